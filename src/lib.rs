@@ -1,0 +1,1 @@
+//! A memory allocator and array-buffer service.
