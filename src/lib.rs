@@ -1,1 +1,56 @@
-//! A memory allocator and array-buffer service.
+//! A memory allocator that is as fast as never freeing while a program works, and as small as
+//! always freeing once it rests.
+//!
+//! ```
+//! #[global_allocator]
+//! static GLOBAL: ndalloc::NdAlloc = ndalloc::NdAlloc;
+//!
+//! let numbers = vec![1_u8; 1 << 20];
+//! assert!(ndalloc::stats().live_bytes >= numbers.len());
+//! ```
+//!
+//! Freed memory is kept for reuse, and goes back to the system once it has lain unused for about a
+//! second. [`trim`] returns it at once, and [`set_limit`] bounds the heap.
+
+// A model runs on a heap of its own, so that build leaves out the process's heap and its users.
+#![cfg_attr(all(test, loom), allow(dead_code, unused_imports))]
+
+// The layers, from the top. Each uses only those listed after it.
+
+#[cfg(not(all(test, loom)))]
+mod global;
+
+#[cfg(all(feature = "internal", not(all(test, loom))))]
+#[doc(hidden)]
+pub mod door;
+#[cfg(all(not(feature = "internal"), not(all(test, loom))))]
+#[allow(dead_code, unused_imports, reason = "part of it serves only ffi/")]
+mod door;
+
+mod heap;
+
+mod cache;
+
+mod span;
+
+mod extent;
+
+mod record;
+mod settings;
+
+mod class;
+mod sync;
+
+mod os;
+
+mod address;
+
+#[cfg(not(all(test, loom)))]
+pub use {
+    door::control::{
+        reset_peak, set_cache_limit, set_helper_thread, set_huge_pages, set_idle_time, set_limit,
+        stats, trim,
+    },
+    global::NdAlloc,
+    heap::Stats,
+};

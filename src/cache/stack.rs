@@ -1,0 +1,85 @@
+//! The fast path: a stack of free blocks for each class, used by one thread without a lock.
+//!
+//! A stack is an array that grows upward, with blocks in `bottom..top` and room up to `limit`.
+//!
+//! | pointer  | written by                                                              |
+//! |----------|-------------------------------------------------------------------------|
+//! | `top`    | the owner alone, with `Release`, for a thief that reads it with `Acquire` |
+//! | `bottom` | the holder of the cache's lock: a thief raises it to take what lies below |
+//! | `limit`  | the holder of the cache's lock                                          |
+//!
+//! One comparison covers every rare event: `bottom` at [`NO_BLOCKS`] sends the next allocation down the
+//! slow path, and `limit` at null the next free.
+
+use crate::address::Block;
+use crate::class::{CLASSES, Class};
+use crate::sync::Ordering::{Relaxed, Release};
+use crate::sync::{AtomicPtr, Cell, array_of, constructor, light_fence};
+use std::ptr;
+
+pub(super) type Slot = Cell<Block>;
+
+/// A `bottom` that lies above every `top`.
+pub(super) const NO_BLOCKS: *mut Slot = ptr::without_provenance_mut(usize::MAX);
+
+/// Three arrays and not one of triples, so that the class indexes each with no arithmetic.
+pub struct Stacks {
+    pub(super) top: [AtomicPtr<Slot>; CLASSES],
+    pub(super) bottom: [AtomicPtr<Slot>; CLASSES],
+    pub(super) limit: [AtomicPtr<Slot>; CLASSES],
+}
+
+impl Stacks {
+    constructor! {
+        /// Stacks on which every pop and push misses, whatever becomes of `top`. Any number of
+        /// threads can share them.
+        pub(crate) fn closed() -> Self {
+            Self {
+                top: array_of!(AtomicPtr::new(ptr::null_mut())),
+                bottom: array_of!(AtomicPtr::new(NO_BLOCKS)),
+                limit: array_of!(AtomicPtr::new(ptr::null_mut())),
+            }
+        }
+    }
+
+    /// # Safety
+    /// The stacks are the calling thread's, or [`Stacks::closed`].
+    #[inline(always)]
+    pub(crate) unsafe fn pop(&self, class: Class) -> Option<Block> {
+        let (top, bottom) = (&self.top[class.index()], &self.bottom[class.index()]);
+        // Claim the slot first and look afterwards. A thief does the same from its side, so with the
+        // fence between, at least one of the two sees the other.
+        let slot = top.load(Relaxed).wrapping_sub(1);
+        top.store(slot, Release);
+        light_fence();
+        if slot < bottom.load(Relaxed) {
+            std::hint::cold_path();
+            top.store(slot.wrapping_add(1), Release);
+            return None;
+        }
+        // SAFETY: the slot lay in `bottom..top`, so it holds a block, and no thief takes it now.
+        unsafe {
+            let block = (*slot).get();
+            std::hint::assert_unchecked(block.0 != 0);
+            Some(block)
+        }
+    }
+
+    /// False if there is no room.
+    ///
+    /// # Safety
+    /// As for [`Stacks::pop`]; and the block is of this class, and the caller gives it up.
+    #[inline(always)]
+    pub(crate) unsafe fn push(&self, class: Class, block: Block) -> bool {
+        let top = &self.top[class.index()];
+        let slot = top.load(Relaxed);
+        if slot >= self.limit[class.index()].load(Relaxed) {
+            std::hint::cold_path();
+            return false;
+        }
+        // SAFETY: no `limit` lies past the array, and a thief stays below `top`.
+        unsafe { (*slot).set(block) };
+        top.store(slot.wrapping_add(1), Release);
+        true
+    }
+}

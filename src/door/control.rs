@@ -1,0 +1,82 @@
+//! Figures and settings of the process's heap.
+
+use super::process::{self, HEAP};
+use super::{host, thread};
+use crate::heap::Stats;
+use crate::os;
+use crate::settings::{self, Setting, SettingError};
+use std::time::Duration;
+
+/// The heap's figures. They are summed on request, which takes a few microseconds for each thread.
+pub fn stats() -> Stats {
+    host::get().map_or_else(|| HEAP.stats(), host::Host::stats)
+}
+
+/// Starts [`Stats::peak_live_bytes`] again from what is in use now.
+pub fn reset_peak() {
+    match host::get() {
+        Some(host) => (host.reset_peak)(),
+        None => HEAP.reset_peak(),
+    }
+}
+
+/// Returns all cached memory to the system, that of other threads too, and says how many bytes that
+/// was. A program need not call this: memory that lies unused goes back by itself.
+pub fn trim() -> usize {
+    match host::get() {
+        Some(host) => (host.trim)(),
+        None => HEAP.trim(thread::current_caller()),
+    }
+}
+
+/// Keeps live plus cached memory within `bytes`, as `NDALLOC_LIMIT` does. `None`, the default, is no
+/// limit.
+///
+/// Cached memory goes first, and only then does a request fail. Blocks count at their rounded sizes,
+/// touched or not. A limit below what is in use only refuses growth.
+pub fn set_limit(bytes: Option<usize>) {
+    configure(Setting::Limit(bytes));
+}
+
+/// Sets the most memory to keep cached, as `NDALLOC_CACHE_LIMIT` does. It never makes a request fail.
+/// `None` is no cap; the default is an eighth of the container's or else the machine's memory.
+pub fn set_cache_limit(bytes: Option<usize>) {
+    configure(Setting::CacheLimit(bytes));
+}
+
+/// Sets how long memory lies unused before it is returned, as `NDALLOC_IDLE_MS` does. `None` is never,
+/// and the default is one second.
+pub fn set_idle_time(time: Option<Duration>) {
+    configure(Setting::IdleTime(time));
+}
+
+/// Allows or forbids the helper thread, as `NDALLOC_HELPER_THREAD` does. Forbidding it waits until it
+/// is gone; memory is then returned only during calls to the allocator.
+pub fn set_helper_thread(allowed: bool) {
+    configure(Setting::HelperThread(allowed));
+}
+
+/// Asks for huge pages where they pay, which is the default, or refuses them, as `NDALLOC_HUGE_PAGES`
+/// does. Those that exist already stay.
+pub fn set_huge_pages(on: bool) {
+    configure(Setting::HugePages(on));
+}
+
+pub(super) fn configure(setting: Setting) {
+    if let Some(host) = host::get() {
+        return host.configure(setting);
+    }
+    // The environment is read first, so that it cannot undo this later.
+    process::start();
+    HEAP.configure(thread::current_caller(), setting);
+}
+
+/// Reads a size as `NDALLOC_LIMIT` would. `None` is no limit.
+pub fn parse_size(text: &str) -> Result<Option<usize>, SettingError> {
+    settings::parse_size(text, os::memory_size())
+}
+
+/// Reads a time as `NDALLOC_IDLE_MS` would. `None` is never.
+pub fn parse_idle(text: &str) -> Result<Option<Duration>, SettingError> {
+    settings::parse_idle(text)
+}

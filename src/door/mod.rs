@@ -1,0 +1,183 @@
+//! The way in to the process's heap, for `NdAlloc` and for the libraries in `ffi/`.
+//!
+//! **Not part of ndalloc's interface**: it may change in any release.
+//!
+//! Each function here is the fast path, meant to be inlined, and ends in one call to `slow`. None of
+//! them changes `errno`.
+
+pub(crate) mod control;
+mod host;
+mod process;
+mod slow;
+mod thread;
+
+pub use crate::settings::SettingError;
+pub use control::{parse_idle, parse_size};
+pub use host::{Host, adopt_host};
+pub use process::register_fork_handlers;
+pub use thread::{Door, Native};
+#[cfg(feature = "internal")]
+pub use thread::{Loadable, Malloc};
+
+use crate::address::Block;
+use crate::class::Class;
+use process::HEAP;
+
+/// The alignment of `size` bytes of array data: a cache line, unless they are less than one.
+#[inline(always)]
+pub const fn array_align(size: usize) -> usize {
+    if size >= 64 { 64 } else { 16 }
+}
+
+#[inline(always)]
+fn pop<D: Door>(size: usize, align: usize) -> Option<*mut u8> {
+    let class = Class::of(size, align)?;
+    // SAFETY: a door leads to the calling thread's stacks.
+    unsafe { D::stacks().pop(class) }.map(Block::as_ptr)
+}
+
+/// # Safety
+/// The caller gives up the block, which is of this class.
+#[inline(always)]
+unsafe fn push<D: Door>(class: Class, block: *mut u8) -> bool {
+    // SAFETY: the caller's promise, and a door leads to the calling thread's stacks.
+    unsafe { D::stacks().push(class, Block::from_ptr(block)) }
+}
+
+/// A block of any size, 0 included, or null. `align` is a power of two.
+#[inline(always)]
+pub fn allocate<D: Door>(size: usize, align: usize) -> *mut u8 {
+    pop::<D>(size, align).unwrap_or_else(|| slow::allocate::<D>(size, align))
+}
+
+/// As [`allocate`], with `size` bytes of zeros.
+#[inline(always)]
+pub fn allocate_zeroed<D: Door>(size: usize, align: usize) -> *mut u8 {
+    match pop::<D>(size, align) {
+        Some(block) => {
+            // SAFETY: the block is new and at least this long.
+            unsafe { block.write_bytes(0, size) };
+            block
+        }
+        None => slow::allocate_zeroed::<D>(size, align),
+    }
+}
+
+/// Frees a block with no lookup.
+///
+/// # Safety
+/// The caller gives up the block, which was last allocated or reallocated with this size and alignment.
+#[inline(always)]
+pub unsafe fn free_sized<D: Door>(block: *mut u8, size: usize, align: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !Class::of(size, align).is_some_and(|class| push::<D>(class, block)) {
+            slow::free::<D>(block);
+        }
+    }
+}
+
+/// Frees a block. Null is ignored, and a pointer that is not ours stops the program.
+///
+/// # Safety
+/// The caller gives up the block.
+#[inline(always)]
+pub unsafe fn free<D: Door>(block: *mut u8) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !push_unsized::<D>(block) {
+            slow::free::<D>(block);
+        }
+    }
+}
+
+/// As [`free`], but calls `foreign` for a pointer that is not ours.
+///
+/// # Safety
+/// If the block is ours, the caller gives it up.
+#[inline(always)]
+pub unsafe fn free_or<D: Door>(block: *mut u8, foreign: impl FnOnce()) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !push_unsized::<D>(block) {
+            slow::free_or::<D>(block, foreign);
+        }
+    }
+}
+
+/// # Safety
+/// If the block is ours, the caller gives it up.
+#[inline(always)]
+unsafe fn push_unsized<D: Door>(block: *mut u8) -> bool {
+    let class = HEAP.map().class_if_covered(Block::from_ptr(block));
+    // SAFETY: the map has the block's class, or else the one whose stack is always full.
+    class.is_some_and(|class| unsafe { push::<D>(class, block) })
+}
+
+/// Gives a block a new size, 0 included. Null means failure, and the block is then as it was.
+///
+/// # Safety
+/// The block is ours and not null. The caller owns it, and gives it up on success.
+#[inline(always)]
+pub unsafe fn reallocate<D: Door>(block: *mut u8, new_size: usize, align: usize) -> *mut u8 {
+    let class = HEAP.map().class(Block::from_ptr(block));
+    // SAFETY: the caller's promise.
+    unsafe { reallocate_from::<D>(block, class, class.size(), new_size, align) }
+}
+
+/// As [`reallocate`], with no lookup.
+///
+/// # Safety
+/// As for [`reallocate`] and [`free_sized`].
+#[inline(always)]
+pub unsafe fn reallocate_sized<D: Door>(
+    block: *mut u8,
+    size: usize,
+    align: usize,
+    new_size: usize,
+) -> *mut u8 {
+    let class = Class::of(size, align).unwrap_or(Class::NONE);
+    // SAFETY: the caller's promise.
+    unsafe { reallocate_from::<D>(block, class, size, new_size, align) }
+}
+
+/// # Safety
+/// As for [`reallocate`]. Unless `class` is none, it is the block's, and `size` bytes are worth keeping.
+#[inline(always)]
+unsafe fn reallocate_from<D: Door>(
+    block: *mut u8,
+    class: Class,
+    size: usize,
+    new_size: usize,
+    align: usize,
+) -> *mut u8 {
+    // SAFETY: the caller's promise; the copy fits both blocks.
+    unsafe {
+        if class != Class::NONE {
+            if Class::of(new_size, align) == Some(class) {
+                return block;
+            }
+            if let Some(new) = pop::<D>(new_size, align) {
+                new.copy_from_nonoverlapping(block, size.min(new_size));
+                if !push::<D>(class, block) {
+                    slow::free::<D>(block);
+                }
+                return new;
+            }
+        }
+        slow::reallocate::<D>(block, new_size, align)
+    }
+}
+
+/// How many bytes a block has, or `None` if it is not ours. Any address will do.
+#[inline]
+pub fn usable_size(block: *const u8) -> Option<usize> {
+    let local = HEAP.usable_size(Block::from_ptr(block));
+    local.or_else(|| host::get()?.usable_size(block))
+}
+
+/// Whether an address lies in the heap, in a block or not. Any address will do.
+#[inline]
+pub fn owns(address: *const u8) -> bool {
+    HEAP.map().owns(address.addr()) || host::get().is_some_and(|host| (host.owns)(address))
+}

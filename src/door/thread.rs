@@ -1,0 +1,183 @@
+//! How a thread finds its cache, gets one, and gives it back.
+//!
+//! Thread-local storage holds only a [`Slot`], which has no destructor and so is usable until the
+//! thread is gone. It is new, then has a cache, then has exited; in the first and last states it points
+//! to stacks that always miss, so the fast path needs no test for them.
+
+use super::process::{self, HEAP};
+use crate::cache::{Cache, Stacks};
+use crate::heap::Caller;
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ptr;
+
+static CLOSED: Stacks = Stacks::closed();
+
+/// A new one is the address of [`CLOSED`] and two zero words.
+#[repr(C)]
+pub struct Slot {
+    stacks: Cell<*const Stacks>,
+    /// The same thread's slot for another door. They share one cache.
+    next: Cell<*const Slot>,
+    exited: Cell<bool>,
+    is_malloc: Cell<bool>,
+}
+
+/// A way to reach thread-local storage. Each library names its own by a type, because a Cargo feature
+/// would leak from one into the others.
+///
+/// # Safety
+/// Both functions lead to a variable of the calling thread's own.
+pub unsafe trait Door {
+    /// Whether the C library itself allocates through this door.
+    const IS_MALLOC: bool = false;
+
+    /// The result must not outlive the call to the allocator that asks for it.
+    fn slot() -> &'static Slot;
+
+    /// What the slot points to.
+    #[inline(always)]
+    fn stacks() -> &'static Stacks {
+        // SAFETY: it points to a static or to a cache, and neither is ever freed.
+        unsafe { &*Self::slot().stacks.get() }
+    }
+}
+
+/// By `thread_local!`: one instruction in an executable, and a call in a shared library.
+pub struct Native;
+
+// SAFETY: the variable is thread-local.
+unsafe impl Door for Native {
+    #[inline(always)]
+    fn slot() -> &'static Slot {
+        thread_local! {
+            static SLOT: Slot = const {
+                Slot {
+                    stacks: Cell::new(&CLOSED),
+                    next: Cell::new(ptr::null()),
+                    exited: Cell::new(false),
+                    is_malloc: Cell::new(false),
+                }
+            };
+        }
+        // SAFETY: with no destructor, it lasts as long as the thread, which it cannot leave.
+        unsafe { &*SLOT.with(ptr::from_ref) }
+    }
+}
+
+#[cfg(feature = "internal")]
+pub use shared_library::{Loadable, Malloc};
+
+#[cfg(feature = "internal")]
+mod shared_library {
+    use super::{Door, Slot, Stacks};
+
+    crate::os::tls::thread_words!(super::CLOSED);
+    const _: () = assert!(size_of::<Slot>() == 3 * size_of::<usize>());
+
+    /// For a library that may be loaded into a running program.
+    pub struct Loadable;
+
+    // SAFETY: the variable is thread-local.
+    unsafe impl Door for Loadable {
+        #[inline(always)]
+        fn slot() -> &'static Slot {
+            // SAFETY: the words start as a new slot, and last as long as the thread.
+            unsafe { &*by_descriptor().cast() }
+        }
+    }
+
+    /// For the library that replaces `malloc`. It must be there from the program's start.
+    pub struct Malloc;
+
+    // SAFETY: the variable is thread-local.
+    unsafe impl Door for Malloc {
+        const IS_MALLOC: bool = true;
+
+        #[inline(always)]
+        fn slot() -> &'static Slot {
+            // SAFETY: the words start as a new slot, and last as long as the thread.
+            unsafe { &*by_offset().cast() }
+        }
+
+        #[inline(always)]
+        fn stacks() -> &'static Stacks {
+            // SAFETY: the first word points to a static or to a cache, and neither is ever freed.
+            unsafe { &*first_by_offset().cast() }
+        }
+    }
+}
+
+impl Slot {
+    #[inline]
+    fn cache(&self) -> Option<&'static Cache> {
+        let stacks = self.stacks.get();
+        // SAFETY: any other pointer was made from a whole cache, which is never freed.
+        (!ptr::eq(stacks, &CLOSED)).then(|| unsafe { &*stacks.cast() })
+    }
+
+    /// The calling thread, with a cache if it can have one.
+    #[inline]
+    pub(super) fn caller(&self, is_malloc: bool) -> Caller {
+        // SAFETY: a slot's cache is its thread's until that exits.
+        unsafe { Caller::new(self.cache().or_else(|| self.attach(is_malloc)), is_malloc) }
+    }
+
+    #[cold]
+    fn attach(&self, is_malloc: bool) -> Option<&'static Cache> {
+        let key = process::start();
+        if self.exited.get() {
+            return None;
+        }
+        let other = attached_slot();
+        let cache = other
+            .and_then(Slot::cache)
+            .or_else(|| HEAP.acquire_cache())?;
+        // The slot is ready before the key is set, as that may allocate.
+        self.stacks.set(ptr::from_ref(cache).cast());
+        self.next.set(other.map_or(ptr::null(), ptr::from_ref));
+        self.is_malloc.set(is_malloc);
+        if let Some(key) = key {
+            // SAFETY: `at_thread_exit` expects this thread's slot.
+            unsafe { key.set(ptr::from_ref(self).cast()) };
+        }
+        Some(cache)
+    }
+}
+
+/// The first of the calling thread's slots that have a cache.
+fn attached_slot() -> Option<&'static Slot> {
+    // SAFETY: only `attach` sets the key, to a slot of this thread's.
+    unsafe { process::start()?.get().cast::<Slot>().as_ref() }
+}
+
+/// The calling thread, with the cache that it has already, if any.
+pub(super) fn current_caller() -> Caller {
+    let slot = attached_slot();
+    // SAFETY: a slot's cache is its thread's until that exits.
+    unsafe {
+        Caller::new(
+            slot.and_then(Slot::cache),
+            slot.is_some_and(|slot| slot.is_malloc.get()),
+        )
+    }
+}
+
+/// Calls that come later, from other exit handlers, go to the spans.
+///
+/// # Safety
+/// `slot` is the value that [`Slot::attach`] gave the key on this thread.
+pub(super) unsafe extern "C" fn at_thread_exit(slot: *mut c_void) {
+    let (mut slot, mut cache, mut is_malloc) = (slot.cast::<Slot>().cast_const(), None, false);
+    // SAFETY: these are this thread's slots, and once they are closed it cannot reach its cache.
+    unsafe {
+        while let Some(this) = slot.as_ref() {
+            cache = this.cache();
+            is_malloc |= this.is_malloc.get();
+            this.stacks.set(&CLOSED);
+            this.exited.set(true);
+            slot = this.next.get();
+        }
+        HEAP.retire_cache(Caller::new(cache, is_malloc));
+    }
+}

@@ -1,0 +1,86 @@
+//! Free extents sorted by size, for a best fit in constant time.
+//!
+//! Sizes under 32 pages have a bin each, and each doubling above has 16. Within a bin the extent that
+//! was freed last comes first, as the likeliest to be in the CPU's cache still.
+//! Always: a bin's bit in `occupied` is set exactly when the bin is not empty.
+
+use super::pool::{BY_SIZE, Extent};
+use crate::address::PAGE;
+use crate::record::{List, Record};
+
+const PER_DOUBLING: usize = 16;
+const BINS: usize = bin_of(super::map::ADDRESS_SPACE) + 1;
+
+/// How many extents of a request's own bin are tried before one from a larger bin, which must fit.
+const TRIES: usize = 8;
+
+const fn bin_of(bytes: usize) -> usize {
+    let pages = bytes / PAGE;
+    let shift = ((pages / PER_DOUBLING) | 1).ilog2() as usize;
+    shift * PER_DOUBLING + (pages >> shift)
+}
+
+pub(super) struct Bins {
+    occupied: [u64; BINS.div_ceil(64)],
+    bins: [List<Extent, BY_SIZE>; BINS],
+}
+
+impl Bins {
+    pub(super) const fn new() -> Self {
+        Self {
+            occupied: [0; _],
+            bins: [const { List::new() }; _],
+        }
+    }
+
+    pub(super) fn insert(&mut self, extent: Record<Extent>) {
+        let bin = bin_of(extent.bytes());
+        self.bins[bin].push_front(extent);
+        self.occupied[bin / 64] |= 1 << (bin % 64);
+    }
+
+    pub(super) fn remove(&mut self, extent: Record<Extent>) {
+        let bin = bin_of(extent.bytes());
+        self.bins[bin].remove(extent);
+        if self.bins[bin].front().is_none() {
+            self.occupied[bin / 64] &= !(1 << (bin % 64));
+        }
+    }
+
+    pub(super) fn best_fit(&self, bytes: usize) -> Option<Record<Extent>> {
+        let bin = bin_of(bytes);
+        let mut best: Option<Record<Extent>> = None;
+        for extent in self.bins.get(bin)?.iter().take(TRIES) {
+            if extent.bytes() == bytes {
+                return Some(extent);
+            }
+            if extent.bytes() > bytes && best.is_none_or(|best| extent.bytes() < best.bytes()) {
+                best = Some(extent);
+            }
+        }
+        best.or_else(|| self.bins[self.first_occupied_after(bin)?].front())
+    }
+
+    fn first_occupied_after(&self, bin: usize) -> Option<usize> {
+        let mut wanted = u64::MAX << (bin % 64) << 1;
+        (bin / 64..self.occupied.len()).find_map(|word| {
+            let bits = self.occupied[word] & std::mem::replace(&mut wanted, u64::MAX);
+            (bits != 0).then(|| word * 64 + bits.trailing_zeros() as usize)
+        })
+    }
+
+    /// Every extent, from the largest bin down.
+    pub(super) fn largest(&self) -> impl Iterator<Item = Record<Extent>> {
+        let highest = |bits: u64| (bits != 0).then_some(bits);
+        let bins = self
+            .occupied
+            .iter()
+            .enumerate()
+            .rev()
+            .flat_map(move |(word, &bits)| {
+                std::iter::successors(highest(bits), move |bits| highest(bits ^ 1 << bits.ilog2()))
+                    .map(move |bits| word * 64 + bits.ilog2() as usize)
+            });
+        bins.flat_map(|bin| self.bins[bin].iter())
+    }
+}

@@ -1,0 +1,173 @@
+//! Gives free memory back to the system.
+//!
+//! Purging is slow, so it goes slice by slice with the pool's lock dropped. The `returning` lock is
+//! held for each slice instead, and whoever must know that none is under way waits for that.
+
+use super::huge::HUGE_PAGE;
+use super::policy::Books;
+use super::pool::{Age, Extent, Pool, State};
+use super::{Extents, Space};
+use crate::address::{MIB, Pages, round_down};
+use crate::os::System;
+use crate::record::Record;
+
+/// The kernel makes other threads' `mmap` and `madvise` wait for a purge. This much takes well under
+/// a millisecond.
+const SLICE: usize = 4 * MIB;
+
+/// Holes smaller than this are not worth splitting a mapping for, even when addresses have run out.
+const WORTH_UNMAPPING: usize = MIB;
+
+/// What to do if another thread is returning memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum IfBusy {
+    Wait,
+    Leave,
+}
+
+impl Pool {
+    /// Sets aside about `bytes` from the end of `extent`, as claims take from the start. `None` if
+    /// there is no whole page of the system's in it.
+    fn begin_return(
+        &mut self,
+        extent: Record<Extent>,
+        bytes: usize,
+        space: &Space<impl System>,
+    ) -> Option<Pages> {
+        let page_size = space.system.page_size();
+        let whole = extent.pages().inner(page_size);
+        let unit = if bytes >= HUGE_PAGE {
+            HUGE_PAGE
+        } else {
+            page_size
+        };
+        let start = round_down(whole.end.saturating_sub(bytes.min(SLICE)), unit);
+        // With no records to be had, the extent cannot be cut.
+        let can_cut = self.records.reserve(2, &space.system).is_some();
+        let slice = if can_cut {
+            whole.overlap(Pages::between(start, whole.end))
+        } else {
+            whole
+        };
+
+        self.unlist(extent);
+        if slice.is_empty() || !can_cut && slice != extent.pages() {
+            self.put(extent, State::Stuck, Age::Old);
+            return None;
+        }
+        let with_head = Pages::between(extent.pages().start, slice.end);
+        self.narrow(extent, with_head, State::Stuck, Age::Old);
+        self.narrow(extent, slice, State::Dirty, Age::Old);
+        self.list(extent, State::Returning, Age::Old);
+        self.advice.withdraw(slice, space);
+        Some(slice)
+    }
+
+    fn end_return(&mut self, extent: Record<Extent>, purged: bool, space: &Space<impl System>) {
+        let slice = extent.pages();
+        self.unlist(extent);
+        if !purged {
+            self.put(extent, State::Stuck, Age::Old);
+            return;
+        }
+        let clean = self.put(extent, State::Clean, Age::Old);
+        space.map.purge(slice, clean.pages(), &space.system);
+        // An empty region still counts against `ulimit -v`, and can make `fork` fail.
+        if clean.before.get().is_none() && clean.after.get().is_none() {
+            self.unmap(clean, space);
+        }
+    }
+}
+
+impl<S: System> Extents<S> {
+    /// Returns dirty memory, oldest first, for as long as `wanted` asks for more. It is given the books
+    /// and the bytes dealt with so far. The result is the bytes that the system took.
+    #[cold]
+    pub(super) fn shed(&self, if_busy: IfBusy, wanted: impl Fn(&Books, usize) -> usize) -> usize {
+        let (mut dealt_with, mut returned) = (0, 0);
+        loop {
+            let turn = match if_busy {
+                IfBusy::Wait => Some(self.returning.lock()),
+                IfBusy::Leave => self.returning.try_lock(),
+            };
+            let step = turn.as_ref().and_then(|_| {
+                self.with_pool(|pool| {
+                    let (bytes, dirty) = (wanted(&pool.books, dealt_with), pool.books.dirty);
+                    let oldest = pool.dirty.front().filter(|_| bytes > 0)?;
+                    let slice = pool.begin_return(oldest, bytes, &self.space);
+                    dealt_with += dirty.saturating_sub(pool.books.dirty);
+                    Some(slice.map(|slice| (oldest, slice)))
+                })
+            });
+            match step {
+                None => return returned,
+                Some(None) => {}
+                Some(Some((extent, slice))) => {
+                    // SAFETY: the slice is free, and nobody can claim it while it is returning.
+                    let purged = unsafe { self.space.system.purge(slice) };
+                    self.with_pool(|pool| pool.end_return(extent, purged, &self.space));
+                    returned += if purged { slice.bytes() } else { 0 };
+                }
+            }
+        }
+    }
+
+    /// Returns what the limits do not allow us to keep.
+    #[inline]
+    pub(crate) fn enforce_limits(&self) {
+        if self.gauges.over_limits() {
+            self.shed(IfBusy::Wait, |books, _| books.over_limits(0));
+        }
+    }
+
+    /// Returns about `bytes` of dirty memory, and says how much the system took.
+    pub(crate) fn shed_oldest(&self, bytes: usize) -> usize {
+        // Other threads may go on freeing for ever.
+        let bytes = bytes.min(self.pool.lock().books.dirty);
+        self.shed(IfBusy::Wait, |_, done| bytes.saturating_sub(done))
+    }
+
+    /// The dirty bytes that have lain unused since [`Extents::sweep`] last ran.
+    pub(crate) fn idle_bytes(&self) -> usize {
+        self.pool.lock().books.idle()
+    }
+
+    /// Returns `bytes` of dirty memory and the records that it needed, and starts a new period.
+    pub(crate) fn sweep(&self, bytes: usize) -> usize {
+        let returned = self.shed_oldest(bytes);
+        while self.pool.lock().records.shrink(&self.space.system) {}
+        self.with_pool(|pool| pool.books.begin_period());
+        returned
+    }
+
+    /// Gives stuck extents another chance: the program may have unlocked their pages since.
+    pub(crate) fn unstick(&self) {
+        self.with_pool(|pool| {
+            while let Some(stuck) = pool.stuck.front() {
+                pool.unlist(stuck);
+                pool.put(stuck, State::Dirty, Age::Old);
+            }
+        });
+    }
+
+    /// Gives up the addresses of large clean extents, for when the system has no more.
+    pub(crate) fn unmap_clean(&self) {
+        self.with_pool(|pool| {
+            let largest = |pool: &Pool| pool.clean.largest().next();
+            while let Some(clean) = largest(pool).filter(|clean| clean.bytes() >= WORTH_UNMAPPING)
+                && pool.unmap(clean, &self.space)
+            {}
+        });
+    }
+
+    /// Returns pages from within a span. Those that the system takes must be reported to
+    /// [`Extents::note_hollow`].
+    ///
+    /// # Safety
+    /// They are whole pages of the system's, and hold only free blocks until this returns.
+    pub(crate) unsafe fn purge_within(&self, pages: Pages) -> bool {
+        self.pool.lock().advice.withdraw(pages, &self.space);
+        // SAFETY: the caller's promise.
+        unsafe { self.space.system.purge(pages) }
+    }
+}

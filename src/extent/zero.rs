@@ -1,0 +1,70 @@
+//! Makes used memory zero again, in a way that suits both dense and sparse use.
+//!
+//! Clearing is several times cheaper than faulting fresh pages in, but is wasted on pages that the new
+//! owner never touches. How the last owner left the memory is the best guess at what the next will do.
+
+use crate::address::{KIB, MIB, PAGE, Pages};
+use crate::os::System;
+
+/// Below this, looking costs as much as clearing.
+const WORTH_LOOKING: usize = 128 * KIB;
+
+/// From this size on, memory that was used sparsely is dropped, as glibc would.
+const DROP_IF_SPARSE: usize = 32 * MIB;
+
+/// From this size on, a wrong guess would cost tens of milliseconds, so memory is always dropped.
+const DROP_ALWAYS: usize = 256 * MIB;
+
+/// How many pages are looked at. A prime, so that they do not fall in step with an array's rows.
+const SAMPLES: usize = 7;
+
+/// # Safety
+/// The caller has the pages to itself.
+pub(super) unsafe fn make_zero(pages: Pages, system: &impl System) {
+    let bytes = pages.bytes();
+    // SAFETY: every call stays within `pages`.
+    unsafe {
+        if bytes < WORTH_LOOKING || bytes < DROP_ALWAYS && was_dense(pages) {
+            return clear(pages);
+        }
+        let whole = pages.inner(system.page_size());
+        if bytes >= DROP_IF_SPARSE && system.purge(whole) {
+            clear(Pages::between(pages.start, whole.start));
+            return clear(Pages::between(whole.end, pages.end));
+        }
+        // Reading a page that was never written costs no memory; writing it would.
+        for page in pages.steps(PAGE).filter(|&page| !is_zero(page)) {
+            clear(Pages::at(page, PAGE));
+        }
+    }
+}
+
+/// # Safety
+/// As for [`make_zero`].
+unsafe fn was_dense(pages: Pages) -> bool {
+    let count = pages.bytes() / PAGE;
+    let sample = |index| pages.start + (2 * index + 1) * count / (2 * SAMPLES) * PAGE;
+    // SAFETY: the samples lie within `pages`.
+    let written = (0..SAMPLES).filter(|&index| !unsafe { is_zero(sample(index)) });
+    written.count() > SAMPLES / 2
+}
+
+/// # Safety
+/// The caller has the page to itself.
+unsafe fn is_zero(page: usize) -> bool {
+    // The C library compares with the widest instructions there are. It also makes no assumption about
+    // bytes that the last owner left uninitialised.
+    let start = std::ptr::with_exposed_provenance::<libc::c_void>(page);
+    static ZEROS: [u8; PAGE] = [0; PAGE];
+    // SAFETY: both are a page long.
+    unsafe { libc::memcmp(start, ZEROS.as_ptr().cast(), PAGE) == 0 }
+}
+
+/// # Safety
+/// As for [`make_zero`].
+unsafe fn clear(pages: Pages) {
+    if !pages.is_empty() {
+        // SAFETY: the caller's promise.
+        unsafe { pages.first_block().as_ptr().write_bytes(0, pages.bytes()) };
+    }
+}

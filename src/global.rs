@@ -1,0 +1,91 @@
+//! The allocator as Rust programs see it.
+
+use crate::door::{self, Native};
+use std::alloc::{GlobalAlloc, Layout};
+
+/// The allocator. All values of this type share the process's one heap.
+///
+/// ```
+/// #[global_allocator]
+/// static GLOBAL: ndalloc::NdAlloc = ndalloc::NdAlloc;
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NdAlloc;
+
+// SAFETY: the heap hands out blocks that are disjoint, large enough and aligned, and never unwinds.
+unsafe impl GlobalAlloc for NdAlloc {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        door::allocate::<Native>(layout.size(), layout.align())
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        door::allocate_zeroed::<Native>(layout.size(), layout.align())
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the trait's caller promises that this is the block's layout.
+        unsafe { door::free_sized::<Native>(block, layout.size(), layout.align()) }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: the trait's caller promises that this is the block's layout.
+        unsafe { door::reallocate_sized::<Native>(block, layout.size(), layout.align(), new_size) }
+    }
+}
+
+#[cfg(feature = "allocator-api2")]
+mod api2 {
+    use super::{Layout, Native, NdAlloc, door};
+    use allocator_api2::alloc::{AllocError, Allocator};
+    use std::ptr::NonNull;
+
+    type Outcome = Result<NonNull<[u8]>, AllocError>;
+
+    fn outcome(block: *mut u8, layout: Layout) -> Outcome {
+        let block = NonNull::new(block).ok_or(AllocError)?;
+        Ok(NonNull::slice_from_raw_parts(block, layout.size()))
+    }
+
+    // SAFETY: as for `GlobalAlloc`; and a block stays valid whatever becomes of the value that made it.
+    unsafe impl Allocator for NdAlloc {
+        #[inline]
+        fn allocate(&self, layout: Layout) -> Outcome {
+            outcome(
+                door::allocate::<Native>(layout.size(), layout.align()),
+                layout,
+            )
+        }
+
+        #[inline]
+        fn allocate_zeroed(&self, layout: Layout) -> Outcome {
+            outcome(
+                door::allocate_zeroed::<Native>(layout.size(), layout.align()),
+                layout,
+            )
+        }
+
+        #[inline]
+        unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
+            // SAFETY: we report exactly the size asked for, so no other layout fits the block.
+            unsafe { door::free_sized::<Native>(block.as_ptr(), layout.size(), layout.align()) }
+        }
+
+        #[inline]
+        unsafe fn grow(&self, block: NonNull<u8>, _: Layout, new: Layout) -> Outcome {
+            // SAFETY: the trait's caller owns the block. The alignment may change, hence the lookup.
+            let block =
+                unsafe { door::reallocate::<Native>(block.as_ptr(), new.size(), new.align()) };
+            outcome(block, new)
+        }
+
+        #[inline]
+        unsafe fn shrink(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Outcome {
+            // SAFETY: our `grow` takes any new size.
+            unsafe { self.grow(block, old, new) }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Everything that the allocator asks of the operating system. A port replaces this folder.
+//!
+//! Nothing here allocates, except where it says so, and nothing changes `errno`.
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!(
+    "ndalloc supports only 64-bit Linux. Depend on it under \
+     [target.'cfg(all(target_os = \"linux\", target_pointer_width = \"64\"))'.dependencies]"
+);
+
+mod container;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fake;
+mod futex;
+mod linux;
+mod process;
+mod report;
+#[cfg(all(feature = "internal", not(all(test, loom))))]
+pub(crate) mod tls;
+
+pub(crate) use container::memory_size;
+pub(crate) use futex::Futex;
+pub(crate) use linux::Linux;
+pub(crate) use process::{
+    ExitKey, at_load, find_symbol, on_fork, stay_loaded, thread_name, with_variable,
+};
+pub(crate) use report::{fatal, warn};
+
+use crate::address::Pages;
+use std::time::Duration;
+
+/// The system and its clock, passed in so that tests can fail any call and need not sleep.
+pub(crate) trait System: Sync + 'static {
+    /// A power of two, from 4 to 64 KiB. Memory is mapped and purged in multiples of it.
+    fn page_size(&self) -> usize;
+
+    /// Whether addresses that we map and do not use would be missed by the rest of the program.
+    fn address_space_is_scarce(&self) -> bool;
+
+    /// Maps zeroed memory for blocks, on small pages.
+    fn map(&self, bytes: usize) -> Option<Pages>;
+
+    /// Maps zeroed memory for the allocator's own records, on small pages. Any length will do.
+    fn map_records(&self, bytes: usize) -> Option<Pages>;
+
+    /// # Safety
+    /// The pages are mapped, and nothing will use them again if this succeeds.
+    unsafe fn unmap(&self, pages: Pages) -> bool;
+
+    /// Lengthens a mapping, moving it if need be. The new part is zero.
+    ///
+    /// # Safety
+    /// The pages are mapped, and nothing will use their old addresses if this succeeds.
+    unsafe fn remap(&self, pages: Pages, bytes: usize) -> Option<Pages>;
+
+    /// Gives the memory back and keeps the addresses. Only on success do they read as zero.
+    ///
+    /// # Safety
+    /// The pages are mapped, and nothing needs their contents.
+    unsafe fn purge(&self, pages: Pages) -> bool;
+
+    /// Asks for huge pages, or withdraws the request.
+    fn advise_huge(&self, pages: Pages, huge: bool) -> bool;
+
+    /// Makes every thread of the process pass a full memory fence.
+    fn fence_all_threads(&self) -> bool;
+
+    /// The time since some fixed moment.
+    fn now(&self) -> Duration;
+
+    /// Runs `job` on a new thread that takes no signals. The C library allocates to do so.
+    fn spawn<J: Job>(&self, job: &'static J) -> bool;
+
+    fn current_thread(&self) -> Thread;
+
+    /// Whether the kernel has certainly dropped the thread.
+    fn is_gone(&self, thread: Thread) -> bool;
+}
+
+/// What a thread is started for.
+pub(crate) trait Job: Sync {
+    fn run(&'static self);
+}
+
+/// A thread as the kernel knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Thread {
+    process: i32,
+    id: i32,
+}
+
+impl Thread {
+    /// No thread has these numbers.
+    pub(crate) const NONE: Self = Self { process: 0, id: 0 };
+
+    pub(crate) fn is_main(self) -> bool {
+        self != Self::NONE && self.id == self.process
+    }
+}
+
+/// Runs calls to the C library and puts `errno` back, as `free` must.
+fn keeping_errno<T>(calls: impl FnOnce() -> T) -> T {
+    // SAFETY: the location is this thread's own, and lives as long as the thread.
+    unsafe {
+        let errno = libc::__errno_location();
+        let saved = *errno;
+        let result = calls();
+        *errno = saved;
+        result
+    }
+}

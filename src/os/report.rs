@@ -1,0 +1,25 @@
+//! Lines for standard error, written without allocating.
+
+use super::keeping_errno;
+use std::fmt::Arguments;
+use std::io::{Cursor, Write};
+
+/// Writes one line, cut short if it is very long.
+#[cold]
+pub(crate) fn warn(message: Arguments) {
+    let mut line = [0; 512];
+    let room = line.len() - 1;
+    let mut cursor = Cursor::new(&mut line[..room]);
+    let _ = write!(cursor, "ndalloc: {message}");
+    let length = cursor.position() as usize;
+    line[length] = b'\n';
+    // SAFETY: the bytes lie within `line`.
+    keeping_errno(|| unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), length + 1) });
+}
+
+/// Stops the program, because going on would corrupt memory.
+#[cold]
+pub(crate) fn fatal(message: Arguments) -> ! {
+    warn(message);
+    std::process::abort()
+}

@@ -1,0 +1,123 @@
+//! Ways to reach a thread-local variable that stable Rust does not offer to a shared library, where
+//! `thread_local!` costs a call to `__tls_get_addr`.
+//!
+//! [`thread_words!`] defines a variable of three words and these functions:
+//!
+//! - `by_descriptor` gives its address, wherever the library is loaded. The loader makes it a
+//!   two-instruction call when it has static space to spare, and falls back by itself when not.
+//! - `by_offset` gives its address with no call, and `first_by_offset` its first word. A library that
+//!   uses either can be linked or preloaded, but `dlopen` may refuse it.
+
+/// `$anchor` is a static. Each thread's variable starts as its address and two zeros, and borrows its
+/// name, so that two copies of this crate in one program do not collide.
+macro_rules! thread_words {
+    ($anchor:path) => {
+        std::arch::global_asm!(
+            ".pushsection .tdata.{anchor},\"awT\",@progbits",
+            ".balign 8",
+            ".globl {anchor}.words",
+            ".hidden {anchor}.words",
+            ".type {anchor}.words, @tls_object",
+            ".size {anchor}.words, 24",
+            "{anchor}.words:",
+            ".quad {anchor}, 0, 0",
+            ".popsection",
+            anchor = sym $anchor,
+        );
+
+        #[inline(always)]
+        fn by_descriptor() -> *const usize {
+            let address;
+            // SAFETY: this is the ABI's sequence for a descriptor. The call should keep all other
+            // registers, but glibc before 2.40 can lose vector registers, so those are given up.
+            unsafe {
+                #[cfg(target_arch = "x86_64")]
+                std::arch::asm!(
+                    "lea rax, [rip + {anchor}.words@TLSDESC]",
+                    "call qword ptr [rax + {anchor}.words@TLSCALL]",
+                    "add rax, qword ptr fs:[0]",
+                    anchor = sym $anchor,
+                    out("rax") address,
+                    out("xmm0") _, out("xmm1") _, out("xmm2") _, out("xmm3") _,
+                    out("xmm4") _, out("xmm5") _, out("xmm6") _, out("xmm7") _,
+                    out("xmm8") _, out("xmm9") _, out("xmm10") _, out("xmm11") _,
+                    out("xmm12") _, out("xmm13") _, out("xmm14") _, out("xmm15") _,
+                    out("xmm16") _, out("xmm17") _, out("xmm18") _, out("xmm19") _,
+                    out("xmm20") _, out("xmm21") _, out("xmm22") _, out("xmm23") _,
+                    out("xmm24") _, out("xmm25") _, out("xmm26") _, out("xmm27") _,
+                    out("xmm28") _, out("xmm29") _, out("xmm30") _, out("xmm31") _,
+                    out("k1") _, out("k2") _, out("k3") _, out("k4") _,
+                    out("k5") _, out("k6") _, out("k7") _,
+                );
+                #[cfg(target_arch = "aarch64")]
+                std::arch::asm!(
+                    "adrp x0, :tlsdesc:{anchor}.words",
+                    "ldr x1, [x0, :tlsdesc_lo12:{anchor}.words]",
+                    "add x0, x0, :tlsdesc_lo12:{anchor}.words",
+                    ".tlsdesccall {anchor}.words",
+                    "blr x1",
+                    "mrs x1, tpidr_el0",
+                    "add x0, x0, x1",
+                    anchor = sym $anchor,
+                    out("x0") address,
+                    out("x1") _,
+                    out("x30") _,
+                );
+            }
+            address
+        }
+
+        #[inline(always)]
+        fn by_offset() -> *const usize {
+            let address;
+            // SAFETY: this is the ABI's initial-exec sequence, which only reads.
+            unsafe {
+                #[cfg(target_arch = "x86_64")]
+                std::arch::asm!(
+                    "mov {address}, qword ptr fs:[0]",
+                    "add {address}, qword ptr [rip + {anchor}.words@GOTTPOFF]",
+                    anchor = sym $anchor,
+                    address = out(reg) address,
+                    options(nostack, pure, readonly),
+                );
+                #[cfg(target_arch = "aarch64")]
+                std::arch::asm!(
+                    "adrp {address}, :gottprel:{anchor}.words",
+                    "ldr {address}, [{address}, :gottprel_lo12:{anchor}.words]",
+                    "mrs {thread}, tpidr_el0",
+                    "add {address}, {address}, {thread}",
+                    anchor = sym $anchor,
+                    address = out(reg) address,
+                    thread = out(reg) _,
+                    options(nostack, pure, readonly),
+                );
+            }
+            address
+        }
+
+        #[inline(always)]
+        fn first_by_offset() -> *const () {
+            let word;
+            // SAFETY: this reads the calling thread's own variable.
+            unsafe {
+                #[cfg(target_arch = "x86_64")]
+                std::arch::asm!(
+                    "mov {word}, qword ptr [rip + {anchor}.words@GOTTPOFF]",
+                    "mov {word}, qword ptr fs:[{word}]",
+                    anchor = sym $anchor,
+                    word = out(reg) word,
+                    options(nostack, pure, readonly, preserves_flags),
+                );
+                #[cfg(target_arch = "aarch64")]
+                {
+                    word = *by_offset().cast::<*const ()>();
+                }
+            }
+            word
+        }
+    };
+}
+pub(crate) use thread_words;
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+compile_error!("ndalloc's C, malloc and Python libraries support only x86-64 and AArch64");

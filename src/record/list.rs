@@ -1,0 +1,76 @@
+//! A doubly linked list that runs through the records themselves.
+
+use super::Record;
+use crate::sync::Cell;
+
+/// A record's place in one list.
+pub(crate) struct Links<T> {
+    previous: Cell<Option<Record<T>>>,
+    next: Cell<Option<Record<T>>>,
+}
+
+impl<T> Links<T> {
+    pub(crate) fn new() -> Self {
+        Self {
+            previous: Cell::new(None),
+            next: Cell::new(None),
+        }
+    }
+}
+
+/// A record that can be in a list. `KIND` tells its links apart if it has several.
+pub(crate) trait Linked<const KIND: u8 = 0>: Sized {
+    fn links(&self) -> &Links<Self>;
+}
+
+pub(crate) struct List<T, const KIND: u8 = 0> {
+    front: Option<Record<T>>,
+    back: Option<Record<T>>,
+}
+
+impl<T: Linked<KIND>, const KIND: u8> List<T, KIND> {
+    pub(crate) const fn new() -> Self {
+        Self {
+            front: None,
+            back: None,
+        }
+    }
+
+    pub(crate) fn front(&self) -> Option<Record<T>> {
+        self.front
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Record<T>> {
+        std::iter::successors(self.front, |record| record.links().next.get())
+    }
+
+    pub(crate) fn push_front(&mut self, record: Record<T>) {
+        let next = self.front;
+        self.join(None, Some(record));
+        self.join(Some(record), next);
+    }
+
+    pub(crate) fn push_back(&mut self, record: Record<T>) {
+        self.join(self.back, Some(record));
+        self.join(Some(record), None);
+    }
+
+    /// `record` is in this list.
+    pub(crate) fn remove(&mut self, record: Record<T>) {
+        let links = record.links();
+        self.join(links.previous.get(), links.next.get());
+    }
+
+    /// Makes `second` follow `first`. `None` stands for the list's own ends.
+    #[inline]
+    fn join(&mut self, first: Option<Record<T>>, second: Option<Record<T>>) {
+        match first {
+            Some(first) => first.links().next.set(second),
+            None => self.front = second,
+        }
+        match second {
+            Some(second) => second.links().previous.set(first),
+            None => self.back = first,
+        }
+    }
+}

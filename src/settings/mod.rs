@@ -1,0 +1,78 @@
+//! What a user can set, and how it is read from the environment.
+
+mod parse;
+
+pub use parse::SettingError;
+pub(crate) use parse::{parse_idle, parse_size, parse_switch};
+
+use crate::os;
+use std::ffi::CStr;
+use std::time::Duration;
+
+/// A loop's temporaries must outlive one pass of the loop, and two such periods of rest must be
+/// enough to be swept.
+const DEFAULT_IDLE_TIME: Duration = Duration::from_secs(1);
+
+/// Other allocators in the process cannot use what we keep, so by default we keep at most this
+/// fraction of the container's memory.
+const CACHE_SHARE: usize = 8;
+
+/// One setting with its value. `None` is no limit, or never.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Setting {
+    Limit(Option<usize>),
+    CacheLimit(Option<usize>),
+    IdleTime(Option<Duration>),
+    HelperThread(bool),
+    HugePages(bool),
+}
+
+impl Setting {
+    /// The defaults for a process that may use `memory` bytes.
+    pub(crate) fn defaults(memory: usize) -> [Self; 5] {
+        [
+            Self::Limit(None),
+            Self::CacheLimit(Some(memory / CACHE_SHARE)),
+            Self::IdleTime(Some(DEFAULT_IDLE_TIME)),
+            Self::HelperThread(true),
+            Self::HugePages(true),
+        ]
+    }
+
+    /// The defaults, and then what the environment says.
+    pub(crate) fn at_start() -> impl Iterator<Item = Self> {
+        let memory = os::memory_size();
+        let size = |text: &str| parse_size(text, memory);
+        let given = [
+            variable(c"NDALLOC_LIMIT", size).map(Self::Limit),
+            variable(c"NDALLOC_CACHE_LIMIT", size).map(Self::CacheLimit),
+            variable(c"NDALLOC_IDLE_MS", parse_idle).map(Self::IdleTime),
+            variable(c"NDALLOC_HELPER_THREAD", parse_switch).map(Self::HelperThread),
+            variable(c"NDALLOC_HUGE_PAGES", parse_switch).map(Self::HugePages),
+        ];
+        let given = given.into_iter().flatten();
+        Self::defaults(memory).into_iter().chain(given)
+    }
+}
+
+/// The value of a variable. A blank one counts as unset, and one that makes no sense gets a warning.
+pub(crate) fn variable<T>(
+    name: &CStr,
+    parse: impl FnOnce(&str) -> Result<T, SettingError>,
+) -> Option<T> {
+    /// Leaves room in the line for the accepted forms.
+    const SHOWN_BYTES: usize = 48;
+
+    os::with_variable(name, |bytes| {
+        if bytes.trim_ascii().is_empty() {
+            return None;
+        }
+        let warn = |error: &SettingError| {
+            let name = name.to_bytes().escape_ascii();
+            let value = bytes[..bytes.len().min(SHOWN_BYTES)].escape_ascii();
+            os::warn(format_args!("ignoring {name}=\"{value}\": {error}"));
+        };
+        let text = str::from_utf8(bytes).unwrap_or_default();
+        parse(text).inspect_err(warn).ok()
+    })?
+}

@@ -1,0 +1,182 @@
+//! A span is a run of pages cut into blocks of one class, with a bit for each block that is free.
+//!
+//! Only the holder of its bin's lock changes it. Always: `free` is the number of bits set.
+
+use crate::address::{Block, KIB, PAGE, Pages};
+use crate::class::{CLASSES, Class, per_class};
+use crate::extent::Extent;
+use crate::record::{Linked, Links, Record};
+use crate::sync::{Cell, MODEL};
+
+/// Keeps a record to three cache lines.
+const MAX_BLOCKS: usize = if MODEL { 4 } else { 1024 };
+
+/// Long enough that making a span is a small part of the cost of its blocks, and short enough that
+/// one survivor pins little.
+const TARGET_BYTES: usize = 64 * KIB;
+const MIN_BLOCKS: usize = 4;
+
+/// The tail that no block fits in is at most this fraction of a span.
+const WASTE_SHARE: usize = 64;
+
+/// How the spans of a class are cut.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub(super) bytes: u32,
+    pub(super) blocks: u32,
+    size: u32,
+    /// 2³² / `size`, rounded up: a product in place of a division, exact on multiples of `size`.
+    reciprocal: u32,
+}
+
+impl Shape {
+    const fn cut(size: usize) -> Self {
+        let mut blocks = TARGET_BYTES / size;
+        if blocks < MIN_BLOCKS {
+            blocks = MIN_BLOCKS;
+        } else if blocks > MAX_BLOCKS {
+            blocks = MAX_BLOCKS;
+        }
+        let mut bytes = (blocks * size).next_multiple_of(PAGE);
+        while bytes % size > bytes / WASTE_SHARE {
+            bytes += PAGE;
+        }
+        Self {
+            bytes: bytes as u32,
+            blocks: if bytes / size < MAX_BLOCKS {
+                bytes / size
+            } else {
+                MAX_BLOCKS
+            } as u32,
+            size: size as u32,
+            reciprocal: (1_usize << 32).div_ceil(size) as u32,
+        }
+    }
+
+    #[inline]
+    pub(super) fn of(class: Class) -> Self {
+        const SHAPES: [Shape; CLASSES] = per_class!(Shape::cut(PAGE), |size| Shape::cut(size));
+        SHAPES[class.index()]
+    }
+}
+
+/// Which of its bin's lists a span is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Listing {
+    /// None: it has no free block.
+    Full,
+    Active,
+    /// Its free pages have been returned, and it has not changed since.
+    Swept,
+}
+
+#[repr(C)]
+pub(super) struct Span {
+    links: Links<Span>,
+    pub(super) extent: Record<Extent>,
+    pub(super) start: usize,
+    /// Bytes of its pages that the system has taken back.
+    pub(super) hollow: Cell<u32>,
+    pub(super) free: Cell<u16>,
+    pub(super) shard: u8,
+    pub(super) listing: Cell<Listing>,
+    /// Whether the program has used it since the last sweep.
+    pub(super) busy: Cell<bool>,
+    bits: [Cell<u64>; MAX_BLOCKS.div_ceil(64)],
+}
+
+impl Linked for Span {
+    fn links(&self) -> &Links<Self> {
+        &self.links
+    }
+}
+
+impl Span {
+    /// All its blocks are free.
+    pub(super) fn new(extent: Record<Extent>, shape: Shape, shard: u8) -> Self {
+        let word = |word: usize| {
+            let bits = shape.blocks.saturating_sub(word as u32 * 64);
+            Cell::new(!u64::MAX.unbounded_shl(bits))
+        };
+        Self {
+            links: Links::new(),
+            extent,
+            start: extent.pages().start,
+            hollow: Cell::new(0),
+            free: Cell::new(shape.blocks as u16),
+            shard,
+            listing: Cell::new(Listing::Full),
+            busy: Cell::new(true),
+            bits: std::array::from_fn(word),
+        }
+    }
+
+    pub(super) fn pages(&self, shape: Shape) -> Pages {
+        Pages::at(self.start, shape.bytes as usize)
+    }
+
+    /// Hands out its lowest free blocks, filling `slots` from the end so that a stack pops them in
+    /// address order. The result is how many.
+    #[inline]
+    pub(super) fn take(&self, shape: Shape, slots: &[Cell<Block>]) -> usize {
+        let size = shape.size as usize;
+        let count = slots.len().min(self.free.get().into());
+        let mut slots = &slots[slots.len() - count..];
+        for (index, word) in self.bits.iter().enumerate() {
+            let first = self.start + index * 64 * size;
+            let mut bits = word.get();
+            while bits != 0
+                && let [rest @ .., slot] = slots
+            {
+                slot.set(Block(first + bits.trailing_zeros() as usize * size));
+                bits &= bits - 1;
+                slots = rest;
+            }
+            word.set(bits);
+            if slots.is_empty() {
+                break;
+            }
+        }
+        self.free.set(self.free.get() - count as u16);
+        count
+    }
+
+    /// Takes back the leading `blocks` that are its own, and says how many those were. It stops at one
+    /// that is free already or is not the start of a block.
+    #[inline]
+    pub(super) fn give(&self, shape: Shape, blocks: &[Cell<Block>]) -> usize {
+        let (size, start) = (shape.size as usize, self.start);
+        let end = shape.blocks as usize * size;
+        let mut count = 0;
+        for block in blocks {
+            let offset = block.get().0.wrapping_sub(start);
+            if offset >= end {
+                break;
+            }
+            let index = (offset * shape.reciprocal as usize) >> 32;
+            let (word, bit) = (&self.bits[index / 64 % self.bits.len()], 1 << (index % 64));
+            if index * size != offset || word.get() & bit != 0 {
+                break;
+            }
+            word.set(word.get() | bit);
+            count += 1;
+        }
+        self.free.set(self.free.get() + count as u16);
+        count
+    }
+
+    pub(super) fn is_free(&self, index: usize) -> bool {
+        self.bits[index / 64].get() >> (index % 64) & 1 == 1
+    }
+
+    /// The runs of addresses that no block in use touches.
+    pub(super) fn free_runs(&self, shape: Shape) -> impl Iterator<Item = Pages> {
+        let size = shape.size as usize;
+        let in_use = (0..shape.blocks as usize).filter(|&index| !self.is_free(index));
+        let in_use = in_use.map(move |index| Pages::at(self.start + index * size, size));
+        let mut start = self.start;
+        in_use
+            .chain([Pages::at(self.pages(shape).end, 0)])
+            .map(move |block| Pages::between(std::mem::replace(&mut start, block.end), block.start))
+    }
+}

@@ -1,0 +1,76 @@
+//! Locks and atomics, and the one place where loom's are swapped in.
+
+mod lock;
+#[cfg(all(test, loom))]
+mod model;
+
+pub(crate) use lock::{Guard, Lock, is_forking_thread, set_forking_thread};
+pub(crate) use std::sync::atomic::Ordering;
+
+#[cfg(not(all(test, loom)))]
+pub(crate) use {
+    crate::os::Futex,
+    std::cell::Cell,
+    std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, fence},
+};
+#[cfg(all(test, loom))]
+pub(crate) use {
+    loom::cell::Cell,
+    loom::sync::atomic::{
+        AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence,
+    },
+    model::{Futex, explore},
+};
+
+/// Whether this is loom's build, which shrinks the heap's geometry so that a few calls reach every
+/// slow path.
+pub(crate) const MODEL: bool = cfg!(all(test, loom));
+
+/// The cheap half of an asymmetric fence. It acts as a `SeqCst` fence against a thread that calls
+/// [`System::fence_all_threads`](crate::os::System::fence_all_threads), and costs nothing.
+#[inline]
+pub(crate) fn light_fence() {
+    if MODEL {
+        fence(Ordering::SeqCst);
+    } else {
+        std::sync::atomic::compiler_fence(Ordering::SeqCst);
+    }
+}
+
+/// Makes a `T` of fresh, zeroed memory without touching it. Loom's types are more than their bytes,
+/// so there the value is written.
+///
+/// # Safety
+/// `place` is valid for writes and zeroed, and outside loom `zero` gives all zero bytes.
+pub(crate) unsafe fn adopt_zeroed<T>(place: *mut T, zero: impl FnOnce() -> T) {
+    #[cfg(all(test, loom))]
+    // SAFETY: the caller's promise.
+    unsafe {
+        place.write(zero());
+    }
+    #[cfg(not(all(test, loom)))]
+    let _ = (place, zero);
+}
+
+/// Declares a constructor that is `const`, except under loom, whose own are not.
+macro_rules! constructor {
+    ($(#[$attribute:meta])* $visibility:vis fn $($rest:tt)*) => {
+        #[cfg(not(all(test, loom)))]
+        $(#[$attribute])* $visibility const fn $($rest)*
+        #[cfg(all(test, loom))]
+        $(#[$attribute])* $visibility fn $($rest)*
+    };
+}
+pub(crate) use constructor;
+
+/// An array of copies of `$element`, for use in a [`constructor`].
+macro_rules! array_of {
+    ($element:expr) => {{
+        #[cfg(not(all(test, loom)))]
+        let array = [const { $element }; _];
+        #[cfg(all(test, loom))]
+        let array = std::array::from_fn(|_| $element);
+        array
+    }};
+}
+pub(crate) use array_of;
