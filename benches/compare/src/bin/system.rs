@@ -1,0 +1,5 @@
+//! The workloads on Rust's default, the C library's `malloc`.
+
+fn main() {
+    workloads::main();
+}

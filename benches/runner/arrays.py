@@ -1,0 +1,55 @@
+"""Time, peak memory and page faults of NumPy and the libraries built on it."""
+
+import sys
+from collections.abc import Sequence
+
+from . import preload
+from .comparison import Allocator, Case, Comparison, Options, Role, Sample
+from .shell import ROOT, execute, prepare, reported
+
+WORKLOADS = (sys.executable, "-m", "numpy_workloads")
+# Spinning BLAS threads add noise, and no allocation.
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
+INSTALLED = Allocator("ndalloc", Role.OURS)
+NEVER_GIVES_BACK = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+ALLOCATORS = [
+    Allocator("system"),
+    *preload.PEERS,
+    Allocator("glibc-keep", Role.REFERENCE, NEVER_GIVES_BACK),
+    INSTALLED,
+    preload.NDALLOC,
+]
+
+
+def build_allocators(options: Options) -> None:
+    prepare("need_python", "numpy")
+    preload.build(list(filter(options.wants, ALLOCATORS)))
+    if options.wants(INSTALLED):
+        prepare("need_python", "--reinstall-package", "ndalloc", ROOT)
+
+
+def build(options: Options) -> None:
+    build_allocators(options)
+    prepare("need_python", "--compile-bytecode", "awkward", "pandas", "scikit-learn", "scipy")
+
+
+def measure(
+    case: Case, allocator: Allocator, *arguments: str, launcher: Sequence[str] = ()
+) -> Sample:
+    install = ["--install"] if allocator is INSTALLED else []
+    return reported(
+        *launcher, *WORKLOADS, case.name, *install, *arguments, env=ONE_THREAD | {**allocator.env}
+    )
+
+
+def check_loaded(options: Options) -> None:
+    for allocator in filter(options.wants, ALLOCATORS):
+        preload.check_loaded(allocator, sys.executable)
+
+
+def comparisons(options: Options) -> list[Comparison]:
+    check_loaded(options)
+    listed = map(str.split, execute(*WORKLOADS).stdout.splitlines())
+    cases = [Case(name, group) for group, name in listed if group != "memory"]
+    return [Comparison("NumPy", cases, ALLOCATORS, measure)]

@@ -1,0 +1,105 @@
+"""Draw speed.svg and memory.svg from the files that `benches/run --json` wrote."""
+
+import argparse
+import json
+from pathlib import Path
+
+from matplotlib import pyplot as plt
+from matplotlib.figure import Figure
+
+from .comparison import MIB, Results
+from .table import mean_row, medians
+
+# Each panel of the speed chart: its comparison, its group of workloads, and its title.
+PANELS = [
+    ("Rust", "synthetic", "Rust, synthetic"),
+    ("Rust", "real", "Rust, real crates"),
+    ("NumPy", "expressions", "NumPy, expressions and fills"),
+    ("NumPy", "real", "NumPy, real libraries"),
+    ("Preloaded", "programs", "C and C++ programs"),
+]
+OVER_TIME = "Over time"
+OURS = "#0b5fd3"
+PEERS = ["#666666", "#e69f00", "#cc79a7", "#009e73", "#d55e00"]
+STYLE = {
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "figure.constrained_layout.use": True,
+    "font.size": 9,
+    # With no date either, the same figures give the same file.
+    "svg.hashsalt": "ndalloc",
+}
+
+
+def speed(results: dict[str, Results], groups: dict[str, str]) -> Figure | None:
+    panels = []
+    for comparison, group, title in PANELS:
+        times = medians(results.get(comparison, {}), "time")
+        rows = [row for case, row in times.items() if groups[case] == group and "system" in row]
+        if rows:
+            panels.append((f"{title} ({len(rows)} workloads)", mean_row(rows)))
+    if not panels:
+        return None
+    lines = (len(panels) + 1) // 2
+    figure = plt.figure(figsize=(8.5, 0.4 + 1.9 * lines))
+    figure.suptitle("Speed as a multiple of the system allocator's, geometric mean")
+    for number, (title, means) in enumerate(panels, 1):
+        names = sorted(means, key=means.__getitem__, reverse=True)
+        axes = figure.add_subplot(lines, 2, number, title=title, xticks=[])
+        colours = [OURS if name.startswith("ndalloc") else "#b8bec6" for name in names]
+        bars = axes.barh(names, [means["system"] / means[name] for name in names], color=colours)
+        axes.bar_label(bars, fmt="%.2f", padding=3)
+        axes.margins(x=0.12)
+        axes.spines["bottom"].set_visible(False)
+    return figure
+
+
+def memory(results: dict[str, Results]) -> Figure | None:
+    if OVER_TIME not in results:
+        return None
+    figure, axes = plt.subplots(figsize=(8.5, 3.4))
+    figure.suptitle("Three bursts of work, on 400, 150 and 300 MiB, each followed by a rest")
+    axes.set_prop_cycle(color=PEERS)
+    for name, (sample, *_) in results[OVER_TIME]["bursts"].items():
+        seconds, resident = zip(*sample["series"], strict=True)
+        (line,) = axes.plot(seconds, [size / MIB for size in resident], label=name, linewidth=1.2)
+        if name == "ndalloc":
+            line.set(color=OURS, linewidth=2.5)
+    for start, end in sample["busy"]:
+        axes.axvspan(start, end, color="#eef0f3", zorder=0)
+    axes.set(xlabel="seconds (shaded: working)", ylabel="resident MiB", xmargin=0, ylim=(0, None))
+    figure.legend(loc="outside right center", frameon=False)
+    return figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="benches/charts", description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument("--into", type=Path, default="docs", help="a directory (default: docs)")
+    parser.add_argument("--format", choices=["svg", "png"], default="svg")
+    options = parser.parse_args()
+    results: dict[str, Results] = {}
+    groups: dict[str, str] = {}
+    for path in options.files:
+        try:
+            saved = json.loads(path.read_text())
+            results |= saved["results"]
+            groups |= saved["groups"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            parser.error(f"cannot read results from {path}: {error}")
+
+    plt.style.use(STYLE)
+    charts = {"speed": speed(results, groups), "memory": memory(results)}
+    if not any(charts.values()):
+        parser.error("these files hold neither times beside the system allocator's nor 'bursts'")
+    options.into.mkdir(parents=True, exist_ok=True)
+    for name, figure in charts.items():
+        if figure:
+            path = options.into / f"{name}.{options.format}"
+            figure.savefig(path, metadata={"Date": None})
+            print(path)
+
+
+main()

@@ -1,0 +1,58 @@
+"""Time, peak memory and page faults as Rust's global allocator."""
+
+from collections.abc import Sequence
+
+from .comparison import Allocator, Case, Comparison, Options, Role, Sample
+from .shell import ROOT, execute, prepare, reported
+
+CRATE = ROOT / "benches/compare"
+BINARIES = CRATE / "target/release"
+JEMALLOC_TUNING = "background_thread:true,dirty_decay_ms:1000,muzzy_decay_ms:0"
+
+ALLOCATORS = [
+    Allocator("system", binary=BINARIES / "system"),
+    Allocator("mimalloc", binary=BINARIES / "mimalloc"),
+    Allocator("jemalloc", binary=BINARIES / "jemalloc"),
+    Allocator(
+        "jemalloc-tuned", env={"_RJEM_MALLOC_CONF": JEMALLOC_TUNING}, binary=BINARIES / "jemalloc"
+    ),
+    Allocator("snmalloc", binary=BINARIES / "snmalloc"),
+    Allocator("ndalloc", Role.OURS, binary=BINARIES / "ndalloc"),
+]
+BARE_LIST = Allocator(
+    "bare-list", Role.REFERENCE, binary=BINARIES / "bare-list", only=["pair", "pair-mixed", "batch"]
+)
+
+
+def build(options: Options) -> None:
+    # The system's binary lists the workloads.
+    binaries = {"system"} | {a.binary.name for a in [*ALLOCATORS, BARE_LIST] if options.wants(a)}
+    features = binaries & {"jemalloc", "mimalloc", "snmalloc"}
+    prepare(
+        *(
+            "cargo",
+            "build",
+            "--release",
+            "-p",
+            "ndalloc-compare",
+            "--manifest-path",
+            CRATE / "Cargo.toml",
+        ),
+        *("--target-dir", BINARIES.parent, f"--features={','.join(features)}"),
+        *(f"--bin={binary}" for binary in binaries),
+    )
+
+
+def measure(
+    case: Case, allocator: Allocator, *arguments: str, launcher: Sequence[str] = ()
+) -> Sample:
+    return reported(*launcher, allocator.binary, case.name, *arguments, env=allocator.env)
+
+
+def comparisons(options: Options) -> list[Comparison]:
+    listed = map(str.split, execute(BINARIES / "system").stdout.splitlines())
+    cases = [Case(name, group) for group, name in listed if group != "memory"]
+    allocators = [*ALLOCATORS, BARE_LIST]
+    if options.before:
+        allocators.append(Allocator("before", Role.REFERENCE, binary=options.before.resolve()))
+    return [Comparison("Rust", cases, allocators, measure)]

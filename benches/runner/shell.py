@@ -1,0 +1,57 @@
+"""Starting other programs."""
+
+import json
+import os
+import platform
+import re
+import shlex
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+SCRATCH = ROOT / "target/bench"
+
+
+class BenchError(Exception):
+    """A failure that needs no traceback."""
+
+
+def execute(
+    *command: str | Path, env: Mapping[str, str] | None = None, stdin: str = ""
+) -> subprocess.CompletedProcess[str]:
+    """Run a command from the repository's root, with `env` added, and keep its output."""
+    env = env or {}
+    done = subprocess.run(
+        command, cwd=ROOT, env={**os.environ, **env}, input=stdin, capture_output=True, text=True
+    )
+    if done.returncode:
+        line = shlex.join([*(f"{name}={value}" for name, value in env.items()), *map(str, command)])
+        raise BenchError(f"`{line}` ended with status {done.returncode}\n{done.stderr}")
+    return done
+
+
+def reported(*command: str | Path, env: Mapping[str, str]) -> dict[str, Any]:
+    """Run a command whose last line of output is its figures, as JSON."""
+    figures: dict[str, Any] = json.loads(execute(*command, env=env).stdout.splitlines()[-1])
+    return figures
+
+
+def prepare(*command: str | Path) -> None:
+    """Run a build step, or a function of tests/setup.sh, and show its output."""
+    script = 'set -euo pipefail; source tests/setup.sh; "$@" >&2'
+    if subprocess.run(["bash", "-c", script, "bash", *command], cwd=ROOT).returncode:
+        raise BenchError(f"`{shlex.join(map(str, command))}` failed")
+
+
+def machine() -> str:
+    """What the figures depend on."""
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    setting = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    huge_pages = re.findall(r"\[(\w+)]", setting.read_text())[0] if setting.exists() else "never"
+    return (
+        f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} cores, "
+        f"Linux {platform.release().split('-')[0]}, {' '.join(platform.libc_ver())}, "
+        f"huge pages: {huge_pages}"
+    )
