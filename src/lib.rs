@@ -18,6 +18,12 @@
 // The layers, from the top. Each uses only those listed after it.
 
 #[cfg(not(all(test, loom)))]
+pub mod array;
+#[cfg(all(test, loom))]
+#[path = "array/count.rs"]
+mod array_count;
+
+#[cfg(not(all(test, loom)))]
 mod global;
 
 #[cfg(all(feature = "internal", not(all(test, loom))))]

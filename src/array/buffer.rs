@@ -1,0 +1,167 @@
+//! The handle to a buffer, and what it tells without touching the elements.
+
+use super::header::{Access, Elements, Header};
+use super::shape::Axes;
+use super::{DType, Order};
+use std::fmt;
+use std::ptr::NonNull;
+
+/// A reference-counted n-dimensional array: one pointer, cheap to clone and to view.
+///
+/// Any holder can read the elements. Writing needs the only reference to the data.
+// Always: the header's count includes this handle, its axes keep the rules in `shape`, and each
+// index within them leads from `data` to an element that lives as long as the header.
+#[repr(transparent)]
+pub struct Buffer(NonNull<Header>);
+
+// SAFETY: the count is atomic, and handlers and deleters must be `Send`.
+unsafe impl Send for Buffer {}
+// SAFETY: the rest of the header never changes, and `&Buffer` can only read the elements.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    /// # Safety
+    /// The caller hands over a reference to a header for which all that `Buffer` says holds.
+    #[inline]
+    pub(super) unsafe fn from_header(header: NonNull<Header>) -> Self {
+        Self(header)
+    }
+
+    #[inline]
+    pub(super) fn header_ptr(&self) -> NonNull<Header> {
+        self.0
+    }
+
+    #[inline]
+    pub(super) fn header(&self) -> &Header {
+        // SAFETY: our reference keeps it alive.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    pub(super) fn axes(&self) -> Axes<'_> {
+        // SAFETY: they are set, and our reference keeps them alive.
+        unsafe { Header::axes(self.0) }
+    }
+
+    #[inline]
+    pub(super) fn elements(&self) -> Elements {
+        let &Header {
+            data,
+            dtype,
+            access,
+            ..
+        } = self.header();
+        Elements {
+            data,
+            dtype,
+            access,
+        }
+    }
+
+    /// Counts one more reference to the buffer that has the data, for a new view to hold.
+    #[inline]
+    pub(super) fn retain_owner(&self) -> NonNull<Header> {
+        let owner = self.header().owner.unwrap_or(self.0);
+        // SAFETY: we have a reference to it, or our header has.
+        unsafe { owner.as_ref() }.count.retain();
+        owner
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.header().dtype
+    }
+
+    /// The number of axes.
+    #[inline]
+    pub fn ndim(&self) -> usize {
+        self.header().ndim.into()
+    }
+
+    /// The length of each axis.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        self.axes().shape
+    }
+
+    /// The distance in bytes from one element to the next along each axis.
+    #[inline]
+    pub fn strides(&self) -> &[isize] {
+        self.axes().strides
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.axes().len()
+    }
+
+    /// Whether some axis has length 0.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.axes().is_empty()
+    }
+
+    /// The address of the element whose indices are all 0. It is never null.
+    ///
+    /// Unsafe code may write through it if the buffer is not read-only, nothing else uses those
+    /// elements meanwhile, and no slice of them or reference to them is alive.
+    #[inline]
+    pub fn data(&self) -> *mut u8 {
+        self.header().data.as_ptr()
+    }
+
+    /// Whether the elements lie in `order` with no gaps.
+    #[inline]
+    pub fn is_contiguous(&self, order: Order) -> bool {
+        self.axes().is_contiguous(self.dtype().size(), order)
+    }
+
+    /// Whether writing is forbidden even to a sole holder.
+    #[inline]
+    pub fn is_read_only(&self) -> bool {
+        self.header().access == Access::ReadOnly
+    }
+
+    /// Whether a clone, a view, the buffer viewed or an export also holds the data.
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        let header = self.header();
+        // This order matters: until our own count is 1, a clone of us can add to the owner's.
+        // SAFETY: our header has a reference to its owner.
+        !(header.count.is_unique()
+            && header
+                .owner
+                .is_none_or(|owner| unsafe { owner.as_ref() }.count.is_unique()))
+    }
+}
+
+/// Another reference to the same data. [`Buffer::copy`] copies it.
+impl Clone for Buffer {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.header().count.retain();
+        Self(self.0)
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: this handle's reference ends here.
+        unsafe { Header::release(self.0) }
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer")
+            .field("dtype", &self.dtype())
+            .field("shape", &self.shape())
+            .field("strides", &self.strides())
+            .field("read_only", &self.is_read_only())
+            .finish_non_exhaustive()
+    }
+}

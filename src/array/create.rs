@@ -1,0 +1,241 @@
+//! New buffers, with data from the heap or from a handler.
+
+use super::handler::Custom;
+use super::header::{Access, Draft, Elements, MAX_PREFIX, PREFIX_ALIGN, Storage};
+use super::shape::{check_fills, check_ndim, checked_len};
+use super::{Buffer, DType, Element, Error, Handler, Order};
+use crate::door::{self, Native};
+use std::alloc::Layout;
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+use std::slice;
+
+/// How to make a buffer, where the defaults will not do. See [`Buffer::options`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Options<'a> {
+    handler: Option<&'a Handler>,
+    order: Order,
+    align: usize,
+}
+
+impl Buffer {
+    /// The defaults: this thread's handler, C order, and data aligned to 64 bytes if it has as many,
+    /// else to 16.
+    #[inline]
+    pub const fn options() -> Options<'static> {
+        Options {
+            handler: None,
+            order: Order::C,
+            align: 1,
+        }
+    }
+
+    /// A buffer of zeros.
+    #[inline]
+    pub fn zeros(shape: &[usize], dtype: DType) -> Result<Self, Error> {
+        Self::options().zeros(shape, dtype)
+    }
+
+    /// A buffer with `value` in every element.
+    #[inline]
+    pub fn full<T: Element>(shape: &[usize], value: T) -> Result<Self, Error> {
+        Self::options().full(shape, value)
+    }
+
+    /// A buffer with a copy of `values`, in C order.
+    #[inline]
+    pub fn from_slice<T: Element>(shape: &[usize], values: &[T]) -> Result<Self, Error> {
+        Self::options().copy_slice(shape, values)
+    }
+
+    /// A 0-d buffer with a copy of `value`. It is one block of the heap, whatever the thread's handler.
+    #[inline]
+    pub fn scalar<T: Element>(value: T) -> Result<Self, Error> {
+        Self::options().handler(&Handler::DEFAULT).full(&[], value)
+    }
+}
+
+impl Options<'_> {
+    /// Takes the data from `handler`, not from the thread's.
+    #[inline]
+    pub const fn handler(self, handler: &Handler) -> Options<'_> {
+        Options {
+            handler: Some(handler),
+            order: self.order,
+            align: self.align,
+        }
+    }
+
+    /// Lays the elements out in `order`.
+    #[inline]
+    pub const fn order(self, order: Order) -> Self {
+        Self { order, ..self }
+    }
+
+    /// Aligns the data to at least `align` bytes, a power of two.
+    #[inline]
+    pub const fn align(self, align: usize) -> Self {
+        Self { align, ..self }
+    }
+
+    /// A buffer of zeros.
+    #[inline(always)]
+    pub fn zeros(self, shape: &[usize], dtype: DType) -> Result<Buffer, Error> {
+        self.allocate(shape, dtype, true)
+    }
+
+    /// A buffer with `value` in every element.
+    #[inline]
+    pub fn full<T: Element>(self, shape: &[usize], value: T) -> Result<Buffer, Error> {
+        let buffer = self.allocate(shape, T::DTYPE, false)?;
+        // SAFETY: new data is contiguous, aligned, and ours alone.
+        unsafe { slice::from_raw_parts_mut(buffer.data().cast(), buffer.len()) }
+            .fill(MaybeUninit::new(value));
+        Ok(buffer)
+    }
+
+    /// A buffer with a copy of `values`, which are in the order that was chosen.
+    #[inline]
+    pub fn copy_slice<T: Element>(self, shape: &[usize], values: &[T]) -> Result<Buffer, Error> {
+        check_fills(values.len(), shape, size_of::<T>())?;
+        let buffer = self.allocate(shape, T::DTYPE, false)?;
+        // SAFETY: new data is contiguous, aligned and ours alone, and this has as many elements.
+        unsafe {
+            buffer
+                .data()
+                .cast::<T>()
+                .copy_from_nonoverlapping(values.as_ptr(), values.len())
+        };
+        Ok(buffer)
+    }
+
+    /// A buffer whose elements are not set, like NumPy's `empty`.
+    ///
+    /// # Safety
+    /// Write an element, through [`Buffer::data`], before anything reads it or refers to it.
+    #[inline(always)]
+    pub unsafe fn uninit(self, shape: &[usize], dtype: DType) -> Result<Buffer, Error> {
+        self.allocate(shape, dtype, false)
+    }
+
+    /// Unless `zeroed`, the caller sets the elements before safe code sees the buffer.
+    #[inline(always)]
+    fn allocate(self, shape: &[usize], dtype: DType, zeroed: bool) -> Result<Buffer, Error> {
+        check_ndim(shape.len())?;
+        if !self.align.is_power_of_two() {
+            return Err(Error::BadAlignment { align: self.align });
+        }
+        let bytes = checked_len(shape.iter().copied(), dtype.size())? * dtype.size();
+        let default = self
+            .handler
+            .map_or_else(Handler::current_is_default, Handler::is_default);
+        if !default || bytes > MAX_PREFIX || self.align > PREFIX_ALIGN {
+            return self.allocate_apart(shape, dtype, bytes, zeroed);
+        }
+        let mut draft = Draft::new(bytes, shape.len())?;
+        if zeroed {
+            draft.zero_prefix();
+        }
+        draft.axes().set_contiguous(shape, dtype.size(), self.order);
+        let elements = Elements {
+            data: draft.prefix(),
+            dtype,
+            access: Access::Writable,
+        };
+        // SAFETY: the axes are set, and cover the `bytes` of the prefix.
+        Ok(unsafe { Buffer::from_header(draft.finish(elements, Storage::Inline, None)) })
+    }
+
+    /// A buffer whose `bytes` of data are not in the header's block.
+    #[inline(never)]
+    fn allocate_apart(
+        self,
+        shape: &[usize],
+        dtype: DType,
+        bytes: usize,
+        zeroed: bool,
+    ) -> Result<Buffer, Error> {
+        // A handler need not accept a size of 0.
+        let layout =
+            Layout::from_size_align(bytes.max(1), door::array_align(bytes).max(self.align))
+                .map_err(|_| Error::OutOfMemory { bytes })?;
+        if let Some(custom) = self.handler.map_or_else(Handler::current, Handler::clone).0 {
+            return self.allocate_custom(custom, shape, dtype, layout, zeroed);
+        }
+        let mut draft = Draft::new(size_of::<Layout>(), shape.len())?;
+        draft.axes().set_contiguous(shape, dtype.size(), self.order);
+        let data = if zeroed {
+            door::allocate_zeroed::<Native>(layout.size(), layout.align())
+        } else {
+            door::allocate::<Native>(layout.size(), layout.align())
+        };
+        let data = NonNull::new(data).ok_or(Error::OutOfMemory { bytes })?;
+        let elements = Elements {
+            data,
+            dtype,
+            access: Access::Writable,
+        };
+        // SAFETY: the prefix was made for the layout; the axes are set, and cover the data.
+        unsafe {
+            draft.prefix().cast().write(layout);
+            Ok(Buffer::from_header(draft.finish(
+                elements,
+                Storage::Separate,
+                None,
+            )))
+        }
+    }
+
+    fn allocate_custom(
+        self,
+        handler: Custom,
+        shape: &[usize],
+        dtype: DType,
+        layout: Layout,
+        zeroed: bool,
+    ) -> Result<Buffer, Error> {
+        // SAFETY: the size is not 0.
+        let data = unsafe { handler.allocate(layout, zeroed) };
+        let data = NonNull::new(data).ok_or(Error::OutOfMemory {
+            bytes: layout.size(),
+        })?;
+        let held = Held {
+            handler,
+            data,
+            layout,
+        };
+        let align = dtype.align().max(self.align);
+        if data.addr().get() & (align - 1) != 0 {
+            return Err(Error::Misaligned { align });
+        }
+        let deleter = move || drop(held);
+        let mut draft = Draft::new(size_of_val(&deleter), shape.len())?;
+        draft.axes().set_contiguous(shape, dtype.size(), self.order);
+        let elements = Elements {
+            data,
+            dtype,
+            access: Access::Writable,
+        };
+        // SAFETY: the prefix was made for the deleter, which is a few words; the axes are set, and
+        // cover the data, which lives until the deleter is called.
+        Ok(unsafe { Buffer::from_header(draft.finish_foreign(elements, deleter)) })
+    }
+}
+
+/// A handler's block, which goes back to it when this is dropped.
+struct Held {
+    handler: Custom,
+    data: NonNull<u8>,
+    layout: Layout,
+}
+
+// SAFETY: a handler frees on any thread.
+unsafe impl Send for Held {}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        // SAFETY: the handler gave it for this layout, and no buffer is left to use it.
+        unsafe { self.handler.free(self.data.as_ptr(), self.layout) }
+    }
+}

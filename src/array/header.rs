@@ -1,0 +1,328 @@
+//! The block behind a buffer: how it is laid out, made and freed.
+//!
+//! ```text
+//! | prefix | Header | shape | strides |
+//!          ^ a Buffer points here
+//! ```
+//!
+//! What the prefix holds depends on the [`Storage`]. A small buffer's data goes there, in front, so
+//! that it has the block's alignment with no padding, and the data's address is the block's.
+//!
+//! Only the count changes once a header is finished. Other copies of the library in the process
+//! read headers and count references to them, so the layout is fixed; they leave freeing to `destroy`.
+
+use super::count::Count;
+use super::shape::{Axes, NewAxes, check_ndim};
+use super::{DType, Error};
+use crate::door::{self, Native};
+use std::alloc::Layout;
+use std::mem::ManuallyDrop;
+use std::ptr::{self, NonNull};
+use std::slice;
+
+/// Up to here the header's own block would be a good part of the cost. Beyond, the data is better
+/// off alone, where a power of two fills its class and fresh pages need no clearing.
+pub(super) const MAX_PREFIX: usize = 1024;
+
+/// A prefix is always aligned to this.
+pub(super) const PREFIX_ALIGN: usize = door::array_align(0);
+
+pub(super) type Destroy = unsafe extern "C" fn(NonNull<Header>);
+
+#[repr(C)]
+pub(super) struct Header {
+    pub count: Count,
+    /// Frees the buffer. It is code of the copy of the library that made it.
+    pub destroy: Destroy,
+    /// The element whose indices are all 0.
+    pub data: NonNull<u8>,
+    /// A view's counted reference to the buffer that has the data, which is never itself a view.
+    pub owner: Option<NonNull<Header>>,
+    pub prefix: u16,
+    pub ndim: u8,
+    pub dtype: DType,
+    pub access: Access,
+    pub storage: Storage,
+}
+
+const _: () = assert!(size_of::<Header>() == 40 && MAX_PREFIX <= u16::MAX as usize);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(super) enum Access {
+    /// No two elements overlap. That carries over to every view but a broadcast.
+    Writable = 0,
+    /// The memory can be written, but its strides came from outside and must be checked first.
+    MayOverlap = 1,
+    ReadOnly = 2,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(super) enum Storage {
+    /// The prefix is the data.
+    Inline = 0,
+    /// The data is another block of the heap, and the prefix is its `Layout`.
+    Separate = 1,
+    /// The data is the owner's, and there is no prefix.
+    View = 2,
+    /// The data is a handler's or foreign, and the prefix is a closure that frees it.
+    Foreign = 3,
+    /// The data and the header are both a C caller's, and there is no block.
+    #[cfg_attr(not(feature = "internal"), expect(dead_code))]
+    Borrowed = 4,
+}
+
+#[inline]
+fn block_size(prefix: usize, ndim: usize) -> usize {
+    prefix + size_of::<Header>() + ndim * (size_of::<usize>() + size_of::<isize>())
+}
+
+/// A block whose header is not written yet. Dropping it frees the block.
+pub(super) struct Draft {
+    block: NonNull<u8>,
+    prefix: usize,
+    ndim: usize,
+}
+
+impl Draft {
+    /// `prefix` is at most [`MAX_PREFIX`].
+    #[inline(always)]
+    pub fn new(prefix: usize, ndim: usize) -> Result<Self, Error> {
+        debug_assert!(prefix <= MAX_PREFIX);
+        check_ndim(ndim)?;
+        let prefix = prefix.next_multiple_of(align_of::<Header>());
+        let bytes = block_size(prefix, ndim);
+        match NonNull::new(door::allocate::<Native>(bytes, door::array_align(prefix))) {
+            Some(block) => Ok(Self {
+                block,
+                prefix,
+                ndim,
+            }),
+            None => Err(Error::OutOfMemory { bytes }),
+        }
+    }
+
+    #[inline]
+    pub fn prefix(&self) -> NonNull<u8> {
+        self.block
+    }
+
+    #[inline]
+    pub fn zero_prefix(&mut self) {
+        /// Clearing a fixed length takes two stores and no call.
+        const SHORT: usize = 32;
+        const _: () = assert!(SHORT <= size_of::<Header>());
+        // SAFETY: what runs past a short prefix lands where the header is yet to be written.
+        unsafe {
+            if self.prefix <= SHORT {
+                self.block.cast().write([0u64; SHORT / 8]);
+            } else {
+                self.block.write_bytes(0, self.prefix);
+            }
+        }
+    }
+
+    #[inline]
+    fn header(&self) -> NonNull<Header> {
+        // SAFETY: the block goes on past the prefix.
+        unsafe { self.block.add(self.prefix).cast() }
+    }
+
+    #[inline]
+    pub fn axes(&mut self) -> NewAxes<'_> {
+        // SAFETY: the block is ours alone, and ends with two aligned arrays of `ndim` words.
+        unsafe {
+            let shape = self.header().add(1).cast::<usize>().as_ptr();
+            NewAxes {
+                shape: slice::from_raw_parts_mut(shape.cast(), self.ndim),
+                strides: slice::from_raw_parts_mut(shape.add(self.ndim).cast(), self.ndim),
+            }
+        }
+    }
+
+    /// Writes the header, with a count of one, of an inline buffer, a separate one or a view.
+    #[inline]
+    pub fn finish(
+        self,
+        elements: Elements,
+        storage: Storage,
+        owner: Option<NonNull<Header>>,
+    ) -> NonNull<Header> {
+        self.write(elements, storage, owner, destroy_own)
+    }
+
+    /// Writes the header of a buffer that ends by calling `deleter`.
+    ///
+    /// # Safety
+    /// The draft's prefix was made for an `F`, whose alignment is at most [`PREFIX_ALIGN`].
+    #[inline]
+    pub unsafe fn finish_foreign<F: FnOnce() + Send + 'static>(
+        self,
+        elements: Elements,
+        deleter: F,
+    ) -> NonNull<Header> {
+        // SAFETY: the caller's promise.
+        unsafe { self.block.cast().write(deleter) };
+        self.write(elements, Storage::Foreign, None, destroy_foreign::<F>)
+    }
+
+    #[inline]
+    fn write(
+        self,
+        elements: Elements,
+        storage: Storage,
+        owner: Option<NonNull<Header>>,
+        destroy: Destroy,
+    ) -> NonNull<Header> {
+        let draft = ManuallyDrop::new(self);
+        let Elements {
+            data,
+            dtype,
+            access,
+        } = elements;
+        let (count, prefix, ndim) = (Count::one(), draft.prefix as u16, draft.ndim as u8);
+        let header = Header {
+            count,
+            destroy,
+            data,
+            owner,
+            prefix,
+            ndim,
+            dtype,
+            access,
+            storage,
+        };
+        // SAFETY: the block has an aligned place for it.
+        unsafe { draft.header().write(header) };
+        draft.header()
+    }
+
+    /// Takes back the block of a finished header.
+    ///
+    /// # Safety
+    /// This copy of the library made it, and no reference to it will be used again.
+    #[inline]
+    pub unsafe fn reclaim(header: NonNull<Header>) -> Self {
+        // SAFETY: the header is still there, `prefix` bytes into its block.
+        unsafe {
+            let (prefix, ndim) = (header.as_ref().prefix.into(), header.as_ref().ndim.into());
+            Self {
+                block: header.cast().sub(prefix),
+                prefix,
+                ndim,
+            }
+        }
+    }
+}
+
+impl Drop for Draft {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let (size, align) = (
+            block_size(self.prefix, self.ndim),
+            door::array_align(self.prefix),
+        );
+        // SAFETY: the block is ours alone, and `new` allocated it with this size and alignment.
+        unsafe { door::free_sized::<Native>(self.block.as_ptr(), size, align) }
+    }
+}
+
+/// Where a buffer's elements are, of what type, and what may be done to them.
+#[derive(Clone, Copy)]
+pub(super) struct Elements {
+    pub data: NonNull<u8>,
+    pub dtype: DType,
+    pub access: Access,
+}
+
+impl Header {
+    /// # Safety
+    /// The header's axes are set, and it lives for `'a`.
+    #[inline]
+    pub unsafe fn axes<'a>(header: NonNull<Self>) -> Axes<'a> {
+        // SAFETY: the caller's promise; the pointer is good for the whole block.
+        unsafe {
+            let ndim = header.as_ref().ndim.into();
+            let shape = header.add(1).cast::<usize>().as_ptr();
+            Axes {
+                shape: slice::from_raw_parts(shape, ndim),
+                strides: slice::from_raw_parts(shape.add(ndim).cast(), ndim),
+            }
+        }
+    }
+
+    /// Whether this copy of the library made the buffer, and with no handler or deleter.
+    #[inline]
+    pub fn is_own(&self) -> bool {
+        // Were the function duplicated, the answer could be a wrong "no", which only costs a call.
+        ptr::fn_addr_eq(self.destroy, destroy_own as Destroy)
+    }
+
+    /// Gives up a reference, and frees the buffer if it was the last.
+    ///
+    /// # Safety
+    /// The caller has a reference, and does not use it again.
+    #[inline(always)]
+    pub unsafe fn release(header: NonNull<Self>) {
+        // SAFETY: the caller's reference keeps the header alive until it is released, and after that
+        // it is used only if no other is left.
+        unsafe {
+            if !header.as_ref().count.release() {
+                return;
+            }
+            if header.as_ref().is_own() {
+                free_own(header);
+            } else {
+                (header.as_ref().destroy)(header);
+            }
+        }
+    }
+}
+
+/// # Safety
+/// The last reference is gone from a header that [`Draft::finish`] wrote in this copy.
+#[inline(always)]
+unsafe fn free_own(header: NonNull<Header>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if header.as_ref().storage != Storage::Inline {
+            release_data(header);
+        }
+        drop(Draft::reclaim(header));
+    }
+}
+
+/// # Safety
+/// As for [`free_own`], and the storage is a view or separate.
+#[inline(never)]
+unsafe fn release_data(header: NonNull<Header>) {
+    // SAFETY: a view has a reference to its owner; a separate block's layout is in the prefix.
+    unsafe {
+        let &Header {
+            owner,
+            data,
+            prefix,
+            ..
+        } = header.as_ref();
+        if let Some(owner) = owner {
+            Header::release(owner);
+        } else {
+            let layout = header.byte_sub(prefix.into()).cast::<Layout>().read();
+            door::free_sized::<Native>(data.as_ptr(), layout.size(), layout.align());
+        }
+    }
+}
+
+/// How another copy of the library frees a buffer of ours.
+#[inline(never)]
+unsafe extern "C" fn destroy_own(header: NonNull<Header>) {
+    // SAFETY: `release` calls this once, and `finish` put it in the header.
+    unsafe { free_own(header) }
+}
+
+unsafe extern "C" fn destroy_foreign<F: FnOnce()>(header: NonNull<Header>) {
+    // SAFETY: `release` calls this once, and `finish_foreign` put it in the header beside an `F`.
+    let deleter = unsafe { Draft::reclaim(header).prefix().cast::<F>().read() };
+    deleter();
+}

@@ -1,0 +1,51 @@
+//! Reference-counted n-dimensional buffers, views of them, and the handlers that supply their data.
+//!
+//! ```
+//! use ndalloc::array::{Buffer, Slice};
+//!
+//! let matrix = Buffer::from_slice(&[2, 3], &[1, 2, 3, 4, 5, 6])?;
+//! let turned = matrix.transpose()?.slice(&[Slice::ALL.step(-1)])?;
+//! assert_eq!(turned.iter::<i32>()?.collect::<Vec<_>>(), [3, 6, 2, 5, 1, 4]);
+//! # Ok::<(), ndalloc::array::Error>(())
+//! ```
+
+// From the bottom up. `shape`, `rearrange`, `slice` and `walk` are safe arithmetic; `header` knows
+// how a block is laid out and freed; `create`, `foreign` and `view` make buffers; `read` and `write`
+// reach their elements.
+mod buffer;
+mod count;
+mod create;
+pub mod dlpack;
+mod dtype;
+mod error;
+mod foreign;
+mod handler;
+mod header;
+#[cfg(feature = "internal")]
+mod internal;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+mod raw_handler;
+mod read;
+mod rearrange;
+mod shape;
+mod slice;
+mod view;
+mod walk;
+mod write;
+
+pub use buffer::Buffer;
+pub use create::Options;
+pub use dtype::{DType, Element, Half, LongDouble};
+pub use error::Error;
+pub use handler::Handler;
+#[cfg(feature = "internal")]
+pub use internal::ScalarHeader;
+pub use raw_handler::RawHandler;
+pub use read::BufferRef;
+pub use shape::{INFER, MAX_DIMS, NEW_AXIS, Order};
+pub use slice::Slice;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/arrays.md")]
+struct Manual;

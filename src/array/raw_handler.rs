@@ -1,0 +1,103 @@
+//! Handlers given as four C functions.
+
+use super::handler::Source;
+use super::{Error, Handler};
+use std::alloc::Layout;
+use std::ffi::{c_char, c_void};
+
+/// NumPy's `PyDataMem_Handler`. Each function gets `ctx` first.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct RawHandler {
+    /// UTF-8, ended by a NUL.
+    pub name: [c_char; 127],
+    /// 1.
+    pub version: u8,
+    /// Whatever the functions need.
+    pub ctx: *mut c_void,
+    /// Takes a size.
+    pub malloc: Option<unsafe extern "C" fn(*mut c_void, usize) -> *mut c_void>,
+    /// Takes a count and a size.
+    pub calloc: Option<unsafe extern "C" fn(*mut c_void, usize, usize) -> *mut c_void>,
+    /// Takes a block and its new size. Buffers keep their size, so they never call it.
+    pub realloc: Option<unsafe extern "C" fn(*mut c_void, *mut c_void, usize) -> *mut c_void>,
+    /// Takes a block and the size that was asked for it.
+    pub free: Option<unsafe extern "C" fn(*mut c_void, *mut c_void, usize)>,
+}
+
+const _: () =
+    assert!(size_of::<RawHandler>() == 168 && std::mem::offset_of!(RawHandler, ctx) == 128);
+
+struct Functions<F: FnOnce()> {
+    ctx: *mut c_void,
+    malloc: unsafe extern "C" fn(*mut c_void, usize) -> *mut c_void,
+    calloc: unsafe extern "C" fn(*mut c_void, usize, usize) -> *mut c_void,
+    free: unsafe extern "C" fn(*mut c_void, *mut c_void, usize),
+    on_unused: Option<F>,
+}
+
+// SAFETY: the caller of `from_raw` promised that the functions work on any thread.
+unsafe impl<F: FnOnce() + Send> Send for Functions<F> {}
+// SAFETY: and on several at once; `on_unused` is reached only by `drop`.
+unsafe impl<F: FnOnce() + Send> Sync for Functions<F> {}
+
+impl<F: FnOnce() + Send> Source for Functions<F> {
+    unsafe fn allocate(&self, layout: Layout, zeroed: bool) -> *mut u8 {
+        // SAFETY: the functions and `ctx` are good until `on_unused` is called.
+        unsafe {
+            if zeroed {
+                (self.calloc)(self.ctx, layout.size(), 1)
+            } else {
+                (self.malloc)(self.ctx, layout.size())
+            }
+        }
+        .cast()
+    }
+
+    unsafe fn free(&self, data: *mut u8, layout: Layout) {
+        // SAFETY: as above, and the block is one of theirs.
+        unsafe { (self.free)(self.ctx, data.cast(), layout.size()) }
+    }
+}
+
+impl<F: FnOnce()> Drop for Functions<F> {
+    fn drop(&mut self) {
+        if let Some(on_unused) = self.on_unused.take() {
+            on_unused();
+        }
+    }
+}
+
+impl Handler {
+    /// A handler that calls the functions of `raw`, which is copied. `on_unused` is called once its
+    /// last clone, scope and buffer are gone; after an error, never.
+    ///
+    /// Data has the alignment that the functions give it. Too little for its type is an error.
+    ///
+    /// # Safety
+    /// Until `on_unused` is called, the functions must behave as their namesakes in C do, on any
+    /// thread and on several at once.
+    pub unsafe fn from_raw(
+        raw: &RawHandler,
+        on_unused: impl FnOnce() + Send + 'static,
+    ) -> Result<Self, Error> {
+        if raw.version == 0 {
+            return Err(Error::HandlerVersion {
+                version: raw.version,
+            });
+        }
+        Ok(Self::from_source(Functions {
+            ctx: raw.ctx,
+            malloc: raw.malloc.ok_or(Error::Null {
+                what: "the handler's malloc",
+            })?,
+            calloc: raw.calloc.ok_or(Error::Null {
+                what: "the handler's calloc",
+            })?,
+            free: raw.free.ok_or(Error::Null {
+                what: "the handler's free",
+            })?,
+            on_unused: Some(on_unused),
+        }))
+    }
+}

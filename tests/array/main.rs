@@ -1,0 +1,58 @@
+//! Buffers, views and handlers, through the public API. `tests/array_numpy` compares with NumPy.
+
+mod create;
+mod dlpack;
+mod foreign;
+mod handlers;
+#[cfg(feature = "internal")]
+mod internal;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+mod views;
+mod write;
+
+use ndalloc::array::{Buffer, DType, Error};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+/// 0, 1, 2, ... as `i32`.
+fn counting(shape: &[usize]) -> Buffer {
+    let values: Vec<i32> = (0..).take(shape.iter().product()).collect();
+    Buffer::from_slice(shape, &values).unwrap()
+}
+
+fn values(buffer: &Buffer) -> Vec<i32> {
+    buffer.iter().unwrap().collect()
+}
+
+/// The `i32`s 0 to 63, seen from `offset` bytes in through any strides that stay among them.
+fn strided(offset: usize, shape: &[usize], strides: &[isize]) -> Buffer {
+    let base = counting(&[64]);
+    let data = base.data().wrapping_add(offset);
+    // SAFETY: the deleter holds the only other reference to the elements.
+    unsafe {
+        Buffer::from_raw_parts(data, DType::Int32, shape, Some(strides), false, move || {
+            drop(base)
+        })
+    }
+    .unwrap()
+}
+
+fn message<T>(result: Result<T, Error>) -> String {
+    result.err().expect("an error").to_string()
+}
+
+/// Counts the calls of the closures that it makes.
+#[derive(Default)]
+struct Calls(Arc<AtomicUsize>);
+
+impl Calls {
+    fn callback(&self) -> impl FnOnce() + Send + 'static {
+        let calls = Arc::clone(&self.0);
+        move || _ = calls.fetch_add(1, SeqCst)
+    }
+
+    fn count(&self) -> usize {
+        self.0.load(SeqCst)
+    }
+}
