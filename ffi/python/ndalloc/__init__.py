@@ -1,0 +1,45 @@
+"""A memory allocator for NumPy: it keeps memory while you work and returns it when you rest.
+
+Call `install()` once; arrays made from then on use it. Importing the package changes nothing.
+"""
+
+# Every process that uses ndalloc pays for this import, so it loads neither NumPy nor `typing`.
+
+from ndalloc._install import install, uninstall
+from ndalloc._native import (
+    Stats,
+    __version__,
+    empty,
+    from_scalar,
+    owns,
+    reset_peak,
+    set_cache_limit,
+    set_helper_thread,
+    set_huge_pages,
+    set_idle_time,
+    set_limit,
+    stats,
+    trim,
+    zeros,
+)
+from ndalloc._scope import scope
+
+__all__ = [
+    "Stats",
+    "__version__",
+    "empty",
+    "from_scalar",
+    "install",
+    "owns",
+    "reset_peak",
+    "scope",
+    "set_cache_limit",
+    "set_helper_thread",
+    "set_huge_pages",
+    "set_idle_time",
+    "set_limit",
+    "stats",
+    "trim",
+    "uninstall",
+    "zeros",
+]

@@ -1,0 +1,25 @@
+"""Switching one context to ndalloc."""
+
+from ndalloc import _native
+
+
+class scope:
+    """Use ndalloc for the NumPy arrays made inside a `with` block.
+
+    It reaches this thread or asyncio task only, and uses only NumPy's documented interface.
+    The arrays stay valid after the block.
+    """
+
+    __slots__ = ("_previous",)
+
+    def __init__(self) -> None:
+        self._previous: object = None
+
+    def __enter__(self) -> None:
+        if self._previous is not None:
+            raise RuntimeError("this scope is in use; call ndalloc.scope() for each `with`")
+        self._previous = _native.enter_scope()
+
+    def __exit__(self, *exception: object) -> None:
+        previous, self._previous = self._previous, None
+        _native.leave_scope(previous)

@@ -1,0 +1,233 @@
+//! Makes an `ndarray` by filling in its fields.
+//!
+//! This relies on more than NumPy promises: that an array is freed by `PyObject_Free`, its shape
+//! and strides together by `PyMem_RawFree`, and its data through its handler. So it is done only
+//! under the releases with which the tests have been run.
+
+use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::mem::transmute;
+use std::ops::RangeInclusive;
+use std::ptr::{self, NonNull};
+
+use ndalloc::door;
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyType};
+
+use super::dtypes::Dtype;
+use super::{Made, inline};
+use crate::handler::{Handler, own_capsule};
+use crate::numpy::{Array, NumPy, Release, flag};
+
+const TESTED: RangeInclusive<Release> = (1, 26)..=(2, 5);
+
+/// With its header and padding, this much stays within the 512 bytes up to which CPython's object
+/// allocator uses its free lists.
+const MOST_INLINE: usize = 256;
+/// What CPython's object allocator gives to sizes that are a multiple of it.
+const OBJECT_ALIGN: usize = 16;
+/// Room for the fields and the word that [`inline::mark`] writes.
+const INLINE_OFFSET: usize =
+    (size_of::<Array>() + size_of::<usize>()).next_multiple_of(OBJECT_ALIGN);
+
+type RawMalloc = unsafe extern "C" fn(size: usize) -> *mut isize;
+type Track = unsafe extern "C" fn(domain: c_uint, address: usize, size: usize) -> c_int;
+
+#[derive(Clone, Copy)]
+pub(super) enum Order {
+    C,
+    Fortran,
+}
+
+pub(super) struct Layout {
+    array_type: Py<PyType>,
+    inline_capsule: Py<PyCapsule>,
+    heap_capsule: Py<PyCapsule>,
+    tracemalloc_domain: c_uint,
+    raw_malloc: RawMalloc,
+    track: Track,
+}
+
+impl Layout {
+    pub fn if_tested(py: Python<'_>, numpy: &NumPy) -> PyResult<Option<Self>> {
+        let object_size: usize = numpy.array_type.getattr(py, "__basicsize__")?.extract(py)?;
+        if !TESTED.contains(&numpy.release) || object_size != size_of::<Array>() {
+            return Ok(None);
+        }
+        // These two are outside the stable ABI, to which the wheel's tag binds what it links.
+        let (Some(raw_malloc), Some(track)) =
+            (symbol(c"PyMem_RawMalloc"), symbol(c"PyTraceMalloc_Track"))
+        else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            array_type: numpy.array_type.clone_ref(py),
+            inline_capsule: inline::HANDLER.to_capsule(py)?.unbind(),
+            heap_capsule: own_capsule(py)?.clone().unbind(),
+            tracemalloc_domain: numpy
+                .module
+                .bind(py)
+                .getattr("lib")?
+                .getattr("tracemalloc_domain")?
+                .extract()?,
+            // SAFETY: this is CPython's documented signature.
+            raw_malloc: unsafe { transmute::<NonNull<c_void>, RawMalloc>(raw_malloc) },
+            // SAFETY: so is this.
+            track: unsafe { transmute::<NonNull<c_void>, Track>(track) },
+        }))
+    }
+
+    /// A contiguous, writeable array that owns its data. None for one that is empty or too large.
+    #[inline(always)]
+    pub fn array(
+        &self,
+        py: Python<'_>,
+        dtype: &Dtype,
+        shape: &[isize],
+        order: Order,
+        zeroed: bool,
+    ) -> Made {
+        let size = shape
+            .iter()
+            .try_fold(dtype.item_size as isize, |size, &length| {
+                size.checked_mul(length).filter(|&size| size > 0)
+            })? as usize;
+        let array = match size {
+            ..=MOST_INLINE => self.with_inline_data(dtype, size, zeroed)?,
+            _ => self.with_heap_data(py, dtype, size, zeroed)?,
+        };
+        // SAFETY: the array is new, and valid as it stands with rank 0, so NumPy can free it.
+        unsafe {
+            let traced = (self.track)(self.tracemalloc_domain, (*array).data.addr(), size) != -1;
+            if !traced || self.give_shape(array, dtype, shape, order).is_none() {
+                ffi::Py_DECREF(array.cast());
+                return None;
+            }
+        }
+        NonNull::new(array.cast())
+    }
+
+    #[inline(always)]
+    fn with_inline_data(&self, dtype: &Dtype, size: usize, zeroed: bool) -> Option<*mut Array> {
+        let align = door::array_align(size);
+        let room = align - OBJECT_ALIGN + size.next_multiple_of(OBJECT_ALIGN);
+        // SAFETY: we are attached. The block has room for the fields, the mark, and `size` bytes
+        // from the next multiple of `align` on.
+        unsafe {
+            let block = NonNull::new(ffi::PyObject_Malloc(INLINE_OFFSET + room))?.as_ptr();
+            let data = block
+                .cast::<u8>()
+                .map_addr(|start| (start + INLINE_OFFSET + align - 1) & !(align - 1));
+            inline::mark(data, size);
+            if zeroed {
+                data.write_bytes(0, size);
+            }
+            Some(self.initialize(block, dtype, data, &self.inline_capsule))
+        }
+    }
+
+    #[inline(never)]
+    fn with_heap_data(
+        &self,
+        py: Python<'_>,
+        dtype: &Dtype,
+        size: usize,
+        zeroed: bool,
+    ) -> Option<*mut Array> {
+        // SAFETY: we are attached, and our capsule always points to a static handler. It is read
+        // as NumPy will read it to free the data, so that one handler sees both calls.
+        unsafe {
+            let handler = Handler::in_capsule(self.heap_capsule.bind(py))
+                .ok()?
+                .as_ref();
+            let block = NonNull::new(ffi::PyObject_Malloc(size_of::<Array>()))?.as_ptr();
+            let data = match zeroed {
+                true => (handler.calloc)(handler.context, size, 1),
+                false => (handler.malloc)(handler.context, size),
+            };
+            if data.is_null() {
+                ffi::PyObject_Free(block);
+                return None;
+            }
+            Some(self.initialize(block, dtype, data, &self.heap_capsule))
+        }
+    }
+
+    /// Turns `block` into an array of rank 0.
+    ///
+    /// # Safety
+    /// `block` is fresh from `PyObject_Malloc` and fits an `Array`, and `handler` can free `data`.
+    #[inline(always)]
+    unsafe fn initialize(
+        &self,
+        block: *mut c_void,
+        dtype: &Dtype,
+        data: *mut u8,
+        handler: &Py<PyCapsule>,
+    ) -> *mut Array {
+        let array = block.cast::<Array>();
+        // SAFETY: the caller's promise. All zeros is valid for each field, and the array gets a
+        // reference of its own to what it points to.
+        unsafe {
+            ptr::write_bytes(array, 0, 1);
+            ffi::PyObject_Init(array.cast(), self.array_type.as_ptr().cast());
+            (*array).data = data;
+            (*array).dtype = ffi::Py_NewRef(dtype.object.as_ptr());
+            (*array).handler = ffi::Py_NewRef(handler.as_ptr());
+            (*array).flags = flag::C_CONTIGUOUS
+                | flag::F_CONTIGUOUS
+                | flag::OWNS_DATA
+                | flag::ALIGNED
+                | flag::WRITEABLE;
+        }
+        array
+    }
+
+    /// Shape and strides cannot be inline: NumPy frees them apart, and may do so at any time.
+    ///
+    /// # Safety
+    /// `array` is fresh from [`Self::initialize`], and its data fits `shape`.
+    #[inline(always)]
+    unsafe fn give_shape(
+        &self,
+        array: *mut Array,
+        dtype: &Dtype,
+        shape: &[isize],
+        order: Order,
+    ) -> Option<()> {
+        let rank = shape.len();
+        if rank == 0 {
+            return Some(());
+        }
+        // SAFETY: the new block holds `rank` lengths and then `rank` strides, all written here.
+        unsafe {
+            let lengths = NonNull::new((self.raw_malloc)(2 * size_of_val(shape)))?.as_ptr();
+            let strides = lengths.add(rank);
+            let mut stride = dtype.item_size as isize;
+            for step in 0..rank {
+                let axis = match order {
+                    Order::C => rank - 1 - step,
+                    Order::Fortran => step,
+                };
+                lengths.add(axis).write(shape[axis]);
+                strides.add(axis).write(stride);
+                stride *= shape[axis];
+            }
+            (*array).rank = rank as c_int;
+            (*array).shape = lengths;
+            (*array).strides = strides;
+            if shape.iter().filter(|&&length| length > 1).count() > 1 {
+                (*array).flags &= !match order {
+                    Order::C => flag::F_CONTIGUOUS,
+                    Order::Fortran => flag::C_CONTIGUOUS,
+                };
+            }
+        }
+        Some(())
+    }
+}
+
+fn symbol(name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: the name is a C string.
+    NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })
+}

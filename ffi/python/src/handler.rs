@@ -1,0 +1,204 @@
+//! NumPy's data handler (NEP 49): the four functions, and the two ways to select them.
+//!
+//! An array keeps a reference to a capsule, and NumPy reads the [`Handler`] out of that capsule on
+//! every call. So a mode is a static `Handler`, changing mode is one store into a capsule, and no
+//! call tests a flag. There are two capsules:
+//!
+//! | capsule | used by | points to |
+//! |---|---|---|
+//! | ours | `scope()` and the constructors | [`HEAP`] |
+//! | NumPy's default | every other context, and arrays of any age | [`STOCK`] at first, then [`HEAP`] or [`UNINSTALLED`] |
+//!
+//! The default capsule never points to `STOCK` again, because arrays that hold it may hold our
+//! blocks. For the same reason both of ours pass a block that is not the heap's on to `STOCK`.
+
+use std::ffi::{CStr, c_void};
+use std::ptr::{self, NonNull};
+use std::sync::OnceLock;
+
+use ndalloc::door::{self, Loadable};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyCapsule;
+
+use crate::numpy::NumPy;
+
+const CAPSULE_NAME: &CStr = c"mem_handler";
+
+pub(crate) type Context = *mut c_void;
+
+/// NumPy's `PyDataMem_Handler`.
+#[repr(C)]
+pub(crate) struct Handler {
+    pub name: [u8; 127],
+    pub version: u8,
+    pub context: Context,
+    pub malloc: unsafe extern "C" fn(Context, size: usize) -> *mut u8,
+    pub calloc: unsafe extern "C" fn(Context, count: usize, size: usize) -> *mut u8,
+    pub realloc: unsafe extern "C" fn(Context, block: *mut u8, size: usize) -> *mut u8,
+    pub free: unsafe extern "C" fn(Context, block: *mut u8, size: usize),
+}
+
+// SAFETY: a handler is never written to, and NumPy hands its context to any thread.
+unsafe impl Sync for Handler {}
+
+pub(crate) static HEAP: Handler = Handler {
+    name: padded(b"ndalloc"),
+    version: 1,
+    context: ptr::null_mut(),
+    malloc,
+    calloc,
+    realloc,
+    free,
+};
+
+/// New blocks are NumPy's again; the heap's can still be resized and freed.
+static UNINSTALLED: Handler = Handler {
+    name: padded(b"default_allocator"),
+    malloc: stock_malloc,
+    calloc: stock_calloc,
+    ..HEAP
+};
+
+/// What the default capsule pointed to before the first `install()`.
+static STOCK: OnceLock<&'static Handler> = OnceLock::new();
+
+const fn padded(name: &[u8]) -> [u8; 127] {
+    let mut padded = [0; 127];
+    padded.split_at_mut(name.len()).0.copy_from_slice(name);
+    padded
+}
+
+extern "C" fn malloc(_: Context, size: usize) -> *mut u8 {
+    door::allocate::<Loadable>(size, door::array_align(size))
+}
+
+extern "C" fn calloc(_: Context, count: usize, size: usize) -> *mut u8 {
+    let size = count.saturating_mul(size);
+    door::allocate_zeroed::<Loadable>(size, door::array_align(size))
+}
+
+/// NumPy calls this one without the GIL too.
+unsafe extern "C" fn realloc(context: Context, block: *mut u8, size: usize) -> *mut u8 {
+    if block.is_null() {
+        malloc(context, size)
+    } else if door::owns(block) {
+        // SAFETY: NumPy passes a live block, and it is the heap's.
+        unsafe { door::reallocate::<Loadable>(block, size, door::array_align(size)) }
+    } else {
+        // It has to stay NumPy's: we cannot know how much of it to copy.
+        // SAFETY: a live block that is not the heap's was made by the stock handler.
+        unsafe { (stock().realloc)(stock().context, block, size) }
+    }
+}
+
+/// `size` is recomputed from the array's present shape, and can differ from what was asked for.
+unsafe extern "C" fn free(_: Context, block: *mut u8, size: usize) {
+    // SAFETY: NumPy gives up a live block or passes null. One that is not the heap's was made by
+    // the stock handler, whose `free` needs the GIL exactly when NumPy holds it for ours.
+    unsafe {
+        door::free_or::<Loadable>(block, move || (stock().free)(stock().context, block, size))
+    }
+}
+
+unsafe extern "C" fn stock_malloc(_: Context, size: usize) -> *mut u8 {
+    // SAFETY: NumPy calls us as it would call that.
+    unsafe { (stock().malloc)(stock().context, size) }
+}
+
+unsafe extern "C" fn stock_calloc(_: Context, count: usize, size: usize) -> *mut u8 {
+    // SAFETY: NumPy calls us as it would call that.
+    unsafe { (stock().calloc)(stock().context, count, size) }
+}
+
+fn stock() -> &'static Handler {
+    // Unset, the call came through our own capsule with a block that we never made.
+    STOCK.get().unwrap_or_else(|| {
+        eprintln!("ndalloc: NumPy passed array data that ndalloc did not allocate");
+        std::process::abort()
+    })
+}
+
+impl Handler {
+    pub fn to_capsule<'py>(&'static self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
+        // SAFETY: the handler is static, is what the name promises, and is only ever read.
+        unsafe { PyCapsule::new_with_pointer(py, NonNull::from(self).cast(), CAPSULE_NAME) }
+    }
+
+    /// What `capsule` points to at this moment.
+    pub fn in_capsule(capsule: &Bound<'_, PyCapsule>) -> PyResult<NonNull<Self>> {
+        Ok(capsule.pointer_checked(Some(CAPSULE_NAME))?.cast())
+    }
+}
+
+/// The capsule that leads to the heap whether or not it is installed.
+pub(crate) fn own_capsule(py: Python<'_>) -> PyResult<&Bound<'_, PyCapsule>> {
+    static CAPSULE: PyOnceLock<Py<PyCapsule>> = PyOnceLock::new();
+    let capsule = CAPSULE.get_or_try_init(py, || HEAP.to_capsule(py).map(Bound::unbind))?;
+    Ok(capsule.bind(py))
+}
+
+fn point_default_capsule(py: Python<'_>, handler: &'static Handler) -> PyResult<()> {
+    let capsule = NumPy::get(py)?.default_capsule.bind(py);
+    // SAFETY: arrays use the default capsule until the process ends, so its handler lasts as long.
+    let current = unsafe { Handler::in_capsule(capsule)?.as_ref() };
+    let stock = *STOCK.get_or_init(|| current);
+    if ![stock, &HEAP, &UNINSTALLED]
+        .into_iter()
+        .any(|known| ptr::eq(known, current))
+    {
+        // Its blocks would reach the stock handler's `free`.
+        return Err(PyRuntimeError::new_err(
+            "another library has replaced NumPy's default allocator since ndalloc.install(); \
+             use ndalloc.scope()",
+        ));
+    }
+    // SAFETY: the handler is static, is only ever read, and can free all that `current` made.
+    match unsafe { ffi::PyCapsule_SetPointer(capsule.as_ptr(), ptr::from_ref(handler) as _) } {
+        0 => Ok(()),
+        _ => Err(PyErr::fetch(py)),
+    }
+}
+
+/// Runs `make` with the heap as this context's handler.
+pub(crate) fn on_heap<T>(py: Python<'_>, make: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
+    let (numpy, own) = (NumPy::get(py)?, own_capsule(py)?);
+    if Handler::in_capsule(&numpy.handler(py)?)? == Handler::in_capsule(own)? {
+        return make();
+    }
+    let previous = numpy.replace_handler(own)?;
+    let made = make();
+    numpy.replace_handler(&previous)?;
+    made
+}
+
+#[pyfunction]
+pub(crate) fn install(py: Python<'_>) -> PyResult<()> {
+    NumPy::get(py)?.follow_huge_page_switch(py)?;
+    point_default_capsule(py, &HEAP)
+}
+
+#[pyfunction]
+pub(crate) fn uninstall(py: Python<'_>) -> PyResult<()> {
+    match STOCK.get() {
+        Some(_) => point_default_capsule(py, &UNINSTALLED),
+        None => Ok(()),
+    }
+}
+
+/// Returns what `leave_scope` must be given.
+#[pyfunction]
+pub(crate) fn enter_scope(py: Python<'_>) -> PyResult<Bound<'_, PyCapsule>> {
+    let numpy = NumPy::get(py)?;
+    numpy.follow_huge_page_switch(py)?;
+    numpy.replace_handler(own_capsule(py)?)
+}
+
+#[pyfunction]
+pub(crate) fn leave_scope(previous: &Bound<'_, PyCapsule>) -> PyResult<()> {
+    NumPy::get(previous.py())?
+        .replace_handler(previous)
+        .map(drop)
+}

@@ -1,0 +1,45 @@
+//! `ndalloc._native`: the heap under the conventions of CPython and NumPy.
+//!
+//! Loading it changes nothing in the process and does not import NumPy; the first call that needs
+//! NumPy does.
+
+mod construct;
+mod handler;
+mod numpy;
+mod settings;
+mod stats;
+
+use pyo3::prelude::*;
+
+#[pymodule(gil_used = false)]
+mod _native {
+    use super::*;
+
+    #[pymodule_export]
+    use crate::{
+        handler::{enter_scope, install, leave_scope, uninstall},
+        settings::{set_cache_limit, set_helper_thread, set_huge_pages, set_idle_time, set_limit},
+        stats::{Stats, owns, reset_peak, stats, trim},
+    };
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        ndalloc::door::adopt_host();
+        module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        construct::add_to(module)
+    }
+}
+
+/// Runs `make` for a caller in C, to whom an error is null with the exception set.
+fn raising(make: impl FnOnce() -> PyResult<*mut pyo3::ffi::PyObject>) -> *mut pyo3::ffi::PyObject {
+    // SAFETY: the interpreter is running, since it called us. The checked `attach` would refuse
+    // during shutdown, when a `__del__` may still make arrays.
+    unsafe {
+        Python::attach_unchecked(|py| {
+            make().unwrap_or_else(|error| {
+                error.restore(py);
+                std::ptr::null_mut()
+            })
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! Questions about the heap, and `trim`.
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+
+use crate::numpy::NumPy;
+
+/// The heap's figures at one moment, in bytes.
+#[pyclass(module = "ndalloc", frozen)]
+pub(crate) struct Stats {
+    /// Blocks in use, at their rounded sizes.
+    #[pyo3(get)]
+    live_bytes: usize,
+    /// Free, and not yet returned to the system.
+    #[pyo3(get)]
+    cached_bytes: usize,
+    /// The most in use since the start or `reset_peak()`.
+    #[pyo3(get)]
+    peak_live_bytes: usize,
+    /// ndalloc's own records.
+    #[pyo3(get)]
+    metadata_bytes: usize,
+    /// Address space.
+    #[pyo3(get)]
+    mapped_bytes: usize,
+    resident_bytes: Option<usize>,
+}
+
+#[pymethods]
+impl Stats {
+    fn __repr__(&self) -> String {
+        // Untouched pages of ours are not resident, so this can only be too low.
+        let ours = self.live_bytes + self.cached_bytes + self.metadata_bytes;
+        let rest = self.resident_bytes.map(|resident| {
+            let (rest, resident) = (readable(resident.saturating_sub(ours)), readable(resident));
+            format!("; at least {rest} of the process's {resident} is not ndalloc's")
+        });
+        format!(
+            "<ndalloc.Stats: {} live (peak {}), {} cached, {} metadata, {} mapped{}>",
+            readable(self.live_bytes),
+            readable(self.peak_live_bytes),
+            readable(self.cached_bytes),
+            readable(self.metadata_bytes),
+            readable(self.mapped_bytes),
+            rest.unwrap_or_default(),
+        )
+    }
+}
+
+fn readable(bytes: usize) -> String {
+    const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+    match bytes.max(1).ilog(1024) {
+        0 => format!("{bytes} B"),
+        power => {
+            let amount = bytes as f64 / 1024_f64.powf(power.into());
+            format!("{amount:.1} {}", UNITS[power as usize])
+        }
+    }
+}
+
+fn resident_bytes() -> Option<usize> {
+    let statm = std::fs::read_to_string("/proc/self/statm").ok()?;
+    let pages: usize = statm.split(' ').nth(1)?.parse().ok()?;
+    // SAFETY: it has no preconditions.
+    Some(pages * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize)
+}
+
+/// Return the heap's figures at this moment.
+#[pyfunction]
+pub(crate) fn stats() -> Stats {
+    let stats = ndalloc::stats();
+    Stats {
+        live_bytes: stats.live_bytes,
+        cached_bytes: stats.cached_bytes,
+        peak_live_bytes: stats.peak_live_bytes,
+        metadata_bytes: stats.metadata_bytes,
+        mapped_bytes: stats.mapped_bytes,
+        resident_bytes: resident_bytes(),
+    }
+}
+
+/// Start `peak_live_bytes` again from what is in use now.
+#[pyfunction]
+pub(crate) fn reset_peak() {
+    ndalloc::reset_peak();
+}
+
+/// Give all cached memory, of every thread, back to the system. Return how many bytes that was.
+#[pyfunction]
+pub(crate) fn trim(py: Python<'_>) -> usize {
+    py.detach(ndalloc::trim)
+}
+
+/// Tell whether the data of a NumPy array, or of a view, lies in ndalloc's heap.
+#[pyfunction]
+pub(crate) fn owns(array: &Bound<'_, PyAny>) -> PyResult<bool> {
+    match NumPy::get(array.py())?.as_array(array) {
+        // SAFETY: these are the fields of a live array.
+        Some(fields) => Ok(ndalloc::door::owns(unsafe { (*fields).data })),
+        None => Err(PyTypeError::new_err(format!(
+            "owns() takes a numpy.ndarray, not {}; numpy.asarray() gives one",
+            array.get_type().name()?
+        ))),
+    }
+}

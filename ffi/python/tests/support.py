@@ -1,0 +1,56 @@
+"""What the tests share."""
+
+import functools
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+MIB = 1 << 20
+TESTS = Path(__file__).resolve().parent
+ROOT = TESTS.parents[2]
+
+multiarray = np.core.multiarray if np.__version__.startswith("1.") else np._core.multiarray
+
+
+def run_python(source, *options, **variables):
+    """Run source in a new interpreter, which must succeed in silence on stderr. Return stdout."""
+    result = subprocess.run(
+        [sys.executable, *options, "-c", textwrap.dedent(source)],
+        env=os.environ | variables,
+        cwd=TESTS,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
+    return result.stdout
+
+
+def isolated(*options, **variables):
+    """Run the test in an interpreter of its own, with these options and environment variables."""
+
+    def decorate(test):
+        @functools.wraps(test)
+        def launch():
+            source = f"""
+                from {test.__module__} import {test.__name__} as test
+                test.__wrapped__()
+            """
+            run_python(source, *options, **variables)
+
+        return launch
+
+    return decorate
+
+
+def resident():
+    """The process's resident memory in bytes."""
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def address(array):
+    return array.__array_interface__["data"][0]

@@ -1,0 +1,276 @@
+"""empty() and zeros() against NumPy's."""
+
+import copy
+import inspect
+import pickle
+import random
+import re
+import sys
+import tracemalloc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import ndalloc
+import numpy as np
+import pytest
+from support import address, isolated
+
+PAIRS = [(ndalloc.empty, np.empty), (ndalloc.zeros, np.zeros)]
+NUMERIC = [np.dtype(code) for code in "?bBhHiIlLqQefdgFDG"]
+PLAIN_DTYPES = [None, bool, int, float, complex, "f8", "float32", "i", "bool", *NUMERIC]
+PLAIN_DTYPES += [dtype.type for dtype in NUMERIC]
+
+
+class Length(int):
+    pass
+
+
+class Real(np.float32):
+    pass
+
+
+ODD_DTYPES = [object, str, "S3", "U2", ">f8", "M8[s]", "i2,f8", "(2,3)f4", Real]
+ODD_DTYPES += [np.dtype(float, metadata={"unit": "m"})]
+SHAPES = [
+    (),
+    0,
+    1,
+    3,
+    8,
+    32,
+    33,
+    5000,
+    (1,),
+    (2, 3),
+    (1, 5, 1),
+    (3, 1, 2),
+    (0, 3),
+    (2, 0),
+    (1,) * 9,
+]
+SHAPES += [
+    (20, 30, 4),
+    [2, 3],
+    np.int8(4),
+    Length(2),
+    (np.int64(2), 2),
+    np.array([2, 2]),
+    range(1, 3),
+]
+
+
+def describe(array):
+    return (
+        type(array),
+        array.shape,
+        array.strides,
+        array.dtype,
+        array.dtype.type,
+        array.dtype.metadata,
+        array.flags.num,
+        array.base,
+    )
+
+
+def is_inline(array):
+    return 0 < address(array) - id(array) < 200 and not ndalloc.owns(array)
+
+
+@pytest.mark.parametrize(("ours", "numpys"), PAIRS)
+@pytest.mark.parametrize("order", ["C", "F", "f", None])
+def test_arrays_are_like_numpys(ours, numpys, order):
+    for dtype in PLAIN_DTYPES + ODD_DTYPES:
+        for shape in SHAPES:
+            array, expected = ours(shape, dtype, order), numpys(shape, dtype, order)
+            assert describe(array) == describe(expected), (shape, dtype)
+            assert is_inline(array) or ndalloc.owns(array)
+            assert address(array) % (64 if array.nbytes >= 64 else 16) == 0
+            if ours is ndalloc.zeros or dtype is object:
+                assert np.array_equal(array, expected)
+            if dtype is not object:
+                array[...] = np.ones((), array.dtype)
+
+
+def test_small_data_is_in_the_objects_block():
+    for dtype in PLAIN_DTYPES:
+        assert is_inline(ndalloc.empty(3, dtype)), dtype
+    assert is_inline(ndalloc.zeros(order="F", dtype=np.uint8, shape=(16, 16)))
+    assert ndalloc.owns(ndalloc.zeros(257, np.uint8))
+
+
+def test_the_general_path_leaves_the_contexts_handler_as_it_was():
+    ndalloc.empty([3], object)
+    with pytest.raises(ValueError):
+        ndalloc.empty(-1)
+    assert not ndalloc.owns(np.empty(3))
+
+
+@pytest.mark.parametrize(("ours", "numpys"), PAIRS)
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (-1,),
+        ((-2, -3),),
+        ((0, -1),),
+        (1.0,),
+        ("3",),
+        (True,),
+        ((1, None),),
+        (1 << 62,),
+        (1 << 64,),
+        ((1 << 32, 1 << 32),),
+        ((1,) * 65,),
+        (3, "no such type"),
+        (3, float, "K"),
+        (3, float, 1),
+    ],
+)
+def test_errors_are_numpys(ours, numpys, arguments):
+    with pytest.raises((TypeError, ValueError)) as expected:
+        numpys(*arguments)
+    with pytest.raises(expected.type, match=re.escape(str(expected.value))):
+        ours(*arguments)
+
+
+def test_arguments_are_bound_as_by_a_python_function():
+    built = "".join(["dt", "ype"])
+    assert ndalloc.empty(3, **{built: "".join(["i", "2"])}).dtype == np.int16
+    assert list(inspect.signature(ndalloc.zeros).parameters) == ["shape", "dtype", "order"]
+    assert pickle.loads(pickle.dumps(ndalloc.zeros)) is ndalloc.zeros
+    for message, call in {
+        "missing 1 required": lambda: ndalloc.empty(dtype=int),
+        "but 4 were given": lambda: ndalloc.empty(1, int, "C", 4),
+        "multiple values": lambda: ndalloc.empty(1, shape=1),
+        "unexpected keyword argument 'size'": lambda: ndalloc.empty(1, size=1),
+    }.items():
+        with pytest.raises(TypeError, match=message):
+            call()
+
+
+def test_a_view_keeps_its_array_alive():
+    array = ndalloc.zeros((2, 3))
+    view, exported, reference = array.T[1:], memoryview(array), weakref.ref(array)
+    array[1, 2] = 7
+    del array
+    others = [ndalloc.zeros((2, 3)) for _ in range(100)]
+    assert view[1, 1] == exported[1, 2] == 7
+    assert not any(other.any() for other in others)
+    del view, exported
+    assert reference() is None
+
+
+def random_step(choose, length):
+    """Something that replaces an array's data or shape, or reads all of it."""
+    size = choose.choice([0, 1, 2, 7, 8, 32, 33, 600, 70_000])
+    # A longer one would not be copied.
+    state = np.arange(min(size, 100), dtype=float).__reduce__()[2]
+    protocol = choose.randrange(2, pickle.HIGHEST_PROTOCOL + 1)
+    return choose.choice(
+        [
+            lambda array: array.resize(size, refcheck=False),
+            lambda array: array.resize((1, size, 2), refcheck=False),
+            lambda array: array.resize((), refcheck=False),
+            lambda array: array.resize((1,) * 9 + (length,), refcheck=False),
+            lambda array: array.__setstate__(state),
+            lambda array: array.fill(size),
+            lambda array: pickle.loads(pickle.dumps(array, protocol)),
+            lambda array: copy.deepcopy(array),
+            lambda array: np.from_dlpack(array) + 1,
+        ]
+    )
+
+
+# CPython's debug hooks catch overruns, and a block that goes back to the wrong allocator.
+@isolated(PYTHONMALLOC="debug")
+def test_any_life_of_an_array_matches_numpys_and_leaks_nothing():
+    choose = random.Random(0)
+    for _ in range(600):
+        shape = choose.choice([(), 1, 7, 8, (4, 8), 33, 1000])
+        array, model = ndalloc.zeros(shape), np.zeros(shape)
+        array += 5
+        model += 5
+        for _ in range(choose.randrange(6)):
+            step = random_step(choose, model.size)
+            assert np.array_equal(step(array), step(model))
+            assert np.array_equal(array, model)
+            assert (array.strides, array.flags.num) == (model.strides, model.flags.num)
+            if ndalloc.owns(array) and array.nbytes >= 64:
+                assert address(array) % 64 == 0
+    del array
+    assert ndalloc.stats().live_bytes == 0
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_a_failed_resize_keeps_the_data(moved):
+    array = ndalloc.zeros(3)
+    array += 7
+    if moved:
+        array.resize(4, refcheck=False)
+    with pytest.raises(MemoryError):
+        array.resize(1 << 55, refcheck=False)
+    assert array[:3].tolist() == [7, 7, 7]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_shape_and_dtype_can_be_assigned():
+    array = ndalloc.zeros(24, np.uint8)
+    array[:] = np.arange(24)[::-1]
+    array.shape = (2, 12)
+    # Comparing such records takes scratch memory from the array's own handler.
+    array.dtype = np.dtype([("first", "u1"), ("rest", ">u2")])
+    array.sort()
+    assert array["first"].tolist() == [[14, 17, 20, 23], [2, 5, 8, 11]]
+
+
+@pytest.mark.parametrize("length", [3, 3000])
+def test_tracemalloc_sees_the_data_in_numpys_domain(length):
+    def traced():
+        traces = tracemalloc.take_snapshot().traces
+        return [trace.size for trace in traces if trace.domain == np.lib.tracemalloc_domain]
+
+    ndalloc.empty(1)
+    tracemalloc.start()
+    try:
+        array = ndalloc.empty(length)
+        assert traced() == [8 * length]
+        array.resize(5000, refcheck=False)
+        assert traced() == [40_000]
+        del array
+        assert traced() == []
+    finally:
+        tracemalloc.stop()
+
+
+def test_references_are_balanced():
+    dtype = np.dtype(np.int16)
+
+    def counts():
+        for shape in 2, 2000, (2, 2), [2]:
+            for _ in range(1000):
+                ndalloc.empty(shape, dtype)
+        return sys.getrefcount(dtype), sys.getrefcount(np.ndarray), sys.getallocatedblocks() // 500
+
+    assert counts() == pytest.approx(counts(), abs=1)
+
+
+def test_arrays_may_die_on_another_thread():
+    with ThreadPoolExecutor(4) as pool:
+        for length, array in enumerate(pool.map(ndalloc.zeros, range(2000))):
+            assert array.shape == (length,)
+            assert not array.any()
+            array += 1
+
+
+@isolated()
+def test_an_untested_numpy_gets_its_own_constructor():
+    np.__version__ = "2.99.0.dev0"
+    for array in ndalloc.zeros(3), ndalloc.zeros(()), ndalloc.from_scalar(0.0):
+        assert ndalloc.owns(array)
+        assert not array.any()
+    number = float("1.5")
+    assert ndalloc.from_scalar(number, writeable=False).base is number
+
+
+@isolated()
+def test_the_first_call_is_like_the_rest():
+    assert is_inline(ndalloc.empty(1))
