@@ -1,0 +1,120 @@
+//! Blocks, by C's conventions: failure is null with `errno` set, and a null block is no block.
+
+use core::ffi::{c_int, c_void};
+use core::ptr;
+
+use ndalloc::door::{self, Loadable};
+
+/// `alignof(max_align_t)` on every 64-bit Linux.
+const MIN_ALIGN: usize = 16;
+
+#[cold]
+fn fail(code: c_int) -> *mut c_void {
+    // SAFETY: libc gives each thread an `errno` that lives as long as the thread.
+    unsafe { *libc::__errno_location() = code };
+    ptr::null_mut()
+}
+
+#[inline]
+fn or_no_memory(block: *mut u8) -> *mut c_void {
+    if block.is_null() {
+        return fail(libc::ENOMEM);
+    }
+    block.cast()
+}
+
+#[inline(always)]
+pub(crate) fn allocate(size: usize, align: usize) -> *mut c_void {
+    or_no_memory(door::allocate::<Loadable>(size, align))
+}
+
+#[inline(always)]
+pub(crate) fn allocate_zeroed(size: usize, align: usize) -> *mut c_void {
+    or_no_memory(door::allocate_zeroed::<Loadable>(size, align))
+}
+
+/// A block of `size` bytes.
+#[inline]
+pub extern "C" fn ndalloc_malloc(size: usize) -> *mut c_void {
+    allocate(size, MIN_ALIGN)
+}
+
+/// A block of `count * size` zero bytes.
+#[inline]
+pub extern "C" fn ndalloc_calloc(count: usize, size: usize) -> *mut c_void {
+    // No heap can give `usize::MAX` bytes, so an overflow fails like any impossible size.
+    allocate_zeroed(count.saturating_mul(size), MIN_ALIGN)
+}
+
+/// A block at a multiple of `align`.
+#[inline]
+pub extern "C" fn ndalloc_aligned_alloc(align: usize, size: usize) -> *mut c_void {
+    if !align.is_power_of_two() {
+        return fail(libc::EINVAL);
+    }
+    allocate(size, align.max(MIN_ALIGN))
+}
+
+/// Resizes `block`.
+///
+/// # Safety
+/// `block` is null or a live block of this heap, which the caller gives up unless the result is null.
+#[inline]
+pub unsafe extern "C" fn ndalloc_realloc(block: *mut c_void, size: usize) -> *mut c_void {
+    // SAFETY: the conditions are the same.
+    unsafe { ndalloc_aligned_realloc(block, MIN_ALIGN, size) }
+}
+
+/// Resizes `block`, to lie at a multiple of `align`.
+///
+/// # Safety
+/// As for [`ndalloc_realloc`].
+#[inline]
+pub unsafe extern "C" fn ndalloc_aligned_realloc(
+    block: *mut c_void,
+    align: usize,
+    size: usize,
+) -> *mut c_void {
+    if block.is_null() {
+        return ndalloc_aligned_alloc(align, size);
+    }
+    if !align.is_power_of_two() {
+        return fail(libc::EINVAL);
+    }
+    // SAFETY: the caller gives up a live block of this heap, and it is not null.
+    or_no_memory(unsafe { door::reallocate::<Loadable>(block.cast(), size, align.max(MIN_ALIGN)) })
+}
+
+/// Frees `block`.
+///
+/// # Safety
+/// `block` is null or a live block of this heap, which the caller gives up.
+#[inline]
+pub unsafe extern "C" fn ndalloc_free(block: *mut c_void) {
+    // SAFETY: the conditions are the same.
+    unsafe { door::free::<Loadable>(block.cast()) }
+}
+
+/// Frees `block` without looking it up.
+///
+/// # Safety
+/// As for [`ndalloc_free`], and `block` was last given `size` by a call that takes no alignment.
+#[inline]
+pub unsafe extern "C" fn ndalloc_free_sized(block: *mut c_void, size: usize) {
+    if !block.is_null() {
+        // SAFETY: the calls that take no alignment all pass `MIN_ALIGN`.
+        unsafe { door::free_sized::<Loadable>(block.cast(), size, MIN_ALIGN) }
+    }
+}
+
+/// The bytes that `block` can hold, or 0 if it is not of this heap.
+#[inline]
+pub extern "C" fn ndalloc_usable_size(block: *const c_void) -> usize {
+    door::usable_size(block.cast()).unwrap_or(0)
+}
+
+/// Whether `address` lies in this heap.
+#[inline]
+pub extern "C" fn ndalloc_owns(address: *const c_void) -> bool {
+    door::owns(address.cast())
+}

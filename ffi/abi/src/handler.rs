@@ -1,0 +1,90 @@
+//! Counted references to handlers, and the thread's scope.
+
+use core::mem::ManuallyDrop;
+use core::ptr;
+
+use ndalloc::array::{Handler, RawHandler};
+
+use crate::arguments::{Callback, closure, non_null};
+use crate::error::or_null;
+use crate::ndalloc_default_handler;
+
+/// `ndalloc_handler_ref`: a pointer to this is one from [`Handler::into_ptr`], except that the
+/// default is the address of its table, since null means failure.
+#[repr(C)]
+pub struct HandlerRef([u8; 0]);
+
+fn into_ref(handler: Handler) -> *mut HandlerRef {
+    if handler.is_default() {
+        return ndalloc_default_handler().cast_mut().cast();
+    }
+    handler.into_ptr().cast_mut().cast()
+}
+
+/// # Safety
+/// `handler` is null, which stands for the default, or a reference that passes to the result.
+#[inline]
+unsafe fn from_ref(handler: *const HandlerRef) -> Handler {
+    if ptr::addr_eq(handler, ndalloc_default_handler()) {
+        return Handler::DEFAULT;
+    }
+    // SAFETY: the caller's promise.
+    unsafe { Handler::from_ptr(handler.cast()) }
+}
+
+/// # Safety
+/// `handler` is null, which stands for the default, or a reference held while the result is used.
+#[inline]
+pub(crate) unsafe fn borrow_handler(handler: *const HandlerRef) -> ManuallyDrop<Handler> {
+    // SAFETY: the reference is never dropped.
+    ManuallyDrop::new(unsafe { from_ref(handler) })
+}
+
+/// A reference to a copy of `handler`.
+///
+/// # Safety
+/// `handler` is null or valid. Its functions, and `on_unused`, work on any thread until that is called.
+pub unsafe extern "C" fn ndalloc_handler_new(
+    handler: *const RawHandler,
+    on_unused: Callback,
+) -> *mut HandlerRef {
+    if handler == ndalloc_default_handler() && on_unused.is_none() {
+        return into_ref(Handler::DEFAULT);
+    }
+    // SAFETY: the caller's promise.
+    or_null(|| unsafe {
+        let raw = non_null(handler, "the handler")?.as_ref();
+        Ok(into_ref(Handler::from_raw(
+            raw,
+            closure(on_unused, raw.ctx),
+        )?))
+    })
+}
+
+/// Gives up a reference.
+///
+/// # Safety
+/// `handler` is null, or a reference that is not used again.
+pub unsafe extern "C" fn ndalloc_handler_release(handler: *mut HandlerRef) {
+    // SAFETY: the conditions are the same.
+    drop(unsafe { from_ref(handler) });
+}
+
+/// Makes `handler` this thread's, and returns a reference to the one before.
+///
+/// # Safety
+/// `handler` is null or a live reference.
+pub unsafe extern "C" fn ndalloc_handler_enter(handler: *const HandlerRef) -> *mut HandlerRef {
+    // SAFETY: the conditions are the same.
+    let handler = unsafe { borrow_handler(handler) };
+    into_ref(Handler::clone(&handler).replace_current())
+}
+
+/// Makes `outer` this thread's handler again.
+///
+/// # Safety
+/// `outer` is null, or a reference that is not used again.
+pub unsafe extern "C" fn ndalloc_handler_leave(outer: *mut HandlerRef) {
+    // SAFETY: the conditions are the same.
+    unsafe { from_ref(outer) }.replace_current();
+}

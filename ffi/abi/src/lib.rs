@@ -1,0 +1,49 @@
+//! The functions of `ffi/c/include/ndalloc.h`, which is their manual.
+//!
+//! They have C's calling convention but no symbol, so a library that links this crate exports nothing
+//! by it. [`with_functions!`] lists them: `ffi/c` makes symbols from the list, and `tests/header.rs`
+//! holds the headers to it.
+
+mod arguments;
+mod blocks;
+mod buffer;
+mod create;
+mod default_handler;
+mod dlpack;
+mod error;
+mod handler;
+mod list;
+mod settings;
+mod view;
+
+pub use blocks::*;
+pub use buffer::*;
+pub use create::*;
+pub use default_handler::*;
+pub use dlpack::*;
+pub use error::*;
+pub use handler::*;
+pub use settings::*;
+pub use view::*;
+
+/// The types that [`with_functions!`] names.
+pub mod types {
+    pub use crate::arguments::{Callback, RawBuffer};
+    pub use crate::{HandlerRef, RawSlice, Stats};
+    pub use core::ffi::{c_char, c_int, c_void};
+    pub use ndalloc::array::dlpack::{DLManagedTensor, DLManagedTensorVersioned};
+    pub use ndalloc::array::{RawHandler, ScalarHeader};
+}
+
+/// `NDALLOC_ABI_VERSION`: raised by each release that adds a function or a field.
+pub const ABI_VERSION: u32 = 1;
+
+/// The [`ABI_VERSION`] of the library that is running.
+pub extern "C" fn ndalloc_abi_version() -> u32 {
+    ABI_VERSION
+}
+
+/// Joins the heap of a preloaded `libndalloc_malloc.so`, if any. Must precede the first allocation.
+pub extern "C" fn on_load() {
+    ndalloc::door::adopt_host();
+}

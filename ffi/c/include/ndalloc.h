@@ -1,0 +1,279 @@
+/* ndalloc: a memory allocator and array-buffer service. For C99 and later, and C++.
+ * SPDX-License-Identifier: MIT OR Apache-2.0
+ *
+ * Any function may be called on any thread, and on both sides of a fork, but not from a signal
+ * handler. Nothing needs initialising. */
+#ifndef NDALLOC_H
+#define NDALLOC_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Raised by each release that adds a function or a field. Nothing is ever removed or changed, so a
+ * library has all of this header if ndalloc_abi_version() >= NDALLOC_ABI_VERSION. */
+#define NDALLOC_ABI_VERSION 1
+uint32_t ndalloc_abi_version(void);
+
+/* ---- Blocks -------------------------------------------------------------------------------------
+ *
+ * A block is aligned to 16 bytes at least, and size 0 gives a real, minimal block. Failure is NULL,
+ * with errno ENOMEM, or EINVAL for an alignment that is no power of two; success leaves errno alone.
+ * These blocks are not for the C library's free(), nor its blocks for these functions. */
+
+void *ndalloc_malloc(size_t size);
+
+/* count * size bytes, all zero. Fails if the product overflows. */
+void *ndalloc_calloc(size_t count, size_t size);
+
+/* Resizes a block, perhaps moving it, and keeps the contents that fit. A NULL block means a new one.
+ * Size 0 does not free. On failure the old block is untouched and still the caller's. */
+void *ndalloc_realloc(void *block, size_t size);
+
+/* A block at a multiple of align. The size need not be such a multiple. */
+void *ndalloc_aligned_alloc(size_t align, size_t size);
+
+/* ndalloc_realloc, with the result at a multiple of align, whatever alignment the block had. */
+void *ndalloc_aligned_realloc(void *block, size_t align, size_t size);
+
+/* Frees a block from any of the above, made on any thread. Ignores NULL and leaves errno alone.
+ * A pointer from elsewhere stops the program with a message. */
+void ndalloc_free(void *block);
+
+/* A faster ndalloc_free, which checks nothing. The size must be the one that ndalloc_malloc,
+ * ndalloc_calloc (the product) or ndalloc_realloc was given. Not for the aligned functions' blocks. */
+void ndalloc_free_sized(void *block, size_t size);
+
+/* How many bytes of the block may be used: its size or more. 0 for NULL or a foreign pointer. */
+size_t ndalloc_usable_size(const void *block);
+
+/* Whether the address lies in ndalloc's heap. Safe on any address, mapped or not. True for every
+ * byte of a live block; for a freed one it may be either. */
+bool ndalloc_owns(const void *address);
+
+/* ---- Figures --------------------------------------------------------------------------------- */
+
+/* Later versions may add fields at the end. */
+typedef struct ndalloc_stats {
+    size_t live_bytes;      /* blocks in use, at their rounded sizes */
+    size_t cached_bytes;    /* free, and not yet returned to the system */
+    size_t peak_live_bytes; /* the most in use, to within what thread caches hold */
+    size_t metadata_bytes;  /* ndalloc's own records */
+    size_t mapped_bytes;    /* address space */
+} ndalloc_stats;
+
+/* Pass sizeof *out. Writes just that many bytes; fields that the library does not know become 0. */
+void ndalloc_get_stats(ndalloc_stats *out, size_t sizeof_out);
+
+/* Starts peak_live_bytes again from what is in use now. */
+void ndalloc_reset_peak(void);
+
+/* Returns all that is cached, by any thread, to the system. Gives the number of bytes. */
+size_t ndalloc_trim(void);
+
+/* ---- Settings -----------------------------------------------------------------------------------
+ *
+ * Each holds for the whole heap, and overrides the environment variable named beside it. */
+
+/* NDALLOC_LIMIT: the most that live and cached memory may come to. Cached memory goes first; then
+ * requests fail. A limit below current use only refuses growth. SIZE_MAX: none, the default. */
+void ndalloc_set_limit(size_t bytes);
+
+/* NDALLOC_CACHE_LIMIT: the most to keep cached. Never makes a request fail. SIZE_MAX: no cap. */
+void ndalloc_set_cache_limit(size_t bytes);
+
+/* NDALLOC_IDLE_MS: how long memory lies unused before it is returned. 0: at once. UINT64_MAX: never. */
+void ndalloc_set_idle_ms(uint64_t milliseconds);
+
+/* NDALLOC_HELPER_THREAD: whether a thread may be started to return idle memory. Without it, memory is
+ * returned only during calls to the allocator. */
+void ndalloc_set_helper_thread(bool allowed);
+
+/* NDALLOC_HUGE_PAGES: whether large blocks may lie on transparent huge pages. */
+void ndalloc_set_huge_pages(bool allowed);
+
+/* ---- Errors of handlers and buffers -------------------------------------------------------------
+ *
+ * The functions below fail by giving NULL. They then change nothing, call no deleter, and record why
+ * for the calling thread. Success does not clear the record. Later versions may add codes. */
+
+enum {
+    NDALLOC_ERROR_NONE = 0,       /* nothing has failed on this thread */
+    NDALLOC_ERROR_NO_MEMORY = 1,  /* the heap or the handler refused */
+    NDALLOC_ERROR_INVALID = 2,    /* a bad shape, axis, type, flag or pointer */
+    NDALLOC_ERROR_NEEDS_COPY = 3, /* no view has that shape: reshape a copy */
+    NDALLOC_ERROR_UNSUPPORTED = 4 /* DLPack and buffers cannot both express the array */
+};
+int ndalloc_error_code(void);
+
+/* A sentence, such as "axis 1 is named twice". It lasts until this thread's next failure, or its end. */
+const char *ndalloc_error_message(void);
+
+/* ---- Handlers -------------------------------------------------------------------------------- */
+
+/* Where array data comes from. Laid out as NumPy's PyDataMem_Handler. */
+typedef struct ndalloc_handler {
+    char name[127];  /* NUL-terminated */
+    uint8_t version; /* 1 */
+    struct {
+        void *ctx;
+        void *(*malloc)(void *ctx, size_t size);
+        void *(*calloc)(void *ctx, size_t count, size_t size);
+        void *(*realloc)(void *ctx, void *block, size_t size);
+        void (*free)(void *ctx, void *block, size_t size);
+    } allocator;
+} ndalloc_handler;
+
+/* ndalloc's heap as a handler; it lives for ever. Blocks of 64 bytes or more are aligned to 64.
+ * Its free ignores NULL and does not trust the size, as NumPy requires. */
+const ndalloc_handler *ndalloc_default_handler(void);
+
+/* A counted reference to a handler. The buffers and scopes that use it hold references of their own. */
+typedef struct ndalloc_handler_ref ndalloc_handler_ref;
+
+/* Copies *handler, whose malloc, calloc and free must work on any thread; realloc may be NULL. Once the
+ * last reference is gone, on_unused(ctx) is called, unless it is NULL. */
+ndalloc_handler_ref *ndalloc_handler_new(const ndalloc_handler *handler, void (*on_unused)(void *ctx));
+
+/* Gives up a reference. Ignores NULL. */
+void ndalloc_handler_release(ndalloc_handler_ref *handler);
+
+/* Starts a scope in which this thread's new buffers use the handler, or the default one for NULL.
+ * Cannot fail. To end the scope, pass the result to ndalloc_handler_leave, once. Scopes nest. */
+ndalloc_handler_ref *ndalloc_handler_enter(const ndalloc_handler_ref *handler);
+void ndalloc_handler_leave(ndalloc_handler_ref *outer);
+
+/* ---- Buffers ------------------------------------------------------------------------------------
+ *
+ * A reference-counted n-dimensional array, whose type, shape and strides never change. Each function
+ * that returns one gives a reference to release. Ordering accesses to the elements is the caller's
+ * job. Where ndim is 0, the pointer to the shape may be NULL. */
+typedef struct ndalloc_buffer ndalloc_buffer;
+
+#define NDALLOC_MAX_DIMS 64
+
+/* Element types, by NumPy's names, in the machine's byte order. */
+enum {
+    NDALLOC_BOOL = 0,
+    NDALLOC_INT8 = 1, NDALLOC_INT16 = 2, NDALLOC_INT32 = 3, NDALLOC_INT64 = 4,
+    NDALLOC_UINT8 = 5, NDALLOC_UINT16 = 6, NDALLOC_UINT32 = 7, NDALLOC_UINT64 = 8,
+    NDALLOC_FLOAT16 = 9, NDALLOC_FLOAT32 = 10, NDALLOC_FLOAT64 = 11, NDALLOC_LONGDOUBLE = 12,
+    NDALLOC_COMPLEX64 = 13, NDALLOC_COMPLEX128 = 14, NDALLOC_CLONGDOUBLE = 15
+};
+
+/* The bytes in one element; 0 if dtype is no type. */
+size_t ndalloc_dtype_size(int dtype);
+
+#define NDALLOC_BUFFER_READ_ONLY 1u /* the elements must not be written */
+#define NDALLOC_BUFFER_C_ORDER 2u   /* no gaps, and the last index varies fastest */
+#define NDALLOC_BUFFER_F_ORDER 4u   /* no gaps, and the first index varies fastest */
+#define NDALLOC_BUFFER_SHARED 8u    /* another reference, a view or an export holds the data */
+#define NDALLOC_BUFFER_ZEROED 16u   /* for ndalloc_buffer_new: set the elements to zero */
+
+/* A writable buffer in C order, from this thread's handler, with its elements not set, or zero. With
+ * the default handler, a small one is a single block. */
+ndalloc_buffer *ndalloc_buffer_empty(int dtype, size_t ndim, const size_t *shape);
+ndalloc_buffer *ndalloc_buffer_zeros(int dtype, size_t ndim, const size_t *shape);
+
+/* The same, with choices. handler: NULL for this thread's. align: a power of two, or 0; a handler whose
+ * data falls short of it fails the call. flags: NDALLOC_BUFFER_ZEROED, NDALLOC_BUFFER_F_ORDER. */
+ndalloc_buffer *ndalloc_buffer_new(int dtype, size_t ndim, const size_t *shape,
+                                   const ndalloc_handler_ref *handler, size_t align, uint32_t flags);
+
+/* A 0-d buffer with a copy of *value. It is a single block, whatever the thread's handler. */
+ndalloc_buffer *ndalloc_buffer_scalar(int dtype, const void *value);
+
+/* A read-only 0-d view of *value, kept in *room: nothing is allocated, and it need not be released.
+ * Both must stay in place and unchanged until its last use, and until all other references, views and
+ * exports of it are released. */
+typedef struct ndalloc_scalar_room {
+    uint64_t opaque[8];
+} ndalloc_scalar_room;
+ndalloc_buffer *ndalloc_buffer_view_scalar(ndalloc_scalar_room *room, int dtype, const void *value);
+
+/* A buffer over the caller's memory. data: the element whose indices are all 0. strides: in bytes, or
+ * NULL for C order. flags: NDALLOC_BUFFER_READ_ONLY. The thread that releases the last reference calls
+ * deleter(context), unless deleter is NULL. */
+ndalloc_buffer *ndalloc_buffer_wrap(void *data, int dtype, size_t ndim, const size_t *shape,
+                                    const ptrdiff_t *strides, uint32_t flags,
+                                    void (*deleter)(void *context), void *context);
+
+/* A writable copy in C order, from this thread's handler. */
+ndalloc_buffer *ndalloc_buffer_copy(const ndalloc_buffer *buffer);
+
+/* Adds a reference and returns it, or gives one up. Both ignore NULL. */
+ndalloc_buffer *ndalloc_buffer_retain(const ndalloc_buffer *buffer);
+void ndalloc_buffer_release(ndalloc_buffer *buffer);
+
+/* The description. Pointers last as long as the buffer. For NULL these give NULL or 0, and dtype -1. */
+void *ndalloc_buffer_data(const ndalloc_buffer *buffer); /* the element whose indices are all 0 */
+int ndalloc_buffer_dtype(const ndalloc_buffer *buffer);
+size_t ndalloc_buffer_ndim(const ndalloc_buffer *buffer);
+const size_t *ndalloc_buffer_shape(const ndalloc_buffer *buffer);
+const ptrdiff_t *ndalloc_buffer_strides(const ndalloc_buffer *buffer); /* in bytes */
+size_t ndalloc_buffer_len(const ndalloc_buffer *buffer);               /* the number of elements */
+uint32_t ndalloc_buffer_flags(const ndalloc_buffer *buffer);           /* later versions may add some */
+
+/* ---- Views --------------------------------------------------------------------------------------
+ *
+ * A view is a buffer that shares another's data and keeps it alive. These never copy. A view of a
+ * read-only buffer is read-only. */
+
+/* Axis i of the view is axis axes[i] of the buffer, or a new one of length 1 for NDALLOC_NEW_AXIS.
+ * Axes that are left out must have length 1. */
+#define NDALLOC_NEW_AXIS SIZE_MAX
+ndalloc_buffer *ndalloc_buffer_permute(const ndalloc_buffer *buffer, size_t ndim, const size_t *axes);
+
+/* The axes in reverse order. */
+ndalloc_buffer *ndalloc_buffer_transpose(const ndalloc_buffer *buffer);
+
+/* Python's start:stop:step. Negative positions count from the end, and a range is cut to fit. */
+typedef struct ndalloc_slice {
+    ptrdiff_t start, stop, step;
+} ndalloc_slice;
+#define NDALLOC_OPEN PTRDIFF_MIN  /* as start or stop: left out */
+#define NDALLOC_INDEX PTRDIFF_MIN /* as step: take position start alone, and drop the axis */
+
+/* One slice for each of the first count axes, and all of the rest. */
+ndalloc_buffer *ndalloc_buffer_slice(const ndalloc_buffer *buffer, size_t count,
+                                     const ndalloc_slice *slices);
+
+/* A read-only view that repeats the elements to fill the shape, by NumPy's rules. */
+ndalloc_buffer *ndalloc_buffer_broadcast(const ndalloc_buffer *buffer, size_t ndim, const size_t *shape);
+
+/* The same elements, counted in C order, in another shape. One length may be NDALLOC_INFER. Fails with
+ * NDALLOC_ERROR_NEEDS_COPY only if no strides can express it. */
+#define NDALLOC_INFER SIZE_MAX
+ndalloc_buffer *ndalloc_buffer_reshape(const ndalloc_buffer *buffer, size_t ndim, const size_t *shape);
+
+/* The whole buffer, read-only. */
+ndalloc_buffer *ndalloc_buffer_read_only(const ndalloc_buffer *buffer);
+
+/* ---- DLPack -------------------------------------------------------------------------------------
+ *
+ * Neither direction copies. Include dlpack.h, before or after this header, to see inside a tensor. */
+struct DLManagedTensorVersioned;
+struct DLManagedTensor;
+
+/* The tensor holds a reference until its deleter is called, on any thread. DLPack has no long double,
+ * and no stride that is a fraction of an element. */
+struct DLManagedTensorVersioned *ndalloc_buffer_to_dlpack(const ndalloc_buffer *buffer);
+
+/* Takes over a tensor that the CPU can read; releasing the last reference calls its deleter. After a
+ * failure the tensor is still the caller's. */
+ndalloc_buffer *ndalloc_buffer_from_dlpack(struct DLManagedTensorVersioned *tensor);
+
+/* The form before DLPack 1.0, which cannot say that a tensor is read-only. So a read-only buffer
+ * cannot be exported, and every import is read-only. */
+struct DLManagedTensor *ndalloc_buffer_to_dlpack_legacy(const ndalloc_buffer *buffer);
+ndalloc_buffer *ndalloc_buffer_from_dlpack_legacy(struct DLManagedTensor *tensor);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
