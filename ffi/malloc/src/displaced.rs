@@ -1,0 +1,70 @@
+//! The allocator that the process would have had without this library: glibc's, unless the program
+//! links another.
+//!
+//! Code can still reach it, by `__libc_malloc` or from a library opened with `RTLD_DEEPBIND`, and hand
+//! the block to someone who calls our `free`. Such a block stays with its maker for life.
+
+use core::ffi::{CStr, c_int, c_void};
+use core::mem;
+use std::sync::LazyLock;
+
+struct Functions {
+    free: unsafe extern "C" fn(*mut c_void),
+    realloc: unsafe extern "C" fn(*mut c_void, usize) -> *mut c_void,
+    usable_size: unsafe extern "C" fn(*mut c_void) -> usize,
+    trim: extern "C" fn(usize) -> c_int,
+}
+
+/// Lazy, because the constructors of other libraries run before ours.
+static DISPLACED: LazyLock<Functions> = LazyLock::new(|| {
+    // SAFETY: glibc defines all four, with the types of these fields.
+    unsafe {
+        Functions {
+            free: next(c"free"),
+            realloc: next(c"realloc"),
+            usable_size: next(c"malloc_usable_size"),
+            trim: next(c"malloc_trim"),
+        }
+    }
+});
+
+/// # Safety
+/// A library after this one defines `name`, as a function that `F` points to.
+unsafe fn next<F>(name: &CStr) -> F {
+    // SAFETY: by the caller's promise, the address is a valid `F`.
+    unsafe { mem::transmute_copy(&libc::dlsym(libc::RTLD_NEXT, name.as_ptr())) }
+}
+
+/// Looks the functions up now. Left to a later `free`, that would take the loader's lock under
+/// whatever locks the program holds, and clear the error that `dlerror` was about to report.
+pub(crate) extern "C" fn find() {
+    LazyLock::force(&DISPLACED);
+}
+
+/// # Safety
+/// `block` is a live block of the displaced allocator, which the caller gives up.
+#[cold]
+pub(crate) unsafe fn free(block: *mut c_void) {
+    // SAFETY: the conditions are the same.
+    unsafe { (DISPLACED.free)(block) }
+}
+
+/// # Safety
+/// As for [`free`], but the caller keeps the block if this fails.
+#[cold]
+pub(crate) unsafe fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
+    // SAFETY: the conditions are the same.
+    unsafe { (DISPLACED.realloc)(block, size) }
+}
+
+/// # Safety
+/// `block` is null or a live block of the displaced allocator.
+#[cold]
+pub(crate) unsafe fn usable_size(block: *mut c_void) -> usize {
+    // SAFETY: the conditions are the same.
+    unsafe { (DISPLACED.usable_size)(block) }
+}
+
+pub(crate) fn trim(pad: usize) -> c_int {
+    (DISPLACED.trim)(pad)
+}

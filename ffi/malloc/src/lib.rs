@@ -1,0 +1,139 @@
+//! `libndalloc_malloc.so`: glibc's malloc family, for `LD_PRELOAD`.
+//!
+//! Where the C standard leaves a choice, these functions make glibc's; `tests/edges.c` compares the two.
+//! Any of them may be called before the constructor below has run.
+//!
+//! C++'s `new` and `delete` are left to the C++ library, which calls these. Replacing them would
+//! bypass a program that defines one form of each and counts on the other forms calling it.
+
+mod aligned;
+mod displaced;
+mod report;
+
+use core::ffi::{c_int, c_void};
+use core::ptr;
+
+use ndalloc::door::{self, Host, Malloc};
+
+/// glibc's `MALLOC_ALIGNMENT` on 64-bit targets, which it gives to the smallest blocks too.
+const MIN_ALIGN: usize = 16;
+
+/// How the C library and the Python package find this heap, so that the process has only one.
+#[unsafe(export_name = "ndalloc_host_v1")]
+static HOST: Host = Host::of::<Malloc>();
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = displaced::find;
+
+#[cold]
+fn fail(code: c_int) -> *mut c_void {
+    // SAFETY: libc gives each thread an `errno` that lives as long as the thread.
+    unsafe { *libc::__errno_location() = code };
+    ptr::null_mut()
+}
+
+#[inline]
+fn or_no_memory(block: *mut u8) -> *mut c_void {
+    if block.is_null() {
+        return fail(libc::ENOMEM);
+    }
+    block.cast()
+}
+
+// The exported functions share this and the next two, and never call each other: such a call would
+// go through the dynamic linker's table, perhaps to a wrapper that counts it twice.
+#[inline(always)]
+fn allocate(size: usize, align: usize) -> *mut c_void {
+    or_no_memory(door::allocate::<Malloc>(size, align))
+}
+
+/// # Safety
+/// `block` is null or a live block of this heap or the displaced one, which the caller gives up.
+#[inline(always)]
+unsafe fn release(block: *mut c_void) {
+    // SAFETY: the block goes to whichever of the two heaps made it.
+    unsafe { door::free_or::<Malloc>(block.cast(), move || displaced::free(block)) }
+}
+
+/// # Safety
+/// As for [`release`], but the caller keeps the block if this fails.
+#[inline(always)]
+unsafe fn resize(block: *mut c_void, size: usize) -> *mut c_void {
+    if block.is_null() {
+        return allocate(size, MIN_ALIGN);
+    }
+    // SAFETY: the block is not null, and goes to whichever of the two heaps made it.
+    unsafe {
+        if size == 0 {
+            release(block);
+            ptr::null_mut()
+        } else if door::owns(block.cast()) {
+            or_no_memory(door::reallocate::<Malloc>(block.cast(), size, MIN_ALIGN))
+        } else {
+            displaced::realloc(block, size)
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn malloc(size: usize) -> *mut c_void {
+    allocate(size, MIN_ALIGN)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
+    // No heap can give `usize::MAX` bytes, so an overflow fails like any impossible size.
+    let size = count.saturating_mul(size);
+    or_no_memory(door::allocate_zeroed::<Malloc>(size, MIN_ALIGN))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
+    // SAFETY: C asks the same of the caller.
+    unsafe { resize(block, size) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn reallocarray(block: *mut c_void, count: usize, size: usize) -> *mut c_void {
+    // SAFETY: C asks the same of the caller.
+    unsafe { resize(block, count.saturating_mul(size)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn free(block: *mut c_void) {
+    // SAFETY: C asks the same of the caller.
+    unsafe { release(block) }
+}
+
+/// Programs linked before glibc 2.26 may call this.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cfree(block: *mut c_void) {
+    // SAFETY: C asks the same of the caller.
+    unsafe { release(block) }
+}
+
+/// The size saves nothing here: the lookup is also what tells a foreign block from ours.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn free_sized(block: *mut c_void, _size: usize) {
+    // SAFETY: C asks the same of the caller.
+    unsafe { release(block) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn free_aligned_sized(block: *mut c_void, _align: usize, _size: usize) {
+    // SAFETY: C asks the same of the caller.
+    unsafe { release(block) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn malloc_usable_size(block: *mut c_void) -> usize {
+    // SAFETY: the caller passes null or a live block, and the displaced heap made what we did not.
+    door::usable_size(block.cast()).unwrap_or_else(|| unsafe { displaced::usable_size(block) })
+}
+
+/// `pad` is what to leave at the top of a heap that grows by `sbrk`, so it is for the displaced one.
+#[unsafe(no_mangle)]
+extern "C" fn malloc_trim(pad: usize) -> c_int {
+    c_int::from(ndalloc::trim() > 0) | displaced::trim(pad)
+}

@@ -1,0 +1,40 @@
+# libndalloc_malloc.so, preloaded. `ffi/malloc/tests/programs` runs more programs, for longer.
+need_debian sqlite3
+source ffi/c/tests/common.sh
+tests=$root/ffi/malloc/tests
+library=$built/libndalloc_malloc.so
+preloaded() { LD_PRELOAD=$library "$@"; }
+
+echo "-- exports, and thread-local storage"
+same exports "$(printf '%s\n' malloc calloc realloc reallocarray free cfree free_sized free_aligned_sized \
+    aligned_alloc memalign posix_memalign valloc pvalloc malloc_usable_size malloc_trim \
+    mallinfo mallinfo2 malloc_stats malloc_info ndalloc_host_v1 | sort)" "$(exports "$library")"
+tls=$(readelf --wide --segments "$library" | awk '$1 == "TLS" { print $6 }')
+((tls > 0 && tls <= 256)) || fail "the TLS segment, which every thread carries, has $((tls)) bytes"
+compile "$tests/tls_calls.c" -o tls_calls -rdynamic
+compile -shared -fPIC -DSIZE='(16 << 20)' -mtls-dialect=gnu "$root/ffi/c/tests/tls.c" -o tls-big.so
+preloaded ./tls_calls
+
+echo "-- the same as glibc at the edges"
+compile -Wno-alloc-size-larger-than "$tests/edges.c" -o edges
+same "glibc's behaviour" "$(./edges)" "$(preloaded ./edges)"
+
+echo "-- the family, threads and one heap"
+compile -shared -fPIC "$tests/deep.c" -o deep.so
+compile -shared -fPIC "$tests/early.c" -o early.so
+compile -fPIE -pie "$tests/family.c" -o family -ldl
+compile "$tests/threads.c" -o threads ./early.so -ldl
+LIBRARY=$built/libndalloc.so preloaded ./family
+preloaded ./threads
+"$root/ffi/c/install" --prefix prefix --from "$built" >/dev/null
+c++ -std=c++17 -O1 -fno-builtin "${warnings[@]}" -I"$root/ffi/c/tests" -Iprefix/include -c "$tests/linked.cpp"
+c++ linked.o -o linked-shared -Lprefix/lib -lndalloc -Wl,-rpath,"$PWD/prefix/lib"
+c++ linked.o -o linked-static prefix/lib/libndalloc.a -pthread -ldl
+preloaded ./linked-shared
+preloaded ./linked-static
+
+echo "-- real programs give the same results"
+"$tests/programs" --library "$library" git gcc sqlite python_quick
+
+echo "-- the examples in docs/malloc.md"
+check_examples docs/malloc.md
