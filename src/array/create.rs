@@ -52,7 +52,11 @@ impl Buffer {
     /// A 0-d buffer with a copy of `value`. It is one block of the heap, whatever the thread's handler.
     #[inline]
     pub fn scalar<T: Element>(value: T) -> Result<Self, Error> {
-        Self::options().handler(&Handler::DEFAULT).full(&[], value)
+        let options = Self::options().handler(&Handler::DEFAULT);
+        let buffer = options.allocate(&[], T::DTYPE, false)?;
+        // SAFETY: new data is aligned and ours alone, and this has one element.
+        unsafe { buffer.data().cast::<T>().write(value) };
+        Ok(buffer)
     }
 }
 
@@ -131,7 +135,8 @@ impl Options<'_> {
             .handler
             .map_or_else(Handler::current_is_default, Handler::is_default);
         if !default || bytes > MAX_PREFIX || self.align > PREFIX_ALIGN {
-            return self.allocate_apart(shape, dtype, bytes, zeroed);
+            // A fresh value, so that only this path has to put the options in memory.
+            return Self { ..self }.allocate_apart(shape, dtype, bytes, zeroed);
         }
         let mut draft = Draft::new(bytes, shape.len())?;
         if zeroed {

@@ -115,10 +115,9 @@ impl Draft {
         const _: () = assert!(SHORT <= size_of::<Header>());
         // SAFETY: what runs past a short prefix lands where the header is yet to be written.
         unsafe {
-            if self.prefix <= SHORT {
-                self.block.cast().write([0u64; SHORT / 8]);
-            } else {
-                self.block.write_bytes(0, self.prefix);
+            self.block.write_bytes(0, SHORT);
+            if self.prefix > SHORT {
+                self.block.add(SHORT).write_bytes(0, self.prefix - SHORT);
             }
         }
     }
