@@ -41,10 +41,8 @@ fn buffers_take_what_they_need_and_give_it_all_back() {
     assert_eq!(cost(|| Buffer::zeros(&[1 << 59], DType::Float64)), 0);
 
     // SAFETY: the tensor is fresh, and imported once.
-    assert_eq!(
-        cost(|| unsafe { Buffer::from_dlpack(base.to_dlpack()?) }),
-        80
-    );
+    let round_trip = || unsafe { Buffer::from_dlpack(base.to_dlpack()?) };
+    assert_eq!(cost(round_trip), 80);
     assert!(cost(|| Buffer::from_vec(&[1000], vec![0u8; 1000])?.transpose()) < 200);
     assert!(cost(|| Handler::new(System).scope(|| base.copy())) < 200);
 

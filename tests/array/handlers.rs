@@ -36,10 +36,10 @@ impl Log {
         }
         extern "C" fn calloc(ctx: *mut c_void, count: usize, size: usize) -> *mut c_void {
             let skew = log(ctx, "calloc", count * size);
-            // SAFETY: the block is longer by the skew.
             if count * size == 20 {
                 ptr::null_mut()
             } else {
+                // SAFETY: the block is longer by the skew.
                 unsafe { libc::calloc(count * size + skew, 1).add(skew) }
             }
         }
@@ -198,11 +198,8 @@ fn a_thread_that_ends_releases_the_handler_it_was_left_with() {
     let handler = log.handler();
     let thread = thread::spawn(move || {
         // SAFETY: the reference goes out and straight back.
-        assert!(
-            unsafe { Handler::from_ptr(handler.into_ptr()) }
-                .replace_current()
-                .is_default()
-        );
+        let handler = unsafe { Handler::from_ptr(handler.into_ptr()) };
+        assert!(handler.replace_current().is_default());
         counting(&[1]);
     });
     thread.join().unwrap();

@@ -97,5 +97,28 @@ fn main() {
         );
     }
 
+    // A borrowed view touches no count, and cannot outlive its array.
+    heading("`Buffer`", "`ArrayView`");
+    let shape = &[2, 3, 4][..];
+    let (buffer, peer) = (
+        Buffer::zeros(shape, DType::Float64).unwrap(),
+        Peer::zeros(shape),
+    );
+    compare(
+        "permute [2, 3, 4]",
+        || black_box(&buffer).permute(hide(&[2, 0, 1])).unwrap(),
+        || black_box(&peer).view().permuted_axes(hide(&[2, 0, 1])),
+    );
+    compare(
+        "reshape [2, 3, 4] to [6, 4]",
+        || black_box(&buffer).reshape(hide(&[6, 4])).unwrap(),
+        || {
+            black_box(&peer)
+                .view()
+                .into_shape_with_order(hide(&[6, 4]))
+                .unwrap()
+        },
+    );
+
     shortcuts::run();
 }
