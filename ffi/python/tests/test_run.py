@@ -1,0 +1,157 @@
+"""`ndalloc run`."""
+
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import ndalloc
+import pytest
+from commands import NDALLOC, OWNED, PYTHON, RUN, outcome, output, write
+
+DESCRIBE = """
+    import signal, sys
+    print(sys.argv, sys.path, sys.flags, sys._xoptions, sys.warnoptions, sys.stdin.read())
+    print(__name__, globals().get("__file__"), __package__, sorted(globals()))
+    print([signal.getsignal(number) for number in sorted(signal.valid_signals())])
+    print("numpy" in sys.modules, sys._getframe().f_back is None)
+"""
+AWKWARD_ARGUMENTS = ["--limit", "-m", "--", "", "a b", "--help", "--version", "é\udcff"]
+
+
+@pytest.mark.parametrize(
+    "program",
+    [["app/__main__.py"], ["app"], ["-m", "app"], ["--", "app"], ["-c", "import app.__main__"]],
+    ids=" ".join,
+)
+def test_the_program_sees_what_python_would_show_it(tmp_path, program):
+    write(tmp_path / "app/__main__.py", DESCRIBE)
+    words = [*program, *AWKWARD_ARGUMENTS]
+    expected = output(*PYTHON, *words, cwd=tmp_path, stdin="typed")
+    assert "typed" in expected
+    assert output(*RUN, *words, cwd=tmp_path, stdin="typed") == expected
+
+
+@pytest.mark.parametrize(
+    "start", ["-O -X utf8 -m ndalloc", "-X utf8 -Om ndalloc", "-O -Xutf8 -mndalloc"]
+)
+def test_options_before_dash_m_reach_the_program(tmp_path, start):
+    script = write(tmp_path / "script.py", DESCRIBE)
+    expected = output(*PYTHON, "-O", "-X", "utf8", script, "x")
+    assert output(*PYTHON, *start.split(), "run", script, "x") == expected
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "raise SystemExit(7)",
+        "raise SystemExit('a message')",
+        "def fail(): 1 / 0\nfail()",
+        "not python at all",
+        "import os; os.kill(os.getpid(), 9)",
+        None,
+    ],
+)
+def test_the_program_fails_as_under_python(tmp_path, source):
+    script = write(tmp_path / "script.py", source) if source else tmp_path / "missing.py"
+    expected = outcome(*PYTHON, script)
+    assert expected[0] != 0
+    assert outcome(*RUN, script) == expected
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_signals_reach_the_program(number):
+    source = "import os, time; print(os.getpid(), flush=True); time.sleep(600)"
+    with subprocess.Popen(
+        [*RUN, "-c", source],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A shell has its background jobs ignore SIGINT.
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    ) as child:
+        assert int(child.stdout.readline()) == child.pid
+        child.send_signal(number)
+        assert (b"KeyboardInterrupt" in child.stderr.read()) == (number == signal.SIGINT)
+    assert child.returncode == -number
+
+
+def test_arrays_are_ours():
+    assert output(*PYTHON, "-c", OWNED) == "False"
+    assert output(*RUN, "-c", OWNED) == "True"
+    assert output(*RUN, "-c", OWNED, NDALLOC_INSTALL="0") == "True"
+
+
+def test_the_limit_holds_in_the_program_and_its_children():
+    inner = "import numpy; numpy.ones(10**6); print('fits'); numpy.ones(10**7)"
+    outer = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {inner!r}]); {inner}"
+    status, printed, errors = outcome(*RUN, "--limit", "50 mb", "-c", outer)
+    assert (status, printed.split(), errors.count("Unable to allocate")) == (1, ["fits"] * 2, 2)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "required"),
+        (["run"], "name a script"),
+        (["run", "-m"], "name a script"),
+        (["run", "--limit", "lots", "x.py"], "2GiB"),
+        (["run", "--limit", "", "x.py"], "2GiB"),
+        (["run", "--lim", "1g", "x.py"], "unrecognized arguments: --lim"),
+        (["compare", "--runs", "0", "x.py"], "from 1 to 1000"),
+    ],
+)
+def test_a_mistake_is_explained(words, message):
+    status, printed, errors = outcome(NDALLOC, *words)
+    assert (status, printed) == (2, "")
+    assert message in errors and "Traceback" not in errors
+
+
+def test_it_refuses_where_the_start_up_file_is_not_read():
+    site = str(Path(ndalloc.__file__).parents[1])
+    status, _, errors = outcome(*PYTHON, "-S", "-m", "ndalloc", "run", "x.py", PYTHONPATH=site)
+    assert status == 2 and "site-packages" in errors
+
+
+def test_a_first_function_runs_before_the_program_and_not_in_its_children():
+    inner = "import os, sys; print(sys._xoptions, flush=True); os.system(sys.executable + ' -c 0')"
+    source = f"""if True:
+        import os
+        from ndalloc._cli.program import Program
+        variables = {{**os.environ, "NDALLOC_INSTALL": "1"}}
+        Program([], ["-c", {inner!r}]).become(variables, ("builtins", "print", ["a=b", 1]))
+    """
+    assert output(*PYTHON, "-c", source) == "a=b 1\n{}"
+
+
+ONE_HEAP = """
+import ndalloc, numpy as np
+data = bytearray(50_000_000)
+print(ndalloc.owns(np.frombuffer(data)), ndalloc.stats().live_bytes > len(data))
+"""
+
+
+def test_with_malloc_the_process_has_one_heap_and_one_limit():
+    assert output(*RUN, "-c", ONE_HEAP) == "False False"
+    assert output(*RUN, "--malloc", "-c", ONE_HEAP) == "True True"
+    status, _, errors = outcome(*RUN, "--malloc", "--limit", "40MB", "-c", ONE_HEAP)
+    assert status == 1 and errors.endswith("MemoryError\n")
+
+
+def test_malloc_keeps_other_preloads_and_is_named_once():
+    show = ["-c", "import os; print(os.environ['LD_PRELOAD'])"]
+    preloads = output(*RUN, "--malloc", *show, LD_PRELOAD="libm.so.6 libdl.so.2")
+    names = [os.path.basename(path) for path in preloads.split(":")]
+    assert names == ["libndalloc_malloc.so", "libm.so.6", "libdl.so.2"]
+    assert output(*RUN, "--malloc", *show, LD_PRELOAD=preloads) == preloads
+
+
+def test_malloc_from_a_path_that_ld_preload_cannot_name(tmp_path):
+    def run_from(name):
+        shutil.copytree(Path(ndalloc.__file__).parent, tmp_path / name / "ndalloc")
+        command = [*PYTHON, "-m", "ndalloc", "run", "--malloc", "-c", ONE_HEAP]
+        return outcome(*command, cwd=tmp_path / name)
+
+    assert run_from("a space") == (0, "True True\n", "")
+    status, _, errors = run_from("a:colon")
+    assert status == 2 and "has a colon" in errors
