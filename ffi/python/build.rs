@@ -16,7 +16,12 @@ fn main() {
     if env::var_os(FOR_A_WHEEL).is_none() {
         return;
     }
-    for source in ["../malloc/src", "../malloc/Cargo.toml", "../../src", "../../Cargo.toml"] {
+    for source in [
+        "../malloc/src",
+        "../malloc/Cargo.toml",
+        "../../src",
+        "../../Cargo.toml",
+    ] {
         println!("cargo::rerun-if-changed={source}");
     }
     let variable = |name| env::var_os(name).expect("Cargo sets it");
@@ -24,7 +29,13 @@ fn main() {
     // The build that runs this script holds the lock on its own directory.
     let directory = out.join("target");
     let status = Command::new(variable("CARGO"))
-        .args(["build", "--release", "--manifest-path", "../malloc/Cargo.toml", "--target"])
+        .args([
+            "build",
+            "--release",
+            "--manifest-path",
+            "../malloc/Cargo.toml",
+            "--target",
+        ])
         .arg(&target)
         .arg("--target-dir")
         .arg(&directory)

@@ -5,6 +5,7 @@
 
 mod construct;
 mod handler;
+mod numba;
 mod numpy;
 mod settings;
 mod stats;
@@ -18,6 +19,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         handler::{enter_scope, install, leave_scope, uninstall},
+        numba::{numba_allocator, serve_numba},
         settings::{set_cache_limit, set_helper_thread, set_huge_pages, set_idle_time, set_limit},
         stats::{Stats, owns, reset_peak, stats, trim},
     };

@@ -1,6 +1,7 @@
 """`ndalloc run`."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import ndalloc
 import pytest
 from commands import NDALLOC, OWNED, PYTHON, RUN, outcome, output, write
+from support import ROOT
 
 DESCRIBE = """
     import signal, sys
@@ -155,3 +157,15 @@ def test_malloc_from_a_path_that_ld_preload_cannot_name(tmp_path):
     assert run_from("a space") == (0, "True True\n", "")
     status, _, errors = run_from("a:colon")
     assert status == 2 and "has a colon" in errors
+
+
+def test_the_examples_in_the_manual_print_what_they_say(tmp_path):
+    page = (ROOT / "docs/command-line.md").read_text()
+    (script,) = re.findall(r"```python\n(.*?)```", page, re.S)
+    write(tmp_path / "work.py", script.replace("range(2000)", "range(2)"))
+    commands = "".join(re.findall(r"```sh\n(.*?)```", page, re.S))
+    path = os.pathsep.join([os.path.dirname(NDALLOC), os.environ["PATH"]])
+    printed = output("bash", "-ec", commands, cwd=tmp_path, PATH=path).splitlines()
+    promised = re.findall("# prints: (.*)", commands)
+    assert promised and printed[: len(promised)] == promised
+    assert printed[-1] in page

@@ -1,0 +1,1 @@
+"""Tests with other libraries, which tests/suites/runtimes.sh installs."""
