@@ -53,6 +53,9 @@ ndalloc.install()
 array = np.arange(1_000_000) + ndalloc.zeros(1)
 assert ndalloc.owns(array) and array.sum() == 499_999_500_000
 END
+        # This needs the start-up file and the malloc library.
+        venv/bin/ndalloc run --malloc -c 'import numpy as np, ndalloc
+assert ndalloc.owns(np.ones(1000)) and ndalloc.owns(np.frombuffer(bytes(8000)))'
     )
 }
 
