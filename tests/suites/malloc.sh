@@ -12,7 +12,9 @@ same exports "$(printf '%s\n' malloc calloc realloc reallocarray free cfree free
 tls=$(readelf --wide --segments "$library" | awk '$1 == "TLS" { print $6 }')
 ((tls > 0 && tls <= 256)) || fail "the TLS segment, which every thread carries, has $((tls)) bytes"
 compile "$tests/tls_calls.c" -o tls_calls -rdynamic
-compile -shared -fPIC -DSIZE='(16 << 20)' -mtls-dialect=gnu "$root/ffi/c/tests/tls.c" -o tls-big.so
+# Where descriptors are the default, the library that shows that the count works would not make the call.
+dialect=$([ "$(uname -m)" = aarch64 ] && echo trad || echo gnu)
+compile -shared -fPIC -DSIZE='(16 << 20)' -mtls-dialect="$dialect" "$root/ffi/c/tests/tls.c" -o tls-big.so
 preloaded ./tls_calls
 
 echo "-- the same as glibc at the edges"

@@ -112,6 +112,18 @@ static void random_use_on_threads_survives_forks_and_loses_nothing(void) {
     CHECK(stats.live_bytes == 0);
 }
 
+static void *allocate_with_a_cancellation_pending(void *unused) {
+    CHECK(pthread_cancel(pthread_self()) == 0);
+    allocate_every_size();
+    ndalloc_trim();
+    return unused;
+}
+
+/* These are the heap's first calls, in which it reads files. */
+static void no_call_is_a_cancellation_point(void) {
+    CHECK(join_thread(start_thread(allocate_with_a_cancellation_pending, NULL)) != PTHREAD_CANCELED);
+}
+
 static void default_handler_keeps_numpys_rules(void) {
     const ndalloc_handler *handler = ndalloc_default_handler();
     CHECK(sizeof *handler == 168 && handler->version == 1 && !strcmp(handler->name, "ndalloc"));
@@ -161,5 +173,6 @@ RUN_TESTS(TEST(library_has_all_of_the_header), TEST(size_zero_gives_distinct_blo
           TEST(null_is_no_block), TEST(impossible_requests_fail_and_keep_the_block),
           TEST(ownership_is_known_for_any_address),
           TEST(random_use_on_threads_survives_forks_and_loses_nothing),
+          TEST(no_call_is_a_cancellation_point),
           TEST(default_handler_keeps_numpys_rules), TEST(foreign_pointer_stops_the_program),
           TEST(double_free_stops_the_program))

@@ -35,10 +35,15 @@ unsafe fn next<F>(name: &CStr) -> F {
     unsafe { mem::transmute_copy(&libc::dlsym(libc::RTLD_NEXT, name.as_ptr())) }
 }
 
-/// Looks the functions up now. Left to a later `free`, that would take the loader's lock under
-/// whatever locks the program holds, and clear the error that `dlerror` was about to report.
-pub(crate) extern "C" fn find() {
-    LazyLock::force(&DISPLACED);
+/// Does two things that are only safe this early.
+///
+/// It looks the functions up. Left to a later `free`, that would take the loader's lock under whatever
+/// locks the program holds, and clear the error that `dlerror` was about to report.
+///
+/// And it makes glibc set its heap up, which takes no memory. glibc does so on first use with no lock,
+/// counting on a `malloc` before the second thread; two threads in `mallopt` would abort.
+pub(crate) extern "C" fn prepare() {
+    trim(0);
 }
 
 /// # Safety

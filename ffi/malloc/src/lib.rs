@@ -24,7 +24,7 @@ static HOST: Host = Host::of::<Malloc>();
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = displaced::find;
+static ON_LOAD: extern "C" fn() = displaced::prepare;
 
 #[cold]
 fn fail(code: c_int) -> *mut c_void {

@@ -70,6 +70,25 @@ static void trim_says_whether_it_returned_memory(void) {
     CHECK(malloc_trim(0) == 0);
 }
 
+static void *trim_with_the_other_thread(void *waiting) {
+    __atomic_sub_fetch((int *)waiting, 1, __ATOMIC_RELAXED);
+    for (int spins = 0; spins < 1000000 && __atomic_load_n((int *)waiting, __ATOMIC_RELAXED);) spins++;
+    mallopt(M_PERTURB, 0);
+    malloc_trim(0);
+    return NULL;
+}
+
+static void trim_on_two_threads(void) {
+    int waiting = 2;
+    pthread_t other = start_thread(trim_with_the_other_thread, &waiting);
+    join_thread(start_thread(trim_with_the_other_thread, &waiting));
+    join_thread(other);
+}
+
+static void glibcs_idle_heap_may_first_be_reached_by_two_threads_at_once(void) {
+    for (int i = 0; i < 100; i++) CHECK(finish_child(start_child(trim_on_two_threads)) == 0);
+}
+
 static void reports_describe_our_heap(void) {
     static char text[1024];
     CHECK(malloc(64 * MIB));
@@ -113,4 +132,5 @@ static void double_free_stops_the_program(void) { check_aborts(free_twice, "doub
 RUN_TESTS(TEST(every_function_uses_our_heap_and_not_glibcs), TEST(block_from_glibc_goes_back_to_glibc),
           TEST(block_from_a_deep_bound_library_goes_back_to_glibc), TEST(foreign_free_leaves_dlerror_alone),
           TEST(trim_says_whether_it_returned_memory), TEST(reports_describe_our_heap),
+          TEST(glibcs_idle_heap_may_first_be_reached_by_two_threads_at_once),
           TEST(loaded_c_library_shares_the_heap), TEST(double_free_stops_the_program))

@@ -97,6 +97,15 @@ static void free_inside_pthread_join_does_not_deadlock(void) {
     }
 }
 
+static void *allocate_with_a_cancellation_pending(void *unused) {
+    CHECK(pthread_cancel(pthread_self()) == 0);
+    return fill_and_empty_heap(unused);
+}
+
+static void allocating_is_no_cancellation_point(void) {
+    CHECK(join_thread(start_thread(allocate_with_a_cancellation_pending, NULL)) != PTHREAD_CANCELED);
+}
+
 static void allocate_in_destructor(void *block) { free(realloc(block, 5000)); }
 
 static void *allocate_until_the_end(void *key) {
@@ -148,4 +157,5 @@ RUN_TESTS(TEST(memory_returns_at_rest_and_the_helper_ends),
           TEST(memory_returns_when_freed_long_after_the_last_allocation),
           TEST(memory_returns_on_both_sides_of_a_fork), TEST(helper_keeps_no_process_alive),
           TEST(helper_does_not_hold_up_a_change_of_group), TEST(free_inside_pthread_join_does_not_deadlock),
+          TEST(allocating_is_no_cancellation_point),
           TEST(short_threads_leave_nothing_behind), TEST(forks_while_threads_and_other_handlers_allocate))
