@@ -20,11 +20,46 @@ fn check_flags(flags: u32, allowed: u32) -> Result<(), Failed> {
     }
 }
 
+/// Inlined into each of its callers, so that the choices that they fix cost nothing.
+///
+/// # Safety
+/// As for [`ndalloc_buffer_new`].
+#[inline(always)]
+unsafe fn make(
+    dtype: c_int,
+    ndim: usize,
+    shape: *const usize,
+    handler: *const HandlerRef,
+    align: usize,
+    flags: u32,
+) -> Result<Buffer, Failed> {
+    check_flags(flags, flag::ZEROED | flag::F_ORDER)?;
+    let dtype = dtype_of(dtype)?;
+    // SAFETY: the caller's promise.
+    let (shape, given) = unsafe { (per_axis(ndim, shape, "the shape")?, borrow_handler(handler)) };
+    let order = if flags & flag::F_ORDER == 0 {
+        Order::C
+    } else {
+        Order::F
+    };
+    let options = Buffer::options().order(order).align(align.max(1));
+    let options = if handler.is_null() {
+        options
+    } else {
+        options.handler(&given)
+    };
+    if flags & flag::ZEROED != 0 {
+        return Ok(options.zeros(shape, dtype)?);
+    }
+    // SAFETY: the header leaves it to C to write an element before reading it.
+    Ok(unsafe { options.uninit(shape, dtype) }?)
+}
+
 /// A buffer, with every choice spelt out.
 ///
 /// # Safety
 /// `shape` is null or has `ndim` lengths, and `handler` is null or a live reference.
-#[inline(always)]
+#[inline]
 pub unsafe extern "C" fn ndalloc_buffer_new(
     dtype: c_int,
     ndim: usize,
@@ -33,29 +68,8 @@ pub unsafe extern "C" fn ndalloc_buffer_new(
     align: usize,
     flags: u32,
 ) -> *mut RawBuffer {
-    hand_over(|| {
-        check_flags(flags, flag::ZEROED | flag::F_ORDER)?;
-        let dtype = dtype_of(dtype)?;
-        // SAFETY: the caller's promise.
-        let (shape, given) =
-            unsafe { (per_axis(ndim, shape, "the shape")?, borrow_handler(handler)) };
-        let order = if flags & flag::F_ORDER == 0 {
-            Order::C
-        } else {
-            Order::F
-        };
-        let options = Buffer::options().order(order).align(align.max(1));
-        let options = if handler.is_null() {
-            options
-        } else {
-            options.handler(&given)
-        };
-        if flags & flag::ZEROED != 0 {
-            return Ok(options.zeros(shape, dtype)?);
-        }
-        // SAFETY: the header leaves it to C to write an element before reading it.
-        Ok(unsafe { options.uninit(shape, dtype) }?)
-    })
+    // SAFETY: the conditions are the same.
+    hand_over(|| unsafe { make(dtype, ndim, shape, handler, align, flags) })
 }
 
 /// A buffer whose elements are not set.
@@ -69,7 +83,7 @@ pub unsafe extern "C" fn ndalloc_buffer_empty(
     shape: *const usize,
 ) -> *mut RawBuffer {
     // SAFETY: the caller's promise.
-    unsafe { ndalloc_buffer_new(dtype, ndim, shape, ptr::null(), 0, 0) }
+    hand_over(|| unsafe { make(dtype, ndim, shape, ptr::null(), 0, 0) })
 }
 
 /// A buffer of zeros.
@@ -83,7 +97,7 @@ pub unsafe extern "C" fn ndalloc_buffer_zeros(
     shape: *const usize,
 ) -> *mut RawBuffer {
     // SAFETY: the caller's promise.
-    unsafe { ndalloc_buffer_new(dtype, ndim, shape, ptr::null(), 0, flag::ZEROED) }
+    hand_over(|| unsafe { make(dtype, ndim, shape, ptr::null(), 0, flag::ZEROED) })
 }
 
 /// A 0-d buffer with a copy of `value`, in one block.
