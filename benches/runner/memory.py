@@ -1,10 +1,12 @@
 """Memory held at rest and at the peak, and what giving it back costs."""
 
+import re
 import sys
 from collections.abc import Callable, Sequence
 
 from . import arrays, rust
-from .comparison import MIB, Allocator, Case, Comparison, Figure, Options, Sample
+from .comparison import MIB, Allocator, Case, Comparison, Figure, Options, Role, Sample
+from .shell import execute
 
 RESTED = Figure("rested", "Resident above the start after 3 s of rest, MiB", MIB, 1)
 LONG_RESTED = Figure("long-rested", "Resident above the start after 60 s of rest, MiB", MIB, 1)
@@ -21,6 +23,11 @@ STALLS = [
     Figure("rested", "Resident above the start after those 3 s, MiB", MIB),
 ]
 
+# Programs of their own: in the large one, the linker's layout moves resident memory by 300 KiB.
+HELLO = [
+    Allocator("system", binary=rust.BINARIES / "hello-system"),
+    Allocator("ndalloc", Role.OURS, binary=rust.BINARIES / "hello-ndalloc"),
+]
 RESTING = ["all-sizes", "sleeping-allocators", "sleeping-freers", "survivors"]
 NUMPY_RESTING = Case("numpy-arrays", "rest")
 NUMPY_PEAK = Case("numpy-then-bytes", "peak")
@@ -36,13 +43,18 @@ WITHOUT_HUGE_PAGES = (
 
 
 def build(options: Options) -> None:
-    rust.build(options)
+    rust.build(options, *(allocator.binary.name for allocator in HELLO))
     if _wants_numpy(options):
         arrays.build_allocators(options)
 
 
 def _wants_numpy(options: Options) -> bool:
     return options.wants_case(NUMPY_RESTING) or options.wants_case(NUMPY_PEAK)
+
+
+def _hello(_case: Case, allocator: Allocator) -> Sample:
+    kib = dict(re.findall(r"(\w+):\s*(\d+) kB", execute(allocator.binary).stdout))
+    return {"resident": int(kib["VmRSS"]) * 1024, "mapped": int(kib["VmSize"]) * 1024}
 
 
 def _on_both_page_sizes(
@@ -75,7 +87,7 @@ def comparisons(options: Options) -> list[Comparison]:
         *_on_both_page_sizes("NumPy at rest", [NUMPY_RESTING], *in_numpy, rested, wait),
         *_on_both_page_sizes("Peak", peaks, *in_rust, [PEAK]),
         *_on_both_page_sizes("NumPy peak", [NUMPY_PEAK], *in_numpy, [PEAK]),
-        Comparison("At the start", [Case("hello-world")], *in_rust, START, repeats=21),
+        Comparison("At the start", [Case("hello-world")], HELLO, _hello, START, repeats=21),
         Comparison("Over time", [Case("bursts")], *in_rust, BURSTS, 1, SIDE_BY_SIDE),
         Comparison("While 1 GiB is returned", [Case("slowest-call")], *in_rust, STALLS),
     ]

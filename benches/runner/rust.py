@@ -24,9 +24,11 @@ BARE_LIST = Allocator(
 )
 
 
-def build(options: Options) -> None:
+def build(options: Options, *more: str) -> None:
     # The system's binary lists the workloads.
-    binaries = {"system"} | {a.binary.name for a in [*ALLOCATORS, BARE_LIST] if options.wants(a)}
+    binaries = {"system", *more} | {
+        a.binary.name for a in [*ALLOCATORS, BARE_LIST] if options.wants(a)
+    }
     features = binaries & {"jemalloc", "mimalloc", "snmalloc"}
     prepare(
         *(

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::block::{Block, KIB, MIB, Sizes};
-use crate::process::{address_space, peak, resident};
+use crate::process::{peak, resident};
 
 pub const ALL: &[crate::Workload] = &[
     ("all-sizes", all_sizes),
@@ -19,7 +19,6 @@ pub const ALL: &[crate::Workload] = &[
     ("survivors", survivors),
     ("five-phases", five_phases),
     ("other-allocator", other_allocator),
-    ("hello-world", hello_world),
     ("bursts", bursts),
     ("slowest-call", slowest_call),
 ];
@@ -123,12 +122,6 @@ fn other_allocator() -> Value {
         System.dealloc(black_box(block), layout);
     }
     json!({"peak": peak() - start})
-}
-
-/// The whole of a process that has read its arguments and printed a line.
-fn hello_world() -> Value {
-    println!("Hello, world!");
-    json!({"resident": resident(), "mapped": address_space()})
 }
 
 /// Samples the whole process through three bursts of work, each followed by a rest.

@@ -26,11 +26,6 @@ pub fn peak() -> i64 {
     status("VmHWM:")
 }
 
-/// Bytes of address space.
-pub fn address_space() -> i64 {
-    status("VmSize:")
-}
-
 /// Does not allocate, since any call could wake the allocator whose rest is being measured.
 fn status(field: &str) -> i64 {
     let mut buffer = [0; 4096];
