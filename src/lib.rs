@@ -26,6 +26,12 @@ mod array_count;
 #[cfg(not(all(test, loom)))]
 mod global;
 
+#[cfg(all(feature = "track", not(all(test, loom))))]
+pub mod track;
+#[cfg(all(feature = "track", test, loom))]
+#[path = "track/seat.rs"]
+mod track_seat;
+
 #[cfg(all(feature = "internal", not(all(test, loom))))]
 #[doc(hidden)]
 pub mod door;

@@ -4,24 +4,32 @@
 //!
 //! Each function here is the fast path, meant to be inlined, and ends in one call to `slow`. None of
 //! them changes `errno`.
+//!
+//! Hooks and checked mode cost these paths nothing, because they make the stacks miss. The heap profile
+//! costs one branch in each call, and only at doors that sample.
 
 pub(crate) mod control;
+pub(crate) mod heaps;
 mod host;
 mod process;
-mod slow;
+pub(crate) mod slow;
 mod thread;
 
 pub use crate::settings::SettingError;
 pub use control::{parse_idle, parse_size};
 pub use host::{Host, adopt_host};
 pub use process::register_fork_handlers;
+#[cfg(feature = "track")]
+pub(crate) use thread::Slot;
 pub use thread::{Door, Native};
 #[cfg(feature = "internal")]
-pub use thread::{Loadable, Malloc};
+pub use thread::{Loadable, Malloc, Profiled};
 
 use crate::address::Block;
 use crate::class::Class;
-use process::HEAP;
+#[cfg(feature = "track")]
+use crate::track::{sampler, state};
+use heaps::FAST;
 
 /// The alignment of `size` bytes of array data: a cache line, unless they are less than one.
 #[inline(always)]
@@ -36,6 +44,24 @@ fn pop<D: Door>(size: usize, align: usize) -> Option<*mut u8> {
     unsafe { D::stacks().pop(class) }.map(Block::as_ptr)
 }
 
+/// As [`pop`], but counts the bytes off, and misses if a sample is due.
+#[inline(always)]
+fn pop_counting<D: Door>(size: usize, align: usize) -> Option<*mut u8> {
+    #[cfg(feature = "track")]
+    if D::SAMPLES {
+        let (class, slot) = (Class::of(size, align)?, D::slot());
+        let left = slot.countdown.get().wrapping_sub(size as i32);
+        slot.countdown.set(left);
+        if left < 0 {
+            std::hint::cold_path();
+            return None;
+        }
+        // SAFETY: a door leads to the calling thread's stacks.
+        return unsafe { slot.stacks().pop(class) }.map(Block::as_ptr);
+    }
+    pop::<D>(size, align)
+}
+
 /// # Safety
 /// The caller gives up the block, which is of this class.
 #[inline(always)]
@@ -47,13 +73,13 @@ unsafe fn push<D: Door>(class: Class, block: *mut u8) -> bool {
 /// A block of any size, 0 included, or null. `align` is a power of two.
 #[inline(always)]
 pub fn allocate<D: Door>(size: usize, align: usize) -> *mut u8 {
-    pop::<D>(size, align).unwrap_or_else(|| slow::allocate::<D>(size, align))
+    pop_counting::<D>(size, align).unwrap_or_else(|| slow::allocate::<D>(size, align))
 }
 
 /// As [`allocate`], with `size` bytes of zeros.
 #[inline(always)]
 pub fn allocate_zeroed<D: Door>(size: usize, align: usize) -> *mut u8 {
-    match pop::<D>(size, align) {
+    match pop_counting::<D>(size, align) {
         Some(block) => {
             // SAFETY: the block is new and at least this long.
             unsafe { block.write_bytes(0, size) };
@@ -71,7 +97,16 @@ pub fn allocate_zeroed<D: Door>(size: usize, align: usize) -> *mut u8 {
 pub unsafe fn free_sized<D: Door>(block: *mut u8, size: usize, align: usize) {
     // SAFETY: the caller's promise.
     unsafe {
-        if !Class::of(size, align).is_some_and(|class| push::<D>(class, block)) {
+        let push = || Class::of(size, align).is_some_and(|class| push::<D>(class, block));
+        #[cfg(feature = "track")]
+        if D::SAMPLES {
+            // A sampled block does not have the class of its size.
+            if block.addr().is_multiple_of(sampler::ALIGN) || !push() {
+                slow::free_sized::<D>(block, size);
+            }
+            return;
+        }
+        if !push() {
             slow::free::<D>(block);
         }
     }
@@ -109,7 +144,7 @@ pub unsafe fn free_or<D: Door>(block: *mut u8, foreign: impl FnOnce()) {
 /// If the block is ours, the caller gives it up.
 #[inline(always)]
 unsafe fn push_unsized<D: Door>(block: *mut u8) -> bool {
-    let class = HEAP.map().class_if_covered(Block::from_ptr(block));
+    let class = FAST.map().class_if_covered(Block::from_ptr(block));
     // SAFETY: the map has the block's class, or else the one whose stack is always full.
     class.is_some_and(|class| unsafe { push::<D>(class, block) })
 }
@@ -120,9 +155,16 @@ unsafe fn push_unsized<D: Door>(block: *mut u8) -> bool {
 /// The block is ours and not null. The caller owns it, and gives it up on success.
 #[inline(always)]
 pub unsafe fn reallocate<D: Door>(block: *mut u8, new_size: usize, align: usize) -> *mut u8 {
-    let class = HEAP.map().class(Block::from_ptr(block));
     // SAFETY: the caller's promise.
-    unsafe { reallocate_from::<D>(block, class, class.size(), new_size, align) }
+    unsafe {
+        #[cfg(feature = "track")]
+        if D::SAMPLES && state::is_watching() {
+            return slow::reallocate_watched::<D>(block, slow::NO_SIZE, new_size, align);
+        }
+        let class = FAST.map().class(Block::from_ptr(block));
+        resize_in_cache::<D>(block, class, class.size(), new_size, align)
+            .unwrap_or_else(|| slow::reallocate::<D>(block, new_size, align))
+    }
 }
 
 /// As [`reallocate`], with no lookup.
@@ -136,48 +178,54 @@ pub unsafe fn reallocate_sized<D: Door>(
     align: usize,
     new_size: usize,
 ) -> *mut u8 {
-    let class = Class::of(size, align).unwrap_or(Class::NONE);
     // SAFETY: the caller's promise.
-    unsafe { reallocate_from::<D>(block, class, size, new_size, align) }
+    unsafe {
+        #[cfg(feature = "track")]
+        if state::is_watching() {
+            return slow::reallocate_watched::<D>(block, size, new_size, align);
+        }
+        let class = Class::of(size, align).unwrap_or(Class::NONE);
+        resize_in_cache::<D>(block, class, size, new_size, align)
+            .unwrap_or_else(|| slow::reallocate::<D>(block, new_size, align))
+    }
 }
 
 /// # Safety
 /// As for [`reallocate`]. Unless `class` is none, it is the block's, and `size` bytes are worth keeping.
 #[inline(always)]
-unsafe fn reallocate_from<D: Door>(
+unsafe fn resize_in_cache<D: Door>(
     block: *mut u8,
     class: Class,
     size: usize,
     new_size: usize,
     align: usize,
-) -> *mut u8 {
+) -> Option<*mut u8> {
+    if class == Class::NONE {
+        return None;
+    }
+    if Class::of(new_size, align) == Some(class) {
+        return Some(block);
+    }
+    let new = pop::<D>(new_size, align)?;
     // SAFETY: the caller's promise; the copy fits both blocks.
     unsafe {
-        if class != Class::NONE {
-            if Class::of(new_size, align) == Some(class) {
-                return block;
-            }
-            if let Some(new) = pop::<D>(new_size, align) {
-                new.copy_from_nonoverlapping(block, size.min(new_size));
-                if !push::<D>(class, block) {
-                    slow::free::<D>(block);
-                }
-                return new;
-            }
+        new.copy_from_nonoverlapping(block, size.min(new_size));
+        if !push::<D>(class, block) {
+            slow::free::<D>(block);
         }
-        slow::reallocate::<D>(block, new_size, align)
     }
+    Some(new)
 }
 
 /// How many bytes a block has, or `None` if it is not ours. Any address will do.
 #[inline]
 pub fn usable_size(block: *const u8) -> Option<usize> {
-    let local = HEAP.usable_size(Block::from_ptr(block));
-    local.or_else(|| host::get()?.usable_size(block))
+    let local = FAST.usable_size(Block::from_ptr(block));
+    local.or_else(|| slow::usable_size(block))
 }
 
 /// Whether an address lies in the heap, in a block or not. Any address will do.
 #[inline]
 pub fn owns(address: *const u8) -> bool {
-    HEAP.map().owns(address.addr()) || host::get().is_some_and(|host| (host.owns)(address))
+    FAST.map().owns(address.addr()) || slow::owns(address)
 }

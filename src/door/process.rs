@@ -1,13 +1,13 @@
 //! The process's one heap: how it starts, and how it hears of forks.
 
 use super::thread::at_thread_exit;
-use crate::heap::{Heap, Side};
-use crate::os::{self, ExitKey, Linux};
+use crate::heap::Side;
+use crate::os::{self, ExitKey};
 use crate::settings::Setting;
 use crate::sync::{AtomicBool, Lock, Ordering};
 use std::sync::OnceLock;
 
-pub(super) static HEAP: Heap<Linux> = Heap::new(Linux);
+pub(super) use super::heaps::HEAP;
 
 /// Held while the heap starts, so that a fork cannot come in the middle.
 static STARTING: Lock<()> = Lock::new(());
@@ -45,6 +45,9 @@ os::at_load! {
 pub fn register_fork_handlers() {
     extern "C" fn before() {
         std::mem::forget(STARTING.lock());
+        #[cfg(feature = "track")]
+        crate::track::state::before_fork(|| HEAP.before_fork());
+        #[cfg(not(feature = "track"))]
         HEAP.before_fork();
     }
 
@@ -52,6 +55,8 @@ pub fn register_fork_handlers() {
         // SAFETY: the C library calls this once after `before`, on the same thread.
         unsafe {
             HEAP.after_fork(if IN_CHILD { Side::Child } else { Side::Parent });
+            #[cfg(feature = "track")]
+            crate::track::state::after_fork(IN_CHILD);
             STARTING.hold_for_fork(false);
         }
     }

@@ -2,22 +2,37 @@
 //!
 //! Each function here is `extern "C"` so that it cannot unwind, which lets a fast path end in a jump.
 
+use super::host;
 use super::process::HEAP;
 use super::thread::{Door, Slot};
-use super::{host, owns};
 use crate::address::Block;
+#[cfg(feature = "track")]
+use crate::track::{calls, state};
 use std::ptr;
+
+#[cfg(feature = "track")]
+pub(super) use sampling::{NO_SIZE, free_sized, reallocate_watched};
 
 #[cold]
 #[inline(never)]
 pub(super) extern "C" fn allocate<D: Door>(size: usize, align: usize) -> *mut u8 {
-    allocate_for(D::slot(), D::IS_MALLOC, size, align, false)
+    allocate_through::<D>(size, align, false)
 }
 
 #[cold]
 #[inline(never)]
 pub(super) extern "C" fn allocate_zeroed<D: Door>(size: usize, align: usize) -> *mut u8 {
-    allocate_for(D::slot(), D::IS_MALLOC, size, align, true)
+    allocate_through::<D>(size, align, true)
+}
+
+#[inline(always)]
+fn allocate_through<D: Door>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
+    let slot = D::slot();
+    #[cfg(feature = "track")]
+    if state::is_watching() || D::SAMPLES && slot.countdown.get() < 0 {
+        return calls::allocate::<D>(size, align, zeroed);
+    }
+    allocate_for(slot, D::IS_MALLOC, size, align, zeroed)
 }
 
 /// # Safety
@@ -27,7 +42,7 @@ pub(super) extern "C" fn allocate_zeroed<D: Door>(size: usize, align: usize) -> 
 pub(super) unsafe extern "C" fn free<D: Door>(block: *mut u8) {
     if !block.is_null() {
         // SAFETY: the caller's promise.
-        unsafe { free_for(D::slot(), D::IS_MALLOC, block) };
+        unsafe { free_through::<D>(block, None) };
     }
 }
 
@@ -37,11 +52,26 @@ pub(super) unsafe extern "C" fn free<D: Door>(block: *mut u8) {
 #[inline(never)]
 pub(super) unsafe extern "C" fn free_or<D: Door>(block: *mut u8, foreign: impl FnOnce()) {
     if block.is_null() {
-    } else if owns(block) {
+    } else if super::owns(block) {
         // SAFETY: the caller's promise.
-        unsafe { free_for(D::slot(), D::IS_MALLOC, block) };
+        unsafe { free_through::<D>(block, None) };
     } else {
         foreign();
+    }
+}
+
+/// # Safety
+/// As for [`super::free`]; and the block is not null.
+#[inline(always)]
+#[cfg_attr(not(feature = "track"), expect(unused_variables))]
+unsafe fn free_through<D: Door>(block: *mut u8, size: Option<usize>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(feature = "track")]
+        if state::is_watching() {
+            return calls::free::<D>(block, size);
+        }
+        free_for(D::slot(), D::IS_MALLOC, block);
     }
 }
 
@@ -55,13 +85,102 @@ pub(super) unsafe extern "C" fn reallocate<D: Door>(
     align: usize,
 ) -> *mut u8 {
     // SAFETY: the caller's promise.
-    unsafe { reallocate_for(D::slot(), D::IS_MALLOC, block, size, align) }
+    unsafe {
+        #[cfg(feature = "track")]
+        if state::is_watching() {
+            return calls::reallocate::<D>(block, None, size, align);
+        }
+        reallocate_for(D::slot(), D::IS_MALLOC, block, size, align)
+    }
 }
 
-// The rest is the same for every door, and is compiled once.
+/// For a block that the fast paths' map does not have.
+#[inline(never)]
+pub(super) fn usable_size(block: *const u8) -> Option<usize> {
+    #[cfg(feature = "track")]
+    if let Some(size) = state::has_checked_blocks()
+        .then(|| calls::checked_size(block))
+        .flatten()
+    {
+        return Some(size);
+    }
+    host::get()?.usable_size(block)
+}
+
+/// For an address that the fast paths' map does not have.
+#[inline(never)]
+pub(super) extern "C" fn owns(address: *const u8) -> bool {
+    #[cfg(feature = "track")]
+    if state::has_checked_blocks() && HEAP.map().owns(address.addr()) {
+        return true;
+    }
+    host::get().is_some_and(|host| (host.owns)(address))
+}
+
+/// The detours of doors that sample. Most calls that come here still end in the thread's cache.
+#[cfg(feature = "track")]
+mod sampling {
+    use super::{Block, Door, calls, free_through};
+    use crate::door::{FAST, push_unsized, resize_in_cache};
+    use crate::track::sampler;
+
+    /// Stands for a size that the caller does not know. No block has it.
+    pub(in crate::door) const NO_SIZE: usize = usize::MAX;
+
+    /// # Safety
+    /// As for [`crate::door::free_sized`].
+    #[cold]
+    #[inline(never)]
+    pub(in crate::door) unsafe extern "C" fn free_sized<D: Door>(block: *mut u8, size: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if !push_unsized::<D>(block) {
+                free_through::<D>(block, Some(size));
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`crate::door::reallocate`]; and `size` is the block's, or [`NO_SIZE`].
+    #[cold]
+    #[inline(never)]
+    pub(in crate::door) unsafe extern "C" fn reallocate_watched<D: Door>(
+        block: *mut u8,
+        size: usize,
+        new_size: usize,
+        align: usize,
+    ) -> *mut u8 {
+        let slot = D::slot();
+        // SAFETY: the caller's promise.
+        unsafe {
+            if sampler::is_uneventful(slot, block, new_size) {
+                let class = FAST.map().class(Block::from_ptr(block));
+                let kept = size.min(class.size());
+                if let Some(new) = resize_in_cache::<D>(block, class, kept, new_size, align) {
+                    slot.countdown.update(|left| left - new_size as i32);
+                    return new;
+                }
+            }
+            calls::reallocate::<D>(block, (size != NO_SIZE).then_some(size), new_size, align)
+        }
+    }
+}
+
+// The rest is the same for every door, is compiled once, and knows nothing of tracking.
+
+#[cfg(feature = "track")]
+pub(crate) fn has_host() -> bool {
+    host::get().is_some()
+}
 
 #[inline(never)]
-fn allocate_for(slot: &Slot, is_malloc: bool, size: usize, align: usize, zeroed: bool) -> *mut u8 {
+pub(crate) fn allocate_for(
+    slot: &Slot,
+    is_malloc: bool,
+    size: usize,
+    align: usize,
+    zeroed: bool,
+) -> *mut u8 {
     if let Some(host) = host::get() {
         return (host.allocate)(size, align, zeroed);
     }
@@ -69,8 +188,10 @@ fn allocate_for(slot: &Slot, is_malloc: bool, size: usize, align: usize, zeroed:
     block.map_or(ptr::null_mut(), Block::as_ptr)
 }
 
+/// # Safety
+/// As for [`super::free`]; and the block is not null.
 #[inline(never)]
-unsafe fn free_for(slot: &Slot, is_malloc: bool, block: *mut u8) {
+pub(crate) unsafe fn free_for(slot: &Slot, is_malloc: bool, block: *mut u8) {
     // SAFETY: the caller's promise.
     unsafe {
         match host::get() {
@@ -80,8 +201,10 @@ unsafe fn free_for(slot: &Slot, is_malloc: bool, block: *mut u8) {
     }
 }
 
+/// # Safety
+/// As for [`super::reallocate`].
 #[inline(never)]
-unsafe fn reallocate_for(
+pub(crate) unsafe fn reallocate_for(
     slot: &Slot,
     is_malloc: bool,
     block: *mut u8,

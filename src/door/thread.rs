@@ -21,6 +21,15 @@ pub struct Slot {
     next: Cell<*const Slot>,
     exited: Cell<bool>,
     is_malloc: Cell<bool>,
+    /// Whether tracking itself is what calls the allocator.
+    #[cfg(feature = "track")]
+    pub(crate) inside_tracker: Cell<bool>,
+    /// The number of the profile that the countdown was drawn for.
+    #[cfg(feature = "track")]
+    pub(crate) profile: Cell<u8>,
+    /// The bytes to allocate before the next sample. Below zero, one is due.
+    #[cfg(feature = "track")]
+    pub(crate) countdown: Cell<i32>,
 }
 
 /// A way to reach thread-local storage. Each library names its own by a type, because a Cargo feature
@@ -32,14 +41,18 @@ pub unsafe trait Door {
     /// Whether the C library itself allocates through this door.
     const IS_MALLOC: bool = false;
 
+    /// Whether the heap profile covers this door, at the price of one branch in each call. Such a door's
+    /// blocks can be freed by address through any door, but by size only through another such.
+    #[cfg(feature = "track")]
+    const SAMPLES: bool = false;
+
     /// The result must not outlive the call to the allocator that asks for it.
     fn slot() -> &'static Slot;
 
     /// What the slot points to.
     #[inline(always)]
     fn stacks() -> &'static Stacks {
-        // SAFETY: it points to a static or to a cache, and neither is ever freed.
-        unsafe { &*Self::slot().stacks.get() }
+        Self::slot().stacks()
     }
 }
 
@@ -48,6 +61,9 @@ pub struct Native;
 
 // SAFETY: the variable is thread-local.
 unsafe impl Door for Native {
+    #[cfg(feature = "track")]
+    const SAMPLES: bool = true;
+
     #[inline(always)]
     fn slot() -> &'static Slot {
         thread_local! {
@@ -57,6 +73,12 @@ unsafe impl Door for Native {
                     next: Cell::new(ptr::null()),
                     exited: Cell::new(false),
                     is_malloc: Cell::new(false),
+                    #[cfg(feature = "track")]
+                    inside_tracker: Cell::new(false),
+                    #[cfg(feature = "track")]
+                    profile: Cell::new(0),
+                    #[cfg(feature = "track")]
+                    countdown: Cell::new(0),
                 }
             };
         }
@@ -66,7 +88,7 @@ unsafe impl Door for Native {
 }
 
 #[cfg(feature = "internal")]
-pub use shared_library::{Loadable, Malloc};
+pub use shared_library::{Loadable, Malloc, Profiled};
 
 #[cfg(feature = "internal")]
 mod shared_library {
@@ -84,6 +106,20 @@ mod shared_library {
         fn slot() -> &'static Slot {
             // SAFETY: the words start as a new slot, and last as long as the thread.
             unsafe { &*by_descriptor().cast() }
+        }
+    }
+
+    /// As [`Loadable`], for calls that the heap profile is to cover.
+    pub struct Profiled;
+
+    // SAFETY: the variable is thread-local.
+    unsafe impl Door for Profiled {
+        #[cfg(feature = "track")]
+        const SAMPLES: bool = true;
+
+        #[inline(always)]
+        fn slot() -> &'static Slot {
+            Loadable::slot()
         }
     }
 
@@ -109,6 +145,20 @@ mod shared_library {
 }
 
 impl Slot {
+    #[inline(always)]
+    pub(super) fn stacks(&self) -> &'static Stacks {
+        // SAFETY: it points to a static or to a cache, and neither is ever freed.
+        unsafe { &*self.stacks.get() }
+    }
+
+    /// The calling thread's slots that have a cache.
+    #[cfg(feature = "track")]
+    pub(crate) fn attached() -> impl Iterator<Item = &'static Self> {
+        let first = process::has_started().then(attached_slot).flatten();
+        // SAFETY: `attach` links only slots of this thread's.
+        std::iter::successors(first, |slot| unsafe { slot.next.get().as_ref() })
+    }
+
     #[inline]
     fn cache(&self) -> Option<&'static Cache> {
         let stacks = self.stacks.get();

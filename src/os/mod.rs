@@ -99,7 +99,7 @@ impl Thread {
 }
 
 /// Runs calls to the C library and puts `errno` back, as `free` must.
-fn keeping_errno<T>(calls: impl FnOnce() -> T) -> T {
+pub(crate) fn keeping_errno<T>(calls: impl FnOnce() -> T) -> T {
     // SAFETY: the location is this thread's own, and lives as long as the thread.
     unsafe {
         let errno = libc::__errno_location();

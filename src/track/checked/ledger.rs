@@ -1,0 +1,151 @@
+//! The books of checked mode: every block that is live or held back, by its address.
+//!
+//! Always: the heap has not been given back any block that has an entry, and the held blocks form a
+//! queue from `oldest` to `newest`, whose costs add up to `held_bytes`.
+
+use super::damage;
+use super::report::{Fault, Finding};
+use crate::track::sites::{Origin, Site, Sites};
+use crate::track::table::{Table, insert, table};
+
+/// What a held block costs beyond its own bytes: its guards and its entry.
+const OVERHEAD: usize = 256;
+
+/// No block has this address.
+const NOWHERE: usize = 0;
+
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    pub(super) size: usize,
+    /// How far it lies from the start of the heap's block.
+    pub(super) front: usize,
+    allocated_at: Site,
+    freed_at: Option<Site>,
+    /// Once it is poisoned and in the queue, the address of the next there.
+    next_held: Option<usize>,
+}
+
+impl Entry {
+    pub(super) fn is_held(&self) -> bool {
+        self.next_held.is_some()
+    }
+
+    fn cost(&self) -> usize {
+        self.front + self.size + OVERHEAD
+    }
+}
+
+pub(in crate::track) struct Ledger {
+    entries: Table<usize, Entry>,
+    sites: Sites,
+    oldest: usize,
+    newest: usize,
+    held_bytes: usize,
+}
+
+impl Ledger {
+    pub(super) const fn new() -> Self {
+        Self {
+            entries: table(),
+            sites: Sites::new(),
+            oldest: NOWHERE,
+            newest: NOWHERE,
+            held_bytes: 0,
+        }
+    }
+
+    pub(in crate::track) fn size_of(&self, address: usize) -> Option<usize> {
+        Some(self.entries.get(&address)?.size)
+    }
+
+    /// Enters a block whose guards are written. `None` if there is no memory for that.
+    pub(super) fn add(
+        &mut self,
+        address: usize,
+        size: usize,
+        front: usize,
+        origin: &Origin,
+    ) -> Option<()> {
+        let entry = Entry {
+            size,
+            front,
+            allocated_at: self.sites.store(origin),
+            freed_at: None,
+            next_held: None,
+        };
+        insert(&mut self.entries, address, entry)
+    }
+
+    /// Marks a live, undamaged block as freed, and gives its size. The caller poisons it, with no lock
+    /// held, and then calls [`Ledger::hold`].
+    #[expect(clippy::result_large_err, reason = "a box would allocate")]
+    pub(super) fn begin_free(
+        &mut self,
+        address: usize,
+        size: Option<usize>,
+        origin: &Origin,
+    ) -> Result<usize, Finding> {
+        let Some(entry) = self.entries.get_mut(&address) else {
+            return Err(Finding::unknown(address));
+        };
+        let fault = match size {
+            _ if entry.freed_at.is_some() => Some(Fault::DoubleFree),
+            Some(size) if size != entry.size => Some(Fault::WrongSize(size)),
+            // SAFETY: it has an entry.
+            _ => unsafe { damage(address, entry) },
+        };
+        if let Some(fault) = fault {
+            let entry = *entry;
+            return Err(self.finding(fault, address, &entry));
+        }
+        entry.freed_at = Some(self.sites.store(origin));
+        Ok(entry.size)
+    }
+
+    pub(super) fn hold(&mut self, address: usize) {
+        let Some(entry) = self.entries.get_mut(&address) else {
+            return;
+        };
+        entry.next_held = Some(NOWHERE);
+        self.held_bytes += entry.cost();
+        match self.entries.get_mut(&self.newest) {
+            Some(newest) => newest.next_held = Some(address),
+            None => self.oldest = address,
+        }
+        self.newest = address;
+    }
+
+    /// Strikes off the oldest held block, if at least `later_bytes` were freed after it.
+    pub(super) fn take_oldest(&mut self, later_bytes: usize) -> Option<(usize, Entry)> {
+        let address = self.oldest;
+        let entry = *self.entries.get(&address)?;
+        let rest = Some(self.held_bytes - entry.cost()).filter(|&rest| rest >= later_bytes)?;
+        self.oldest = entry.next_held?;
+        if self.oldest == NOWHERE {
+            self.newest = NOWHERE;
+        }
+        self.held_bytes = rest;
+        self.entries.remove(&address);
+        Some((address, entry))
+    }
+
+    pub(super) fn examine_all(&self) -> Option<Finding> {
+        // A long overrun goes on into the blocks above, so the lowest is the one to blame.
+        let damaged = self.entries.iter().filter_map(|(&address, entry)| {
+            // SAFETY: it has an entry.
+            unsafe { damage(address, entry) }.map(|fault| (address, entry, fault))
+        });
+        let (address, entry, fault) = damaged.min_by_key(|&(address, ..)| address)?;
+        Some(self.finding(fault, address, entry))
+    }
+
+    pub(super) fn finding(&self, fault: Fault, address: usize, entry: &Entry) -> Finding {
+        Finding {
+            fault,
+            address,
+            size: entry.size,
+            allocated_at: Some(self.sites.origin(entry.allocated_at)),
+            freed_at: entry.freed_at.map(|site| self.sites.origin(site)),
+        }
+    }
+}

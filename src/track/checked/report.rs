@@ -1,0 +1,118 @@
+//! Says what checked mode has found, and stops the program.
+
+use crate::os::warn;
+use crate::sync::AtomicBool;
+use crate::sync::Ordering::Relaxed;
+use crate::track::sites::Origin;
+use crate::track::symbols::Symbols;
+use std::fmt;
+
+/// It guards no other memory.
+static REPORTING: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fault {
+    /// At this offset from the block's start.
+    Overrun(usize),
+    /// This many bytes before the block.
+    Underrun(usize),
+    /// At this offset from the block's start.
+    WriteAfterFree(usize),
+    DoubleFree,
+    /// The size that the caller gave.
+    WrongSize(usize),
+    /// The ledger has no such block.
+    Unknown,
+}
+
+/// All that a report needs, so that it can be written with no lock held.
+pub(super) struct Finding {
+    pub(super) fault: Fault,
+    pub(super) address: usize,
+    pub(super) size: usize,
+    pub(super) allocated_at: Option<Origin>,
+    pub(super) freed_at: Option<Origin>,
+}
+
+pub(super) fn has_begun() -> bool {
+    REPORTING.load(Relaxed)
+}
+
+impl Finding {
+    pub(super) fn unknown(address: usize) -> Self {
+        Self {
+            fault: Fault::Unknown,
+            address,
+            size: 0,
+            allocated_at: None,
+            freed_at: None,
+        }
+    }
+
+    /// Returns only if a report is being written already, whose own allocations may have led here.
+    #[cold]
+    pub(super) fn report(&self, noticed_at: &Origin) {
+        if REPORTING.swap(true, Relaxed) {
+            return;
+        }
+        // This much needs no memory, and the heap may be too damaged for the rest.
+        warn(format_args!("{self}"));
+        let mut symbols = Symbols::default();
+        let events = [
+            ("allocated", self.allocated_at.as_ref()),
+            ("freed", self.freed_at.as_ref()),
+            ("noticed", Some(noticed_at)),
+        ];
+        for (event, origin) in events {
+            if let Some(origin) = origin {
+                warn(format_args!("{event} at:"));
+                for line in lines(origin, &mut symbols) {
+                    warn(format_args!("    {line}"));
+                }
+            }
+        }
+        std::process::abort();
+    }
+}
+
+fn lines(origin: &Origin, symbols: &mut Symbols) -> Vec<String> {
+    if let Some(text) = origin.text() {
+        return text.lines().map(Into::into).collect();
+    }
+    let frames = symbols.frames(origin.words()).into_iter();
+    let lines = frames.map(|frame| match frame.line {
+        0 => frame.function,
+        line => format!("{}:{line} in {}", frame.file, frame.function),
+    });
+    lines.collect()
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Self { address, size, .. } = self;
+        let block = format_args!("the block of {size} bytes at {address:#x}");
+        match self.fault {
+            Fault::Overrun(offset) => {
+                write!(formatter, "overrun: {block} was written at offset {offset}")
+            }
+            Fault::Underrun(bytes) => {
+                write!(
+                    formatter,
+                    "underrun: {block} was written at offset -{bytes}"
+                )
+            }
+            Fault::WriteAfterFree(offset) => write!(
+                formatter,
+                "write after free: {block} was written at offset {offset}"
+            ),
+            Fault::DoubleFree => write!(formatter, "double free: {block} was freed already"),
+            Fault::WrongSize(given) => {
+                write!(formatter, "wrong size: {block} was freed as {given} bytes")
+            }
+            Fault::Unknown => write!(
+                formatter,
+                "invalid or double free: {address:#x} does not start a block, or was freed long ago"
+            ),
+        }
+    }
+}

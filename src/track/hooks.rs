@@ -1,0 +1,144 @@
+//! Callbacks for every allocation, reallocation and free.
+
+use super::seat::Seat;
+use super::{Error, state};
+use crate::os::keeping_errno;
+use std::cell::Cell;
+use std::sync::Arc;
+
+/// Each call looks at them all, and a program has few tools that want one.
+pub(super) const SEATS: usize = 16;
+
+static HOOKS: [Seat<dyn Hook>; SEATS] = [const { Seat::new() }; SEATS];
+
+thread_local! {
+    /// The seat whose hook this thread is running. With no destructor, it lasts as long as the thread.
+    static VISITING: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// A block, as a [`Hook`] hears of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Allocation {
+    /// Where it starts.
+    pub address: usize,
+    /// The bytes that were asked for. Where the caller does not say, as in C's `free`, the usable size.
+    pub size: usize,
+    /// The bytes that it can hold.
+    pub usable_size: usize,
+}
+
+/// Callbacks that run on the thread that calls the allocator, with none of the allocator's locks held.
+///
+/// A hook may allocate and free; no hook hears of those calls. It must not take a lock under which
+/// other code allocates, and a panic in it stops the program. Requests that fail are not reported.
+///
+/// ```
+/// use ndalloc::track::{Allocation, Hook, add_hook};
+/// use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+///
+/// #[global_allocator]
+/// static GLOBAL: ndalloc::NdAlloc = ndalloc::NdAlloc;
+///
+/// struct Largest(AtomicUsize);
+///
+/// impl Hook for Largest {
+///     fn allocated(&self, block: Allocation) {
+///         self.0.fetch_max(block.size, Relaxed);
+///     }
+/// }
+///
+/// static LARGEST: Largest = Largest(AtomicUsize::new(0));
+/// let hook = add_hook(&LARGEST)?;
+/// std::hint::black_box(vec![1_u8; 5000]);
+/// drop(hook);
+/// assert_eq!(LARGEST.0.load(Relaxed), 5000);
+/// # Ok::<(), ndalloc::track::Error>(())
+/// ```
+#[allow(unused_variables, reason = "the names are for the documentation")]
+pub trait Hook: Send + Sync + 'static {
+    /// A block is about to be handed out.
+    fn allocated(&self, block: Allocation) {}
+
+    /// A block is being resized. If it moves, no other thread has been given the old address yet.
+    fn reallocated(&self, old: Allocation, new: Allocation) {}
+
+    /// A block is about to be freed.
+    fn freed(&self, block: Allocation) {}
+}
+
+macro_rules! hook_by_pointer {
+    ($($pointer:ty),*) => {$(
+        impl<H: Hook + ?Sized> Hook for $pointer {
+            fn allocated(&self, block: Allocation) {
+                H::allocated(self, block);
+            }
+
+            fn reallocated(&self, old: Allocation, new: Allocation) {
+                H::reallocated(self, old, new);
+            }
+
+            fn freed(&self, block: Allocation) {
+                H::freed(self, block);
+            }
+        }
+    )*};
+}
+hook_by_pointer!(&'static H, Arc<H>, Box<H>);
+
+/// Calls `hook` for every thread from now on, until the guard is dropped.
+///
+/// While there is any hook, every call to the allocator takes its slow path.
+///
+/// # Errors
+/// [`Error::TooManyHooks`] if there are 16 already.
+pub fn add_hook(hook: impl Hook) -> Result<HookGuard, Error> {
+    let mut hook: Box<dyn Hook> = Box::new(hook);
+    for (seat, place) in HOOKS.iter().enumerate() {
+        match place.fill(hook) {
+            Ok(()) => {
+                state::count_hook(1);
+                return Ok(HookGuard { seat });
+            }
+            Err(refused) => hook = refused,
+        }
+    }
+    Err(Error::TooManyHooks)
+}
+
+/// Dropping this removes a hook: it waits for the hook's calls in progress, and then drops the hook.
+///
+/// Inside a hook it does not wait, and the last of those calls drops the hook. To keep a hook for good,
+/// [`forget`](std::mem::forget) its guard.
+#[derive(Debug)]
+#[must_use = "dropping it removes the hook"]
+pub struct HookGuard {
+    seat: usize,
+}
+
+impl Drop for HookGuard {
+    fn drop(&mut self) {
+        // SAFETY: there is one guard for each filling of a seat.
+        unsafe { HOOKS[self.seat].empty(VISITING.get().is_none()) };
+        state::count_hook(-1);
+    }
+}
+
+/// Calls each hook, unless one of them is what called the allocator.
+pub(super) fn each(call: impl Fn(&dyn Hook)) {
+    if VISITING.get().is_none() {
+        keeping_errno(|| {
+            for (seat, place) in HOOKS.iter().enumerate() {
+                VISITING.set(Some(seat));
+                place.visit(|hook| call(hook));
+            }
+        });
+        VISITING.set(None);
+    }
+}
+
+pub(super) fn forget_other_threads() {
+    for (seat, place) in HOOKS.iter().enumerate() {
+        place.forget_other_threads(|| VISITING.get() == Some(seat));
+    }
+}

@@ -1,0 +1,149 @@
+//! The heap profile, as its user sees it.
+
+use super::Error;
+use super::pprof::Writer;
+use super::sampler::{self, MAX_INTERVAL, SAMPLES, Samples, Weight};
+use super::symbols::Symbols;
+use crate::address::MIB;
+use crate::door::{Door, Native};
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::{fs, io};
+
+/// Taking a stack costs as much as a thousand allocations, and this keeps it near 1% of a program that
+/// does little but allocate. A site that holds 200 MiB is still measured to within about a tenth.
+const DEFAULT_INTERVAL: usize = 2 * MIB;
+
+/// Go's names, which `pprof` has options for.
+const COLUMNS: [(&str, &str); 4] = [
+    ("alloc_objects", "count"),
+    ("alloc_space", "bytes"),
+    ("inuse_objects", "count"),
+    ("inuse_space", "bytes"),
+];
+
+/// Samples the allocations of all threads, with their stacks, until it is dropped.
+///
+/// ```
+/// #[global_allocator]
+/// static GLOBAL: ndalloc::NdAlloc = ndalloc::NdAlloc;
+///
+/// let profile = ndalloc::track::HeapProfile::start()?;
+/// let table = std::hint::black_box(vec![0_u8; 100 << 20]);
+/// assert!(profile.totals().live_bytes >= table.len() as u64);
+/// # let directory = tempfile::tempdir()?;
+/// # std::env::set_current_dir(&directory)?;
+/// profile.save("heap.pb.gz")?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "dropping it ends the profile"]
+pub struct HeapProfile(());
+
+/// Estimates of what was allocated since a profile started, at the sizes asked for.
+///
+/// A reallocation counts as a free and an allocation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Totals {
+    /// Blocks, freed or not.
+    pub allocated_blocks: u64,
+    /// The bytes of those blocks.
+    pub allocated_bytes: u64,
+    /// Blocks not yet freed.
+    pub live_blocks: u64,
+    /// The bytes of those blocks.
+    pub live_bytes: u64,
+}
+
+impl HeapProfile {
+    /// Starts with a sample in every 2 MiB allocated, on average.
+    ///
+    /// # Errors
+    /// [`Error::ProfileRunning`] if there is a profile already.
+    pub fn start() -> Result<Self, Error> {
+        Self::with_interval(DEFAULT_INTERVAL)
+    }
+
+    /// Starts with a sample in every `bytes` allocated, on average. A shorter interval is more exact and
+    /// slower, and each sampled block takes at least a page.
+    ///
+    /// # Errors
+    /// As for [`HeapProfile::start`], and [`Error::BadInterval`] for 0 or more than 64 MiB.
+    pub fn with_interval(bytes: usize) -> Result<Self, Error> {
+        if !(1..=MAX_INTERVAL).contains(&bytes) {
+            return Err(Error::BadInterval);
+        }
+        // A new seed each time lets the errors of many runs cancel out.
+        let started = sampler::start(bytes, RandomState::new().hash_one(()));
+        started.then(|| Self(())).ok_or(Error::ProfileRunning)
+    }
+
+    /// The sums over all stacks, as they stand now.
+    pub fn totals(&self) -> Totals {
+        let (mut allocated, mut live) = (Weight::default(), Weight::default());
+        self.read(|samples| {
+            (samples.allocated.values()).for_each(|&weight| allocated += weight);
+            (samples.live.values()).for_each(|sample| live += sample.weight);
+        });
+        let [allocated_blocks, allocated_bytes, live_blocks, live_bytes] =
+            columns(allocated, live).map(i64::cast_unsigned);
+        Totals {
+            allocated_blocks,
+            allocated_bytes,
+            live_blocks,
+            live_bytes,
+        }
+    }
+
+    /// The profile as it stands now, in the gzipped format of the `pprof` tool. It goes on running.
+    pub fn to_pprof(&self) -> Vec<u8> {
+        let samples = self.read(Samples::clone);
+        // Looking up names allocates a lot, which is none of the program's doing.
+        let was_inside = Native::slot().inside_tracker.replace(true);
+        let bytes = encode(&samples);
+        Native::slot().inside_tracker.set(was_inside);
+        bytes
+    }
+
+    /// Writes [`HeapProfile::to_pprof`] to a file, whose name by custom ends in `.pb.gz`.
+    ///
+    /// # Errors
+    /// Those of [`fs::write`].
+    pub fn save(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        fs::write(path, self.to_pprof())
+    }
+
+    /// `read` must not use the heap.
+    fn read<T>(&self, read: impl FnOnce(&Samples) -> T) -> T {
+        let result = SAMPLES.lock().as_ref().map(read);
+        result.expect("there are samples for as long as there is a profile")
+    }
+}
+
+impl Drop for HeapProfile {
+    fn drop(&mut self) {
+        *SAMPLES.lock() = None;
+    }
+}
+
+fn columns(allocated: Weight, live: Weight) -> [i64; COLUMNS.len()] {
+    [allocated.blocks, allocated.bytes, live.blocks, live.bytes].map(|value| value.round() as i64)
+}
+
+fn encode(samples: &Samples) -> Vec<u8> {
+    let mut live = BTreeMap::<_, Weight>::new();
+    for sample in samples.live.values() {
+        *live.entry(sample.site).or_default() += sample.weight;
+    }
+    let mut writer = Writer::new(&COLUMNS, "inuse_space");
+    writer.set_interval(samples.interval);
+    let mut symbols = Symbols::default();
+    for (site, &allocated) in &samples.allocated {
+        let frames = symbols.frames(samples.sites.origin(*site).words());
+        let live = live.get(site).copied().unwrap_or_default();
+        writer.add(&frames, &columns(allocated, live));
+    }
+    writer.finish()
+}

@@ -1,0 +1,196 @@
+//! Chooses blocks by their bytes, and keeps the books of those chosen.
+//!
+//! Each thread counts its allocations off against a distance drawn from an exponential distribution, and
+//! the block in which that runs out is sampled. That happens to a block of `size` bytes with probability
+//! `1 - exp(-size / interval)` whatever came before, so weighting it by the inverse leaves no bias.
+//!
+//! A sampled block is made a large one, however small it is. Then a free by address finds no class for
+//! it, and a free by size need only look closer when the address is aligned to [`ALIGN`].
+
+use super::sites::{MAX_DEPTH, Origin, Site, Sites};
+use super::state::{self, Watch};
+use super::table::{Table, insert, table};
+use crate::address::{MIB, PAGE};
+use crate::class::Class;
+use crate::door::{Door, Slot};
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicU8, Lock};
+use std::ops::AddAssign;
+
+/// The least alignment that no class has.
+pub(crate) const ALIGN: usize = 2 * PAGE;
+
+/// A countdown has 31 bits, and a draw exceeds 32 intervals once in 10^14.
+pub(super) const MAX_INTERVAL: usize = 64 * MIB;
+
+/// The countdown while there is no profile. It bounds what a thread leaves unsampled if it is in the
+/// middle of a slow path when a profile starts, and so misses the detour.
+const IDLE_COUNTDOWN: i32 = 16 * MIB as i32;
+
+/// No other lock is taken under this one.
+pub(super) static SAMPLES: Lock<Option<Samples>> = Lock::new(None);
+
+/// Numbers the profiles, going round. It changes under the lock above, and guards no other memory.
+static PROFILE: AtomicU8 = AtomicU8::new(0);
+
+/// What some samples stand for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Weight {
+    pub(super) blocks: f64,
+    pub(super) bytes: f64,
+}
+
+impl AddAssign for Weight {
+    fn add_assign(&mut self, other: Self) {
+        self.blocks += other.blocks;
+        self.bytes += other.bytes;
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Sample {
+    pub(super) site: Site,
+    pub(super) weight: Weight,
+    profile: u8,
+}
+
+#[derive(Clone)]
+pub(super) struct Samples {
+    pub(super) interval: usize,
+    pub(super) sites: Sites,
+    /// All that was ever sampled at each site.
+    pub(super) allocated: Table<Site, Weight>,
+    /// By address.
+    pub(super) live: Table<usize, Sample>,
+    random: fastrand::Rng,
+}
+
+impl Samples {
+    fn draw(&mut self) -> i32 {
+        (-(1.0 - self.random.f64()).ln() * self.interval as f64) as i32
+    }
+
+    /// If there is no memory for the books, the sample is lost.
+    fn record(&mut self, block: *mut u8, size: usize, origin: &Origin) -> Option<()> {
+        let blocks = -1.0 / (-(size as f64) / self.interval as f64).exp_m1();
+        let bytes = blocks * size as f64;
+        let sample = Sample {
+            site: self.sites.store(origin),
+            weight: Weight { blocks, bytes },
+            profile: PROFILE.load(Relaxed),
+        };
+        self.allocated.try_reserve(1).ok()?;
+        *self.allocated.entry(sample.site).or_default() += sample.weight;
+        insert(&mut self.live, block.addr(), sample)
+    }
+}
+
+/// False if a profile is running already.
+pub(super) fn start(interval: usize, seed: u64) -> bool {
+    let mut samples = SAMPLES.lock();
+    if samples.is_some() {
+        return false;
+    }
+    *samples = Some(Samples {
+        interval,
+        sites: Sites::new(),
+        allocated: table(),
+        live: table(),
+        random: fastrand::Rng::with_seed(seed),
+    });
+    PROFILE.fetch_add(1, Relaxed);
+    drop(samples);
+    state::announce_profile();
+    true
+}
+
+/// Gets a block from `obtain`, which takes an alignment, and samples it if its turn has come. `counted`
+/// says whether the size has been taken off the countdown already.
+#[inline(always)]
+pub(super) fn sample<D: Door>(
+    watch: Watch,
+    size: usize,
+    align: usize,
+    counted: bool,
+    obtain: impl Fn(usize) -> *mut u8,
+) -> *mut u8 {
+    if D::IS_MALLOC {
+        return obtain(align);
+    }
+    let slot = D::slot();
+    let joined = slot.profile.get() != PROFILE.load(Relaxed);
+    if joined {
+        join_profile(slot);
+    }
+    if !D::SAMPLES || !count(slot, if counted && !joined { 0 } else { size }) {
+        return obtain(align);
+    }
+    let needs_marking = Class::of(size, align).is_some() && !watch.checked();
+    let block = obtain(if needs_marking { ALIGN } else { align });
+    if block.is_null() {
+        // Near the limit, being sampled must not be what makes a request fail.
+        return if needs_marking { obtain(align) } else { block };
+    }
+    let origin = Origin::stack(MAX_DEPTH);
+    if let Some(samples) = running(&mut SAMPLES.lock(), slot.profile.get()) {
+        samples.record(block, size, &origin);
+    }
+    block
+}
+
+fn running(samples: &mut Option<Samples>, profile: u8) -> Option<&mut Samples> {
+    (samples.as_mut()).filter(|_| profile == PROFILE.load(Relaxed))
+}
+
+/// Starts a thread's countdown afresh, as a new profile has begun.
+#[cold]
+fn join_profile(slot: &Slot) {
+    let profile = PROFILE.load(Relaxed);
+    slot.profile.set(profile);
+    rearm(slot);
+    // A thread has one detour, which this door may have used up, but a countdown for each door.
+    for other in Slot::attached().filter(|other| other.profile.get() != profile) {
+        other.countdown.set(0);
+    }
+}
+
+/// True if the countdown has run out and the block is to be sampled.
+#[inline]
+fn count(slot: &Slot, size: usize) -> bool {
+    let left = i64::from(slot.countdown.get()).saturating_sub_unsigned(size as u64);
+    if left < 0 {
+        return rearm(slot) && !slot.inside_tracker.get();
+    }
+    slot.countdown.set(left as i32);
+    false
+}
+
+/// False if no profile is running.
+fn rearm(slot: &Slot) -> bool {
+    let distance = running(&mut SAMPLES.lock(), slot.profile.get()).map(Samples::draw);
+    slot.countdown.set(distance.unwrap_or(IDLE_COUNTDOWN));
+    distance.is_some()
+}
+
+/// Whether a reallocation concerns nobody, so long as its new size is counted.
+#[inline]
+pub(crate) fn is_uneventful(slot: &Slot, block: *mut u8, new_size: usize) -> bool {
+    state::is_only_sampled()
+        && !block.addr().is_multiple_of(ALIGN)
+        && slot.profile.get() == PROFILE.load(Relaxed)
+        && new_size <= slot.countdown.get().max(0) as usize
+}
+
+/// Strikes a block off the live samples, if it is one.
+#[inline]
+pub(super) fn take(watch: Watch, block: *mut u8) -> Option<Sample> {
+    let possible = watch.sampled() && (watch.checked() || block.addr().is_multiple_of(PAGE));
+    possible.then(|| SAMPLES.lock().as_mut()?.live.remove(&block.addr()))?
+}
+
+/// Undoes [`take`].
+pub(super) fn put_back(block: *mut u8, sample: Sample) {
+    if let Some(samples) = running(&mut SAMPLES.lock(), sample.profile) {
+        insert(&mut samples.live, block.addr(), sample);
+    }
+}

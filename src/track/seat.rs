@@ -1,0 +1,189 @@
+//! A place for one hook, which many threads call and one removes. Calling never waits.
+//!
+//! The word counts references: one for whoever filled the seat, and one for each call in progress.
+//!
+//! | word                  | meaning                  | who leaves this state                     |
+//! |-----------------------|--------------------------|-------------------------------------------|
+//! | 0                     | vacant                   | anyone, by taking it                      |
+//! | `TAKEN + 1`           | being filled             | the taker, by opening it                  |
+//! | `TAKEN + OPEN + n`    | calls may begin          | the taker, by closing it                  |
+//! | `TAKEN + n`           | the last calls are ending | whoever lets go of the last reference    |
+//! | `TAKEN`               | being emptied            | the same thread, which then drops the value |
+//!
+//! Opening is `Release`, and pairs with the `Acquire` of a call that begins. Letting go is `AcqRel`, so
+//! the last to do so has seen every call end. Vacating is `Release`, for the next taker's `Acquire`.
+
+use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sync::{Cell, Futex, constructor};
+use std::ptr::NonNull;
+
+const TAKEN: u32 = 1 << 31;
+const OPEN: u32 = 1 << 30;
+
+pub(super) struct Seat<T: ?Sized> {
+    word: Futex,
+    /// Written only by a thread that has the seat to itself.
+    value: Cell<Option<NonNull<T>>>,
+}
+
+// SAFETY: the word orders all uses of the cell. The value is shared by threads, and dropped by any.
+unsafe impl<T: ?Sized + Send + Sync> Sync for Seat<T> {}
+
+impl<T: ?Sized> Seat<T> {
+    constructor! {
+        pub(super) fn new() -> Self {
+            Self { word: Futex::new(), value: Cell::new(None) }
+        }
+    }
+
+    /// Gives the value back unless the seat is vacant.
+    pub(super) fn fill(&self, value: Box<T>) -> Result<(), Box<T>> {
+        let taken = self.word.compare_exchange(0, TAKEN + 1, Acquire, Relaxed);
+        if taken.is_err() {
+            return Err(value);
+        }
+        self.value.set(NonNull::new(Box::into_raw(value)));
+        self.word.fetch_or(OPEN, Release);
+        Ok(())
+    }
+
+    /// Calls `visitor` if the seat is open.
+    #[inline]
+    pub(super) fn visit(&self, visitor: impl FnOnce(&T)) {
+        let enter = |word| (word & OPEN != 0).then_some(word + 1);
+        if self.word.try_update(Acquire, Relaxed, enter).is_ok() {
+            if let Some(value) = self.value.get() {
+                // SAFETY: the reference that we counted keeps the value alive.
+                visitor(unsafe { value.as_ref() });
+            }
+            self.let_go();
+        }
+    }
+
+    /// No call begins after this. With `wait`, none is in progress either, and the value has been
+    /// dropped; otherwise the last call drops it.
+    ///
+    /// # Safety
+    /// This is called once for each [`Seat::fill`] that succeeded.
+    pub(super) unsafe fn empty(&self, wait: bool) {
+        // `let_go` below is what acquires the calls' work.
+        let mut word = self.word.fetch_and(!OPEN, Relaxed) & !OPEN;
+        while wait && word != TAKEN + 1 {
+            self.word.wait(word, None);
+            word = self.word.load(Relaxed);
+        }
+        self.let_go();
+    }
+
+    fn let_go(&self) {
+        match self.word.fetch_sub(1, AcqRel) - 1 {
+            TAKEN => {
+                let value = self.value.replace(None);
+                self.word.store(0, Release);
+                // SAFETY: it came from a box, and that was the last reference.
+                drop(value.map(|value| unsafe { Box::from_raw(value.as_ptr()) }));
+            }
+            word if word == TAKEN + 1 => self.word.wake_all(),
+            _ => {}
+        }
+    }
+
+    /// In the child of a fork, forgets the calls of threads that are gone.
+    pub(super) fn forget_other_threads(&self, is_visiting: impl FnOnce() -> bool) {
+        // There is no other thread to pair with.
+        if self.word.load(Relaxed) & OPEN != 0 {
+            let references = 1 + u32::from(is_visiting());
+            self.word.store(TAKEN + OPEN + references, Relaxed);
+        }
+    }
+}
+
+#[cfg(all(test, loom))]
+mod loom_models {
+    use super::Seat;
+    use crate::sync::{Cell, explore};
+    use loom::thread::{JoinHandle, spawn};
+    use std::rc::Rc;
+
+    /// Loom fails a model in which a read of the cell is not ordered with a write.
+    struct Probe(Rc<Cell<u32>>);
+
+    const ALIVE: u32 = 1;
+
+    impl Drop for Probe {
+        fn drop(&mut self) {
+            self.0.set(self.0.get() + 1);
+        }
+    }
+
+    fn probe() -> (Box<Probe>, Rc<Cell<u32>>) {
+        let life = Rc::new(Cell::new(ALIVE));
+        (Box::new(Probe(life.clone())), life)
+    }
+
+    fn visitor(seat: &Rc<Seat<Probe>>) -> JoinHandle<()> {
+        let seat = seat.clone();
+        spawn(move || {
+            seat.visit(|probe| {
+                let life = probe.0.clone();
+                loom::thread::yield_now();
+                assert_eq!(life.get(), ALIVE);
+            })
+        })
+    }
+
+    #[test]
+    fn removal_returns_only_after_every_call_and_the_drop() {
+        explore(3, || {
+            let seat = Rc::new(Seat::new());
+            let visitors = [visitor(&seat), visitor(&seat)];
+            let (probe, life) = probe();
+            assert!(seat.fill(probe).is_ok());
+            // SAFETY: it was filled just now.
+            unsafe { seat.empty(true) };
+            assert_eq!(life.get(), ALIVE + 1);
+            visitors.into_iter().for_each(|one| one.join().unwrap());
+        });
+    }
+
+    #[test]
+    fn a_hook_that_removes_itself_is_dropped_once_by_the_last_call() {
+        explore(3, || {
+            let seat = Rc::new(Seat::new());
+            let (probe, life) = probe();
+            assert!(seat.fill(probe).is_ok());
+            let visitors = [visitor(&seat), visitor(&seat)];
+            seat.visit(|_| {
+                // SAFETY: it was filled above.
+                unsafe { seat.empty(false) };
+                assert_eq!(life.get(), ALIVE);
+            });
+            visitors.into_iter().for_each(|one| one.join().unwrap());
+            assert_eq!(life.get(), ALIVE + 1);
+        });
+    }
+
+    #[test]
+    fn a_seat_is_filled_again_only_after_its_last_call() {
+        explore(3, || {
+            let seat = Rc::new(Seat::new());
+            let (first, first_life) = probe();
+            assert!(seat.fill(first).is_ok());
+            let visitor = visitor(&seat);
+            let rival = seat.clone();
+            let rival = spawn(move || {
+                let (second, life) = probe();
+                if rival.fill(second).is_ok() {
+                    // SAFETY: it was filled just now.
+                    unsafe { rival.empty(true) };
+                }
+                assert_eq!(life.get(), ALIVE + 1);
+            });
+            // SAFETY: it was filled above.
+            unsafe { seat.empty(false) };
+            visitor.join().unwrap();
+            rival.join().unwrap();
+            assert_eq!(first_life.get(), ALIVE + 1);
+        });
+    }
+}

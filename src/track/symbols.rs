@@ -1,0 +1,91 @@
+//! Turns return addresses into functions, files and lines. This allocates, and reads the program's files.
+
+use super::pprof::Frame;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_void};
+use std::ptr;
+
+/// Looks each address up once.
+#[derive(Default)]
+pub(super) struct Symbols(BTreeMap<usize, Vec<Frame>>);
+
+impl Symbols {
+    /// The frames of a stack, inlined ones too, from the innermost that is the program's own.
+    pub(super) fn frames(&mut self, stack: &[usize]) -> Vec<Frame> {
+        let mut frames = Vec::new();
+        for &address in stack {
+            frames.extend_from_slice(self.0.entry(address).or_insert_with(|| resolve(address)));
+        }
+        let plumbing = frames.iter().take_while(|frame| is_plumbing(frame));
+        // Between those, the standard library's iterators and pointers come and go.
+        let last = plumbing
+            .enumerate()
+            .filter(|(_, frame)| allocates(frame))
+            .last();
+        frames.split_off(last.map_or(0, |(index, _)| index + 1))
+    }
+}
+
+impl Drop for Symbols {
+    /// The parsed debugging information can be larger than the program's own data.
+    fn drop(&mut self) {
+        backtrace::clear_symbol_cache();
+    }
+}
+
+fn is_in(frame: &Frame, crates: &[&str]) -> bool {
+    let name = &frame.function;
+    let owner = name.trim_start_matches('<');
+    let as_trait = name.split_once(" as ").map_or("", |(_, name)| name);
+    let is_ours = |name: &str| crates.iter().any(|prefix| name.starts_with(prefix));
+    // `<T as alloc::..>` has no crate of its own; `<user::Type as core::..>` has.
+    is_ours(owner)
+        || is_ours(as_trait)
+            && !owner
+                .split(' ')
+                .next()
+                .is_some_and(|own| own.contains("::"))
+}
+
+/// Whether it is ours or the unwinder's, or one of the standard library's containers.
+fn allocates(frame: &Frame) -> bool {
+    is_in(frame, &["ndalloc", "backtrace::", "__rust", "alloc::"])
+}
+
+fn is_plumbing(frame: &Frame) -> bool {
+    allocates(frame) || is_in(frame, &["core::"])
+}
+
+fn resolve(address: usize) -> Vec<Frame> {
+    let mut frames = Vec::new();
+    backtrace::resolve(ptr::without_provenance_mut(address), |symbol| {
+        frames.extend(symbol.name().map(|name| Frame {
+            // The alternate form leaves out the hash.
+            function: format!("{name:#}"),
+            file: (symbol.filename()).map_or_else(String::new, |file| file.display().to_string()),
+            line: symbol.lineno().unwrap_or(0),
+        }));
+    });
+    if frames.is_empty() {
+        frames.push(Frame {
+            function: place_in_file(address).unwrap_or_else(|| format!("{address:#x}")),
+            ..Frame::default()
+        });
+    }
+    frames
+}
+
+/// `file+offset`, which `addr2line` can look up in a copy that was not stripped.
+fn place_in_file(address: usize) -> Option<String> {
+    // SAFETY: null pointers are a valid `Dl_info`, `dladdr` only compares the address, and the name that
+    // it gives is a C string.
+    unsafe {
+        let mut library: libc::Dl_info = std::mem::zeroed();
+        let found = libc::dladdr(ptr::without_provenance::<c_void>(address), &mut library) != 0;
+        (found && !library.dli_fname.is_null()).then(|| {
+            let path = CStr::from_ptr(library.dli_fname).to_string_lossy();
+            let name = path.rsplit('/').next().unwrap_or_default();
+            format!("{name}+{:#x}", address - library.dli_fbase.addr())
+        })
+    }
+}
