@@ -49,6 +49,8 @@ import ndalloc
 package = pathlib.Path(ndalloc.__file__).parent
 assert package.is_relative_to(sys.prefix), package
 assert (package / "py.typed").is_file() and (package / "_native.pyi").is_file()
+for header in "ndalloc_python.h", "ndalloc.h", "ndalloc.hpp":
+    assert "#include" in pathlib.Path(ndalloc.get_include(), header).read_text(), header
 ndalloc.install()
 array = np.arange(1_000_000) + ndalloc.zeros(1)
 assert ndalloc.owns(array) and array.sum() == 499_999_500_000

@@ -5,6 +5,7 @@ Call `install()` once; arrays made from then on use it. Importing the package ch
 
 # Every process that uses ndalloc pays for this import, so it loads neither NumPy nor `typing`.
 
+from ndalloc._include import get_include
 from ndalloc._install import install, uninstall
 from ndalloc._native import (
     Stats,
@@ -29,6 +30,7 @@ __all__ = [
     "__version__",
     "empty",
     "from_scalar",
+    "get_include",
     "install",
     "owns",
     "reset_peak",

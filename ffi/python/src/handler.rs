@@ -155,10 +155,28 @@ fn point_default_capsule(py: Python<'_>, handler: &'static Handler) -> PyResult<
              use ndalloc.scope()",
         ));
     }
+    if ptr::eq(current, stock) && points_inside_our_blocks(stock) {
+        // We could not tell its blocks from ours, and it draws on the heap as it is.
+        return Ok(());
+    }
     // SAFETY: the handler is static, is only ever read, and can free all that `current` made.
     match unsafe { ffi::PyCapsule_SetPointer(capsule.as_ptr(), ptr::from_ref(handler) as _) } {
         0 => Ok(()),
         _ => Err(PyErr::fetch(py)),
+    }
+}
+
+/// True when ndalloc is also `malloc` and something between adds a header. CPython's debug hooks do,
+/// and from 2.5 on NumPy allocates through them.
+fn points_inside_our_blocks(handler: &Handler) -> bool {
+    // For a block this large, `usable_size` accepts only the exact start.
+    const SIZE: usize = 1 << 20;
+    // SAFETY: our callers are attached, as NumPy's are, and the block goes back unused.
+    unsafe {
+        let block = (handler.malloc)(handler.context, SIZE);
+        let inside = door::owns(block) && door::usable_size(block).is_none();
+        (handler.free)(handler.context, block, SIZE);
+        inside
     }
 }
 

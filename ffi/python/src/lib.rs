@@ -4,6 +4,7 @@
 //! NumPy does.
 
 mod construct;
+mod extension;
 mod handler;
 mod numba;
 mod numpy;
@@ -28,6 +29,7 @@ mod _native {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         ndalloc::door::adopt_host();
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        extension::add_to(module)?;
         construct::add_to(module)
     }
 }

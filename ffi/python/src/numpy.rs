@@ -171,39 +171,49 @@ impl NumPy {
         Ok(())
     }
 
-    /// An array on `data`, which keeps `owner` alive; or null with an exception set.
+    /// An array on `data`, with no base yet; or null with an exception set.
     ///
     /// # Safety
-    /// While `owner` lives, each item that `shape` and `strides` (in bytes) reach from `data` is
-    /// one of `dtype`. The two slices are equally long.
+    /// Each item that `shape` and `strides` (in bytes) reach from `data` is one of `dtype`, for as
+    /// long as the array lives. The two slices are equally long.
     #[inline]
-    pub unsafe fn view(
+    pub unsafe fn array_on(
         &self,
-        dtype: &Bound<'_, PyAny>,
+        data: *mut u8,
+        dtype: &Py<PyAny>,
         shape: &[isize],
         strides: &[isize],
-        data: *mut u8,
         writeable: bool,
-        owner: Bound<'_, PyAny>,
     ) -> *mut PyObject {
-        // SAFETY: the caller's promise; each call is given the reference that it takes over.
+        // SAFETY: the caller's promise; the call is given the reference that it takes over.
         unsafe {
-            let array = (self.new_from_descr)(
+            (self.new_from_descr)(
                 self.array_type.as_ptr().cast(),
-                dtype.clone().into_ptr(),
+                pyo3::ffi::Py_NewRef(dtype.as_ptr()),
                 shape.len() as c_int,
                 shape.as_ptr(),
                 strides.as_ptr(),
                 data,
                 if writeable { flag::WRITEABLE } else { 0 },
                 std::ptr::null_mut(),
-            );
-            if !array.is_null() && (self.set_base)(array, owner.into_ptr()) != 0 {
+            )
+        }
+    }
+
+    /// Returns `array`, which now keeps `base` alive; or null with an exception set.
+    ///
+    /// # Safety
+    /// `array` is a result of [`Self::array_on`], which the caller gives up.
+    #[inline]
+    pub unsafe fn with_base(&self, array: *mut PyObject, base: Bound<'_, PyAny>) -> *mut PyObject {
+        // SAFETY: the caller's promise; the call is given the reference that it takes over.
+        unsafe {
+            if !array.is_null() && (self.set_base)(array, base.into_ptr()) != 0 {
                 pyo3::ffi::Py_DECREF(array);
                 return std::ptr::null_mut();
             }
-            array
         }
+        array
     }
 
     /// The fields of `object`, if it is an array.

@@ -3,6 +3,7 @@
 //! The table holds a reference to each key, so no other object can come to have its address. A
 //! subclass, a byte-swapped dtype or one with metadata is another object, and so is not found.
 
+use ndalloc::array::DType;
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyString};
@@ -27,6 +28,8 @@ type Entry = (Py<PyAny>, Dtype);
 
 pub(super) struct Dtypes {
     slots: Box<[Option<Entry>; SLOTS]>,
+    /// In the order of [`DType::ALL`].
+    of_buffers: Vec<Dtype>,
     pub bool: Dtype,
     pub int: Dtype,
     pub float: Dtype,
@@ -52,6 +55,10 @@ impl Dtypes {
         ];
         let mut dtypes = Self {
             slots: Box::new([const { None }; SLOTS]),
+            of_buffers: DType::ALL
+                .iter()
+                .map(|dtype| named_by(&PyString::new(py, &dtype.to_string())))
+                .collect::<PyResult<_>>()?,
             bool: named_by(bool)?,
             int: named_by(int)?,
             float: named_by(float)?,
@@ -82,6 +89,11 @@ impl Dtypes {
     #[inline]
     pub fn find(&self, key: *mut PyObject) -> Option<&Dtype> {
         self.slots[self.slot(key)].as_ref().map(|(_, dtype)| dtype)
+    }
+
+    #[inline]
+    pub fn of_buffer(&self, dtype: DType) -> &Dtype {
+        &self.of_buffers[dtype as usize]
     }
 
     /// Where `key` is, or would go.

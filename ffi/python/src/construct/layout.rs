@@ -107,6 +107,21 @@ impl Layout {
         NonNull::new(array.cast())
     }
 
+    /// Makes `array` the owner of its `size` bytes of data.
+    ///
+    /// # Safety
+    /// The array is new, contiguous and without a base. Its data is a block of the heap, which the
+    /// caller gives up.
+    #[inline]
+    pub unsafe fn give_data_to(&self, array: *mut Array, size: usize) {
+        // SAFETY: the caller's promise. If tracemalloc has no memory, it only misses this block.
+        unsafe {
+            (*array).handler = ffi::Py_NewRef(self.heap_capsule.as_ptr());
+            (*array).flags |= flag::OWNS_DATA;
+            (self.track)(self.tracemalloc_domain, (*array).data.addr(), size);
+        }
+    }
+
     #[inline(always)]
     fn with_inline_data(&self, dtype: &Dtype, size: usize, zeroed: bool) -> Option<*mut Array> {
         let align = door::array_align(size);

@@ -126,15 +126,10 @@ unsafe fn view(
 ) -> Made {
     // SAFETY: the owner keeps the value alive, and the view does not write to it.
     unsafe {
-        let owner = owner.to_owned();
-        let array = known.numpy.view(
-            dtype.object.bind(owner.py()),
-            &[],
-            &[],
-            value.cast_mut(),
-            false,
-            owner,
-        );
+        let array = known
+            .numpy
+            .array_on(value.cast_mut(), &dtype.object, &[], &[], false);
+        let array = known.numpy.with_base(array, owner.to_owned());
         if array.is_null() {
             ffi::PyErr_Clear();
         }

@@ -1,0 +1,56 @@
+// A pybind11 module that returns ndalloc's buffers as NumPy arrays.
+#include <pybind11/pybind11.h>
+
+#include <ndalloc_python.h>
+
+#include <cmath>
+#include <memory>
+
+namespace py = pybind11;
+
+namespace {
+
+// Takes over the buffer. If that is NULL, it throws the reason.
+py::object to_ndarray(ndalloc_buffer *buffer) {
+    PyObject *array = ndalloc_buffer_to_ndarray(buffer);
+    if (!array) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(array);
+}
+
+py::object direction(double azimuth, double elevation) {
+    const size_t shape[] = {3};
+    ndalloc_buffer *vector = ndalloc_buffer_empty(NDALLOC_FLOAT64, 1, shape);
+    if (auto *xyz = static_cast<double *>(ndalloc_buffer_data(vector))) {
+        xyz[0] = std::cos(elevation) * std::cos(azimuth);
+        xyz[1] = std::cos(elevation) * std::sin(azimuth);
+        xyz[2] = std::sin(elevation);
+    }
+    return to_ndarray(vector);
+}
+
+// Two arrays on one buffer, which is filled without the GIL.
+py::tuple circle(size_t count) {
+    ndalloc_buffer *points;
+    {
+        py::gil_scoped_release unlocked;
+        const size_t shape[] = {count, 2};
+        points = ndalloc_buffer_empty(NDALLOC_FLOAT64, 2, shape);
+        auto *xy = static_cast<double *>(ndalloc_buffer_data(points));
+        for (size_t i = 0; xy && i < count; i++) {
+            const double angle = 2 * M_PI * static_cast<double>(i) / static_cast<double>(count);
+            xy[2 * i] = std::cos(angle);
+            xy[2 * i + 1] = std::sin(angle);
+        }
+    }
+    const std::unique_ptr<ndalloc_buffer, void (*)(ndalloc_buffer *)> held(points, ndalloc_buffer_release);
+    py::object by_point = to_ndarray(ndalloc_buffer_retain(points));
+    return py::make_tuple(by_point, to_ndarray(ndalloc_buffer_transpose(points)));
+}
+
+} // namespace
+
+PYBIND11_MODULE(geometry, module, py::mod_gil_not_used()) {
+    if (ndalloc_import() < 0) throw py::error_already_set();
+    module.def("direction", direction, "The unit vector with these angles, in radians.");
+    module.def("circle", circle, "Points on the unit circle, as (count, 2) and as (2, count).");
+}

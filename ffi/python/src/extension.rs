@@ -1,0 +1,68 @@
+//! The table through which `ndalloc_python.h` reaches this copy of the library.
+
+use std::ffi::{CStr, c_void};
+use std::ptr::NonNull;
+
+use ndalloc::array::Buffer;
+use ndalloc_abi::types::RawBuffer;
+use pyo3::exceptions::{PyMemoryError, PyValueError};
+use pyo3::ffi::PyObject;
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+
+use crate::construct::from_buffer;
+
+/// The header's `struct ndalloc_table_`. Built modules read it, so add only at the end.
+#[repr(C)]
+struct Table {
+    abi_version: u32,
+    functions: *const *const c_void,
+    buffer_to_ndarray: unsafe extern "C" fn(*mut RawBuffer) -> *mut PyObject,
+}
+
+// SAFETY: it and what it points to are never written.
+unsafe impl Sync for Table {}
+
+macro_rules! addresses {
+    ($(fn $name:ident $parameters:tt $(-> $result:ty)?;)*) => {
+        const FUNCTIONS: &[*const c_void] = &[$(ndalloc_abi::$name as *const c_void),*];
+    };
+}
+ndalloc_abi::with_functions!(addresses);
+
+static TABLE: Table = Table {
+    abi_version: ndalloc_abi::ABI_VERSION,
+    functions: FUNCTIONS.as_ptr(),
+    buffer_to_ndarray,
+};
+
+pub(crate) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    let table = NonNull::from(&TABLE).cast();
+    // SAFETY: the table is static, and is what the header expects under this name.
+    let capsule =
+        unsafe { PyCapsule::new_with_pointer(module.py(), table, c"ndalloc._native._table") };
+    module.setattr("_table", capsule?)
+}
+
+/// # Safety
+/// The thread is attached, and `buffer` is null or a reference that the caller gives up.
+unsafe extern "C" fn buffer_to_ndarray(buffer: *mut RawBuffer) -> *mut PyObject {
+    match NonNull::new(buffer) {
+        // SAFETY: the caller's promise.
+        Some(buffer) => unsafe {
+            from_buffer(Python::assume_attached(), Buffer::from_ptr(buffer.cast()))
+        },
+        None => crate::raising(|| Err(last_error())),
+    }
+}
+
+fn last_error() -> PyErr {
+    // SAFETY: it is a C string, which stays as it is until this thread's next failure.
+    let message = unsafe { CStr::from_ptr(ndalloc_abi::ndalloc_error_message()) };
+    let message = message.to_string_lossy().into_owned();
+    match ndalloc_abi::ndalloc_error_code() {
+        ndalloc_abi::code::NONE => PyValueError::new_err("the buffer is NULL"),
+        ndalloc_abi::code::NO_MEMORY => PyMemoryError::new_err(message),
+        _ => PyValueError::new_err(message),
+    }
+}

@@ -1,0 +1,46 @@
+"""The package in a process whose malloc is ndalloc too."""
+
+import pytest
+from support import ROOT, run_python
+
+LIBRARY = ROOT / "target/release/libndalloc_malloc.so"
+
+pytestmark = pytest.mark.skipif(not LIBRARY.exists(), reason="cargo build --release --workspace")
+
+
+def test_there_is_one_heap():
+    run_python(
+        """
+        import ndalloc, numpy as np, pytest
+        before = ndalloc.stats().live_bytes
+        text = b"x" * 50_000_000
+        assert ndalloc.stats().live_bytes >= before + len(text)
+        assert ndalloc.owns(np.frombuffer(text))
+        ndalloc.set_limit(ndalloc.stats().live_bytes + 20_000_000)
+        with pytest.raises(MemoryError):
+            bytearray(text)
+        """,
+        LD_PRELOAD=str(LIBRARY),
+    )
+
+
+# With these, array objects and NumPy's own blocks lie in the heap, and not always at a block's start.
+@pytest.mark.parametrize("allocator", ["default", "malloc", "malloc_debug"])
+def test_arrays_of_every_origin_can_be_resized_and_freed(allocator):
+    run_python(
+        """
+        import ndalloc, numpy as np
+        arrays = []
+        for switch in int, ndalloc.install, ndalloc.uninstall, ndalloc.install:
+            switch()
+            del arrays[::3]
+            for array in arrays[::2]:
+                array.resize(array.size + 1000, refcheck=False)
+            arrays += [make(n) for make in (np.zeros, ndalloc.zeros) for n in (1, 9, 200, 99_999) * 9]
+            for number, array in enumerate(arrays):
+                array[:] = number
+            assert all((array == number).all() for number, array in enumerate(arrays))
+        """,
+        LD_PRELOAD=str(LIBRARY),
+        PYTHONMALLOC=allocator,
+    )
