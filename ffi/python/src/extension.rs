@@ -1,16 +1,18 @@
 //! The table through which `ndalloc_python.h` reaches this copy of the library.
 
-use std::ffi::{CStr, c_void};
-use std::ptr::NonNull;
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::{self, NonNull};
+use std::slice;
 
-use ndalloc::array::Buffer;
+use ndalloc::array::{Buffer, DType, MAX_DIMS};
 use ndalloc_abi::types::RawBuffer;
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use crate::construct::from_buffer;
+use crate::construct::{empty, from_buffer};
+use crate::numpy::Array;
 
 /// The header's `struct ndalloc_table_`. Built modules read it, so add only at the end.
 #[repr(C)]
@@ -18,6 +20,7 @@ struct Table {
     abi_version: u32,
     functions: *const *const c_void,
     buffer_to_ndarray: unsafe extern "C" fn(*mut RawBuffer) -> *mut PyObject,
+    ndarray_empty: unsafe extern "C" fn(c_int, usize, *const usize, *mut *mut u8) -> *mut PyObject,
 }
 
 // SAFETY: it and what it points to are never written.
@@ -34,6 +37,7 @@ static TABLE: Table = Table {
     abi_version: ndalloc_abi::ABI_VERSION,
     functions: FUNCTIONS.as_ptr(),
     buffer_to_ndarray,
+    ndarray_empty,
 };
 
 pub(crate) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -53,6 +57,50 @@ unsafe extern "C" fn buffer_to_ndarray(buffer: *mut RawBuffer) -> *mut PyObject 
             from_buffer(Python::assume_attached(), Buffer::from_ptr(buffer.cast()))
         },
         None => crate::raising(|| Err(last_error())),
+    }
+}
+
+/// # Safety
+/// The thread is attached. `shape` is null or has `ndim` lengths, and `data` is null or writable.
+unsafe extern "C" fn ndarray_empty(
+    dtype: c_int,
+    ndim: usize,
+    shape: *const usize,
+    data: *mut *mut u8,
+) -> *mut PyObject {
+    // SAFETY: the caller's promise. A length beyond `isize` reads as negative, which `empty` declines.
+    unsafe {
+        let lengths = match ndim {
+            0 => Some(&[][..]),
+            1..=MAX_DIMS if !shape.is_null() => Some(slice::from_raw_parts(shape.cast(), ndim)),
+            _ => None,
+        };
+        let made = DType::ALL
+            .get(dtype as usize)
+            .and_then(|&dtype| empty(Python::assume_attached(), dtype, lengths?));
+        let array = made.map_or_else(|| empty_by_buffer(dtype, ndim, shape), NonNull::as_ptr);
+        if let Some(data) = data.as_mut() {
+            *data = array
+                .cast::<Array>()
+                .as_ref()
+                .map_or(ptr::null_mut(), |array| array.data);
+        }
+        array
+    }
+}
+
+/// Takes any arguments, and says what is wrong with them.
+///
+/// # Safety
+/// As for [`ndarray_empty`].
+#[cold]
+unsafe fn empty_by_buffer(dtype: c_int, ndim: usize, shape: *const usize) -> *mut PyObject {
+    // SAFETY: the caller's promise; the scope of the default handler is left once.
+    unsafe {
+        let outer = ndalloc_abi::ndalloc_handler_enter(ptr::null());
+        let buffer = ndalloc_abi::ndalloc_buffer_empty(dtype, ndim, shape);
+        ndalloc_abi::ndalloc_handler_leave(outer);
+        buffer_to_ndarray(buffer)
     }
 }
 

@@ -72,6 +72,11 @@ const fn padded(name: &[u8]) -> [u8; 127] {
 }
 
 extern "C" fn malloc(_: Context, size: usize) -> *mut u8 {
+    /// Every scalar result fits this, and with a constant size there is no class to work out.
+    const SMALLEST: usize = door::array_align(0);
+    if size <= SMALLEST {
+        return door::allocate::<Loadable>(SMALLEST, SMALLEST);
+    }
     door::allocate::<Loadable>(size, door::array_align(size))
 }
 

@@ -35,6 +35,7 @@ mod _native {
 }
 
 /// Runs `make` for a caller in C, to whom an error is null with the exception set.
+#[inline(never)]
 fn raising(make: impl FnOnce() -> PyResult<*mut pyo3::ffi::PyObject>) -> *mut pyo3::ffi::PyObject {
     // SAFETY: the interpreter is running, since it called us. The checked `attach` would refuse
     // during shutdown, when a `__del__` may still make arrays.

@@ -138,8 +138,8 @@ def test_arguments_are_bound_as_by_a_python_function():
     assert list(inspect.signature(ndalloc.zeros).parameters) == ["shape", "dtype", "order"]
     assert pickle.loads(pickle.dumps(ndalloc.zeros)) is ndalloc.zeros
     for message, call in {
-        "missing 1 required": lambda: ndalloc.empty(dtype=int),
-        "but 4 were given": lambda: ndalloc.empty(1, int, "C", 4),
+        "missing required argument 'shape'": lambda: ndalloc.empty(dtype=int),
+        "at most 3 arguments": lambda: ndalloc.empty(1, int, "C", 4),
         "multiple values": lambda: ndalloc.empty(1, shape=1),
         "unexpected keyword argument 'size'": lambda: ndalloc.empty(1, size=1),
     }.items():

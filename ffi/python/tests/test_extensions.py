@@ -125,6 +125,32 @@ def test_an_unshared_buffer_becomes_an_array_that_owns_its_data(probe, shape, or
         assert np.count_nonzero(array) == expected.size
 
 
+@pytest.mark.parametrize("shape", [(), (0,), (3,), (2, 0, 2), (2, 3, 4), (300, 200)])
+def test_a_new_array_is_like_numpys(probe, shape):
+    for code, dtype in enumerate(DTYPES):
+        (array, data), expected = probe.empty(code, shape), np.ones(shape, dtype)
+        assert (address(array), array.dtype) == (data, expected.dtype)
+        assert array.flags.num == expected.flags.num
+        array[...] = 1
+        assert np.array_equal(array, expected)
+
+
+@pytest.mark.parametrize(
+    ("code", "shape", "error"),
+    [
+        (-1, (1,), ValueError),
+        (len(DTYPES), (1,), ValueError),
+        (FLOAT64, (1,) * 65, ValueError),
+        (FLOAT64, (2**64 - 1, 2**64 - 1), ValueError),
+        (FLOAT64, (2**62,), ValueError),
+        (FLOAT64, (2**50,), MemoryError),
+    ],
+)
+def test_an_impossible_new_array_is_an_exception(probe, code, shape, error):
+    with pytest.raises(error):
+        probe.empty(code, shape)
+
+
 def test_tracemalloc_sees_an_array_that_owns_a_buffers_data(probe):
     tracemalloc.start()
     try:
@@ -206,6 +232,8 @@ def test_under_an_untested_numpy_the_data_is_still_not_copied(probe):
         np.__version__ = "2.99.0"
         data, array = probe.data(buffer), probe.to_ndarray(buffer)
         assert (array.ctypes.data, array.flags.owndata) == (data, False)
+        array, data = probe.empty({FLOAT64}, (3,))
+        assert (array.ctypes.data, array.shape) == (data, (3,))
         """,
     )
 
@@ -264,7 +292,7 @@ def test_the_pybind11_example(tmp_path):
 
     vector = geometry.direction(np.pi / 2, 0)
     assert vector == pytest.approx([0, 1, 0])
-    assert ndalloc.owns(vector) and vector.base is None
+    assert vector.flags.owndata
     by_point, by_axis = geometry.circle(4)
     assert by_axis == pytest.approx(np.array([[1, 0, -1, 0], [0, 1, 0, -1]]))
     assert by_point.T.__array_interface__ == by_axis.__array_interface__

@@ -24,7 +24,7 @@ def test_there_is_one_heap():
     )
 
 
-# With these, array objects and NumPy's own blocks lie in the heap, and not always at a block's start.
+# These put array objects and NumPy's blocks in the heap, and not always at a block's start.
 @pytest.mark.parametrize("allocator", ["default", "malloc", "malloc_debug"])
 def test_arrays_of_every_origin_can_be_resized_and_freed(allocator):
     run_python(
@@ -36,7 +36,8 @@ def test_arrays_of_every_origin_can_be_resized_and_freed(allocator):
             del arrays[::3]
             for array in arrays[::2]:
                 array.resize(array.size + 1000, refcheck=False)
-            arrays += [make(n) for make in (np.zeros, ndalloc.zeros) for n in (1, 9, 200, 99_999) * 9]
+            for length in (1, 9, 200, 99_999) * 9:
+                arrays += np.zeros(length), ndalloc.zeros(length)
             for number, array in enumerate(arrays):
                 array[:] = number
             assert all((array == number).all() for number, array in enumerate(arrays))

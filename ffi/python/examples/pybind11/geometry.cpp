@@ -10,22 +10,22 @@ namespace py = pybind11;
 
 namespace {
 
-// Takes over the buffer. If that is NULL, it throws the reason.
-py::object to_ndarray(ndalloc_buffer *buffer) {
-    PyObject *array = ndalloc_buffer_to_ndarray(buffer);
+// Takes over a new reference. If that is NULL, it throws the exception that was set.
+py::object checked(PyObject *array) {
     if (!array) throw py::error_already_set();
     return py::reinterpret_steal<py::object>(array);
 }
 
+// A small result: the elements lie in the array object's own block.
 py::object direction(double azimuth, double elevation) {
     const size_t shape[] = {3};
-    ndalloc_buffer *vector = ndalloc_buffer_empty(NDALLOC_FLOAT64, 1, shape);
-    if (auto *xyz = static_cast<double *>(ndalloc_buffer_data(vector))) {
-        xyz[0] = std::cos(elevation) * std::cos(azimuth);
-        xyz[1] = std::cos(elevation) * std::sin(azimuth);
-        xyz[2] = std::sin(elevation);
-    }
-    return to_ndarray(vector);
+    void *data;
+    py::object vector = checked(ndalloc_ndarray_empty(NDALLOC_FLOAT64, 1, shape, &data));
+    auto *xyz = static_cast<double *>(data);
+    xyz[0] = std::cos(elevation) * std::cos(azimuth);
+    xyz[1] = std::cos(elevation) * std::sin(azimuth);
+    xyz[2] = std::sin(elevation);
+    return vector;
 }
 
 // Two arrays on one buffer, which is filled without the GIL.
@@ -42,9 +42,10 @@ py::tuple circle(size_t count) {
             xy[2 * i + 1] = std::sin(angle);
         }
     }
-    const std::unique_ptr<ndalloc_buffer, void (*)(ndalloc_buffer *)> held(points, ndalloc_buffer_release);
-    py::object by_point = to_ndarray(ndalloc_buffer_retain(points));
-    return py::make_tuple(by_point, to_ndarray(ndalloc_buffer_transpose(points)));
+    const std::shared_ptr<ndalloc_buffer> release_at_the_end(points, ndalloc_buffer_release);
+    py::object by_point = checked(ndalloc_buffer_to_ndarray(ndalloc_buffer_retain(points)));
+    py::object by_axis = checked(ndalloc_buffer_to_ndarray(ndalloc_buffer_transpose(points)));
+    return py::make_tuple(by_point, by_axis);
 }
 
 } // namespace

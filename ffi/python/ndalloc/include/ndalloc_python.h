@@ -23,6 +23,7 @@ struct ndalloc_table_ {
     uint32_t abi_version;
     void (*const *functions)(void);
     PyObject *(*buffer_to_ndarray)(ndalloc_buffer *buffer);
+    PyObject *(*ndarray_empty)(int dtype, size_t ndim, const size_t *shape, void **data);
 };
 
 /* Weak and hidden, so that all source files of one module share one, and no other module does. */
@@ -60,6 +61,13 @@ static inline int ndalloc_import(void) {
  * Nothing is copied, but for the value under ndalloc_buffer_view_scalar, which the array would outlive. */
 static inline PyObject *ndalloc_buffer_to_ndarray(ndalloc_buffer *buffer) {
     return ndalloc_get_table_()->buffer_to_ndarray(buffer);
+}
+
+/* A new numpy.ndarray in C order with its elements not set, as from ndalloc.empty(); or NULL with an
+ * exception set. Needs the GIL. *data becomes the address of the elements, or NULL. Where no buffer is
+ * wanted first, this is the quicker way to a small result. It ignores the thread's handler. */
+static inline PyObject *ndalloc_ndarray_empty(int dtype, size_t ndim, const size_t *shape, void **data) {
+    return ndalloc_get_table_()->ndarray_empty(dtype, ndim, shape, data);
 }
 
 #ifdef __cplusplus

@@ -1,46 +1,64 @@
-//! From a [`Buffer`] to an `ndarray` on the same data.
+//! Arrays for extension modules: on a [`Buffer`]'s data, or new in a buffer's terms.
 
 use std::slice;
 
-use ndalloc::array::Buffer;
+use ndalloc::array::{Buffer, DType, Order};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 
-use super::layout::Layout;
-use super::{KNOWN, Known};
+use super::{KNOWN, Known, Made};
+
+/// The least that any NumPy accepts. Beyond it, NumPy's constructor decides.
+const MOST_AXES: usize = 32;
 
 /// The base of an array whose data belongs to a buffer.
 #[pyclass(module = "ndalloc._native", frozen)]
 struct BufferReference(Buffer);
 
-/// A new reference, or null with an exception set.
-pub(crate) fn from_buffer(py: Python<'_>, buffer: Buffer) -> *mut PyObject {
-    let Some(known) = KNOWN.get(py) else {
-        return crate::raising(|| Known::get(py).map(|_| from_buffer(py, buffer)));
-    };
-    match &known.layout {
-        // SAFETY: just checked.
-        Some(layout) if buffer.is_sole_block() => unsafe { owning(known, layout, buffer) },
-        _ => crate::raising(|| sharing(py, known, buffer)),
+/// The fast path of `ndalloc.empty`.
+#[inline]
+pub(crate) fn empty(py: Python<'_>, dtype: DType, shape: &[isize]) -> Made {
+    let known = KNOWN.get(py).filter(|_| shape.len() <= MOST_AXES)?;
+    let dtype = known.dtypes.of_buffer(dtype);
+    let layout = known.layout.as_ref()?;
+    match *shape {
+        [length] => layout.array(py, dtype, &[length], Order::C, false),
+        _ => layout.array(py, dtype, shape, Order::C, false),
     }
 }
 
-/// Nobody else has the data, so the array takes the block, and is like one that NumPy made.
-///
-/// # Safety
-/// [`Buffer::is_sole_block`] holds.
-unsafe fn owning(known: &Known, layout: &Layout, buffer: Buffer) -> *mut PyObject {
-    let size = buffer.len() * buffer.dtype().size();
-    // SAFETY: a sole block is contiguous, and `into_block` leaves its data to the array.
-    unsafe {
-        let array = array_on(known, &buffer);
-        if !array.is_null() {
-            buffer.into_block().unwrap_unchecked();
-            layout.give_data_to(array.cast(), size);
+/// A new reference, or null with an exception set.
+#[inline(always)]
+pub(crate) fn from_buffer(py: Python<'_>, buffer: Buffer) -> *mut PyObject {
+    let Some(known) = KNOWN.get(py) else {
+        return for_the_first_time(py, buffer);
+    };
+    // If nobody else has the data, the array takes the block, and is like one that NumPy made.
+    if let Some(layout) = &known.layout
+        && buffer.is_sole_block()
+        && buffer.ndim() <= MOST_AXES
+    {
+        let dtype = known.dtypes.of_buffer(buffer.dtype());
+        // SAFETY: a sole block is contiguous, and for one `into_block` leaves the data alone.
+        unsafe {
+            // A vector, the commonest result, is compiled with no loop over its axes.
+            let made = match shape(&buffer) {
+                &[length] => layout.array_around(buffer.data(), dtype, &[length], Order::C),
+                shape => layout.array_around(buffer.data(), dtype, shape, order(&buffer)),
+            };
+            if let Some(array) = made {
+                buffer.into_block().unwrap_unchecked();
+                return array.as_ptr();
+            }
         }
-        array
     }
+    crate::raising(|| sharing(py, known, buffer))
+}
+
+#[cold]
+fn for_the_first_time(py: Python<'_>, buffer: Buffer) -> *mut PyObject {
+    crate::raising(|| Known::get(py).map(|_| from_buffer(py, buffer)))
 }
 
 fn sharing(py: Python<'_>, known: &Known, mut buffer: Buffer) -> PyResult<*mut PyObject> {
@@ -50,23 +68,32 @@ fn sharing(py: Python<'_>, known: &Known, mut buffer: Buffer) -> PyResult<*mut P
         buffer = copy.map_err(|error| PyMemoryError::new_err(error.to_string()))?;
     }
     let base = Bound::new(py, BufferReference(buffer))?;
-    // SAFETY: the base keeps the data alive, and the array the base.
+    let (numpy, buffer) = (known.numpy, &base.get().0);
+    let dtype = &known.dtypes.of_buffer(buffer.dtype()).object;
+    let writeable = !buffer.is_read_only();
+    // SAFETY: a buffer's axes reach only its elements, which the base keeps alive.
     unsafe {
-        let array = array_on(known, &base.get().0);
-        Ok(known.numpy.with_base(array, base.into_any()))
+        let array = numpy.array_on(
+            buffer.data(),
+            dtype,
+            shape(buffer),
+            buffer.strides(),
+            writeable,
+        );
+        Ok(numpy.with_base(array, base.into_any()))
     }
 }
 
-/// # Safety
-/// The caller keeps the data alive for as long as the array.
-unsafe fn array_on(known: &Known, buffer: &Buffer) -> *mut PyObject {
-    let dtype = &known.dtypes.of_buffer(buffer.dtype()).object;
-    // SAFETY: a buffer's lengths fit an `isize`, and with its strides they reach only its elements.
-    unsafe {
-        let shape = slice::from_raw_parts(buffer.shape().as_ptr().cast(), buffer.ndim());
-        let writeable = !buffer.is_read_only();
-        known
-            .numpy
-            .array_on(buffer.data(), dtype, shape, buffer.strides(), writeable)
+fn shape(buffer: &Buffer) -> &[isize] {
+    // SAFETY: the two types have one layout, and a buffer's lengths fit both.
+    unsafe { slice::from_raw_parts(buffer.shape().as_ptr().cast(), buffer.ndim()) }
+}
+
+/// That of a contiguous buffer.
+fn order(buffer: &Buffer) -> Order {
+    if buffer.is_contiguous(Order::C) {
+        Order::C
+    } else {
+        Order::F
     }
 }

@@ -1,21 +1,22 @@
 //! How CPython calls a constructor.
 //!
 //! The entry is a bare `METH_FASTCALL` function: the bookkeeping that PyO3 does around a call is a
-//! large share of the time that a tiny array may take. Only the general path goes through PyO3.
+//! large share of the time that a tiny array may take.
 
 use std::ffi::CStr;
 use std::ptr::NonNull;
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyCFunction, PyDict, PyString, PyTuple};
+use pyo3::types::{PyString, PyTuple};
 
 use super::{KNOWN, Known, Made};
 
 /// An argument, or None if it was left out.
 pub(super) type Argument<'a> = Option<Borrowed<'a, 'a, PyAny>>;
 
-/// A function of `N` parameters that makes an array.
+/// A function that makes an array. Of its `N` parameters, only the first is required.
 pub(super) trait Constructor<const N: usize> {
     const NAME: &CStr;
     /// Starts with the signature, in the form that `inspect` reads.
@@ -26,7 +27,11 @@ pub(super) trait Constructor<const N: usize> {
     /// Runs no Python code, and must not drop a `Py`: PyO3 does not know that we are attached.
     fn fast(known: &Known, arguments: [Argument<'_>; N]) -> Made;
 
-    fn general(py: Python<'_>) -> PyResult<Bound<'_, PyCFunction>>;
+    fn general<'a>(
+        py: Python<'a>,
+        known: &Known,
+        arguments: [Argument<'a>; N],
+    ) -> PyResult<Bound<'a, PyAny>>;
 }
 
 pub(super) fn add<C: Constructor<N>, const N: usize>(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -65,38 +70,48 @@ impl<'a> Call<'a> {
         unsafe { Borrowed::from_ptr_or_opt(self.py, *self.values.add(index)).unwrap_unchecked() }
     }
 
-    /// Puts the arguments in the order of `parameters`, if they match plainly.
+    /// Puts the arguments in the order of `parameters`. `same` compares a keyword with one of those.
     #[inline(always)]
-    fn bind<const N: usize>(self, parameters: [&Py<PyString>; N]) -> Option<[Argument<'a>; N]> {
+    fn bind<const N: usize>(
+        self,
+        parameters: [&Py<PyString>; N],
+        same: impl Fn(Borrowed<'a, 'a, PyAny>, &Py<PyString>) -> bool,
+    ) -> Result<[Argument<'a>; N], Mismatch<'a>> {
         if self.positional > N {
-            return None;
+            return Err(Mismatch::TooMany);
         }
         // SAFETY: the index is that of a positional argument.
         let given = |index| (index < self.positional).then(|| unsafe { self.value(index) });
         let mut arguments: [_; N] = std::array::from_fn(given);
         if let Some(keywords) = self.keywords {
-            for (index, keyword) in keywords.iter_borrowed().enumerate() {
-                let place = parameters.iter().position(|name| keyword.is(name))?;
-                // SAFETY: each keyword has a value after the positional ones.
-                let value = unsafe { self.value(self.positional + index) };
-                if arguments[place].replace(value).is_some() {
-                    return None;
+            for index in 0..keywords.len() {
+                // SAFETY: the tuple has that item, and the caller keeps it alive. Each keyword has
+                // a value after the positional ones.
+                let (keyword, value) = unsafe {
+                    let keyword = ffi::PyTuple_GetItem(keywords.as_ptr(), index as isize);
+                    (
+                        Borrowed::from_ptr(self.py, keyword),
+                        self.value(self.positional + index),
+                    )
+                };
+                let place = parameters.iter().position(|name| same(keyword, name));
+                if arguments[place.ok_or(Mismatch::Unknown(keyword))?]
+                    .replace(value)
+                    .is_some()
+                {
+                    return Err(Mismatch::Repeated(keyword));
                 }
             }
         }
-        Some(arguments)
+        arguments[0].map(|_| arguments).ok_or(Mismatch::Missing)
     }
+}
 
-    fn pass_to(self, function: &Bound<'a, PyCFunction>) -> PyResult<Bound<'a, PyAny>> {
-        // SAFETY: the index is that of a positional argument.
-        let positional = (0..self.positional).map(|index| unsafe { self.value(index) });
-        let named = PyDict::new(self.py);
-        for (index, keyword) in self.keywords.iter().flat_map(|all| all.iter()).enumerate() {
-            // SAFETY: each keyword has a value after the positional ones.
-            named.set_item(keyword, unsafe { self.value(self.positional + index) })?;
-        }
-        function.call(PyTuple::new(self.py, positional)?, Some(&named))
-    }
+enum Mismatch<'a> {
+    TooMany,
+    Missing,
+    Unknown(Borrowed<'a, 'a, PyAny>),
+    Repeated(Borrowed<'a, 'a, PyAny>),
 }
 
 unsafe extern "C" fn entry<C: Constructor<N>, const N: usize>(
@@ -116,27 +131,33 @@ unsafe extern "C" fn entry<C: Constructor<N>, const N: usize>(
             keywords,
         }
     };
-    let made = KNOWN
-        .get(call.py)
-        .and_then(|known| C::fast(known, call.bind(C::parameters(known))?));
-    made.map_or_else(|| slow::<C, N>(call), NonNull::as_ptr)
+    let made = KNOWN.get(call.py).and_then(|known| {
+        let arguments = call.bind(C::parameters(known), |keyword, name| keyword.is(name));
+        C::fast(known, arguments.ok()?)
+    });
+    made.map_or_else(|| crate::raising(|| slow::<C, N>(call)), NonNull::as_ptr)
 }
 
 #[cold]
 #[inline(never)]
-fn slow<C: Constructor<N>, const N: usize>(call: Call<'_>) -> *mut PyObject {
-    let make = || {
-        if KNOWN.get(call.py).is_none() {
-            // The first call makes the same kind of array as any later one.
-            let known = Known::get(call.py)?;
-            if let Some(array) = call
-                .bind(C::parameters(known))
-                .and_then(|all| C::fast(known, all))
-            {
-                return Ok(array.as_ptr());
-            }
-        }
-        Ok(call.pass_to(&C::general(call.py)?)?.into_ptr())
-    };
-    crate::raising(make)
+fn slow<C: Constructor<N>, const N: usize>(call: Call<'_>) -> PyResult<*mut PyObject> {
+    let known = Known::get(call.py)?;
+    let parameters = C::parameters(known);
+    let arguments = call.bind(parameters, |keyword, name| {
+        keyword.eq(name).unwrap_or(false)
+    });
+    let arguments = arguments.map_err(|mismatch| {
+        let fault = match mismatch {
+            Mismatch::TooMany => format!("takes at most {N} arguments ({} given)", call.positional),
+            Mismatch::Missing => format!("missing required argument '{}'", parameters[0]),
+            Mismatch::Unknown(name) => format!("got an unexpected keyword argument '{}'", *name),
+            Mismatch::Repeated(name) => format!("got multiple values for argument '{}'", *name),
+        };
+        PyTypeError::new_err(format!("{}() {fault}", C::NAME.to_string_lossy()))
+    })?;
+    // This may be the first call, or one whose keywords were not interned.
+    match C::fast(known, arguments) {
+        Some(array) => Ok(array.as_ptr()),
+        None => C::general(call.py, known, arguments).map(Bound::into_ptr),
+    }
 }

@@ -9,6 +9,7 @@ use std::mem::transmute;
 use std::ops::RangeInclusive;
 use std::ptr::{self, NonNull};
 
+use ndalloc::array::Order;
 use ndalloc::door;
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -32,12 +33,6 @@ const INLINE_OFFSET: usize =
 
 type RawMalloc = unsafe extern "C" fn(size: usize) -> *mut isize;
 type Track = unsafe extern "C" fn(domain: c_uint, address: usize, size: usize) -> c_int;
-
-#[derive(Clone, Copy)]
-pub(super) enum Order {
-    C,
-    Fortran,
-}
 
 pub(super) struct Layout {
     array_type: Py<PyType>,
@@ -98,8 +93,7 @@ impl Layout {
         };
         // SAFETY: the array is new, and valid as it stands with rank 0, so NumPy can free it.
         unsafe {
-            let traced = (self.track)(self.tracemalloc_domain, (*array).data.addr(), size) != -1;
-            if !traced || self.give_shape(array, dtype, shape, order).is_none() {
+            if self.finish(array, dtype, shape, order).is_none() {
                 ffi::Py_DECREF(array.cast());
                 return None;
             }
@@ -107,18 +101,28 @@ impl Layout {
         NonNull::new(array.cast())
     }
 
-    /// Makes `array` the owner of its `size` bytes of data.
+    /// A writeable array that owns `data`. After None, `data` is still the caller's.
     ///
     /// # Safety
-    /// The array is new, contiguous and without a base. Its data is a block of the heap, which the
-    /// caller gives up.
-    #[inline]
-    pub unsafe fn give_data_to(&self, array: *mut Array, size: usize) {
-        // SAFETY: the caller's promise. If tracemalloc has no memory, it only misses this block.
+    /// `data` is a block of the heap that fits `shape`, and the caller gives it up on success.
+    #[inline(always)]
+    pub unsafe fn array_around(
+        &self,
+        data: *mut u8,
+        dtype: &Dtype,
+        shape: &[isize],
+        order: Order,
+    ) -> Made {
+        // SAFETY: the caller's promise. The array is new, so nobody sees it lose the data again.
         unsafe {
-            (*array).handler = ffi::Py_NewRef(self.heap_capsule.as_ptr());
-            (*array).flags |= flag::OWNS_DATA;
-            (self.track)(self.tracemalloc_domain, (*array).data.addr(), size);
+            let block = NonNull::new(ffi::PyObject_Malloc(size_of::<Array>()))?.as_ptr();
+            let array = self.initialize(block, dtype, data, &self.heap_capsule);
+            if self.finish(array, dtype, shape, order).is_none() {
+                (*array).flags &= !flag::OWNS_DATA;
+                ffi::Py_DECREF(array.cast());
+                return None;
+            }
+            NonNull::new(array.cast())
         }
     }
 
@@ -198,47 +202,51 @@ impl Layout {
         array
     }
 
-    /// Shape and strides cannot be inline: NumPy frees them apart, and may do so at any time.
+    /// Gives the array its shape, and shows its data to tracemalloc as NumPy would.
     ///
     /// # Safety
     /// `array` is fresh from [`Self::initialize`], and its data fits `shape`.
     #[inline(always)]
-    unsafe fn give_shape(
+    unsafe fn finish(
         &self,
         array: *mut Array,
         dtype: &Dtype,
         shape: &[isize],
         order: Order,
     ) -> Option<()> {
+        // SAFETY: nobody else has seen the array.
+        let array = unsafe { &mut *array };
         let rank = shape.len();
-        if rank == 0 {
-            return Some(());
-        }
-        // SAFETY: the new block holds `rank` lengths and then `rank` strides, all written here.
-        unsafe {
-            let lengths = NonNull::new((self.raw_malloc)(2 * size_of_val(shape)))?.as_ptr();
-            let strides = lengths.add(rank);
-            let mut stride = dtype.item_size as isize;
-            for step in 0..rank {
-                let axis = match order {
-                    Order::C => rank - 1 - step,
-                    Order::Fortran => step,
-                };
-                lengths.add(axis).write(shape[axis]);
-                strides.add(axis).write(stride);
-                stride *= shape[axis];
+        let mut size = dtype.item_size as isize;
+        if rank > 0 {
+            // They cannot be inline: NumPy frees them apart from the object, and may at any time.
+            // SAFETY: the new block holds `rank` lengths and then `rank` strides, all written here.
+            unsafe {
+                array.shape = NonNull::new((self.raw_malloc)(2 * size_of_val(shape)))?.as_ptr();
+                array.strides = array.shape.add(rank);
+                for step in 0..rank {
+                    let axis = match order {
+                        Order::C => rank - 1 - step,
+                        Order::F => step,
+                    };
+                    array.shape.add(axis).write(shape[axis]);
+                    array.strides.add(axis).write(size);
+                    size *= shape[axis];
+                }
             }
-            (*array).rank = rank as c_int;
-            (*array).shape = lengths;
-            (*array).strides = strides;
-            if shape.iter().filter(|&&length| length > 1).count() > 1 {
-                (*array).flags &= !match order {
-                    Order::C => flag::F_CONTIGUOUS,
-                    Order::Fortran => flag::C_CONTIGUOUS,
-                };
-            }
+            array.rank = rank as c_int;
         }
-        Some(())
+        if rank > 1 && size > 0 && shape.iter().filter(|&&length| length > 1).count() > 1 {
+            array.flags &= !match order {
+                Order::C => flag::F_CONTIGUOUS,
+                Order::F => flag::C_CONTIGUOUS,
+            };
+        }
+        // SAFETY: it only records the numbers.
+        let status =
+            unsafe { (self.track)(self.tracemalloc_domain, array.data.addr(), size as usize) };
+        // -2 means that it is not tracing.
+        (status != -1).then_some(())
     }
 }
 

@@ -19,7 +19,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyString;
 
 use crate::numpy::NumPy;
-pub(crate) use buffer::from_buffer;
+pub(crate) use buffer::{empty, from_buffer};
 use dtypes::Dtypes;
 use layout::Layout;
 

@@ -3,14 +3,14 @@
 use std::ffi::CStr;
 use std::ptr::{self, NonNull};
 
+use ndalloc::array::Order;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyCFunction, PyComplex, PyFloat, PyString};
+use pyo3::types::{PyBool, PyComplex, PyFloat, PyString};
 use pyo3::{ffi, intern};
 
 use super::call::{Argument, Constructor};
 use super::dtypes::Dtype;
-use super::layout::Order;
 use super::shaped::exact_int;
 use super::{Known, Made};
 use crate::handler::on_heap;
@@ -58,8 +58,29 @@ impl Constructor<2> for FromScalar {
         }
     }
 
-    fn general(py: Python<'_>) -> PyResult<Bound<'_, PyCFunction>> {
-        wrap_pyfunction!(from_scalar, py)
+    fn general<'a>(
+        py: Python<'a>,
+        known: &Known,
+        [x, writeable]: [Argument<'a>; 2],
+    ) -> PyResult<Bound<'a, PyAny>> {
+        let writeable = writeable.map_or(Ok(true), |flag| flag.is_truthy())?;
+        let as_bool = PyBool::new(py, writeable);
+        if let Some(array) = Self::fast(known, [x, Some(as_bool.as_any().as_borrowed())]) {
+            // SAFETY: it is a new reference.
+            return Ok(unsafe { Bound::from_owned_ptr(py, array.as_ptr()) });
+        }
+        let numpy = known.numpy.module.bind(py);
+        let array = on_heap(py, || numpy.call_method1(intern!(py, "array"), (x,)))?;
+        if array.getattr(intern!(py, "ndim"))?.is_truthy()? {
+            return Err(PyTypeError::new_err(format!(
+                "from_scalar() takes a scalar, but this has shape {}",
+                array.getattr("shape")?
+            )));
+        }
+        if !writeable {
+            array.call_method1(intern!(py, "setflags"), (false,))?;
+        }
+        Ok(array)
     }
 }
 
@@ -135,39 +156,4 @@ unsafe fn view(
         }
         NonNull::new(array)
     }
-}
-
-#[pyfunction(signature = (x, writeable = true))]
-fn from_scalar<'py>(
-    x: &Bound<'py, PyAny>,
-    #[pyo3(from_py_with = PyAnyMethods::is_truthy)] writeable: bool,
-) -> PyResult<Bound<'py, PyAny>> {
-    let py = x.py();
-    let known = Known::get(py)?;
-    let arguments = [x.as_any(), PyBool::new(py, writeable).as_any()].map(Bound::clone);
-    if let Some(array) = FromScalar::fast(
-        known,
-        arguments.each_ref().map(|each| Some(each.as_borrowed())),
-    ) {
-        // SAFETY: it is a new reference.
-        return Ok(unsafe { Bound::from_owned_ptr(py, array.as_ptr()) });
-    }
-    let array = on_heap(py, || {
-        known
-            .numpy
-            .module
-            .bind(py)
-            .call_method1(intern!(py, "array"), (x,))
-    })?;
-    if array.getattr(intern!(py, "ndim"))?.is_truthy()? {
-        return Err(PyTypeError::new_err(format!(
-            "from_scalar() takes a scalar, but this {} has shape {}",
-            x.get_type().name()?,
-            array.getattr("shape")?
-        )));
-    }
-    if !writeable {
-        array.call_method1(intern!(py, "setflags"), (false,))?;
-    }
-    Ok(array)
 }

@@ -2,15 +2,14 @@
 
 use std::ffi::CStr;
 
+use ndalloc::array::Order;
 use pyo3::prelude::*;
-use pyo3::types::{PyCFunction, PyInt, PyString, PyTuple};
+use pyo3::types::{PyInt, PyString, PyTuple};
 use pyo3::{ffi, intern};
 
 use super::call::{Argument, Constructor};
-use super::layout::Order;
 use super::{Known, Made};
 use crate::handler::on_heap;
-use crate::numpy::NumPy;
 
 /// Shapes of more axes than this are rare enough for the general path.
 const MOST_AXES: usize = 8;
@@ -43,7 +42,7 @@ impl<const ZEROED: bool> Constructor<3> for Shaped<ZEROED> {
         let order = match order {
             None => Order::C,
             Some(order) if order.is(&known.words.c) => Order::C,
-            Some(order) if order.is(&known.words.f) => Order::Fortran,
+            Some(order) if order.is(&known.words.f) => Order::F,
             Some(_) => return None,
         };
         if let Some(length) = exact_int(shape) {
@@ -62,12 +61,18 @@ impl<const ZEROED: bool> Constructor<3> for Shaped<ZEROED> {
         layout.array(shape.py(), dtype, lengths, order, ZEROED)
     }
 
-    fn general(py: Python<'_>) -> PyResult<Bound<'_, PyCFunction>> {
-        if ZEROED {
-            wrap_pyfunction!(zeros, py)
+    fn general<'a>(
+        py: Python<'a>,
+        known: &Known,
+        [shape, dtype, order]: [Argument<'a>; 3],
+    ) -> PyResult<Bound<'a, PyAny>> {
+        let name = if ZEROED {
+            intern!(py, "zeros")
         } else {
-            wrap_pyfunction!(empty, py)
-        }
+            intern!(py, "empty")
+        };
+        let numpy = known.numpy.module.bind(py);
+        on_heap(py, || numpy.call_method1(name, (shape, dtype, order)))
     }
 }
 
@@ -81,35 +86,4 @@ pub(super) fn exact_int(object: Borrowed<'_, '_, PyAny>) -> Option<isize> {
     // SAFETY: it is a live `int`, for which this raises nothing.
     let value = unsafe { ffi::PyLong_AsLongAndOverflow(object.as_ptr(), &mut overflow) };
     (overflow == 0).then_some(value as isize)
-}
-
-type Object<'py> = Bound<'py, PyAny>;
-
-#[pyfunction(signature = (shape, dtype = None, order = None))]
-fn empty<'py>(
-    shape: &Object<'py>,
-    dtype: Option<&Object<'py>>,
-    order: Option<&Object<'py>>,
-) -> PyResult<Object<'py>> {
-    by_numpy(intern!(shape.py(), "empty"), shape, dtype, order)
-}
-
-#[pyfunction(signature = (shape, dtype = None, order = None))]
-fn zeros<'py>(
-    shape: &Object<'py>,
-    dtype: Option<&Object<'py>>,
-    order: Option<&Object<'py>>,
-) -> PyResult<Object<'py>> {
-    by_numpy(intern!(shape.py(), "zeros"), shape, dtype, order)
-}
-
-fn by_numpy<'py>(
-    name: &Bound<'py, PyString>,
-    shape: &Object<'py>,
-    dtype: Option<&Object<'py>>,
-    order: Option<&Object<'py>>,
-) -> PyResult<Object<'py>> {
-    let py = name.py();
-    let numpy = NumPy::get(py)?.module.bind(py);
-    on_heap(py, || numpy.call_method1(name, (shape, dtype, order)))
 }

@@ -18,16 +18,31 @@ static PyObject *free_block(PyObject *module, PyObject *block) {
     return Py_NewRef(Py_None);
 }
 
+static size_t read_shape(PyObject *lengths, size_t *shape) {
+    size_t ndim = (size_t)PyTuple_Size(lengths);
+    for (size_t axis = 0; axis < ndim; axis++) {
+        shape[axis] = PyLong_AsSize_t(PyTuple_GetItem(lengths, (Py_ssize_t)axis));
+    }
+    return ndim;
+}
+
 static PyObject *zeros(PyObject *module, PyObject *arguments) {
     int dtype, fortran;
     PyObject *lengths;
     if (!PyArg_ParseTuple(arguments, "iO!p", &dtype, &PyTuple_Type, &lengths, &fortran)) return NULL;
-    size_t shape[NDALLOC_MAX_DIMS], ndim = (size_t)PyTuple_Size(lengths);
-    for (size_t axis = 0; axis < ndim; axis++) {
-        shape[axis] = PyLong_AsSize_t(PyTuple_GetItem(lengths, (Py_ssize_t)axis));
-    }
+    size_t shape[100], ndim = read_shape(lengths, shape);
     uint32_t flags = NDALLOC_BUFFER_ZEROED | (fortran ? NDALLOC_BUFFER_F_ORDER : 0);
     return PyLong_FromVoidPtr(ndalloc_buffer_new(dtype, ndim, shape, NULL, 0, flags));
+}
+
+static PyObject *empty(PyObject *module, PyObject *arguments) {
+    int dtype;
+    PyObject *lengths;
+    if (!PyArg_ParseTuple(arguments, "iO!", &dtype, &PyTuple_Type, &lengths)) return NULL;
+    size_t shape[100], ndim = read_shape(lengths, shape);
+    void *data;
+    PyObject *array = ndalloc_ndarray_empty(dtype, ndim, ndim ? shape : NULL, &data);
+    return array ? Py_BuildValue("NN", array, PyLong_FromVoidPtr(data)) : NULL;
 }
 
 static PyObject *retain(PyObject *module, PyObject *buffer) {
@@ -64,6 +79,7 @@ static PyMethodDef methods[] = {
     {"allocate", allocate, METH_O, NULL},
     {"free", free_block, METH_O, NULL},
     {"zeros", zeros, METH_VARARGS, NULL},
+    {"empty", empty, METH_VARARGS, NULL},
     {"retain", retain, METH_O, NULL},
     {"data", data, METH_O, NULL},
     {"to_ndarray", to_ndarray, METH_O, NULL},
