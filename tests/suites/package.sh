@@ -68,10 +68,11 @@ use_from_rust "git = \"file://$repository\""
 
 uv venv --quiet --no-project --python python "$outside/venv"
 uv pip install --quiet --python "$outside/venv/bin/python" pip numpy
-maturin sdist --out "$outside/sdist"
-# An sdist's files look old, so an earlier build of ours would be taken for theirs.
-cargo clean --quiet --release --package ndalloc --package ndalloc-python
-use_from_python "$(echo "$outside"/sdist/*.tar.gz)"
 use_from_python "git+file://$repository"
-build_wheel
-use_from_python "$wheel"
+
+maturin sdist --out "$outside/dist"
+# An sdist's files look old, so the last build of ours would be taken for theirs.
+cargo clean --quiet --release --package ndalloc --package ndalloc-abi
+# This is how pip installs an sdist, in two steps, so that one build tests the sdist and a wheel.
+(cd "$outside/dist" && ../venv/bin/python -m pip wheel --quiet --no-cache-dir --no-deps ./*.tar.gz)
+use_from_python "$(echo "$outside"/dist/*.whl)"

@@ -1,6 +1,5 @@
 # The Python package, installed from its wheel: our tests, a part of NumPy's, and then the same wheel
 # on the oldest and on a recent CPython and NumPy.
-cargo build --quiet --release --workspace
 source ffi/python/tests/wheel.sh
 build_wheel
 need_python --group test --reinstall-package ndalloc "$wheel"

@@ -1,11 +1,12 @@
 """The package in a process whose malloc is ndalloc too."""
 
+from pathlib import Path
+
+import ndalloc
 import pytest
-from support import ROOT, run_python
+from support import run_python
 
-LIBRARY = ROOT / "target/release/libndalloc_malloc.so"
-
-pytestmark = pytest.mark.skipif(not LIBRARY.exists(), reason="cargo build --release --workspace")
+LIBRARY = Path(ndalloc.__file__).with_name("libndalloc_malloc.so")
 
 
 def test_there_is_one_heap():
