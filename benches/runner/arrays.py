@@ -1,7 +1,11 @@
 """Time, peak memory and page faults of NumPy and the libraries built on it."""
 
+import compileall
+import re
 import sys
+import sysconfig
 from collections.abc import Sequence
+from pathlib import Path
 
 from . import preload
 from .comparison import Allocator, Case, Comparison, Options, Role, Sample
@@ -24,6 +28,10 @@ ALLOCATORS = [
 
 def build_allocators(options: Options) -> None:
     prepare("need_python", "numpy")
+    # Compiling it in each run would triple the start-up and add to the peak.
+    compileall.compile_dir(
+        Path(sysconfig.get_path("platlib"), "numpy"), rx=re.compile("/tests/"), quiet=1
+    )
     preload.build(list(filter(options.wants, ALLOCATORS)))
     if options.wants(INSTALLED):
         prepare("need_python", "--reinstall-package", "ndalloc", ROOT)
