@@ -13,7 +13,7 @@
 //! second. [`trim`] returns it at once, and [`set_limit`] bounds the heap.
 
 // A model runs on a heap of its own, so that build leaves out the process's heap and its users.
-#![cfg_attr(all(test, loom), allow(dead_code, unused_imports))]
+#![cfg_attr(all(test, loom), allow(unused))]
 
 // The layers, from the top. Each uses only those listed after it.
 
@@ -57,6 +57,8 @@ mod os;
 
 mod address;
 
+#[cfg(fuzzing)]
+pub use heap::testing::run_program;
 #[cfg(not(all(test, loom)))]
 pub use {
     door::control::{

@@ -2,7 +2,7 @@
 //!
 //! A block goes to the cache of the thread that frees it, whoever allocated it.
 
-#[cfg(any(test, fuzzing))]
+#[cfg(any(all(test, not(loom)), fuzzing))]
 mod check;
 mod sizing;
 mod slow;

@@ -62,6 +62,12 @@ pub fn set_huge_pages(on: bool) {
     configure(Setting::HugePages(on));
 }
 
+/// Puts even the largest zeroed blocks on huge pages, where those are allowed, as NumPy does. Otherwise
+/// they get small ones, as from glibc, in case they are used sparsely.
+pub fn treat_zeros_as_arrays() {
+    configure(Setting::ZerosAreArrays);
+}
+
 pub(super) fn configure(setting: Setting) {
     if let Some(host) = host::get() {
         return host.configure(setting);

@@ -37,6 +37,7 @@ enum HostSetting {
     IdleMicros(usize),
     HelperThread(bool),
     HugePages(bool),
+    ZerosAreArrays,
 }
 
 /// It points to a constant that the loader wrote before any of our code ran, so `Relaxed` is enough.
@@ -108,6 +109,7 @@ impl Host {
                 ),
                 HostSetting::HelperThread(on) => Setting::HelperThread(on),
                 HostSetting::HugePages(on) => Setting::HugePages(on),
+                HostSetting::ZerosAreArrays => Setting::ZerosAreArrays,
             });
         }
         Self {
@@ -146,6 +148,7 @@ impl Host {
             }
             Setting::HelperThread(on) => HostSetting::HelperThread(on),
             Setting::HugePages(on) => HostSetting::HugePages(on),
+            Setting::ZerosAreArrays => HostSetting::ZerosAreArrays,
         });
     }
 }

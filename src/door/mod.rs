@@ -16,7 +16,7 @@ pub(crate) mod slow;
 mod thread;
 
 pub use crate::settings::SettingError;
-pub use control::{parse_idle, parse_size};
+pub use control::{parse_idle, parse_size, treat_zeros_as_arrays};
 pub use host::{Host, adopt_host};
 pub use process::register_fork_handlers;
 #[cfg(feature = "track")]

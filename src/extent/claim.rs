@@ -3,6 +3,7 @@
 use super::huge::HUGE_PAGE;
 use super::policy::Refusal;
 use super::pool::{Age, Extent, Pool, State};
+use super::zero::OFTEN_SPARSE;
 use super::{Space, Usage};
 use crate::address::{MIB, PAGE, Pages, round_down, round_up};
 use crate::os::System;
@@ -16,8 +17,8 @@ const RECORDS: usize = 5;
 const RUNS: usize = 4;
 const RUN_LENGTH: usize = 8;
 
-/// Spans get huge pages once the heap is this big, so that the unused part of one is a small share.
-const HUGE_HEAP: usize = 8 * MIB;
+/// Smaller extents share huge pages once the heap is this big, so that the unused part of one is a small share.
+const HUGE_HEAP: usize = 3 * MIB;
 
 /// A zeroed block is often used sparsely, which huge pages make costly. NumPy draws the line here.
 const HUGE_ZEROED: usize = 4 * MIB;
@@ -185,12 +186,7 @@ impl Pool {
             taken.end = round_up(taken.end, space.system.page_size());
         }
 
-        let huge = match usage {
-            Usage::Span => last.is(State::Clean) && self.books.used() >= HUGE_HEAP,
-            Usage::Block | Usage::Growing => wanted.bytes() >= HUGE_PAGE,
-            Usage::Zeroed => wanted.bytes() >= HUGE_ZEROED,
-        };
-        if !(huge && self.books.huge_pages) {
+        if !self.wants_huge_pages(wanted, last.is(State::Clean), usage, space) {
             return taken;
         }
         let mut wide = Pages::between(taken.start, round_up(taken.end, HUGE_PAGE));
@@ -205,6 +201,29 @@ impl Pool {
             wide
         } else {
             taken
+        }
+    }
+
+    /// `fresh` says whether the claim ends in clean memory.
+    #[inline]
+    fn wants_huge_pages(
+        &mut self,
+        pages: Pages,
+        fresh: bool,
+        usage: Usage,
+        space: &Space<impl System>,
+    ) -> bool {
+        let (bytes, used, system) = (pages.bytes(), self.books.used(), &space.system);
+        let heap_grows = fresh && used >= HUGE_HEAP;
+        match usage {
+            _ if !self.books.huge_pages => false,
+            Usage::Span => heap_grows,
+            Usage::Zeroed if bytes < OFTEN_SPARSE || self.books.zeros_are_arrays => {
+                bytes >= HUGE_ZEROED
+            }
+            Usage::Zeroed => self.zeroed_density.expects_dense(pages, 0, system),
+            _ if bytes >= HUGE_PAGE => true,
+            _ => heap_grows && self.density.expects_dense(pages, used, system),
         }
     }
 }

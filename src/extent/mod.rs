@@ -5,9 +5,10 @@
 //! it idle.
 
 mod bins;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(all(test, not(loom)), fuzzing))]
 mod check;
 mod claim;
+mod density;
 mod huge;
 mod large;
 mod map;
@@ -205,6 +206,11 @@ impl<S: System> Extents<S> {
     /// Whether a freed extent is returned at once.
     pub(crate) fn set_keeps_nothing(&self, nothing: bool) {
         self.with_pool(|pool| pool.books.keeps_nothing = nothing);
+    }
+
+    /// Has even the largest zeroed blocks put on huge pages, as NumPy does.
+    pub(crate) fn set_zeros_are_arrays(&self) {
+        self.with_pool(|pool| pool.books.zeros_are_arrays = true);
     }
 
     /// Switching them off also withdraws the advice that was given.

@@ -42,6 +42,7 @@ pub(super) struct Books {
     pub(super) cache_limit: Option<usize>,
     pub(super) keeps_nothing: bool,
     pub(super) huge_pages: bool,
+    pub(super) zeros_are_arrays: bool,
 }
 
 impl Books {
@@ -60,6 +61,7 @@ impl Books {
             cache_limit: None,
             keeps_nothing: false,
             huge_pages: false,
+            zeros_are_arrays: false,
         }
     }
 

@@ -8,7 +8,9 @@
 //! - a clean or returning extent is made of whole pages of the system's.
 
 use super::bins::Bins;
+use super::density::Density;
 use super::huge::Advice;
+use super::policy::Books;
 use crate::address::Pages;
 use crate::record::{Linked, Links, List, Record, Slab};
 use crate::sync::Cell;
@@ -96,8 +98,11 @@ pub(super) enum Age {
 }
 
 pub(super) struct Pool {
-    pub(super) books: super::policy::Books,
+    pub(super) books: Books,
     pub(super) advice: Advice,
+    /// Of blocks that are smaller than a huge page, and of very large zeroed ones.
+    pub(super) density: Density,
+    pub(super) zeroed_density: Density,
     pub(super) records: Slab<Extent>,
     /// The oldest is first.
     pub(super) dirty: List<Extent, BY_AGE>,
@@ -110,8 +115,10 @@ pub(super) struct Pool {
 impl Pool {
     pub(super) const fn new() -> Self {
         Self {
-            books: super::policy::Books::new(),
+            books: Books::new(),
             advice: Advice::new(),
+            density: Density::new(),
+            zeroed_density: Density::new(),
             records: Slab::new(),
             dirty: List::new(),
             stuck: List::new(),

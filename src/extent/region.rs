@@ -91,30 +91,31 @@ impl Pool {
         space: &Space<impl System>,
     ) -> Option<()> {
         let Space { system, map } = space;
-        let old = extent.pages();
-        let is_spare =
-            |after: Record<Extent>| after.is(State::Clean) && after.after.get().is_none();
-        let alone = extent.before.get().is_none()
-            && extent
-                .after
-                .get()
-                .is_none_or(|after| is_spare(after) && self.unmap(after, space));
-        if !alone {
+        let (mut last, block) = (extent, extent.pages());
+        while let Some(after) = last.after.get() {
+            last = Some(after).filter(|after| after.is_free())?;
+        }
+        let region = block.hull(last.pages());
+        if extent.before.get().is_some() || region.bytes() >= bytes {
             return None;
         }
 
         // `mremap` takes one mapping, and advice has split this one.
-        self.advice.withdraw(old, space);
-        let entry = map.entry(old.first_block());
-        map.set(Pages::at(old.start, PAGE), None);
-        map.set_owned(old, false);
-        // SAFETY: the block's owner is the caller, and goes on with the new address.
-        let new = map.cover_unknown(bytes, system, || unsafe { system.remap(old, bytes) });
+        self.advice.withdraw(region, space);
+        let entry = map.entry(block.first_block());
+        map.set(Pages::at(block.start, PAGE), None);
+        map.set_owned(region, false);
+        // SAFETY: the block's owner is the caller, who goes on with the new address; the rest is free.
+        let new = map.cover_unknown(bytes, system, || unsafe { system.remap(region, bytes) });
 
-        let pages = new.unwrap_or(old);
-        map.set_owned(pages, true);
+        let pages = new.unwrap_or(block);
+        map.set_owned(new.unwrap_or(region), true);
         map.set(Pages::at(pages.start, PAGE), entry);
         self.unlist(extent);
+        while let Some(after) = extent.after.get().filter(|_| new.is_some()) {
+            self.unlist(after);
+            self.absorb(extent, after);
+        }
         extent.pages.set(pages);
         self.list(extent, State::InUse, Age::Young);
         if self.books.huge_pages {

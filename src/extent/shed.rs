@@ -95,7 +95,8 @@ impl<S: System> Extents<S> {
                     let (bytes, dirty) = (wanted(&pool.books, dealt_with), pool.books.dirty);
                     let oldest = pool.dirty.front().filter(|_| bytes > 0)?;
                     let slice = pool.begin_return(oldest, bytes, &self.space);
-                    dealt_with += dirty.saturating_sub(pool.books.dirty);
+                    // Stuck memory that merges with what is left is to be dealt with again.
+                    dealt_with = (dealt_with + dirty).saturating_sub(pool.books.dirty);
                     Some(slice.map(|slice| (oldest, slice)))
                 })
             });
@@ -135,6 +136,7 @@ impl<S: System> Extents<S> {
     /// Returns `bytes` of dirty memory and the records that it needed, and starts a new period.
     pub(crate) fn sweep(&self, bytes: usize) -> usize {
         let returned = self.shed_oldest(bytes);
+        self.enforce_limits();
         while self.pool.lock().records.shrink(&self.space.system) {}
         self.with_pool(|pool| pool.books.begin_period());
         returned

@@ -9,8 +9,8 @@ use crate::os::System;
 /// Below this, looking costs as much as clearing.
 const WORTH_LOOKING: usize = 128 * KIB;
 
-/// From this size on, memory that was used sparsely is dropped, as glibc would.
-const DROP_IF_SPARSE: usize = 32 * MIB;
+/// From this size on glibc gives fresh small pages, so programs count on paying only for what they touch.
+pub(super) const OFTEN_SPARSE: usize = 32 * MIB;
 
 /// From this size on, a wrong guess would cost tens of milliseconds, so memory is always dropped.
 const DROP_ALWAYS: usize = 256 * MIB;
@@ -28,7 +28,7 @@ pub(super) unsafe fn make_zero(pages: Pages, system: &impl System) {
             return clear(pages);
         }
         let whole = pages.inner(system.page_size());
-        if bytes >= DROP_IF_SPARSE && system.purge(whole) {
+        if bytes >= OFTEN_SPARSE && system.purge(whole) {
             clear(Pages::between(pages.start, whole.start));
             return clear(Pages::between(whole.end, pages.end));
         }

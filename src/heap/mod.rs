@@ -112,6 +112,7 @@ impl<S: System> Heap<S> {
                 schedule.set_idle_time(time);
             }
             Setting::HelperThread(allowed) => schedule.helper_allowed.store(allowed, Relaxed),
+            Setting::ZerosAreArrays => extents.set_zeros_are_arrays(),
             Setting::HugePages(on) => extents.set_huge_pages(on),
         }
     }
@@ -182,22 +183,20 @@ impl<S: System> Heap<S> {
         attempt: impl Fn() -> Result<Block, Refusal>,
     ) -> Option<Block> {
         let mut reclaimed = false;
-        loop {
+        let block = loop {
             match attempt() {
-                Ok(block) => {
-                    self.tend(caller, Call::Allocation);
-                    return Some(block);
-                }
-                Err(refusal) if reclaimed || refusal == Refusal::Impossible => return None,
-                Err(refusal) => {
+                Err(refusal) if !reclaimed && refusal != Refusal::Impossible => {
                     self.trim(caller);
                     if refusal == Refusal::System {
                         self.extents().unmap_clean();
                     }
                     reclaimed = true;
                 }
+                result => break result.ok(),
             }
-        }
+        };
+        self.tend(caller, Call::Allocation);
+        block
     }
 
     /// Stops the program if it finds that `block` is not a block in use.

@@ -220,7 +220,7 @@ impl<S: System> Heap<S> {
 
     /// From the top layer down, so that what one gives up the next can return. The caller holds
     /// `sweeping`.
-    fn sweep(&self, caller: Caller, everything: bool) -> usize {
+    pub(super) fn sweep(&self, caller: Caller, everything: bool) -> usize {
         let extents = self.extents();
         // SAFETY: a `Caller` owns its cache.
         let emptied = unsafe { self.caches.sweep(caller.cache, everything) };

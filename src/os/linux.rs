@@ -95,6 +95,15 @@ impl System for Linux {
         keeping_errno(|| unsafe { libc::madvise(pointer(pages), pages.bytes(), advice) }) == 0
     }
 
+    fn page_faults(&self) -> usize {
+        // SAFETY: zeros are a valid `rusage`, and the call writes only that.
+        keeping_errno(|| unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+            usage.ru_minflt as usize
+        })
+    }
+
     fn fence_all_threads(&self) -> bool {
         // SAFETY: these commands take no pointers.
         let call =

@@ -9,7 +9,7 @@ compile_error!(
 );
 
 mod container;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(all(test, not(loom)), fuzzing))]
 pub(crate) mod fake;
 mod futex;
 mod linux;
@@ -62,6 +62,9 @@ pub(crate) trait System: Sync + 'static {
     /// Asks for huge pages, or withdraws the request.
     fn advise_huge(&self, pages: Pages, huge: bool) -> bool;
 
+    /// How many pages the process has faulted in so far.
+    fn page_faults(&self) -> usize;
+
     /// Makes every thread of the process pass a full memory fence.
     fn fence_all_threads(&self) -> bool;
 
@@ -92,6 +95,12 @@ pub(crate) struct Thread {
 impl Thread {
     /// No thread has these numbers.
     pub(crate) const NONE: Self = Self { process: 0, id: 0 };
+
+    /// Number 1 is the main thread.
+    #[cfg(any(test, fuzzing))]
+    pub(crate) fn numbered(id: i32) -> Self {
+        Self { process: 1, id }
+    }
 
     pub(crate) fn is_main(self) -> bool {
         self != Self::NONE && self.id == self.process

@@ -174,7 +174,7 @@ impl<T> Slab<T> {
     }
 
     /// Every record, for the heap checker.
-    #[cfg(any(test, fuzzing))]
+    #[cfg(any(all(test, not(loom)), fuzzing))]
     pub(crate) fn records(&self) -> Vec<Record<T>> {
         let mut records = Vec::new();
         for sheet in self.partial.iter().chain(self.full.iter()) {

@@ -25,6 +25,8 @@ pub(crate) enum Setting {
     IdleTime(Option<Duration>),
     HelperThread(bool),
     HugePages(bool),
+    /// Not for users: large zeroed blocks are NumPy's, whose users expect huge pages.
+    ZerosAreArrays,
 }
 
 impl Setting {

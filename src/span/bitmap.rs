@@ -165,6 +165,14 @@ impl Span {
         count
     }
 
+    #[cfg(any(all(test, not(loom)), fuzzing))]
+    pub(super) fn bits_set(&self) -> usize {
+        self.bits
+            .iter()
+            .map(|word| word.get().count_ones() as usize)
+            .sum()
+    }
+
     pub(super) fn is_free(&self, index: usize) -> bool {
         self.bits[index / 64].get() >> (index % 64) & 1 == 1
     }

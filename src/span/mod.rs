@@ -5,7 +5,7 @@
 
 mod bin;
 mod bitmap;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(all(test, not(loom)), fuzzing))]
 mod check;
 mod sweep;
 

@@ -1,0 +1,232 @@
+//! Drives a heap of its own on a fake system, against a model of what it should hold.
+
+#[cfg(test)]
+mod policy;
+mod program;
+
+#[cfg(fuzzing)]
+pub use program::run_program;
+
+use super::{Caller, Heap};
+use crate::address::{Block, KIB, MIB};
+use crate::cache::Cache;
+use crate::class::Class;
+use crate::os::fake::{Fake, State};
+use crate::settings::Setting;
+use std::sync::MutexGuard;
+
+const THREADS: usize = 3;
+
+/// A block in use, as the model knows it.
+#[derive(Clone, Copy)]
+struct Live {
+    block: Block,
+    size: usize,
+    align: usize,
+    /// Every `stride`th byte, and the last, is `mark`.
+    mark: u8,
+    stride: usize,
+}
+
+impl Live {
+    /// Up to `length` of its bytes.
+    fn bytes(&mut self, length: usize) -> &mut [u8] {
+        // SAFETY: the block is live and this long, and its memory came zeroed from the kernel.
+        unsafe { std::slice::from_raw_parts_mut(self.block.as_ptr(), self.size.min(length)) }
+    }
+
+    fn marked(&self) -> impl Iterator<Item = usize> + use<> {
+        (0..self.size)
+            .step_by(self.stride)
+            .chain(self.size.checked_sub(1))
+    }
+
+    fn write(mut self) {
+        assert!(self.block.0.is_multiple_of(self.align));
+        self.marked()
+            .for_each(|offset| self.bytes(self.size)[offset] = self.mark);
+    }
+
+    fn verify(mut self, length: usize) {
+        let mut offsets = self.marked().filter(|&offset| offset < length);
+        assert!(
+            offsets.all(|offset| self.bytes(length)[offset] == self.mark),
+            "contents changed"
+        );
+    }
+}
+
+/// Several threads' caches, used in turn by one real thread.
+struct Driver {
+    heap: &'static Heap<Fake>,
+    caches: [Option<&'static Cache>; THREADS],
+    /// The thread that makes the next call. [`THREADS`] is one that has no cache.
+    thread: usize,
+    live: Vec<Live>,
+    calls: usize,
+}
+
+impl Driver {
+    fn new(page_size: usize) -> Self {
+        // A heap is too large to be built on the stack.
+        let mut heap = Box::<Heap<Fake>>::new_zeroed();
+        // SAFETY: apart from its system, a new heap is all zero bytes.
+        let heap = Box::leak(unsafe {
+            (&raw mut (*heap.as_mut_ptr()).caches.spans.extents.space.system)
+                .write(Fake::new(page_size));
+            heap.assume_init()
+        });
+        Setting::defaults(8192 * MIB)
+            .into_iter()
+            .for_each(|setting| heap.store(setting));
+        Self {
+            heap,
+            caches: [None; THREADS],
+            thread: 0,
+            live: Vec::new(),
+            calls: 0,
+        }
+    }
+
+    fn system(&self) -> MutexGuard<'static, State> {
+        self.heap.system().state()
+    }
+
+    fn caller(&mut self) -> Caller {
+        let cache = self.caches.get_mut(self.thread).and_then(|cache| {
+            *cache = cache.or_else(|| self.heap.acquire_cache());
+            *cache
+        });
+        // SAFETY: only one thread is real, and it uses one cache at a time.
+        unsafe { Caller::new(cache, false) }
+    }
+
+    fn exit_thread(&mut self) {
+        let caller = self.caller();
+        if let Some(cache) = self.caches.get_mut(self.thread) {
+            *cache = None;
+        }
+        // SAFETY: the cache is forgotten.
+        unsafe { self.heap.retire_cache(caller) };
+    }
+
+    fn configure(&mut self, setting: Setting) {
+        self.heap.configure(self.caller(), setting);
+    }
+
+    fn trim(&mut self) -> usize {
+        self.heap.trim(self.caller())
+    }
+
+    /// One periodic sweep, as the helper would make it.
+    fn sweep(&mut self) {
+        self.heap.sweep(Caller::anonymous(), false);
+    }
+
+    fn allocate(&mut self, size: usize, align: usize, zeroed: bool) -> Option<Block> {
+        let caller = self.caller();
+        let fast = caller.cache.zip(Class::of(size, align)).filter(|_| !zeroed);
+        // SAFETY: the cache is this thread's.
+        let fast = fast.and_then(|(cache, class)| unsafe { cache.stacks.pop(class) });
+        let block = fast.or_else(|| self.heap.allocate(caller, size, align, zeroed))?;
+
+        self.calls += 1;
+        let stride = match size {
+            ..=KIB => 1,
+            _ if size > MIB && !self.calls.is_multiple_of(4) => 199 * KIB + 1,
+            _ => 4 * KIB - 7,
+        };
+        let mut live = Live {
+            block,
+            size,
+            align,
+            mark: (self.calls % 255 + 1) as u8,
+            stride,
+        };
+        static ZEROS: [u8; 4 * KIB] = [0; 4 * KIB];
+        let is_zero = |chunk: &[u8]| *chunk == ZEROS[..chunk.len()];
+        assert!(
+            !zeroed || live.bytes(size).chunks(ZEROS.len()).all(is_zero),
+            "not zero"
+        );
+        live.write();
+        self.live.push(live);
+        Some(block)
+    }
+
+    fn resize(&mut self, index: usize, size: usize, align: usize) -> Option<Block> {
+        let old = self.live[index];
+        // SAFETY: the block is live, and is replaced in the model on success.
+        let Some(block) = (unsafe { self.heap.reallocate(self.caller(), old.block, size, align) })
+        else {
+            old.verify(old.size);
+            return None;
+        };
+        Live { block, ..old }.verify(size);
+        let stride = old.stride.max(size / (8 * KIB));
+        self.live[index] = Live {
+            block,
+            size,
+            align,
+            stride,
+            ..old
+        };
+        self.live[index].write();
+        Some(block)
+    }
+
+    fn free(&mut self, index: usize) {
+        let (live, caller) = (self.live.swap_remove(index), self.caller());
+        live.verify(live.size);
+        let fast = caller.cache.zip(Class::of(live.size, live.align));
+        // SAFETY: the cache is this thread's, and the block has left the model.
+        unsafe {
+            if !fast.is_some_and(|(cache, class)| cache.stacks.push(class, live.block)) {
+                self.heap.free(caller, live.block);
+            }
+        }
+    }
+
+    fn free_all(&mut self) {
+        (0..self.live.len())
+            .rev()
+            .for_each(|index| self.free(index));
+    }
+
+    /// Walks the whole heap, and compares it with the model.
+    fn check(&self) {
+        let (mut small, mut large, mut live_bytes) = (Vec::new(), Vec::new(), 0);
+        for live in &self.live {
+            let usable = self.heap.usable_size(live.block).expect("a live block");
+            assert!(usable >= live.size);
+            live_bytes += usable;
+            match Class::of(live.size.max(1), live.align) {
+                Some(class) => small.push((live.block, class)),
+                None => large.push(live.block),
+            }
+        }
+        large.sort();
+        let extents = self.heap.caches.check(small);
+        assert!(
+            extents.iter().map(|pages| pages.first_block()).eq(large),
+            "a large block is lost"
+        );
+        assert_eq!(self.heap.stats().live_bytes, live_bytes);
+    }
+
+    /// Frees everything on a system that works, after which the heap must hold nothing at all.
+    fn finish(mut self) {
+        (self.system().fail_at, self.system().broken) = (None, None);
+        self.free_all();
+        self.trim();
+        self.check();
+        assert_eq!(self.heap.stats().cached_bytes, 0);
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        // SAFETY: the heap was leaked from a box, and nothing that refers to it outlives the driver.
+        drop(unsafe { Box::from_raw(std::ptr::from_ref(self.heap).cast_mut()) });
+    }
+}
