@@ -57,8 +57,6 @@ mod os;
 
 mod address;
 
-#[cfg(fuzzing)]
-pub use heap::testing::run_program;
 #[cfg(not(all(test, loom)))]
 pub use {
     door::control::{
@@ -68,3 +66,11 @@ pub use {
     global::NdAlloc,
     heap::Stats,
 };
+
+/// What the targets in `tests/fuzz` call.
+#[cfg(all(fuzzing, feature = "internal"))]
+#[doc(hidden)]
+pub mod fuzzing {
+    pub use crate::heap::testing::run_program;
+    pub use crate::settings::{parse_idle, parse_size, parse_switch};
+}

@@ -124,6 +124,7 @@ impl<S: System> Heap<S> {
             Setting::Limit(Some(limit)) if self.extents().gauges.used() > limit => {
                 _ = self.trim(caller)
             }
+            Setting::CacheLimit(Some(limit)) if self.sweepable() > limit => _ = self.trim(caller),
             _ => self.helper.nudge(),
         }
         self.tend(caller, Call::Allocation);

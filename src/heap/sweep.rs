@@ -11,7 +11,7 @@ use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, constructor};
 use std::time::Duration;
 
 /// A program that has less than this cached gets no thread and no sweeps.
-const WORTH_SWEEPING: usize = 6 * MIB;
+const WORTH_SWEEPING: usize = 8 * MIB;
 
 /// With less than this left, the helper's work is done.
 const NEXT_TO_NOTHING: usize = 256 * KIB;
@@ -106,7 +106,7 @@ impl Schedule {
 impl<S: System> Heap<S> {
     /// About how much a sweep could return.
     #[inline]
-    fn sweepable(&self) -> usize {
+    pub(super) fn sweepable(&self) -> usize {
         self.extents().gauges.dirty() + self.caches.spans.gauges.loose() + self.caches.granted()
     }
 

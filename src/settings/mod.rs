@@ -2,8 +2,7 @@
 
 mod parse;
 
-pub use parse::SettingError;
-pub(crate) use parse::{parse_idle, parse_size, parse_switch};
+pub use parse::{SettingError, parse_idle, parse_size, parse_switch};
 
 use crate::os;
 use std::ffi::CStr;

@@ -23,7 +23,7 @@ impl fmt::Display for SettingError {
 impl std::error::Error for SettingError {}
 
 /// A number of bytes, or `None` for no limit. A percentage is taken of `memory`.
-pub(crate) fn parse_size(text: &str, memory: usize) -> Result<Option<usize>, SettingError> {
+pub fn parse_size(text: &str, memory: usize) -> Result<Option<usize>, SettingError> {
     let refuse = |cause| SettingError {
         cause,
         accepted: SIZES,
@@ -64,7 +64,7 @@ fn bytes_in(unit: &str) -> Option<u64> {
 }
 
 /// A time, or `None` for never.
-pub(crate) fn parse_idle(text: &str) -> Result<Option<Duration>, SettingError> {
+pub fn parse_idle(text: &str) -> Result<Option<Duration>, SettingError> {
     const UNITS: [(&[&str], u64); 4] = [
         (&["", "ms", "msec", "millisecond", "milliseconds"], 1),
         (&["s", "sec", "secs", "second", "seconds"], 1000),
@@ -85,7 +85,8 @@ pub(crate) fn parse_idle(text: &str) -> Result<Option<Duration>, SettingError> {
     Ok(Some(Duration::from_micros(micros)))
 }
 
-pub(crate) fn parse_switch(text: &str) -> Result<bool, SettingError> {
+/// On or off.
+pub fn parse_switch(text: &str) -> Result<bool, SettingError> {
     let on = is_one_of(text, &["1", "on", "true", "yes"]);
     let known = on || is_one_of(text, &["0", "off", "false", "no"]);
     known.then_some(on).ok_or(SettingError {

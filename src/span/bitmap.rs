@@ -13,7 +13,7 @@ const MAX_BLOCKS: usize = if MODEL { 4 } else { 1024 };
 
 /// Long enough that making a span is a small part of the cost of its blocks, and short enough that
 /// one survivor pins little.
-const TARGET_BYTES: usize = 64 * KIB;
+const TARGET_BYTES: usize = 32 * KIB;
 const MIN_BLOCKS: usize = 4;
 
 /// The tail that no block fits in is at most this fraction of a span.

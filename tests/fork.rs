@@ -1,0 +1,75 @@
+//! A process may fork at any moment, and go on allocating on both sides.
+
+mod common;
+
+use common::{MIB, alone, eventually, fill, resident, threads};
+use std::panic::{UnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+
+/// Runs `child` in a new process while `parent` runs here. Both must succeed.
+fn fork(child: impl FnOnce() + UnwindSafe, parent: impl FnOnce()) {
+    // SAFETY: the children here use only the allocator and system calls, and never return.
+    unsafe {
+        let process = libc::fork();
+        if process == 0 {
+            // A deadlock must fail the test and not hang it.
+            libc::alarm(180);
+            libc::_exit(catch_unwind(child).is_err().into());
+        }
+        parent();
+        let mut status = -1;
+        assert_eq!(libc::waitpid(process, &mut status, 0), process);
+        assert_eq!(status, 0);
+    }
+}
+
+#[test]
+fn two_hundred_forks_while_other_threads_allocate() {
+    alone(&[("NDALLOC_IDLE_MS", "5")], || {
+        let stop = &AtomicBool::new(false);
+        let inherited = &fill(0, MIB, 16, MIB / 16);
+        thread::scope(|scope| {
+            for thread in 0..3 {
+                scope.spawn(move || {
+                    for seed in (thread..).step_by(3).take_while(|_| !stop.load(Relaxed)) {
+                        match seed % 16 {
+                            0 => _ = ndalloc::trim(),
+                            1 => thread::spawn(move || drop(fill(seed, MIB, 16, 4096)))
+                                .join()
+                                .unwrap(),
+                            kind => drop(fill(seed, 2 * MIB, 16, 64 << kind)),
+                        }
+                    }
+                });
+            }
+            for seed in 0..200 {
+                let child = move || {
+                    // SAFETY: the child never returns to where these would be dropped again.
+                    drop(unsafe { std::ptr::read(inherited) });
+                    drop(fill(seed, MIB, 16, MIB / 4));
+                    ndalloc::trim();
+                };
+                fork(child, || drop(fill(seed, MIB / 4, 16, MIB / 4)));
+            }
+            stop.store(true, Relaxed);
+        });
+    });
+}
+
+#[test]
+fn no_helper_outlives_a_fork_and_each_side_gets_its_memory_back() {
+    alone(&[("NDALLOC_IDLE_MS", "300")], || {
+        let (before, threads_before) = (resident(), threads());
+        let kept = fill(1, 50 * MIB, 16, MIB);
+        drop(fill(2, 100 * MIB, 16, MIB));
+        let side = |threads_expected| {
+            assert_eq!(threads(), threads_expected);
+            // SAFETY: each process drops it once, as the original is forgotten.
+            drop(unsafe { std::ptr::read(&kept) });
+            eventually("memory is returned", || resident() <= before + 2 * MIB);
+        };
+        fork(|| side(1), || side(threads_before));
+        std::mem::forget(kept);
+    });
+}

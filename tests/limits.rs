@@ -1,0 +1,164 @@
+//! The limit, the kernel's limits, and the variables that set ours.
+
+mod common;
+
+use common::{Filled, KIB, MIB, alone, fill};
+use std::{fs, thread};
+
+fn held() -> usize {
+    let stats = ndalloc::stats();
+    stats.live_bytes + stats.cached_bytes
+}
+
+fn block(size: usize) -> Option<Filled> {
+    Filled::try_new(size, 8, false, 1)
+}
+
+#[test]
+fn cached_memory_goes_first_and_a_refusal_loses_nothing() {
+    alone(&[("NDALLOC_LIMIT", " 64 mib ")], || {
+        thread::spawn(|| drop(fill(1, 45 * MIB, 64, 8 * KIB)))
+            .join()
+            .unwrap();
+        let mut large = block(60 * MIB).unwrap();
+        assert!(block(5 * MIB).is_none() && !large.try_resize(65 * MIB));
+        assert!(held() <= 64 * MIB);
+        ndalloc::set_limit(None);
+        large.resize(65 * MIB);
+    });
+}
+
+#[test]
+fn racing_threads_stay_within_the_limit_and_fill_it() {
+    alone(&[], || {
+        let barrier = &std::sync::Barrier::new(5);
+        thread::scope(|scope| {
+            for seed in 0..4 {
+                scope.spawn(move || {
+                    let (mut random, mut blocks) =
+                        (fastrand::Rng::with_seed(seed), Vec::with_capacity(20_000));
+                    barrier.wait();
+                    barrier.wait();
+                    for _ in 0..5000 {
+                        blocks.extend(block(common::log_uniform(&mut random, 16, MIB)));
+                        if random.u8(..4) == 0 && !blocks.is_empty() {
+                            blocks.swap_remove(random.usize(..blocks.len()));
+                        }
+                    }
+                    barrier.wait();
+                    barrier.wait();
+                });
+            }
+            barrier.wait();
+            ndalloc::set_limit(Some(40 * MIB));
+            barrier.wait();
+            barrier.wait();
+            let (live, held) = (ndalloc::stats().live_bytes, held());
+            ndalloc::set_limit(None);
+            barrier.wait();
+            assert!(live > 25 * MIB && held <= 40 * MIB, "{live} live of {held}");
+        });
+    });
+}
+
+#[test]
+fn the_cache_limit_bounds_what_is_kept_and_refuses_nothing() {
+    alone(
+        &[("NDALLOC_CACHE_LIMIT", "16m"), ("NDALLOC_IDLE_MS", "never")],
+        || {
+            drop(fill(1, 200 * MIB, 64 * KIB, 8 * MIB));
+            assert!((8 * MIB..=17 * MIB).contains(&ndalloc::stats().cached_bytes));
+            ndalloc::set_cache_limit(Some(0));
+            assert!(ndalloc::stats().cached_bytes < MIB);
+        },
+    );
+}
+
+#[test]
+fn a_value_that_makes_no_sense_gets_one_line_and_is_ignored() {
+    let variables = [
+        ("NDALLOC_LIMIT", "2 gigs\n"),
+        ("NDALLOC_HUGE_PAGES", "maybe"),
+        ("NDALLOC_IDLE_MS", ""),
+    ];
+    let errors = alone(&variables, || drop(block(MIB).unwrap()));
+    let lines: Vec<_> = errors.lines().collect();
+    assert_eq!(
+        lines,
+        [
+            "ndalloc: ignoring NDALLOC_LIMIT=\"2 gigs\\n\": the unit is unknown; expected a size such as \
+             2GiB, 2 GB, 1.5g or 2000000, a share such as 80%, or none",
+            "ndalloc: ignoring NDALLOC_HUGE_PAGES=\"maybe\": it is neither on nor off; expected 1 or 0 \
+             (or on, off, true, false, yes, no)",
+        ]
+    );
+}
+
+#[test]
+fn when_the_kernel_refuses_addresses_ours_are_given_back() {
+    alone(&[], || {
+        let bytes = (common::status("VmSize:") * KIB + 300 * MIB) as u64;
+        let limit = libc::rlimit {
+            rlim_cur: bytes,
+            rlim_max: bytes,
+        };
+        // SAFETY: this only reads `limit`.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
+        let mut survivors = Vec::new();
+        survivors.extend(
+            fill(1, 250 * MIB, 64 * KIB, 256 * KIB)
+                .into_iter()
+                .step_by(64),
+        );
+        let _large = block(230 * MIB).unwrap();
+        assert!(block(100 * MIB).is_none());
+    });
+}
+
+#[test]
+fn a_locked_block_is_freed_and_reused_as_zeros() {
+    alone(&[], || {
+        let used = block(40 * MIB).unwrap();
+        let start = used.start();
+        // SAFETY: locking changes no contents.
+        assert_eq!(
+            unsafe { libc::mlock(start.add(20 * MIB).cast(), 32 * KIB) },
+            0
+        );
+        drop(used);
+        ndalloc::trim();
+        assert!((32 * KIB..8 * MIB).contains(&ndalloc::stats().cached_bytes));
+        drop(Filled::new(40 * MIB, 8, true, 2));
+        // SAFETY: unlocking changes no contents.
+        assert_eq!(unsafe { libc::munlockall() }, 0);
+        ndalloc::trim();
+        assert!(ndalloc::stats().cached_bytes < 512 * KIB);
+    });
+}
+
+/// Leaves `count` untouched blocks with a returned hole after each, and counts the mappings.
+fn mappings_with_holes(count: usize, size: usize) -> usize {
+    let mut blocks: Vec<_> = (0..2 * count)
+        .map(|_| Some(Vec::<u8>::with_capacity(size)))
+        .collect();
+    blocks.iter_mut().step_by(2).for_each(|block| *block = None);
+    ndalloc::trim();
+    let mappings = fs::read_to_string("/proc/self/maps")
+        .unwrap()
+        .lines()
+        .count();
+    std::hint::black_box(blocks);
+    mappings
+}
+
+#[test]
+fn a_hundred_thousand_large_blocks_with_holes_take_few_mappings() {
+    alone(&[], || {
+        assert!(mappings_with_holes(100_000, 36 * KIB) < 2000)
+    });
+}
+
+#[test]
+fn blocks_on_huge_pages_with_holes_take_few_mappings() {
+    alone(&[], || assert!(mappings_with_holes(2000, 4 * MIB) < 2000));
+}

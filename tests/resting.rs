@@ -1,0 +1,199 @@
+//! Memory goes back by itself, and the thread that returns it surprises nobody.
+
+mod common;
+
+use common::{Filled, KIB, MIB, alone, eventually, fill, resident, threads};
+use std::sync::Barrier;
+use std::time::Duration;
+use std::{fs, thread};
+
+/// A short idle time keeps the tests quick, and changes nothing else.
+const SOON: &[(&str, &str)] = &[("NDALLOC_IDLE_MS", "100"), ("NDALLOC_HUGE_PAGES", "0")];
+
+/// Runs `work`, and then, with no further call, waits until at most `allowed` bytes more are resident
+/// than before and the helper has gone. What `work` gives is kept until then.
+fn comes_back_to<T>(allowed: usize, work: impl FnOnce() -> T) {
+    let (before, threads_before) = (resident(), threads());
+    let kept = work();
+    eventually("memory is returned", || resident() <= before + allowed);
+    eventually("the helper leaves", || threads() == threads_before);
+    drop(kept);
+}
+
+/// Runs `work` on 16 threads, which then sleep while `meanwhile` has their results.
+fn with_sleepers<T: Send>(work: fn(u64) -> T, meanwhile: impl FnOnce(&mut dyn FnMut() -> Vec<T>)) {
+    let (steps, results) = (&Barrier::new(17), &std::sync::Mutex::new(Vec::new()));
+    thread::scope(|scope| {
+        for seed in 0..16 {
+            scope.spawn(move || {
+                steps.wait();
+                let result = work(seed);
+                results.lock().unwrap().push(result);
+                steps.wait();
+                steps.wait();
+            });
+        }
+        meanwhile(&mut || {
+            steps.wait();
+            steps.wait();
+            std::mem::take(&mut results.lock().unwrap())
+        });
+        steps.wait();
+    });
+}
+
+fn free_in_random_order(seed: u64) {
+    fastrand::Rng::with_seed(seed).shuffle(&mut fill(seed, 8 * MIB, 16, KIB));
+}
+
+#[test]
+fn after_freeing_all_sizes() {
+    alone(SOON, || {
+        comes_back_to(MIB, || {
+            drop([
+                fill(1, 200 * MIB, 16, 16 * MIB),
+                fill(2, 50 * MIB, 16, 32 * KIB),
+            ])
+        });
+    });
+}
+
+#[test]
+fn after_freeing_all_sizes_on_huge_pages_with_the_default_idle_time() {
+    alone(&[], || {
+        comes_back_to(2 * MIB, || drop(fill(1, 200 * MIB, 16, MIB)))
+    });
+}
+
+#[test]
+fn after_freeing_what_sleeping_threads_allocated() {
+    alone(SOON, || {
+        with_sleepers(
+            |seed| fill(seed, 8 * MIB, 16, 64 * KIB),
+            |run| comes_back_to(5 * MIB, || drop(run())),
+        );
+    });
+}
+
+#[test]
+fn after_threads_free_in_random_order_and_sleep() {
+    alone(SOON, || {
+        with_sleepers(free_in_random_order, |run| comes_back_to(5 * MIB, run))
+    });
+}
+
+#[test]
+fn after_freeing_all_but_a_few() {
+    alone(SOON, || {
+        comes_back_to(4 * MIB, || {
+            let mut survivors = Vec::new();
+            survivors.extend(fill(1, 100 * MIB, 32, 4 * KIB).into_iter().step_by(500));
+            survivors
+        });
+    });
+}
+
+#[test]
+fn a_busy_program_sheds_what_it_has_stopped_using() {
+    alone(SOON, || {
+        let before = resident();
+        drop(fill(1, 200 * MIB, 16, MIB));
+        eventually("memory is returned", || {
+            drop(fill(2, 8 * MIB, 16, MIB));
+            resident() <= before + 20 * MIB
+        });
+    });
+}
+
+#[test]
+fn phases_in_other_sizes_reuse_each_others_memory() {
+    alone(&[], || {
+        let before = resident();
+        for (seed, size) in (0..).zip([512, 4 * KIB, 100 * KIB, 2 * MIB, 16 * KIB]) {
+            drop(fill(seed, 100 * MIB, size, 2 * size));
+        }
+        let peak = common::status("VmHWM:") * KIB - common::status("RssFile:") * KIB - before;
+        assert!(peak <= 115 * MIB, "{peak}");
+    });
+}
+
+#[test]
+fn trim_returns_everything_at_once_for_every_thread() {
+    alone(&[("NDALLOC_IDLE_MS", "never")], || {
+        with_sleepers(free_in_random_order, |run| {
+            run();
+            let before = resident();
+            assert!(ndalloc::trim() > 8 * MIB && resident() < before - 8 * MIB);
+            assert!(
+                ndalloc::stats().cached_bytes < 512 * KIB,
+                "{:?}",
+                ndalloc::stats()
+            );
+        });
+    });
+}
+
+#[test]
+fn a_small_program_has_no_helper() {
+    alone(&[], || {
+        let before = threads();
+        (0..200).for_each(|seed| drop(fill(seed, 200 * KIB, 16, 4 * KIB)));
+        drop(Filled::new(MIB, 8, false, 1));
+        assert_eq!(threads(), before);
+    });
+}
+
+#[test]
+fn the_helper_blocks_every_signal_and_can_be_sent_away() {
+    alone(&[("NDALLOC_IDLE_MS", "1h")], || {
+        let before = threads();
+        drop(fill(1, 50 * MIB, KIB, MIB));
+        let status = || {
+            let tasks = fs::read_dir("/proc/self/task").unwrap();
+            let mut statuses =
+                tasks.map(|task| fs::read_to_string(task.unwrap().path().join("status")).unwrap());
+            statuses.find(|status| status.contains("ndalloc-sweep"))
+        };
+        eventually("the helper starts", || status().is_some());
+        let status = status().unwrap();
+        let blocked = status
+            .lines()
+            .find_map(|line| line.strip_prefix("SigBlk:"))
+            .unwrap();
+        let blocked = u64::from_str_radix(blocked.trim(), 16).unwrap();
+        for signal in [
+            libc::SIGINT,
+            libc::SIGTERM,
+            libc::SIGCHLD,
+            libc::SIGALRM,
+            libc::SIGRTMIN() + 2,
+        ] {
+            assert_eq!(blocked >> (signal - 1) & 1, 1, "signal {signal}");
+        }
+        ndalloc::set_helper_thread(false);
+        assert_eq!(threads(), before);
+    });
+}
+
+#[test]
+fn a_new_idle_time_reaches_a_sleeping_helper() {
+    alone(&[("NDALLOC_IDLE_MS", "1h")], || {
+        comes_back_to(2 * MIB, || {
+            drop(fill(1, 50 * MIB, KIB, MIB));
+            ndalloc::set_idle_time(Some(Duration::from_millis(20)));
+        });
+    });
+}
+
+#[test]
+fn with_the_helper_switched_off_slow_paths_sweep() {
+    alone(&[SOON[0], ("NDALLOC_HELPER_THREAD", "off")], || {
+        let (before, threads_before) = (resident(), threads());
+        drop(fill(1, 100 * MIB, 16, MIB));
+        eventually("memory is returned", || {
+            drop(Filled::new(64 * KIB, 8, false, 1));
+            assert_eq!(threads(), threads_before);
+            resident() <= before + 9 * MIB
+        });
+    });
+}
