@@ -110,10 +110,10 @@ fn phases_in_other_sizes_reuse_each_others_memory() {
     alone(&[], || {
         let before = resident();
         for (seed, size) in (0..).zip([512, 4 * KIB, 100 * KIB, 2 * MIB, 16 * KIB]) {
-            drop(fill(seed, 100 * MIB, size, 2 * size));
+            drop(fill(seed, 200 * MIB, size, 2 * size));
         }
         let peak = common::status("VmHWM:") * KIB - common::status("RssFile:") * KIB - before;
-        assert!(peak <= 115 * MIB, "{peak}");
+        assert!(peak <= 230 * MIB, "{peak}");
     });
 }
 

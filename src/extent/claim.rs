@@ -1,11 +1,9 @@
 //! Finds free pages for a request and takes them, cached memory before clean.
 
-use super::huge::HUGE_PAGE;
 use super::policy::Refusal;
 use super::pool::{Age, Extent, Pool, State};
-use super::zero::OFTEN_SPARSE;
 use super::{Space, Usage};
-use crate::address::{MIB, PAGE, Pages, round_down, round_up};
+use crate::address::{PAGE, Pages, round_up};
 use crate::os::System;
 use crate::record::Record;
 
@@ -16,12 +14,6 @@ const RECORDS: usize = 5;
 /// neighbours, and a run has at most [`RUN_LENGTH`] extents on either side.
 const RUNS: usize = 4;
 const RUN_LENGTH: usize = 8;
-
-/// Smaller extents share huge pages once the heap is this big, so that the unused part of one is a small share.
-const HUGE_HEAP: usize = 3 * MIB;
-
-/// A zeroed block is often used sparsely, which huge pages make costly. NumPy draws the line here.
-const HUGE_ZEROED: usize = 4 * MIB;
 
 /// Free memory from `start`, which lies in `extent`, onward. It may go on through free neighbours.
 #[derive(Clone, Copy)]
@@ -139,7 +131,8 @@ impl Pool {
     ) -> Claim {
         let wanted = Pages::at(site.start, bytes);
         let first = extent_at(site.extent, wanted.start);
-        let taken = self.widen(wanted, first, usage, space);
+        let last = extent_at(first, wanted.end - 1);
+        let taken = self.widen(wanted, [&first, &last], usage, space);
 
         let mut stale = Pages::NONE;
         let mut take = |pool: &mut Self, extent: Record<Extent>| {
@@ -164,66 +157,6 @@ impl Pool {
         Claim {
             extent: first,
             stale,
-        }
-    }
-
-    /// All that becomes resident when `wanted` is touched: whole pages of the system's, and huge ones
-    /// if the usage calls for them, in which case they are advised here.
-    #[inline]
-    fn widen(
-        &mut self,
-        wanted: Pages,
-        first: Record<Extent>,
-        usage: Usage,
-        space: &Space<impl System>,
-    ) -> Pages {
-        let last = extent_at(first, wanted.end - 1);
-        let mut taken = wanted;
-        if first.is(State::Clean) {
-            taken.start = round_down(taken.start, space.system.page_size());
-        }
-        if last.is(State::Clean) {
-            taken.end = round_up(taken.end, space.system.page_size());
-        }
-
-        if !self.wants_huge_pages(wanted, last.is(State::Clean), usage, space) {
-            return taken;
-        }
-        let mut wide = Pages::between(taken.start, round_up(taken.end, HUGE_PAGE));
-        let may_widen = usage != Usage::Zeroed
-            && last.is(State::Clean)
-            && wide.end <= last.pages().end
-            && self.books.has_room_for_huge_page(taken.bytes());
-        if !may_widen {
-            wide = taken;
-        }
-        if self.advice.ask(wide, space) {
-            wide
-        } else {
-            taken
-        }
-    }
-
-    /// `fresh` says whether the claim ends in clean memory.
-    #[inline]
-    fn wants_huge_pages(
-        &mut self,
-        pages: Pages,
-        fresh: bool,
-        usage: Usage,
-        space: &Space<impl System>,
-    ) -> bool {
-        let (bytes, used, system) = (pages.bytes(), self.books.used(), &space.system);
-        let heap_grows = fresh && used >= HUGE_HEAP;
-        match usage {
-            _ if !self.books.huge_pages => false,
-            Usage::Span => heap_grows,
-            Usage::Zeroed if bytes < OFTEN_SPARSE || self.books.zeros_are_arrays => {
-                bytes >= HUGE_ZEROED
-            }
-            Usage::Zeroed => self.zeroed_density.expects_dense(pages, 0, system),
-            _ if bytes >= HUGE_PAGE => true,
-            _ => heap_grows && self.density.expects_dense(pages, used, system),
         }
     }
 }

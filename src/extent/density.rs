@@ -4,8 +4,7 @@
 //! buffers or tables of which little is ever used. So a sample goes on small pages, where each page that
 //! is touched shows up as a fault, and a sample that was filled earns a stretch of huge pages.
 
-use super::huge::HUGE_PAGE;
-use crate::address::{KIB, MIB, PAGE, Pages, round_up};
+use crate::address::{KIB, MIB, PAGE};
 use crate::os::System;
 
 const SAMPLE: usize = 512 * KIB;
@@ -37,21 +36,22 @@ impl Density {
         }
     }
 
-    /// Whether fresh `pages`, in a heap that uses `used`, are likely to be filled.
+    /// Whether huge pages of `opened` bytes in all may be had with no evidence, as the first few can.
+    pub(super) fn takes_on_trust(&mut self, opened: usize) -> bool {
+        let trusts = self.trusted + opened.max(1) <= SHORTEST_STRETCH / 2;
+        self.trusted += if trusts { opened } else { 0 };
+        trusts
+    }
+
+    /// Whether a fresh block of `bytes`, in a heap that uses `used`, is likely to be filled. A yes costs
+    /// the huge pages that it opens, as the blocks that then share them do not ask.
     pub(super) fn expects_dense(
         &mut self,
-        pages: Pages,
+        bytes: usize,
+        opened: usize,
         used: usize,
         system: &impl System,
     ) -> bool {
-        // A yes costs the huge pages that it opens. The blocks that then share them do not ask.
-        let opened = Pages::between(pages.start, round_up(pages.end, HUGE_PAGE))
-            .inner(HUGE_PAGE)
-            .bytes();
-        if self.trusted + opened.max(1) <= SHORTEST_STRETCH / 2 {
-            self.trusted += opened;
-            return true;
-        }
         if self.sampled >= SAMPLE {
             let sampled = std::mem::take(&mut self.sampled);
             let touched = system.page_faults().saturating_sub(self.faults_before) * PAGE;
@@ -68,7 +68,7 @@ impl Density {
         if self.sampled == 0 {
             (self.credit, self.faults_before) = (0, system.page_faults());
         }
-        self.sampled += pages.bytes();
+        self.sampled += bytes;
         false
     }
 }

@@ -4,7 +4,7 @@ use super::claim::{Site, free_until};
 use super::huge::HUGE_PAGE;
 use super::map::ADDRESS_SPACE;
 use super::pool::{Age, Extent, Pool, State};
-use super::shed::IfBusy;
+use super::shed::Reason;
 use super::zero::make_zero;
 use super::{Extents, Refusal, Space, Usage};
 use crate::address::{Block, MIB, PAGE, Pages, round_up};
@@ -215,7 +215,7 @@ impl<S: System> Extents<S> {
         if old >= OWN_REGION && stale.is_empty() {
             // Needing both at once has raised the peak, which must not excuse keeping the old one.
             self.release_large(block, Age::Old);
-            self.shed(IfBusy::Leave, |_, done| old.saturating_sub(done));
+            self.shed(Reason::Peak, |_, done| old.saturating_sub(done));
         } else {
             self.release_large(block, Age::Young);
         }

@@ -16,6 +16,7 @@ mod policy;
 mod pool;
 mod region;
 mod shed;
+mod widen;
 mod zero;
 
 pub(crate) use map::Map;
@@ -29,7 +30,7 @@ use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicBool, AtomicUsize, Lock, constructor};
 use crossbeam_utils::CachePadded;
 use pool::{Age, Pool, State};
-use shed::IfBusy;
+use shed::Reason;
 
 /// What an extent is wanted for, which says how densely it is likely to be used.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -154,11 +155,11 @@ impl<S: System> Extents<S> {
                 return result;
             }
             if result.is_ok() {
-                self.shed(IfBusy::Leave, |books, _| books.over_peak());
+                self.shed(Reason::Peak, |books, _| books.over_peak());
                 return result;
             }
             let fresh = bytes + self.space.rounding();
-            self.shed(IfBusy::Wait, |books, _| books.over_limits(fresh));
+            self.shed(Reason::Demand, |books, _| books.over_limits(fresh));
         }
     }
 

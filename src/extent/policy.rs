@@ -4,7 +4,7 @@ use super::huge::HUGE_PAGE;
 use super::pool::State;
 use crate::address::MIB;
 
-/// Cached memory may raise the peak by this fraction of it, and by [`PEAK_SLACK`]. Returning it any
+/// Cached memory may raise the peak by this fraction of it, or by [`PEAK_SLACK`]. Returning it any
 /// sooner would thrash loops that alternate between sizes.
 const PEAK_SHARE: usize = 20;
 
@@ -109,9 +109,9 @@ impl Books {
         }
     }
 
-    /// Whether the rest of a huge page can be cached, on top of `bytes` more in use.
-    pub(super) fn has_room_for_huge_page(&self, bytes: usize) -> bool {
-        self.admit(bytes, bytes + HUGE_PAGE).is_ok()
+    /// Whether `wide` bytes can be taken, of which `bytes` are used and the rest is cached.
+    pub(super) fn has_room_to_cache(&self, wide: usize, bytes: usize) -> bool {
+        self.admit(bytes, wide).is_ok()
             && self
                 .cache_limit()
                 .is_none_or(|limit| limit >= 2 * HUGE_PAGE)
@@ -128,7 +128,7 @@ impl Books {
 
     /// The dirty bytes to return so that keeping them does not raise the peak.
     pub(super) fn over_peak(&self) -> usize {
-        let allowed = self.recent_peak + self.recent_peak / PEAK_SHARE + PEAK_SLACK;
+        let allowed = self.recent_peak + PEAK_SLACK.max(self.recent_peak / PEAK_SHARE);
         (self.used() + self.dirty).saturating_sub(allowed)
     }
 

@@ -15,32 +15,61 @@ use crate::record::Record;
 /// a millisecond.
 const SLICE: usize = 4 * MIB;
 
+/// The map's entries are purged under the lock, so only once in this many bytes of a long extent.
+const MAP_STRIDE: usize = 128 * MIB;
+
 /// Holes smaller than this are not worth splitting a mapping for, even when addresses have run out.
 const WORTH_UNMAPPING: usize = MIB;
 
-/// What to do if another thread is returning memory.
+/// How many of the oldest extents are searched for a whole huge page.
+const SEARCHED: usize = 16;
+
+/// Why memory is returned.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum IfBusy {
-    Wait,
-    Leave,
+pub(super) enum Reason {
+    /// A limit, a sweep or the program demands it.
+    Demand,
+    /// To keep the peak down, in a program that is at work. That is not worth waiting for, and the
+    /// pages may soon be wanted again, so it is best done in huge ones, which are cheap to fault in.
+    Peak,
 }
 
 impl Pool {
-    /// Sets aside about `bytes` from the end of `extent`, as claims take from the start. `None` if
-    /// there is no whole page of the system's in it.
+    /// The dirty extent to return from next, and the unit to cut it by.
+    fn choose(&self, reason: Reason, page_size: usize) -> Option<(Record<Extent>, usize)> {
+        if reason == Reason::Peak && self.books.huge_pages {
+            let mut candidates = self
+                .dirty
+                .iter()
+                .take(SEARCHED)
+                .chain(self.cached.largest().take(1));
+            let has_huge_page = |extent: &Record<Extent>| {
+                extent.is(State::Dirty) && !extent.pages().inner(HUGE_PAGE).is_empty()
+            };
+            if let Some(extent) = candidates.find(has_huge_page) {
+                return Some((extent, HUGE_PAGE));
+            }
+        }
+        Some((self.dirty.front()?, page_size))
+    }
+
+    /// Sets aside about `bytes` in whole `unit`s from the end of `extent`, as claims take from the
+    /// start. `None` if there is no whole unit in it.
     fn begin_return(
         &mut self,
         extent: Record<Extent>,
         bytes: usize,
+        unit: usize,
         space: &Space<impl System>,
     ) -> Option<Pages> {
-        let page_size = space.system.page_size();
-        let whole = extent.pages().inner(page_size);
-        let unit = if bytes >= HUGE_PAGE {
-            HUGE_PAGE
+        let whole = extent.pages().inner(unit);
+        // What is left of one of the system's pages cannot be returned.
+        let tail = if unit == HUGE_PAGE {
+            State::Dirty
         } else {
-            page_size
+            State::Stuck
         };
+        let unit = if bytes >= HUGE_PAGE { HUGE_PAGE } else { unit };
         let start = round_down(whole.end.saturating_sub(bytes.min(SLICE)), unit);
         // With no records to be had, the extent cannot be cut.
         let can_cut = self.records.reserve(2, &space.system).is_some();
@@ -56,10 +85,12 @@ impl Pool {
             return None;
         }
         let with_head = Pages::between(extent.pages().start, slice.end);
-        self.narrow(extent, with_head, State::Stuck, Age::Old);
+        self.narrow(extent, with_head, tail, Age::Old);
         self.narrow(extent, slice, State::Dirty, Age::Old);
         self.list(extent, State::Returning, Age::Old);
-        self.advice.withdraw(slice, space);
+        // One call serves the slices to come as well, as it is made under the lock.
+        let to_come = Pages::between(whole.end.saturating_sub(bytes), whole.end).overlap(whole);
+        self.advice.withdraw(slice.hull(to_come), space);
         Some(slice)
     }
 
@@ -71,7 +102,14 @@ impl Pool {
             return;
         }
         let clean = self.put(extent, State::Clean, Age::Old);
-        space.map.purge(slice, clean.pages(), &space.system);
+        let more_to_come = clean
+            .before
+            .get()
+            .is_some_and(|before| before.is(State::Dirty));
+        if !more_to_come || round_down(slice.end - 1, MAP_STRIDE) >= slice.start {
+            let changed = Pages::at(slice.start, slice.bytes() + MAP_STRIDE);
+            space.map.purge(changed, clean.pages(), &space.system);
+        }
         // An empty region still counts against `ulimit -v`, and can make `fork` fail.
         if clean.before.get().is_none() && clean.after.get().is_none() {
             self.unmap(clean, space);
@@ -83,21 +121,22 @@ impl<S: System> Extents<S> {
     /// Returns dirty memory, oldest first, for as long as `wanted` asks for more. It is given the books
     /// and the bytes dealt with so far. The result is the bytes that the system took.
     #[cold]
-    pub(super) fn shed(&self, if_busy: IfBusy, wanted: impl Fn(&Books, usize) -> usize) -> usize {
+    pub(super) fn shed(&self, reason: Reason, wanted: impl Fn(&Books, usize) -> usize) -> usize {
         let (mut dealt_with, mut returned) = (0, 0);
         loop {
-            let turn = match if_busy {
-                IfBusy::Wait => Some(self.returning.lock()),
-                IfBusy::Leave => self.returning.try_lock(),
+            let turn = match reason {
+                Reason::Demand => Some(self.returning.lock()),
+                Reason::Peak => self.returning.try_lock(),
             };
             let step = turn.as_ref().and_then(|_| {
                 self.with_pool(|pool| {
                     let (bytes, dirty) = (wanted(&pool.books, dealt_with), pool.books.dirty);
-                    let oldest = pool.dirty.front().filter(|_| bytes > 0)?;
-                    let slice = pool.begin_return(oldest, bytes, &self.space);
+                    let chosen = pool.choose(reason, self.space.system.page_size());
+                    let (extent, unit) = chosen.filter(|_| bytes > 0)?;
+                    let slice = pool.begin_return(extent, bytes, unit, &self.space);
                     // Stuck memory that merges with what is left is to be dealt with again.
                     dealt_with = (dealt_with + dirty).saturating_sub(pool.books.dirty);
-                    Some(slice.map(|slice| (oldest, slice)))
+                    Some(slice.map(|slice| (extent, slice)))
                 })
             });
             match step {
@@ -117,7 +156,7 @@ impl<S: System> Extents<S> {
     #[inline]
     pub(crate) fn enforce_limits(&self) {
         if self.gauges.over_limits() {
-            self.shed(IfBusy::Wait, |books, _| books.over_limits(0));
+            self.shed(Reason::Demand, |books, _| books.over_limits(0));
         }
     }
 
@@ -125,7 +164,7 @@ impl<S: System> Extents<S> {
     pub(crate) fn shed_oldest(&self, bytes: usize) -> usize {
         // Other threads may go on freeing for ever.
         let bytes = bytes.min(self.pool.lock().books.dirty);
-        self.shed(IfBusy::Wait, |_, done| bytes.saturating_sub(done))
+        self.shed(Reason::Demand, |_, done| bytes.saturating_sub(done))
     }
 
     /// The dirty bytes that have lain unused since [`Extents::sweep`] last ran.

@@ -94,14 +94,14 @@ pub fn log_uniform(random: &mut fastrand::Rng, low: usize, high: usize) -> usize
     (low as f64 * (high as f64 / low as f64).powf(random.f64())) as usize
 }
 
-/// Blocks of such sizes that add up to `total`.
+/// Blocks of such sizes that, with the list of them, add up to `total`.
 pub fn fill(seed: u64, total: usize, low: usize, high: usize) -> Vec<Filled> {
     let random = &mut fastrand::Rng::with_seed(seed);
     let (mut blocks, mut bytes) = (Vec::new(), 0);
     while bytes < total {
         let size = log_uniform(random, low, high);
         blocks.push(Filled::new(size, 8, false, random.u8(1..)));
-        bytes += size;
+        bytes += size + size_of::<Filled>();
     }
     blocks
 }

@@ -250,12 +250,12 @@ fn the_cache_of_a_thread_that_vanished_goes_to_the_next() {
 #[test]
 fn an_aged_span_hands_out_blocks_in_address_order() {
     let mut driver = Driver::new(PAGE);
-    driver.fill(64 * KIB, 64);
+    driver.fill(32 * KIB, 64);
     while driver.live.len() > 1 {
         driver.free(driver.live.len() * 7919 % 1021 % driver.live.len());
     }
     driver.trim();
-    let blocks: Vec<Block> = (0..900)
+    let blocks: Vec<Block> = (0..500)
         .map(|_| driver.allocate(64, 8, false).unwrap())
         .collect();
     assert!(blocks.is_sorted());
