@@ -1,0 +1,83 @@
+"""ndalloc in the workers of a Dask cluster.
+
+Either call `client.register_plugin(ndalloc.dask.Plugin())`, or start the workers with
+`--preload ndalloc.dask`. Each worker needs the package installed.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+from weakref import WeakSet
+
+from distributed import Worker, WorkerPlugin
+
+import ndalloc
+from ndalloc import _install
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+__all__ = ["Plugin", "dask_setup"]
+
+_FIELDS = "live_bytes", "cached_bytes", "peak_live_bytes", "metadata_bytes", "mapped_bytes"
+
+# Workers can share a process. These are the ones that keep ndalloc installed in this one; there are
+# none if the program had installed it itself.
+_installed_for: WeakSet[Worker] = WeakSet()
+
+
+class Plugin(WorkerPlugin):
+    """Installs ndalloc in every worker, present and future, and adds the metric "ndalloc".
+
+    Cached memory is given back before it can make a worker spill or pause.
+    """
+
+    name = "ndalloc"
+    idempotent = True
+
+    def setup(self, worker: Worker) -> None:
+        if _installed_for or not _install.is_installed():
+            _installed_for.add(worker)
+        ndalloc.install()
+        worker.metrics[self.name] = _figures
+        # Dask takes this reading before it spills or pauses, and again after each key it spills.
+        vars(worker.monitor)["get_process_memory"] = partial(
+            _read_after_trim, worker.monitor.get_process_memory, _threshold(worker)
+        )
+
+    def teardown(self, worker: Worker) -> None:
+        worker.metrics.pop(self.name, None)
+        vars(worker.monitor).pop("get_process_memory", None)
+        if worker in _installed_for:
+            _installed_for.remove(worker)
+            if not _installed_for:
+                ndalloc.uninstall()
+
+
+async def dask_setup(worker: Worker) -> None:
+    """What Dask calls when this module is a worker's preload."""
+    if not isinstance(worker, Worker):
+        raise TypeError(f"ndalloc.dask is a preload for workers, not a {type(worker).__name__}")
+    await worker.plugin_add(Plugin(), catch_errors=False)
+
+
+def _figures(worker: Worker) -> dict[str, int]:
+    stats = ndalloc.stats()
+    return {field: getattr(stats, field) for field in _FIELDS}
+
+
+def _threshold(worker: Worker) -> float:
+    """The least resident memory at which the worker does anything about it."""
+    manager = worker.memory_manager
+    shares = (
+        manager.memory_target_fraction,
+        manager.memory_spill_fraction,
+        manager.memory_pause_fraction,
+    )
+    return (manager.memory_limit or float("inf")) * min(filter(None, shares), default=1)
+
+
+def _read_after_trim(read: Callable[[], int], threshold: float) -> int:
+    resident = read()
+    return read() if resident > threshold and ndalloc.trim() else resident

@@ -1,0 +1,127 @@
+"""`ndalloc.dask`, on real clusters that listen on loopback alone."""
+
+import logging
+import time
+
+import ndalloc
+import ndalloc.dask
+import numpy as np
+import psutil
+from distributed import Client, LocalCluster, wait
+from support import MIB, isolated
+
+LIMIT = 800 * MIB
+
+
+def local_cluster(**options):
+    return LocalCluster(
+        **{"n_workers": 1, "threads_per_worker": 1, **options},
+        protocol="tcp://",
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        silence_logs=logging.ERROR,
+    )
+
+
+def owned():
+    return ndalloc.owns(np.ones(1000))
+
+
+def eventually(condition):
+    for _ in range(1200):
+        if condition():
+            return
+        time.sleep(0.05)
+    raise AssertionError("it never happened")
+
+
+def resident():
+    return psutil.Process().memory_info().rss
+
+
+def make_and_drop_temporaries(dask_worker):
+    """Take the worker past its threshold for spilling, while it cannot look."""
+    count = int(0.76 * LIMIT - resident()) // (4 * MIB)
+    return len([np.ones(4 * MIB, np.uint8) for _ in range(count)])
+
+
+async def spilled_after_a_look(dask_worker):
+    await dask_worker.memory_manager.memory_monitor(dask_worker)
+    return len(dask_worker.data.slow)
+
+
+@isolated()
+def test_the_plugin_reaches_present_and_future_workers_and_reports():
+    with local_cluster() as cluster, Client(cluster) as client:
+        assert not client.submit(owned, pure=False).result()
+        client.register_plugin(ndalloc.dask.Plugin())
+        cluster.scale(2)
+        client.wait_for_workers(2)
+        workers = list(client.nthreads())
+        assert all(client.submit(owned, workers=[w], pure=False).result() for w in workers)
+        assert not owned()
+
+        held = client.submit(np.ones, MIB, workers=workers[1:])
+        wait(held)
+
+        def live():
+            metrics = client.scheduler_info()["workers"][workers[1]]["metrics"]
+            return metrics.get("ndalloc", {}).get("live_bytes", 0)
+
+        eventually(lambda: live() >= 8 * MIB)
+
+
+@isolated()
+def test_cached_memory_makes_a_worker_spill_only_without_the_plugin():
+    with (
+        local_cluster(memory_limit=LIMIT, preload=["ndalloc.dask"]) as cluster,
+        Client(cluster) as client,
+    ):
+
+        def run(function, *arguments):
+            (answer,) = client.run(function, *arguments).values()
+            return answer
+
+        held = client.map(np.ones, range(100_000, 100_010))
+        wait(held)
+        assert run(owned)
+        at_rest = run(resident)
+
+        run(ndalloc.set_idle_time, None)
+        run(ndalloc.set_cache_limit, None)
+        assert run(make_and_drop_temporaries) > 50
+        assert run(spilled_after_a_look) == 0
+
+        # Below the threshold the cache is left for the next task, until the worker rests.
+        client.submit(lambda: np.ones(100 * MIB, np.uint8).sum()).result()
+        assert run(spilled_after_a_look) == 0
+        assert run(resident) > at_rest + 90 * MIB
+        run(ndalloc.set_idle_time, 0.2)
+        eventually(lambda: run(resident) < at_rest + 20 * MIB)
+
+        run(lambda dask_worker: dask_worker.plugins.pop("ndalloc").teardown(dask_worker))
+        assert not run(owned)
+        run(ndalloc.install)
+        run(ndalloc.set_idle_time, None)
+        run(make_and_drop_temporaries)
+        eventually(lambda: run(spilled_after_a_look) == len(held))
+
+
+@isolated()
+def test_workers_that_share_a_process_leave_it_as_they_found_it():
+    with (
+        local_cluster(processes=False, n_workers=2, memory_limit=None) as cluster,
+        Client(cluster) as client,
+    ):
+        first, second = cluster.workers.values()
+        client.register_plugin(ndalloc.dask.Plugin())
+        client.sync(first.plugin_remove, "ndalloc")
+        assert owned() and "ndalloc" not in first.metrics
+        client.sync(second.plugin_remove, "ndalloc")
+        assert not owned()
+
+        ndalloc.install()
+        client.sync(first.plugin_add, ndalloc.dask.Plugin())
+        client.sync(first.plugin_remove, "ndalloc")
+        assert owned()
