@@ -5,12 +5,12 @@ import json
 import sys
 from pathlib import Path
 
-from . import arrays, memory, programs, rust
+from . import arrays, memory, programs, runtimes, rust
 from .comparison import Options, run
 from .shell import BenchError, machine
 from .table import render
 
-SUITES = {"rust": rust, "memory": memory, "numpy": arrays, "malloc": programs}
+SUITES = {"rust": rust, "memory": memory, "numpy": arrays, "malloc": programs, "runtimes": runtimes}
 
 
 def positive(text: str) -> int:
