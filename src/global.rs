@@ -12,6 +12,11 @@ use std::alloc::{GlobalAlloc, Layout};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct NdAlloc;
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/rust.md")]
+struct Manual;
+
 // SAFETY: the heap hands out blocks that are disjoint, large enough and aligned, and never unwinds.
 unsafe impl GlobalAlloc for NdAlloc {
     #[inline]
