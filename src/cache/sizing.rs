@@ -10,6 +10,9 @@ use crate::sync::MODEL;
 /// Room for a dozen busy classes at their longest.
 const BUDGET: usize = 2 * MIB;
 
+/// This many misses of one kind in a row are no accident.
+const STREAK: i8 = 3;
+
 const fn blocks_in(bytes: usize, size: usize, fewest: usize, most: usize) -> u16 {
     (match bytes / size {
         _ if MODEL => 2,
@@ -28,6 +31,8 @@ pub(super) const LONGEST: [u16; CLASSES] =
 
 pub(super) struct Sizing {
     capacities: [u16; CLASSES],
+    /// How many times in a row each stack has run empty, or if negative, full.
+    streaks: [i8; CLASSES],
     granted: usize,
     last_victim: Class,
 }
@@ -36,6 +41,7 @@ impl Sizing {
     pub(super) fn new() -> Self {
         Self {
             capacities: [0; CLASSES],
+            streaks: [0; CLASSES],
             granted: 0,
             last_victim: Class::NONE,
         }
@@ -62,6 +68,22 @@ impl Sizing {
                 .max(shortest.into())
                 .min(longest.into()),
         );
+    }
+
+    /// How many blocks a stack that has run empty, or else full, should hold next. That is half, unless
+    /// the program is building or dropping something, and will want to go on in the same direction.
+    pub(super) fn next_level(&mut self, class: Class, empty: bool) -> usize {
+        let (capacity, streak) = (self.capacity(class), &mut self.streaks[class.index()]);
+        *streak = if empty {
+            (*streak).clamp(0, STREAK) + 1
+        } else {
+            (*streak).clamp(-STREAK, 0) - 1
+        };
+        match *streak {
+            STREAK.. => capacity - capacity / 8,
+            streak if streak <= -STREAK => capacity / 8,
+            _ => capacity / 2,
+        }
     }
 
     /// While the thread is over its budget, halves the next stack other than `spared` and names it.

@@ -11,7 +11,8 @@ use crate::extent::Refusal;
 use crate::os::{System, Thread};
 use crate::span::{Shard, Source, Spans};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicUsize, Cell, Guard, Lock, adopt_zeroed};
+use crate::sync::gauge::AtomicUsize;
+use crate::sync::{Cell, Guard, Lock, adopt_zeroed};
 use std::ops::Range;
 use std::ptr;
 
@@ -285,7 +286,7 @@ impl<S: System> Locked<'_, S> {
     ///
     /// # Safety
     /// As for [`Locked::settle`].
-    unsafe fn grow(&mut self, class: Class) -> usize {
+    unsafe fn grow(&mut self, class: Class) {
         // SAFETY: the caller's promise.
         unsafe {
             if self.state.flush_wanted {
@@ -297,7 +298,6 @@ impl<S: System> Locked<'_, S> {
                 self.settle(victim, self.state.sizing.capacity(victim), Source::Program);
             }
         }
-        self.state.sizing.capacity(class)
     }
 
     /// # Safety
@@ -310,12 +310,13 @@ impl<S: System> Locked<'_, S> {
         let mut blocks = self.blocks(class);
         if blocks.is_empty() || self.state.flush_wanted {
             // SAFETY: the caller's promise.
-            let capacity = unsafe {
-                let capacity = self.grow(class);
+            unsafe {
+                self.grow(class);
                 self.settle(class, 0, Source::Program);
-                capacity
-            };
-            let slots = self.cache.slots(class, 0..capacity.div_ceil(2));
+            }
+            let slots = self
+                .cache
+                .slots(class, 0..self.state.sizing.next_level(class, true));
             blocks = 0..self.spans.refill(self.cache.shard, class, slots)?;
         }
         let top = blocks.end - 1;
@@ -331,9 +332,14 @@ impl<S: System> Locked<'_, S> {
         if top >= self.state.sizing.capacity(class) {
             // SAFETY: the caller's promise.
             unsafe {
-                let capacity = self.grow(class);
+                self.grow(class);
+                let capacity = self.state.sizing.capacity(class);
                 let full = self.blocks(class).len() >= capacity;
-                let keep = if full { capacity / 2 } else { capacity };
+                let keep = if full {
+                    self.state.sizing.next_level(class, false)
+                } else {
+                    capacity
+                };
                 (top, _) = self.settle(class, keep, Source::Program);
             }
         }

@@ -161,6 +161,7 @@ impl<S: System> Extents<S> {
                 .unwrap_or_else(|| self.bad_pointer(block));
             self.space.map.set(Pages::at(block.0, PAGE), None);
             pool.books.large -= extent.bytes();
+            pool.books.note_freed(extent.bytes());
             pool.unlist(extent);
             pool.put(extent, State::Dirty, age);
         });

@@ -27,7 +27,8 @@ use crate::address::PAGE;
 use crate::os::System;
 use crate::record::Record;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicBool, AtomicUsize, Lock, constructor};
+use crate::sync::gauge::{AtomicBool, AtomicUsize};
+use crate::sync::{Lock, constructor};
 use crossbeam_utils::CachePadded;
 use pool::{Age, Pool, State};
 use shed::Reason;
@@ -146,7 +147,7 @@ impl<S: System> Extents<S> {
                 let books = &mut pool.books;
                 books.observe();
                 let crowded = match result {
-                    Ok(_) => books.held() > held && books.over_peak() > 0,
+                    Ok(_) => books.held() > held && books.passes_peak(),
                     Err(refusal) => refusal == Refusal::Limit && books.dirty + books.returning > 0,
                 };
                 (result, crowded)
@@ -177,6 +178,7 @@ impl<S: System> Extents<S> {
     pub(crate) unsafe fn free_span(&self, extent: Record<Extent>, hollow: usize) {
         self.with_pool(|pool| {
             pool.books.hollow -= hollow;
+            pool.books.note_freed(extent.bytes());
             pool.unlist(extent);
             pool.put(extent, State::Dirty, Age::Young);
         });

@@ -11,6 +11,13 @@ const PEAK_SHARE: usize = 20;
 /// Room for the unused part of a huge page, and for a small heap's loops.
 const PEAK_SLACK: usize = 3 * MIB;
 
+/// A heap that keeps having to return memory for the peak's sake, with frees in between, is not growing
+/// but churning, and would fault the same pages in for ever. After this many such times, each further
+/// one adds a huge page of slack, up to this fraction of the peak or [`CHURN_SLACK`].
+const CHURN_GRACE: usize = 8;
+const CHURN_SHARE: usize = 3;
+const CHURN_SLACK: usize = 8 * MIB;
+
 /// Why memory was not given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Refusal {
@@ -38,6 +45,9 @@ pub(super) struct Books {
     /// The least that `dirty` has been since the last sweep: this much has lain unused throughout.
     /// An age on each extent would not do, as a busy block would renew all that it merges with.
     idle: usize,
+    /// Bytes freed since memory was last returned for the peak's sake, and how often that was churn.
+    freed: usize,
+    churns: usize,
     pub(super) limit: Option<usize>,
     pub(super) cache_limit: Option<usize>,
     pub(super) keeps_nothing: bool,
@@ -57,6 +67,8 @@ impl Books {
             hollow: 0,
             recent_peak: 0,
             idle: 0,
+            freed: 0,
+            churns: 0,
             limit: None,
             cache_limit: None,
             keeps_nothing: false,
@@ -128,8 +140,24 @@ impl Books {
 
     /// The dirty bytes to return so that keeping them does not raise the peak.
     pub(super) fn over_peak(&self) -> usize {
-        let allowed = self.recent_peak + PEAK_SLACK.max(self.recent_peak / PEAK_SHARE);
-        (self.used() + self.dirty).saturating_sub(allowed)
+        let peak = self.recent_peak;
+        let for_churn = self.churns.saturating_sub(CHURN_GRACE) * HUGE_PAGE;
+        let slack =
+            PEAK_SLACK.max(peak / PEAK_SHARE) + for_churn.min(CHURN_SLACK.max(peak / CHURN_SHARE));
+        (self.used() + self.dirty).saturating_sub(peak + slack)
+    }
+
+    /// Whether memory must be returned for the peak's sake, now that more is held.
+    pub(super) fn passes_peak(&mut self) -> bool {
+        let passes = self.over_peak() > 0;
+        if passes && std::mem::take(&mut self.freed) >= HUGE_PAGE {
+            self.churns += 1;
+        }
+        passes
+    }
+
+    pub(super) fn note_freed(&mut self, bytes: usize) {
+        self.freed = self.freed.saturating_add(bytes);
     }
 
     /// Follows the extremes. Called when the books are whole again after a change.
@@ -146,5 +174,6 @@ impl Books {
     pub(super) fn begin_period(&mut self) {
         self.recent_peak = self.used();
         self.idle = self.dirty;
+        self.churns -= self.churns.div_ceil(4);
     }
 }

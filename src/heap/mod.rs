@@ -23,7 +23,8 @@ use crate::extent::{Extents, Map, Refusal};
 use crate::os::{System, Thread};
 use crate::settings::Setting;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicUsize, Lock, constructor};
+use crate::sync::gauge::AtomicUsize;
+use crate::sync::{Lock, constructor};
 use helper::Helper;
 use sweep::{Call, Schedule};
 

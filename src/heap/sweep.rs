@@ -7,7 +7,8 @@ use super::{Caller, Heap};
 use crate::address::{KIB, MIB};
 use crate::os::{Job, System};
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, constructor};
+use crate::sync::constructor;
+use crate::sync::gauge::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 /// A program that has less than this cached gets no thread and no sweeps.

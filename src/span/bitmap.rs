@@ -125,6 +125,17 @@ impl Span {
         for (index, word) in self.bits.iter().enumerate() {
             let first = self.start + index * 64 * size;
             let mut bits = word.get();
+            if bits == u64::MAX
+                && let Some((rest, run)) = slots.split_last_chunk::<64>()
+            {
+                // A new span is all such words, and this loop is vectorised.
+                let mut block = first + 64 * size;
+                for slot in run {
+                    block -= size;
+                    slot.set(Block(block));
+                }
+                (bits, slots) = (0, rest);
+            }
             while bits != 0
                 && let [rest @ .., slot] = slots
             {
@@ -147,20 +158,26 @@ impl Span {
     pub(super) fn give(&self, shape: Shape, blocks: &[Cell<Block>]) -> usize {
         let (size, start) = (shape.size as usize, self.start);
         let end = shape.blocks as usize * size;
-        let mut count = 0;
+        // Blocks tend to come in runs, so the word that they share stays in a register.
+        let (mut count, mut word, mut bits) = (0, &self.bits[0], self.bits[0].get());
         for block in blocks {
             let offset = block.get().0.wrapping_sub(start);
             if offset >= end {
                 break;
             }
             let index = (offset * shape.reciprocal as usize) >> 32;
-            let (word, bit) = (&self.bits[index / 64 % self.bits.len()], 1 << (index % 64));
-            if index * size != offset || word.get() & bit != 0 {
+            let its_word = &self.bits[index / 64 % self.bits.len()];
+            if !std::ptr::eq(its_word, word) {
+                word.set(bits);
+                (word, bits) = (its_word, its_word.get());
+            }
+            if index * size != offset || bits >> (index % 64) & 1 == 1 {
                 break;
             }
-            word.set(word.get() | bit);
+            bits |= 1 << (index % 64);
             count += 1;
         }
+        word.set(bits);
         self.free.set(self.free.get() + count as u16);
         count
     }

@@ -22,6 +22,12 @@ pub(crate) use {
     model::{Futex, explore},
 };
 
+/// Atomics for figures and hints that guard no other memory. Loom does not see them: trying each stale
+/// value of each would make a model endless.
+pub(crate) mod gauge {
+    pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+}
+
 /// Whether this is loom's build, which shrinks the heap's geometry so that a few calls reach every
 /// slow path.
 pub(crate) const MODEL: bool = cfg!(all(test, loom));

@@ -95,6 +95,23 @@ fn memory_that_does_not_fit_is_returned_before_the_peak_rises() {
 }
 
 #[test]
+fn a_heap_that_churns_stops_returning_and_refaulting_its_pages() {
+    let (mut driver, mut random) = (Driver::new(PAGE), fastrand::Rng::with_seed(1));
+    let mut churn = |driver: &mut Driver| {
+        for _ in 0..10_000 {
+            if driver.live.len() == 100 {
+                driver.free(random.usize(..100));
+            }
+            driver.allocate(random.usize(33 * KIB..MIB), 8, false);
+        }
+        driver.system().count(Call::Purge)
+    };
+    let settled = churn(&mut driver);
+    assert!(churn(&mut driver) <= settled + 4);
+    assert!(driver.held() < driver.heap.stats().peak_live_bytes * 7 / 5);
+}
+
+#[test]
 fn growing_by_small_steps_copies_each_byte_a_few_times() {
     let mut driver = Driver::new(PAGE);
     driver.fill(3, 1);
