@@ -162,7 +162,7 @@ fn sweep_caches(heap: &'static Heap<Model>) -> JoinHandle<usize> {
 
 #[test]
 fn spill_against_refill() {
-    on_a_heap(2, |heap| {
+    on_a_heap(3, |heap| {
         let (producer, consumer) = (Client::new(heap), Client::new(heap));
         let blocks = [(); 3].map(|()| producer.allocate());
         let spilling = spawn(move || {
@@ -266,7 +266,7 @@ fn limit_under_threads_that_race_for_cached_and_fresh_pages() {
 
 #[test]
 fn limit_under_threads_that_need_each_others_caches() {
-    on_a_heap(1, |heap| {
+    on_a_heap(2, |heap| {
         // The limit has room for one of the two, and only once a span that a cache pins has gone.
         heap.store(Setting::Limit(Some(3 * PAGE)));
         let clients = [Client::with_full_stack(heap), Client::new(heap)];
