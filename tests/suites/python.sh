@@ -1,5 +1,6 @@
 # The Python package, installed from its wheel: our tests, a part of NumPy's, and then the same wheel
 # on the oldest and on a recent CPython and NumPy.
+need_debian chromium chromium-driver golang-go
 source ffi/python/tests/wheel.sh
 build_wheel
 need_python --group test --reinstall-package ndalloc "$wheel"
@@ -10,7 +11,7 @@ also_on() {
     uv venv --quiet --clear --no-project --python "$1" "$venv"
     uv pip install --quiet --python "$venv/bin/python" pytest "$2" "$wheel"
     "$venv/bin/pytest" -q -p no:cacheprovider \
-        ffi/python/tests/test_{install,handler,constructors,from_scalar,preloaded}.py \
+        ffi/python/tests/test_{install,handler,constructors,from_scalar,preloaded,profile}.py \
         ffi/python/tests/test_memory.py::test_fork_does_not_warn_of_the_helper_thread
 }
 

@@ -10,6 +10,7 @@ from ndalloc._install import install, uninstall
 from ndalloc._native import (
     Stats,
     __version__,
+    check,
     empty,
     from_scalar,
     owns,
@@ -23,16 +24,19 @@ from ndalloc._native import (
     trim,
     zeros,
 )
+from ndalloc._profile import profile
 from ndalloc._scope import scope
 
 __all__ = [
     "Stats",
     "__version__",
+    "check",
     "empty",
     "from_scalar",
     "get_include",
     "install",
     "owns",
+    "profile",
     "reset_peak",
     "scope",
     "set_cache_limit",

@@ -11,10 +11,12 @@
 //!
 //! The default capsule never points to `STOCK` again, because arrays that hold it may hold our
 //! blocks. For the same reason both of ours pass a block that is not the heap's on to `STOCK`.
+//!
+//! During a profile and in checked mode, [`OBSERVED`] stands in for `HEAP`.
 
 use std::ffi::{CStr, c_void};
 use std::ptr::{self, NonNull};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use ndalloc::door::{self, Loadable};
 use pyo3::exceptions::PyRuntimeError;
@@ -24,6 +26,8 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyCapsule;
 
 use crate::numpy::NumPy;
+use crate::observer::OBSERVED;
+use crate::profile;
 
 const CAPSULE_NAME: &CStr = c"mem_handler";
 
@@ -138,19 +142,27 @@ impl Handler {
     }
 }
 
+fn heap() -> &'static Handler {
+    match profile::is_running() || ndalloc::track::is_checked() {
+        true => &OBSERVED,
+        false => &HEAP,
+    }
+}
+
 /// The capsule that leads to the heap whether or not it is installed.
 pub(crate) fn own_capsule(py: Python<'_>) -> PyResult<&Bound<'_, PyCapsule>> {
     static CAPSULE: PyOnceLock<Py<PyCapsule>> = PyOnceLock::new();
-    let capsule = CAPSULE.get_or_try_init(py, || HEAP.to_capsule(py).map(Bound::unbind))?;
+    let capsule = CAPSULE.get_or_try_init(py, || heap().to_capsule(py).map(Bound::unbind))?;
     Ok(capsule.bind(py))
 }
 
-fn point_default_capsule(py: Python<'_>, handler: &'static Handler) -> PyResult<()> {
+/// Makes the default capsule ours to change, unless it must be left alone. This imports NumPy.
+pub(crate) fn claim_default_capsule(py: Python<'_>) -> PyResult<Option<&Bound<'_, PyCapsule>>> {
     let capsule = NumPy::get(py)?.default_capsule.bind(py);
     // SAFETY: arrays use the default capsule until the process ends, so its handler lasts as long.
     let current = unsafe { Handler::in_capsule(capsule)?.as_ref() };
     let stock = *STOCK.get_or_init(|| current);
-    if ![stock, &HEAP, &UNINSTALLED]
+    if ![stock, &HEAP, &OBSERVED, &UNINSTALLED]
         .into_iter()
         .any(|known| ptr::eq(known, current))
     {
@@ -162,13 +174,32 @@ fn point_default_capsule(py: Python<'_>, handler: &'static Handler) -> PyResult<
     }
     if ptr::eq(current, stock) && points_inside_our_blocks(stock) {
         // We could not tell its blocks from ours, and it draws on the heap as it is.
-        return Ok(());
+        return Ok(None);
     }
-    // SAFETY: the handler is static, is only ever read, and can free all that `current` made.
-    match unsafe { ffi::PyCapsule_SetPointer(capsule.as_ptr(), ptr::from_ref(handler) as _) } {
-        0 => Ok(()),
-        _ => Err(PyErr::fetch(py)),
+    Ok(Some(capsule))
+}
+
+/// Points our capsule, and the default one once it is claimed, where they belong now. `install` is
+/// the program's new wish, if it has one; a profile installs the heap while it runs in any case.
+pub(crate) fn select(py: Python<'_>, install: Option<bool>) -> PyResult<()> {
+    static INSTALLED: Mutex<bool> = Mutex::new(false);
+    let own = own_capsule(py)?;
+    let default = STOCK
+        .get()
+        .map_or(Ok(None), |_| claim_default_capsule(py))?;
+    // Nothing below runs Python code or detaches, so `os.fork()` never finds this lock held.
+    let mut installed = INSTALLED.lock().unwrap_or_else(PoisonError::into_inner);
+    *installed = install.unwrap_or(*installed);
+    let default = default.map(|capsule| match *installed || profile::is_running() {
+        true => (capsule, heap()),
+        false => (capsule, &UNINSTALLED),
+    });
+    for (capsule, handler) in default.into_iter().chain([(own, heap())]) {
+        // SAFETY: the handler is static, is only ever read, and can free all that the one before
+        // it made. The call fails only for a null pointer or an object that is no capsule.
+        unsafe { ffi::PyCapsule_SetPointer(capsule.as_ptr(), ptr::from_ref(handler) as _) };
     }
+    Ok(())
 }
 
 /// True when ndalloc is also `malloc` and something between adds a header. CPython's debug hooks do,
@@ -200,15 +231,13 @@ pub(crate) fn on_heap<T>(py: Python<'_>, make: impl FnOnce() -> PyResult<T>) -> 
 #[pyfunction]
 pub(crate) fn install(py: Python<'_>) -> PyResult<()> {
     NumPy::get(py)?.follow_huge_page_switch(py)?;
-    point_default_capsule(py, &HEAP)
+    claim_default_capsule(py)?;
+    select(py, Some(true))
 }
 
 #[pyfunction]
 pub(crate) fn uninstall(py: Python<'_>) -> PyResult<()> {
-    match STOCK.get() {
-        Some(_) => point_default_capsule(py, &UNINSTALLED),
-        None => Ok(()),
-    }
+    select(py, Some(false))
 }
 
 /// Returns what `leave_scope` must be given.

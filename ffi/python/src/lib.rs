@@ -3,11 +3,15 @@
 //! Loading it changes nothing in the process and does not import NumPy; the first call that needs
 //! NumPy does.
 
+mod checked;
 mod construct;
 mod extension;
 mod handler;
+mod lines;
 mod numba;
 mod numpy;
+mod observer;
+mod profile;
 mod settings;
 mod stats;
 
@@ -19,8 +23,10 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        checked::check,
         handler::{enter_scope, install, leave_scope, uninstall},
         numba::{numba_allocator, serve_numba},
+        profile::{Recording, profile_chart, profile_pprof},
         settings::{set_cache_limit, set_helper_thread, set_huge_pages, set_idle_time, set_limit},
         stats::{Stats, owns, reset_peak, stats, trim},
     };
@@ -29,6 +35,7 @@ mod _native {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         ndalloc::door::adopt_host();
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        checked::start_if_asked(module.py())?;
         extension::add_to(module)?;
         construct::add_to(module)
     }

@@ -58,7 +58,7 @@ fn readable(bytes: usize) -> String {
     }
 }
 
-fn resident_bytes() -> Option<usize> {
+pub(crate) fn resident_bytes() -> Option<usize> {
     let statm = std::fs::read_to_string("/proc/self/statm").ok()?;
     let pages: usize = statm.split(' ').nth(1)?.parse().ok()?;
     // SAFETY: it has no preconditions.

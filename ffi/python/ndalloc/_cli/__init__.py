@@ -9,10 +9,10 @@ import signal
 from collections.abc import Sequence
 
 from ndalloc import __version__, _children
-from ndalloc._cli import compare, run
+from ndalloc._cli import compare, profile, run
 from ndalloc._cli.program import Program, UsageError
 
-COMMANDS = {"run": run, "compare": compare}
+COMMANDS = {"run": run, "compare": compare, "profile": profile}
 
 
 def main(python_options: Sequence[str] = ()) -> int:

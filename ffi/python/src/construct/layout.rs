@@ -49,6 +49,10 @@ impl Layout {
         if !TESTED.contains(&numpy.release) || object_size != size_of::<Array>() {
             return Ok(None);
         }
+        // Checked mode cannot guard data that lies inside the object.
+        if ndalloc::track::is_checked() {
+            return Ok(None);
+        }
         // These two are outside the stable ABI, to which the wheel's tag binds what it links.
         let (Some(raw_malloc), Some(track)) =
             (symbol(c"PyMem_RawMalloc"), symbol(c"PyTraceMalloc_Track"))

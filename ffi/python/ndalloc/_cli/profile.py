@@ -1,0 +1,125 @@
+"""Run a program on ndalloc, and show which of its lines allocate NumPy's arrays."""
+
+import argparse
+import atexit
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ndalloc._cli.program import Program, UsageError, add_heap_options, environment
+from ndalloc._profile import profile
+
+if TYPE_CHECKING:
+    from ndalloc._profile.report import SortKey
+
+SUMMARY = "show which lines of a program allocate arrays"
+
+SORT_KEYS: "dict[str, SortKey]" = {
+    "arrays": "arrays",
+    "allocated": "allocated_bytes",
+    "peak": "peak_bytes",
+    "end": "held_bytes",
+    "temporary": "temporary_bytes",
+    "tiny": "tiny_arrays",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=_output,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="also save a page (.html) or pprof (.pb.gz); may be repeated",
+    )
+    parser.add_argument("--top", type=_count, metavar="N", help="print this many lines")
+    parser.add_argument(
+        "--sort", type=str.lower, choices=SORT_KEYS, help="the column (default: allocated)"
+    )
+    libraries = parser.add_mutually_exclusive_group()
+    libraries.add_argument(
+        "--library",
+        action="append",
+        default=[],
+        metavar="PACKAGE",
+        help="show this installed package's own lines, not their callers; may be repeated",
+    )
+    libraries.add_argument("--all-libraries", action="store_true", help="do so for every package")
+    add_heap_options(parser)
+
+
+def main(options: argparse.Namespace, program: Program) -> int:
+    # A module that is run is the user's code, even if it is installed.
+    package = program.words[1].partition(".")[0] if program.words[0] == "-m" else ""
+    libraries = options.all_libraries or options.library + [package] * package.isidentifier()
+    try:
+        profile(libraries=libraries)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    arguments = [libraries, options.output, options.top, options.sort]
+    program.become(environment(options), first=(__name__, start.__name__, arguments))
+
+
+def start(
+    libraries: bool | list[str], outputs: Sequence[str], top: int | None, sort: str | None
+) -> None:
+    """Runs in the program's process, before the program."""
+    process = os.getpid()
+    running = profile(libraries=libraries)
+    # NumPy is left for the program to import, which may first set OMP_NUM_THREADS or sys.path.
+    running._start(install=False)
+
+    # This runs after the program's threads and exit handlers, and before its globals are dropped.
+    @atexit.register
+    def finish() -> None:
+        if os.getpid() != process:
+            return
+        running.__exit__()
+        for output in outputs:
+            try:
+                running.save(output)
+            except OSError as error:
+                print(f"ndalloc profile: cannot save: {error}", file=sys.__stderr__)
+        report = running._read()
+        table = report.top(top or 10, SORT_KEYS[sort or "allocated"]) if top or sort else None
+        _print(report.text(table))
+        if getattr(sys, "last_type", None) is KeyboardInterrupt:
+            # Python dies of SIGINT only if the last source text that it ran ended in this, and our
+            # imports have run some since, as dataclasses do.
+            with suppress(KeyboardInterrupt):
+                exec("raise KeyboardInterrupt")
+
+
+def _print(text: str) -> None:
+    """To the real standard output: the program may have replaced or closed `sys.stdout`."""
+    with suppress(BrokenPipeError):
+        if sys.__stdout__ is not None and not sys.__stdout__.closed:
+            sys.__stdout__.flush()
+        with open(1, "w", errors="backslashreplace", closefd=False) as output:
+            print(text, file=output)
+
+
+def _output(text: str) -> str:
+    """Checked now, so that no run is wasted, and absolute, as the program may change directory."""
+    from ndalloc._profile.files import writer_for
+
+    try:
+        writer_for(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    path = Path(text).expanduser().absolute()
+    writable = os.access(path if path.exists() else path.parent, os.W_OK)
+    if path.is_dir() or not (path.parent.is_dir() and writable):
+        raise argparse.ArgumentTypeError(f"cannot write a file at {str(path)!r}")
+    return str(path)
+
+
+def _count(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number, 1 or more, not {text!r}")
+    return int(text)

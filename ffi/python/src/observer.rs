@@ -1,0 +1,43 @@
+//! The handler that stands in for the heap's during a profile and in checked mode.
+//!
+//! A block is in the profile's books only while the caller owns it. It is taken out before the heap
+//! gets it back, or another thread could be given the address while it is still entered.
+
+use crate::checked::named;
+use crate::handler::{Context, HEAP, Handler};
+use crate::profile;
+
+pub(crate) static OBSERVED: Handler = Handler {
+    malloc,
+    calloc,
+    realloc,
+    free,
+    ..HEAP
+};
+
+unsafe extern "C" fn malloc(context: Context, size: usize) -> *mut u8 {
+    // SAFETY: NumPy calls us as it would call that.
+    let block = named(|| unsafe { (HEAP.malloc)(context, size) });
+    profile::allocated(block, size);
+    block
+}
+
+unsafe extern "C" fn calloc(context: Context, count: usize, size: usize) -> *mut u8 {
+    // SAFETY: NumPy calls us as it would call that.
+    let block = named(|| unsafe { (HEAP.calloc)(context, count, size) });
+    profile::allocated(block, count.saturating_mul(size));
+    block
+}
+
+unsafe extern "C" fn realloc(context: Context, block: *mut u8, size: usize) -> *mut u8 {
+    // SAFETY: NumPy calls us as it would call that.
+    profile::resize(block, size, || {
+        named(|| unsafe { (HEAP.realloc)(context, block, size) })
+    })
+}
+
+unsafe extern "C" fn free(context: Context, block: *mut u8, size: usize) {
+    profile::freeing(block);
+    // SAFETY: NumPy calls us as it would call that.
+    named(|| unsafe { (HEAP.free)(context, block, size) });
+}

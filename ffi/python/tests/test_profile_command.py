@@ -1,0 +1,118 @@
+"""`ndalloc profile`, and the manual's page on profiling."""
+
+import gzip
+import os
+import re
+import sysconfig
+
+import pytest
+from commands import NDALLOC, PYTHON, outcome, output, write
+from support import ROOT
+
+PROFILE = [NDALLOC, "profile"]
+
+SCRIPT = """\
+    import os, sys, threading, time
+    print(sys.argv[1:], "numpy" in sys.modules)
+    import numpy as np
+    kept = np.empty(1 << 17)
+    def late():
+        time.sleep(0.05)
+        np.empty(1 << 18)
+    threading.Thread(target=late).start()
+    os.chdir("/")
+    """
+
+
+def places(printed):
+    return re.findall(r"^(\S+:\d+)  ", printed, re.MULTILINE)
+
+
+def test_it_prints_after_the_program_and_its_threads_and_saves_where_it_was_started(tmp_path):
+    write(tmp_path / "work.py", SCRIPT)
+    saved = "-o", "out.html", "-o", "out.pb.gz"
+    printed = output(*PROFILE, *saved, "work.py", "--top", "x", cwd=tmp_path)
+    assert printed.startswith("['--top', 'x'] False\n2 arrays and 3.0 MiB in ")
+    assert "3.0 MiB held at the peak, 1.0 MiB at the end" in printed
+    assert [place.rpartition("/")[2] for place in places(printed)] == ["work.py:7", "work.py:4"]
+    assert "kept = np.empty(1 &lt;&lt; 17)" in (tmp_path / "out.html").read_text()
+    assert b"work.py" in gzip.decompress((tmp_path / "out.pb.gz").read_bytes())
+
+
+def test_top_and_sort_choose_the_lines(tmp_path):
+    script = write(tmp_path / "work.py", SCRIPT)
+    (place,) = places(output(*PROFILE, "--top", "1", "--sort", "End", script))
+    assert place.endswith("work.py:4")
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("raise KeyError", 1),
+        ("sys.exit(7)", 7),
+        ("raise KeyboardInterrupt", -2),
+        ("sys.stdout.close()", 0),
+    ],
+)
+def test_it_reports_however_the_program_ends_and_keeps_the_status(ending, status):
+    result = outcome(*PROFILE, "-c", f"import sys, numpy; numpy.empty(1000); {ending}")
+    assert (result[0], places(result[1])) == (status, ["<string>:1"])
+
+
+def test_a_forked_child_prints_no_second_report():
+    program = "import os, numpy; numpy.empty(1000); os.fork() and os.wait()"
+    assert places(output(*PROFILE, "-c", program)) == ["<string>:1"]
+
+
+def test_installed_code_is_shown_if_it_is_the_program_or_is_named(tmp_path):
+    site = tmp_path / "site-packages"
+    write(site / "tool.py", "import numpy\nnumpy.ones(1000)")
+    for arguments, expected in [
+        (["-c", "import tool"], "<string>:1"),
+        (["-m", "tool"], "tool.py:2"),
+        (["--library", "tool", "-c", "import tool"], "tool.py:2"),
+        (["--all-libraries", "-m", "tool"], "numpy/"),
+    ]:
+        printed = output(*PROFILE, *arguments, PYTHONPATH=str(site))
+        assert places(printed)[0].startswith(expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["-o", "out.txt"], "must end in .html"),
+        (["-o", "missing/out.html"], "cannot write a file at"),
+        (["--top", "0"], "1 or more"),
+        (["--library", "scikit-learn"], "named as in an import"),
+    ],
+)
+def test_a_bad_option_is_refused_before_the_program_runs(options, cause, tmp_path):
+    status, printed, errors = outcome(*PROFILE, *options, "-c", "print('ran')", cwd=tmp_path)
+    assert (status, printed) == (2, "") and cause in errors
+
+
+MANUAL = (ROOT / "docs/profiling.md").read_text()
+WALK_THROUGH = ROOT / "benches/profile_discriminant.py"
+
+
+def blocks(language):
+    return re.findall(f"```{language}\n(.*?)```", MANUAL, re.DOTALL)
+
+
+def test_the_examples_in_the_manual_run(tmp_path):
+    programs = [each for each in blocks("python") if each.startswith("import")]
+    excerpts = [each for each in blocks("python") if each not in programs]
+    assert programs and excerpts
+    assert all(each in WALK_THROUGH.read_text() for each in excerpts)
+    output(*PYTHON, write(tmp_path / "example.py", programs[0]), cwd=tmp_path)
+    status, _, report = outcome(*PYTHON, "-c", programs[1], NDALLOC_CHECK="1")
+    assert status != 0 and report.startswith("ndalloc: overrun")
+    assert re.findall(r":\d+ in <module>", report) == re.findall(r":\d+ in <module>", MANUAL)
+
+    (tmp_path / "benches").symlink_to(ROOT / "benches")
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    printed = output("bash", "-ec", "".join(blocks("sh")), cwd=tmp_path, PATH=path)
+    before, after = re.findall(r"^(\d+) of \d+ correct", printed, re.MULTILINE)
+    assert before == after
+    (shown,) = (each for each in blocks("text") if WALK_THROUGH.name in each)
+    assert places(shown) and places(shown) == places(printed)[: len(places(shown))]
