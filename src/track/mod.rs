@@ -58,3 +58,7 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/tracking.md")]
+struct Manual;

@@ -146,12 +146,15 @@ fn sampled_blocks_keep_their_contents_and_outlive_their_profile() {
 #[test]
 fn being_sampled_does_not_make_a_request_fail_at_the_limit() {
     alone(&[], || {
+        // There is room for small blocks between those that stay, and none for a page more.
+        let blocks: Vec<_> = (0..1000).map(|_| allocate(16)).collect();
+        // SAFETY: these were allocated just now.
+        (blocks.iter().step_by(2)).for_each(|&block| unsafe { free(block, 16) });
         let _profile = HeapProfile::with_interval(1).unwrap();
-        let fill = || (0..).take_while(|_| !allocate(16).is_null()).count();
-        ndalloc::set_limit(Some(ndalloc::stats().live_bytes + 4 * MIB));
-        let count = fill();
+        ndalloc::set_limit(Some(0));
+        let served = (0..100).filter(|_| !allocate(16).is_null()).count();
         ndalloc::set_limit(None);
-        assert!(count > 500, "{count}");
+        assert_eq!(served, 100);
     });
 }
 

@@ -3,7 +3,7 @@
 use core::ffi::{c_int, c_void};
 use core::ptr;
 
-use ndalloc::door::{self, Loadable};
+use ndalloc::door::{self, Profiled};
 
 /// `alignof(max_align_t)` on every 64-bit Linux.
 const MIN_ALIGN: usize = 16;
@@ -25,12 +25,12 @@ fn or_no_memory(block: *mut u8) -> *mut c_void {
 
 #[inline(always)]
 pub(crate) fn allocate(size: usize, align: usize) -> *mut c_void {
-    or_no_memory(door::allocate::<Loadable>(size, align))
+    or_no_memory(door::allocate::<Profiled>(size, align))
 }
 
 #[inline(always)]
 pub(crate) fn allocate_zeroed(size: usize, align: usize) -> *mut c_void {
-    or_no_memory(door::allocate_zeroed::<Loadable>(size, align))
+    or_no_memory(door::allocate_zeroed::<Profiled>(size, align))
 }
 
 /// A block of `size` bytes.
@@ -82,7 +82,7 @@ pub unsafe extern "C" fn ndalloc_aligned_realloc(
         return fail(libc::EINVAL);
     }
     // SAFETY: the caller gives up a live block of this heap, and it is not null.
-    or_no_memory(unsafe { door::reallocate::<Loadable>(block.cast(), size, align.max(MIN_ALIGN)) })
+    or_no_memory(unsafe { door::reallocate::<Profiled>(block.cast(), size, align.max(MIN_ALIGN)) })
 }
 
 /// Frees `block`.
@@ -92,7 +92,7 @@ pub unsafe extern "C" fn ndalloc_aligned_realloc(
 #[inline]
 pub unsafe extern "C" fn ndalloc_free(block: *mut c_void) {
     // SAFETY: the conditions are the same.
-    unsafe { door::free::<Loadable>(block.cast()) }
+    unsafe { door::free::<Profiled>(block.cast()) }
 }
 
 /// Frees `block` without looking it up.
@@ -103,7 +103,7 @@ pub unsafe extern "C" fn ndalloc_free(block: *mut c_void) {
 pub unsafe extern "C" fn ndalloc_free_sized(block: *mut c_void, size: usize) {
     if !block.is_null() {
         // SAFETY: the calls that take no alignment all pass `MIN_ALIGN`.
-        unsafe { door::free_sized::<Loadable>(block.cast(), size, MIN_ALIGN) }
+        unsafe { door::free_sized::<Profiled>(block.cast(), size, MIN_ALIGN) }
     }
 }
 

@@ -1,5 +1,7 @@
 //! `libndalloc.so` and `libndalloc.a`: a symbol for each function of `ndalloc_abi`.
 
+mod track;
+
 use ndalloc_abi::types::*;
 
 macro_rules! export {

@@ -1,0 +1,180 @@
+//! The functions of `include/ndalloc_track.h`, which is their manual and states their conditions.
+
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ptr;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use ndalloc::track::{self, Allocation, Error, HeapProfile, Hook, HookGuard};
+
+fn fail<T>(code: c_int) -> *mut T {
+    // SAFETY: libc gives each thread an `errno` that lives as long as the thread.
+    unsafe { *libc::__errno_location() = code };
+    ptr::null_mut()
+}
+
+fn handle<T>(outcome: Result<T, Error>) -> *mut T {
+    match outcome {
+        Ok(value) => Box::into_raw(Box::new(value)),
+        Err(Error::BadInterval) => fail(libc::EINVAL),
+        Err(_) => fail(libc::EBUSY),
+    }
+}
+
+#[repr(C)]
+struct RawAllocation {
+    address: *mut c_void,
+    size: usize,
+    usable_size: usize,
+}
+
+impl From<Allocation> for RawAllocation {
+    fn from(block: Allocation) -> Self {
+        Self {
+            address: ptr::with_exposed_provenance_mut(block.address),
+            size: block.size,
+            usable_size: block.usable_size,
+        }
+    }
+}
+
+/// Holding one of these is the C caller's promise that its functions can be called with its context.
+#[repr(C)]
+struct Functions {
+    context: *mut c_void,
+    allocated: Option<extern "C" fn(*mut c_void, &RawAllocation)>,
+    reallocated: Option<extern "C" fn(*mut c_void, &RawAllocation, &RawAllocation)>,
+    freed: Option<extern "C" fn(*mut c_void, &RawAllocation)>,
+    on_unused: Option<extern "C" fn(*mut c_void)>,
+}
+
+// SAFETY: the header says that the functions run on any thread.
+unsafe impl Send for Functions {}
+// SAFETY: as above, and nothing here changes.
+unsafe impl Sync for Functions {}
+
+impl Hook for Functions {
+    fn allocated(&self, block: Allocation) {
+        if let Some(allocated) = self.allocated {
+            allocated(self.context, &block.into());
+        }
+    }
+
+    fn reallocated(&self, old: Allocation, new: Allocation) {
+        if let Some(reallocated) = self.reallocated {
+            reallocated(self.context, &old.into(), &new.into());
+        }
+    }
+
+    fn freed(&self, block: Allocation) {
+        if let Some(freed) = self.freed {
+            freed(self.context, &block.into());
+        }
+    }
+}
+
+impl Drop for Functions {
+    fn drop(&mut self) {
+        if let Some(on_unused) = self.on_unused {
+            on_unused(self.context);
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ndalloc_hook_add(functions: *const Functions, size: usize) -> *mut HookGuard {
+    if functions.is_null() || size < size_of::<Functions>() {
+        return fail(libc::EINVAL);
+    }
+    // SAFETY: the caller says that there are this many bytes.
+    let hook = Arc::new(unsafe { functions.read() });
+    let outcome = track::add_hook(hook.clone());
+    // Ours is the last reference only if the hook was refused, and then `on_unused` is not due.
+    std::mem::forget(Arc::into_inner(hook));
+    handle(outcome)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ndalloc_hook_remove(hook: Option<Box<HookGuard>>) {
+    drop(hook);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ndalloc_profile_start(interval: usize) -> *mut HeapProfile {
+    handle(match interval {
+        0 => HeapProfile::start(),
+        _ => HeapProfile::with_interval(interval),
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ndalloc_profile_get_totals(
+    profile: Option<&HeapProfile>,
+    out: *mut u8,
+    size: usize,
+) {
+    let totals = profile.map(HeapProfile::totals).unwrap_or_default();
+    let fields = [
+        totals.allocated_blocks,
+        totals.allocated_bytes,
+        totals.live_blocks,
+        totals.live_bytes,
+    ];
+    if !out.is_null() {
+        // SAFETY: the caller says that there is room for `size` bytes.
+        unsafe {
+            out.write_bytes(0, size);
+            out.copy_from(fields.as_ptr().cast(), size.min(size_of_val(&fields)));
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ndalloc_profile_save(
+    profile: Option<&HeapProfile>,
+    path: *const c_char,
+) -> c_int {
+    let Some(profile) = profile.filter(|_| !path.is_null()) else {
+        return libc::EINVAL;
+    };
+    // SAFETY: the path is a C string.
+    let path = OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes());
+    let error = profile.save(path).err();
+    error.map_or(0, |error| error.raw_os_error().unwrap_or(libc::EIO))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ndalloc_profile_to_pprof(
+    profile: Option<&HeapProfile>,
+    size: *mut usize,
+) -> *mut c_void {
+    let Some(profile) = profile.filter(|_| !size.is_null()) else {
+        return fail(libc::EINVAL);
+    };
+    let bytes = profile.to_pprof();
+    let block = ndalloc_abi::ndalloc_malloc(bytes.len());
+    if !block.is_null() {
+        // SAFETY: the block is new and this long, and `size` is the caller's to be written.
+        unsafe {
+            block.cast::<u8>().copy_from(bytes.as_ptr(), bytes.len());
+            size.write(bytes.len());
+        }
+    }
+    block
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ndalloc_profile_stop(profile: Option<Box<HeapProfile>>) {
+    drop(profile);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ndalloc_is_checked() -> bool {
+    track::is_checked()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ndalloc_check() {
+    track::check();
+}

@@ -1,0 +1,91 @@
+# Tracking: the built code, the pprof tool, and the C side. The rust suite runs the rest of tests/track.
+need_debian golang-go
+
+echo "-- pprof opens a profile of Rust"
+cargo test --quiet --workspace --all-features --test track -- --ignored
+
+# build_probe NAME FEATURES: only ndalloc itself is optimised, which is all that the probe runs.
+build_probe() {
+    local debug=${CARGO_TARGET_DIR:-target}/debug
+    CARGO_INCREMENTAL=0 cargo rustc --quiet -p ndalloc --lib --features "$2" -- \
+        -O -Cdebuginfo=0 -Cdebug-assertions=off
+    rustc -O --edition 2024 tests/track/probe.rs --extern ndalloc="$debug/libndalloc.rlib" \
+        -L "$debug/deps" -o "$debug/$1"
+    realpath "$debug/$1"
+}
+out=$(build_probe probe-out internal)
+in=$(build_probe probe-in internal,track)
+source ffi/c/tests/common.sh
+
+echo "-- compiled out, it leaves no trace"
+for trace in 'ndalloc::track' 'door::.*(sampling|CHECKED)' '^backtrace::' NDALLOC_CHECK 'write after free'; do
+    count() { { nm --demangle --format=just-symbols "$1" && strings "$1" | grep -v '^_[ZR]'; } | grep -cE "$trace" || true; }
+    (($(count "$in") > 0)) || fail "'$trace' is no sign of tracking"
+    (($(count "$out") == 0)) || fail "'$trace' is there without the feature"
+done
+
+echo "-- compiled in and unused, it costs a branch at doors that sample, and nothing at the others"
+# cost PROBE DOOR CALL: the instructions and the conditional branches of 1000 calls.
+cost() {
+    valgrind --quiet --tool=callgrind --branch-sim=yes --toggle-collect='probe::counted' \
+        --callgrind-out-file=counts "$@"
+    awk '$1 == "totals:" { print $2, $3 }' counts
+}
+by_address="allocate allocate_zeroed free free_or free_sized reallocate usable_size"
+for door in Native Profiled Loadable Malloc; do
+    for call in $by_address $([ $door = Native ] && echo reallocate_sized); do
+        read -r instructions branches < <(cost "$out" $door $call)
+        read -r more_instructions more_branches < <(cost "$in" $door $call)
+        ((instructions > 5000)) || fail "$door $call: nothing was counted"
+        case $door in
+        Native | Profiled) ((more_branches <= branches + 1000)) ;;
+        *) ((more_instructions <= instructions)) ;;
+        esac || fail "$door $call: $more_instructions instructions and $more_branches branches, from $instructions and $branches"
+    done
+done
+
+echo "-- hooks and the profile in C"
+tests=$root/ffi/c/tests
+preload=$built/libndalloc_malloc.so
+"$root/ffi/c/install" --prefix prefix --from "$built" >/dev/null
+shared=(-Iprefix/include -Lprefix/lib -lndalloc -Wl,-rpath,"$PWD/prefix/lib")
+static=(-Iprefix/include prefix/lib/libndalloc.a -ldl -lm)
+compile "$tests/track.c" -o track-shared "${shared[@]}"
+compile "$tests/track.c" -o track-static "${static[@]}"
+for program in ./track-shared ./track-static "env LD_PRELOAD=$preload ./track-shared"; do
+    rm -f ./*.pb.gz
+    $program
+    # The functions that hold, or allocated, about 16 MB themselves.
+    top() { go tool pprof -top -unit=B "$@" | awk '$1 + 0 > 14.7e6 && $1 + 0 < 17.3e6 { print $6 }' | sort | xargs; }
+    same "live in saved.pb.gz" keeps_memory "$(top saved.pb.gz)"
+    same "allocated in bytes.pb.gz" "keeps_memory makes_temporaries" "$(top -alloc_space bytes.pb.gz)"
+done
+
+echo "-- checked mode in C"
+compile "$tests/checked.c" -o checked-shared "${shared[@]}"
+compile "$tests/checked.c" -o checked-static "${static[@]}"
+compile "$tests/checked.c" -o checked-plain -DPLAIN -Wno-use-after-free -Wno-free-nonheap-object
+line=$(grep -n 'ndalloc_malloc(size)' "$tests/checked.c" | cut -d: -f1)
+ulimit -c 0
+for program in ./checked-{shared,static} "LD_PRELOAD=$preload ./checked-"{shared,plain}; do
+    env NDALLOC_CHECK=1 $program none
+    while read -r fault expected; do
+        status=$(env NDALLOC_CHECK=1 $program "$fault" 2>report || echo $?)
+        [ "$status" = 134 ] && head -1 report | grep -q "^ndalloc: $expected" || fail "$program $fault: $(<report)"
+        [ "$fault" = interior-free ] || grep -A2 'allocated at:' report | grep -q "checked.c:$line in maker" ||
+            fail "$program $fault: $(<report)"
+    done <<'FAULTS'
+overrun overrun: the block of 100 bytes .* offset 100$
+overrun-never-freed overrun: the block of 100 bytes .* offset 107$
+write-after-free write after free: the block of 100 bytes .* offset 3$
+double-free double free: the block of 100 bytes
+realloc-after-free double free: the block of 100 bytes
+interior-free invalid or double free
+FAULTS
+done
+same "Python, with every malloc checked" 499500 "$(NDALLOC_CHECK=1 LD_PRELOAD=$preload "$(python3 -c 'import sys; print(sys.executable)')" -c '
+import concurrent.futures, json
+print(sum(concurrent.futures.ThreadPoolExecutor().map(json.loads, map(str, range(1000)))))')"
+
+echo "-- the examples in docs/tracking.md"
+check_examples docs/tracking.md

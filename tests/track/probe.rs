@@ -1,0 +1,92 @@
+//! Runs `probe DOOR CALL` for callgrind, which counts what `counted` executes. `tests/suites/track.sh`
+//! builds it with and without the feature `track`.
+
+use ndalloc::door::{self, Door, Loadable, Malloc, Native, Profiled};
+use std::hint::black_box;
+
+const CALLS: usize = 1000;
+
+/// Two sizes of one class, and one of another.
+const SIZES: [usize; 3] = [100, 101, 200];
+
+#[inline(never)]
+extern "C" fn allocate<D: Door>(_: *mut u8, _: usize, size: usize) -> *mut u8 {
+    door::allocate::<D>(size, 16)
+}
+
+#[inline(never)]
+extern "C" fn allocate_zeroed<D: Door>(_: *mut u8, _: usize, size: usize) -> *mut u8 {
+    door::allocate_zeroed::<D>(size, 16)
+}
+
+macro_rules! on_a_live_block {
+    ($($name:ident($block:ident, $size:pat, $new_size:pat) $body:block)*) => {$(
+        #[inline(never)]
+        unsafe extern "C" fn $name<D: Door>($block: *mut u8, $size: usize, $new_size: usize) -> *mut u8 {
+            // SAFETY: the caller passes a live block and its size.
+            unsafe { $body }
+        }
+    )*};
+}
+
+on_a_live_block! {
+    free(block, _, _) { door::free::<D>(block); block }
+    free_or(block, _, _) { door::free_or::<D>(block, || std::process::abort()); block }
+    free_sized(block, size, _) { door::free_sized::<D>(block, size, 16); block }
+    reallocate(block, _, new_size) { door::reallocate::<D>(block, new_size, 16) }
+    reallocate_sized(block, size, new_size) { door::reallocate_sized::<D>(block, size, 16, new_size) }
+    usable_size(block, _, _) { black_box(door::usable_size(block).unwrap_or(0)); block }
+}
+
+type Call = unsafe extern "C" fn(block: *mut u8, size: usize, new_size: usize) -> *mut u8;
+
+#[inline(never)]
+unsafe fn counted(call: Call, block: *mut u8, size: usize, new_size: usize) -> *mut u8 {
+    // SAFETY: the caller's promise.
+    black_box(unsafe { call(block, size, new_size) })
+}
+
+fn run<D: Door>(name: &str) {
+    let calls: [(&str, Call); 8] = [
+        ("allocate", allocate::<D>),
+        ("allocate_zeroed", allocate_zeroed::<D>),
+        ("free", free::<D>),
+        ("free_or", free_or::<D>),
+        ("free_sized", free_sized::<D>),
+        ("reallocate", reallocate::<D>),
+        ("reallocate_sized", reallocate_sized::<D>),
+        ("usable_size", usable_size::<D>),
+    ];
+    let (_, call) = calls.into_iter().find(|call| call.0 == name).unwrap();
+    // The first block of a span may look like a sampled one, so it is put aside.
+    black_box(SIZES.map(|size| door::allocate::<D>(size, 16)));
+    // The first rounds fill the cache.
+    for round in 0..10 + CALLS {
+        let (size, new_size) = (SIZES[0], SIZES[1 + round % 2]);
+        let mut block = std::ptr::null_mut();
+        if !name.starts_with("allocate") {
+            block = door::allocate::<D>(size, 16);
+        }
+        // SAFETY: the block is live where the call needs one, and is freed once.
+        unsafe {
+            block = match round {
+                ..10 => call(block, size, new_size),
+                _ => counted(call, block, size, new_size),
+            };
+            if !name.starts_with("free") {
+                door::free::<D>(block);
+            }
+        }
+    }
+}
+
+fn main() {
+    let arguments: Vec<_> = std::env::args().collect();
+    let run = match arguments[1].as_str() {
+        "Native" => run::<Native>,
+        "Profiled" => run::<Profiled>,
+        "Loadable" => run::<Loadable>,
+        _ => run::<Malloc>,
+    };
+    run(&arguments[2]);
+}
