@@ -100,8 +100,7 @@ pub unsafe fn free_sized<D: Door>(block: *mut u8, size: usize, align: usize) {
         let push = || Class::of(size, align).is_some_and(|class| push::<D>(class, block));
         #[cfg(feature = "track")]
         if D::SAMPLES {
-            // A sampled block does not have the class of its size.
-            if block.addr().is_multiple_of(sampler::ALIGN) || !push() {
+            if may_be_sampled(block) || !push() {
                 slow::free_sized::<D>(block, size);
             }
             return;
@@ -109,6 +108,17 @@ pub unsafe fn free_sized<D: Door>(block: *mut u8, size: usize, align: usize) {
         if !push() {
             slow::free::<D>(block);
         }
+    }
+}
+
+/// A sampled block does not have the class of its size.
+#[cfg(feature = "track")]
+#[inline(always)]
+fn may_be_sampled(block: *mut u8) -> bool {
+    block.addr().is_multiple_of(sampler::ALIGN) && {
+        // The first block of a span is often as aligned, and may be the one that a loop keeps using.
+        std::hint::cold_path();
+        state::is_watching()
     }
 }
 

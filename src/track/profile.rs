@@ -11,8 +11,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::{fs, io};
 
-/// Taking a stack costs as much as a thousand allocations, and this keeps it near 1% of a program that
-/// does little but allocate. A site that holds 200 MiB is still measured to within about a tenth.
+/// Taking a stack costs as much as a thousand allocations, and this keeps that near 1% of a program that
+/// allocates heavily. A site that holds 200 MiB is still measured to within about a tenth.
 const DEFAULT_INTERVAL: usize = 2 * MIB;
 
 /// Go's names, which `pprof` has options for.

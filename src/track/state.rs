@@ -22,7 +22,8 @@ static WATCH: AtomicU8 = AtomicU8::new(UNDECIDED);
 /// Holds the number of hooks. Taken before the heap's locks, and never while waiting for a hook.
 static SWITCH: Lock<usize> = Lock::new(0);
 
-/// Whether a slow path must turn to [`calls`](super::calls).
+/// Whether a slow path must turn to [`calls`](super::calls). A thread that was handed a sampled block
+/// finds this true, as the thread that sampled it did.
 #[inline(always)]
 pub(crate) fn is_watching() -> bool {
     WATCH.load(Relaxed) != 0

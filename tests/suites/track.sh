@@ -25,24 +25,26 @@ for trace in 'ndalloc::track' 'door::.*(sampling|CHECKED)' '^backtrace::' NDALLO
 done
 
 echo "-- compiled in and unused, it costs a branch at doors that sample, and nothing at the others"
-# cost PROBE DOOR CALL: the instructions and the conditional branches of 1000 calls.
-cost() {
+# costs PROBE: a line for each door and call, with the instructions and conditional branches of 1000 calls.
+costs() {
+    local part=1 name
     valgrind --quiet --tool=callgrind --branch-sim=yes --toggle-collect='probe::counted' \
-        --callgrind-out-file=counts "$@"
-    awk '$1 == "totals:" { print $2, $3 }' counts
+        --dump-before=getppid --callgrind-out-file=counts "$1" >names
+    while read -r name; do
+        echo "$name" "$(awk '$1 == "totals:" { print $2, $3 }' counts.$part)"
+        part=$((part + 1))
+    done <names
 }
-by_address="allocate allocate_zeroed free free_or free_sized reallocate usable_size"
-for door in Native Profiled Loadable Malloc; do
-    for call in $by_address $([ $door = Native ] && echo reallocate_sized); do
-        read -r instructions branches < <(cost "$out" $door $call)
-        read -r more_instructions more_branches < <(cost "$in" $door $call)
-        ((instructions > 5000)) || fail "$door $call: nothing was counted"
-        case $door in
-        Native | Profiled) ((more_branches <= branches + 1000)) ;;
-        *) ((more_instructions <= instructions)) ;;
-        esac || fail "$door $call: $more_instructions instructions and $more_branches branches, from $instructions and $branches"
-    done
-done
+costs "$out" >costs-out
+costs "$in" >costs-in
+same "calls counted" 29 "$(wc -l <costs-in)"
+while read -r door call instructions branches _ _ more_instructions more_branches; do
+    ((instructions > 5000 && more_instructions > 5000)) || fail "$door $call: nothing was counted"
+    case $door in
+    Native | Profiled) ((more_branches <= branches + 1000)) ;;
+    *) ((more_instructions <= instructions)) ;;
+    esac || fail "out, and in:"$'\n'"$(paste costs-out costs-in)"
+done < <(paste costs-out costs-in)
 
 echo "-- hooks and the profile in C"
 tests=$root/ffi/c/tests

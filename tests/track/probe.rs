@@ -1,5 +1,7 @@
-//! Runs `probe DOOR CALL` for callgrind, which counts what `counted` executes. `tests/suites/track.sh`
-//! builds it with and without the feature `track`.
+//! Makes each call through each door, for callgrind to count what `counted` executes. After each it
+//! prints their names and calls `getppid`, at which callgrind writes out its counts.
+//!
+//! `tests/suites/track.sh` builds this with and without the feature `track`.
 
 use ndalloc::door::{self, Door, Loadable, Malloc, Native, Profiled};
 use std::hint::black_box;
@@ -46,7 +48,7 @@ unsafe fn counted(call: Call, block: *mut u8, size: usize, new_size: usize) -> *
     black_box(unsafe { call(block, size, new_size) })
 }
 
-fn run<D: Door>(name: &str) {
+fn run_all<D: Door>(door: &str) {
     let calls: [(&str, Call); 8] = [
         ("allocate", allocate::<D>),
         ("allocate_zeroed", allocate_zeroed::<D>),
@@ -57,9 +59,17 @@ fn run<D: Door>(name: &str) {
         ("reallocate_sized", reallocate_sized::<D>),
         ("usable_size", usable_size::<D>),
     ];
-    let (_, call) = calls.into_iter().find(|call| call.0 == name).unwrap();
-    // The first block of a span may look like a sampled one, so it is put aside.
-    black_box(SIZES.map(|size| door::allocate::<D>(size, 16)));
+    for (name, call) in calls {
+        // Only Rust has this call.
+        if door == "Native" || name != "reallocate_sized" {
+            run::<D>(name, call);
+            println!("{door} {name}");
+            black_box(std::os::unix::process::parent_id());
+        }
+    }
+}
+
+fn run<D: Door>(name: &str, call: Call) {
     // The first rounds fill the cache.
     for round in 0..10 + CALLS {
         let (size, new_size) = (SIZES[0], SIZES[1 + round % 2]);
@@ -81,12 +91,10 @@ fn run<D: Door>(name: &str) {
 }
 
 fn main() {
-    let arguments: Vec<_> = std::env::args().collect();
-    let run = match arguments[1].as_str() {
-        "Native" => run::<Native>,
-        "Profiled" => run::<Profiled>,
-        "Loadable" => run::<Loadable>,
-        _ => run::<Malloc>,
-    };
-    run(&arguments[2]);
+    // The first block of a span may look like a sampled one, so it is put aside.
+    black_box(SIZES.map(|size| door::allocate::<Native>(size, 16)));
+    run_all::<Native>("Native");
+    run_all::<Profiled>("Profiled");
+    run_all::<Loadable>("Loadable");
+    run_all::<Malloc>("Malloc");
 }
