@@ -137,6 +137,8 @@ pub(super) fn each(call: impl Fn(&dyn Hook)) {
     }
 }
 
+/// Out of line, so that a library with no hooks, as `malloc` is, never asks for the thread-local.
+#[inline(never)]
 pub(super) fn forget_other_threads() {
     for (seat, place) in HOOKS.iter().enumerate() {
         place.forget_other_threads(|| VISITING.get() == Some(seat));

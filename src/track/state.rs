@@ -123,7 +123,7 @@ pub(crate) fn before_fork(lock_heap: impl FnOnce()) {
 /// # Safety
 /// This thread has called [`before_fork`], and this has not been called since.
 pub(crate) unsafe fn after_fork(in_child: bool) {
-    if in_child {
+    if in_child && Watch::now().hooked() {
         hooks::forget_other_threads();
     }
     // SAFETY: the caller's promise.
