@@ -11,9 +11,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::{fs, io};
 
-/// Taking a stack costs as much as a thousand allocations, and this keeps that near 1% of a program that
-/// allocates heavily. A site that holds 200 MiB is still measured to within about a tenth.
-const DEFAULT_INTERVAL: usize = 2 * MIB;
+/// Taking a stack costs as much as a thousand allocations, and this keeps that under 1% of a program that
+/// allocates heavily. A site that holds 400 MiB is still measured to within about a tenth.
+const DEFAULT_INTERVAL: usize = 4 * MIB;
 
 /// Go's names, which `pprof` has options for.
 const COLUMNS: [(&str, &str); 4] = [
@@ -58,7 +58,7 @@ pub struct Totals {
 }
 
 impl HeapProfile {
-    /// Starts with a sample in every 2 MiB allocated, on average.
+    /// Starts with a sample in every 4 MiB allocated, on average.
     ///
     /// # Errors
     /// [`Error::ProfileRunning`] if there is a profile already.

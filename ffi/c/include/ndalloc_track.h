@@ -51,7 +51,7 @@ void ndalloc_hook_remove(ndalloc_hook *hook);
 typedef struct ndalloc_profile ndalloc_profile;
 
 /* Starts taking a sample, with its stack, in every interval bytes allocated, on average; 0 means the
- * default, 2 MiB. Failure is NULL, with errno EBUSY if a profile is running, or EINVAL for an interval
+ * default, 4 MiB. Failure is NULL, with errno EBUSY if a profile is running, or EINVAL for an interval
  * of more than 64 MiB. */
 ndalloc_profile *ndalloc_profile_start(size_t interval);
 
