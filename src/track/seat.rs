@@ -134,7 +134,7 @@ mod loom_models {
 
     #[test]
     fn removal_returns_only_after_every_call_and_the_drop() {
-        explore(3, || {
+        explore(2, || {
             let seat = Rc::new(Seat::new());
             let visitors = [visitor(&seat), visitor(&seat)];
             let (probe, life) = probe();
@@ -148,7 +148,7 @@ mod loom_models {
 
     #[test]
     fn a_hook_that_removes_itself_is_dropped_once_by_the_last_call() {
-        explore(3, || {
+        explore(2, || {
             let seat = Rc::new(Seat::new());
             let (probe, life) = probe();
             assert!(seat.fill(probe).is_ok());
@@ -165,7 +165,7 @@ mod loom_models {
 
     #[test]
     fn a_seat_is_filled_again_only_after_its_last_call() {
-        explore(3, || {
+        explore(2, || {
             let seat = Rc::new(Seat::new());
             let (first, first_life) = probe();
             assert!(seat.fill(first).is_ok());

@@ -24,6 +24,7 @@ extern "C" fn allocate_zeroed<D: Door>(_: *mut u8, _: usize, size: usize) -> *mu
 macro_rules! on_a_live_block {
     ($($name:ident($block:ident, $size:pat, $new_size:pat) $body:block)*) => {$(
         #[inline(never)]
+        #[allow(unused_unsafe, reason = "one of the calls is safe")]
         unsafe extern "C" fn $name<D: Door>($block: *mut u8, $size: usize, $new_size: usize) -> *mut u8 {
             // SAFETY: the caller passes a live block and its size.
             unsafe { $body }
