@@ -60,6 +60,10 @@ fn run_all<D: Door>(door: &str) {
         ("reallocate_sized", reallocate_sized::<D>),
         ("usable_size", usable_size::<D>),
     ];
+    // With one alignment alone, the compiler may fold it into the slow path of one build and not of the
+    // other, and then picks registers differently.
+    // SAFETY: the block is new.
+    black_box(unsafe { door::reallocate::<D>(door::allocate::<D>(1, 16), 1, black_box(16)) });
     for (name, call) in calls {
         // Only Rust has this call.
         if door == "Native" || name != "reallocate_sized" {
