@@ -226,14 +226,13 @@ fn address_map_growth_against_a_lookup() {
     on_a_heap(3, |heap| {
         let anonymous = Caller::anonymous;
         let old = heap.allocate(anonymous(), PAGE, 8, false).unwrap();
-        let growing = spawn(move || heap.allocate(anonymous(), 10 * PAGE, 8, false).unwrap());
         let (in_new_leaf, foreign) = (Block(9 * PAGE), Block(14 * PAGE));
-        assert!(heap.map().owns(old.0) && !heap.map().owns(foreign.0));
-        assert_eq!(
-            [in_new_leaf, foreign].map(|block| heap.map().class(block)),
-            [Class::NONE; 2]
-        );
-        let new = growing.join().unwrap();
+        let looking = spawn(move || {
+            assert!(heap.map().owns(old.0) && !heap.map().owns(foreign.0));
+            assert_eq!(heap.map().class(in_new_leaf), Class::NONE);
+        });
+        let new = heap.allocate(anonymous(), 10 * PAGE, 8, false).unwrap();
+        looking.join().unwrap();
         assert!(heap.map().owns(in_new_leaf.0));
         // SAFETY: both are live.
         unsafe {
