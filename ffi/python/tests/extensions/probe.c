@@ -92,6 +92,13 @@ static PyMethodDef methods[] = {
 };
 
 PyMODINIT_FUNC PyInit_probe(void) {
-    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "probe", .m_methods = methods};
+    static PyModuleDef_Slot slots[] = {
+#ifdef Py_GIL_DISABLED
+        {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+        {0, NULL},
+    };
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "probe", .m_methods = methods,
+                                     .m_slots = slots};
     return PyModuleDef_Init(&definition);
 }
