@@ -1,6 +1,7 @@
 """Numba, PyTensor, Awkward Array, PyArrow and Dask, under python and under `ndalloc run`."""
 
 import sys
+from collections import defaultdict
 
 from .arrays import ONE_THREAD
 from .comparison import (
@@ -19,7 +20,7 @@ from .shell import ROOT, execute, prepare, reported
 
 SYSTEM = Allocator("system")
 RUN = Allocator("ndalloc", Role.OURS)
-MALLOC = Allocator("ndalloc-malloc", Role.OURS, only=["pyarrow-query"])
+MALLOC = Allocator("ndalloc-malloc", Role.OURS)
 PLUGIN = Allocator("ndalloc-plugin", Role.OURS)
 
 # What comes between `python` and the workload.
@@ -40,9 +41,20 @@ def build(options: Options) -> None:
     prepare("need_python", "--reinstall-package", "ndalloc", ROOT)
 
 
-def _measure(case: Case, allocator: Allocator) -> Sample:
-    launcher = LAUNCHERS[allocator.name]
-    return reported(sys.executable, *launcher, "-m", "runtimes", case.name, env=ONE_THREAD)
+class _Steps:
+    """Measures a group of workloads in one process: loading a library takes longer than they do."""
+
+    def __init__(self, cases: list[Case]) -> None:
+        self.cases = cases
+        self.taken: dict[tuple[str, str], list[Sample]] = defaultdict(list)
+
+    def __call__(self, case: Case, allocator: Allocator) -> Sample:
+        if not self.taken[case.name, allocator.name]:
+            names = [each.name for each in self.cases if each.group == case.group]
+            command = sys.executable, *LAUNCHERS[allocator.name], "-m", "runtimes", *names
+            for name, sample in reported(*command, env=ONE_THREAD).items():
+                self.taken[name, allocator.name].append(sample)
+        return self.taken[case.name, allocator.name].pop()
 
 
 def _measure_cluster(case: Case, allocator: Allocator) -> Sample:
@@ -54,8 +66,12 @@ def _measure_cluster(case: Case, allocator: Allocator) -> Sample:
 def comparisons(options: Options) -> list[Comparison]:
     listed = map(str.split, execute(sys.executable, "-m", "runtimes").stdout.splitlines())
     cases = [Case(name, group) for group, name in listed]
+    arrow = [case for case in cases if case.group == "pyarrow"]
+    arrays = [case for case in cases if case not in arrow]
+    steps = _Steps(list(filter(options.wants_case, cases)))
     return [
-        Comparison("1,000 steps", cases, [SYSTEM, RUN, MALLOC], _measure, (TIME, FAULTS)),
+        Comparison("1,000 steps", arrays, [SYSTEM, RUN], steps, (TIME, FAULTS)),
+        Comparison("1,000 steps of PyArrow", arrow, [SYSTEM, MALLOC], steps, (TIME, FAULTS)),
         Comparison(
             "Dask", [Case("dask")], [SYSTEM, RUN, PLUGIN], _measure_cluster, (TIME, SPILLED, KEPT)
         ),

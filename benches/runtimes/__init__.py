@@ -1,1 +1,1 @@
-"""Work for Numba, PyTensor, Awkward Array, PyArrow and Dask. None of it knows of ndalloc."""
+"""Work for Numba, PyTensor, Awkward Array, PyArrow and Dask."""

@@ -1,4 +1,4 @@
-"""Run one workload and print its figures as JSON. With no name, list the workloads by group."""
+"""Run the named workloads and print their figures as JSON. With no names, list the workloads."""
 
 import json
 import resource
@@ -8,7 +8,7 @@ from statistics import median
 
 from .workloads import WORKLOADS, Step
 
-SECONDS = 0.25
+SECONDS = 0.2
 STEPS = 1000
 
 
@@ -30,4 +30,4 @@ groups = {name: group for group, names in WORKLOADS.items() for name in names}
 if len(sys.argv) == 1:
     print("\n".join(f"{group} {name}" for name, group in groups.items()))
 else:
-    print(json.dumps(timed(WORKLOADS[groups[sys.argv[1]]][sys.argv[1]]())))
+    print(json.dumps({name: timed(WORKLOADS[groups[name]][name]()) for name in sys.argv[1:]}))

@@ -4,7 +4,7 @@ The step returns something whose text must not depend on the allocator.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ COLUMNS = 128
 SIZES = {"8k": 8, "100k": 100, "256k": 256, "1m": 1024, "8m": 8192}
 
 
+@cache
 def pytensor_function(linker: str) -> Any:
     """Elementwise steps between dimshuffles and reshapes, which keep them from being fused."""
     import pytensor
@@ -94,7 +95,8 @@ def pyarrow_query() -> Step:
     return step
 
 
-# By group, then by name.
+# By group, then by name. A group shares a process, so its workloads go from small to large: glibc
+# keeps more once it has freed a large block.
 WORKLOADS: dict[str, dict[str, Callable[[], Step]]] = {
     "numba": {f"numba-{size}": partial(numba_stencil, rows) for size, rows in SIZES.items()},
     **{
@@ -104,11 +106,11 @@ WORKLOADS: dict[str, dict[str, Callable[[], Step]]] = {
         for group, linker in [("pytensor-c", "cvm"), ("pytensor-numba", "numba")]
     },
     "awkward": {
-        "awkward-large": awkward_large,
         **{
             f"awkward-{operation}": partial(awkward_small, operation)
             for operation in ("index", "num", "sum", "construct")
         },
+        "awkward-large": awkward_large,
     },
     "pyarrow": {"pyarrow-query": pyarrow_query},
 }

@@ -69,6 +69,12 @@ type AllocateArray = unsafe extern "C" fn(size: usize, align: c_uint) -> *mut Me
 const ALIGN: usize = door::array_align(usize::MAX);
 const _: () = assert!(size_of::<MemInfo>() <= ALIGN);
 
+/// NumPy's large arrays start on a page boundary, so ours do too. A loop that writes a cache line further
+/// into its page than it reads would stall, as the processor matches loads to stores by that offset.
+const PAGE: usize = 4096;
+/// From here the page costs a sixteenth at most.
+const LARGE: usize = 16 * PAGE;
+
 static HEAP: Allocator = Allocator {
     malloc,
     realloc,
@@ -91,8 +97,9 @@ unsafe extern "C" fn allocate_array(size: usize, align: c_uint) -> *mut MemInfo 
             .get()
             .map_or(ptr::null_mut(), |stock| unsafe { stock(size, align) });
     }
-    let gap = ALIGN.max(align as usize);
-    let block = door::allocate::<Loadable>(size.saturating_add(gap), gap);
+    let align = ALIGN.max(align as usize);
+    let gap = if size < LARGE { align } else { align.max(PAGE) };
+    let block = door::allocate::<Loadable>(size.saturating_add(gap), align);
     let record = block.cast::<MemInfo>();
     if !block.is_null() {
         // SAFETY: the block is aligned for the record, and has room for it in the gap.

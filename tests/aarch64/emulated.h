@@ -1,0 +1,24 @@
+/* Put in front of each C test under qemu-user, where /proc describes the emulator's process. */
+#include "check.h"
+
+/* The emulator has one thread of its own. */
+#define thread_count() (thread_count() - 1)
+
+static inline bool cannot_be_emulated(const char *name) {
+    /* The emulator drops this advice. */
+    return !strcmp(name, "huge_pages_are_asked_for_only_if_allowed")
+           /* The emulator keeps memory for each thread that has ended. */
+           || !strcmp(name, "short_threads_leave_nothing_behind");
+}
+
+/* One at a time: emulated, they would hold each other up until they were taken for deadlocked. */
+static inline int run_emulated(const struct test *tests, size_t count) {
+    int failures = 0;
+    for (size_t i = 0; i < count; i++) {
+        printf("%s: %s", tests[i].name, cannot_be_emulated(tests[i].name) ? "skipped\n" : "");
+        fflush(stdout);
+        if (!cannot_be_emulated(tests[i].name)) failures += run_tests(&tests[i], 1);
+    }
+    return failures != 0;
+}
+#define run_tests run_emulated
