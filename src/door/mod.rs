@@ -2,8 +2,8 @@
 //!
 //! **Not part of ndalloc's interface**: it may change in any release.
 //!
-//! Each function here is the fast path, meant to be inlined, and ends in one call to `slow`. None of
-//! them changes `errno`.
+//! Each function here is the fast path, meant to be inlined, and ends in one call to `slow`. One that
+//! gives null sets `errno` to `ENOMEM`, and nothing else changes it.
 //!
 //! Hooks and checked mode cost these paths nothing, because they make the stacks miss. The heap profile
 //! costs one branch in each call, and only at doors that sample.
@@ -18,7 +18,6 @@ mod thread;
 pub use crate::settings::SettingError;
 pub use control::{parse_idle, parse_size, treat_zeros_as_arrays};
 pub use host::{Host, adopt_host};
-pub use process::register_fork_handlers;
 #[cfg(feature = "track")]
 pub(crate) use thread::Slot;
 pub use thread::{Door, Native};
@@ -174,6 +173,30 @@ pub unsafe fn reallocate<D: Door>(block: *mut u8, new_size: usize, align: usize)
         let class = FAST.map().class(Block::from_ptr(block));
         resize_in_cache::<D>(block, class, class.size(), new_size, align)
             .unwrap_or_else(|| slow::reallocate::<D>(block, new_size, align))
+    }
+}
+
+/// As [`reallocate`], but passes a pointer that is not ours, and the size, to `foreign`. It is for a
+/// door that does not sample.
+///
+/// # Safety
+/// If the block is ours, as for [`reallocate`].
+#[inline(always)]
+pub unsafe fn reallocate_or<D: Door>(
+    block: *mut u8,
+    new_size: usize,
+    align: usize,
+    foreign: impl FnOnce(*mut u8, usize) -> *mut u8,
+) -> *mut u8 {
+    #[cfg(feature = "track")]
+    const {
+        assert!(!D::SAMPLES)
+    };
+    let class = FAST.map().class(Block::from_ptr(block));
+    // SAFETY: the caller's promise, and only a block of ours has a class.
+    unsafe {
+        resize_in_cache::<D>(block, class, class.size(), new_size, align)
+            .unwrap_or_else(|| slow::reallocate_or::<D>(block, new_size, align, foreign))
     }
 }
 

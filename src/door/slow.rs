@@ -6,6 +6,7 @@ use super::host;
 use super::process::HEAP;
 use super::thread::{Door, Slot};
 use crate::address::Block;
+use crate::os;
 #[cfg(feature = "track")]
 use crate::track::{calls, state};
 use std::ptr;
@@ -16,13 +17,21 @@ pub(super) use sampling::{NO_SIZE, free_sized, reallocate_watched};
 #[cold]
 #[inline(never)]
 pub(super) extern "C" fn allocate<D: Door>(size: usize, align: usize) -> *mut u8 {
-    allocate_through::<D>(size, align, false)
+    reported(allocate_through::<D>(size, align, false))
 }
 
 #[cold]
 #[inline(never)]
 pub(super) extern "C" fn allocate_zeroed<D: Door>(size: usize, align: usize) -> *mut u8 {
-    allocate_through::<D>(size, align, true)
+    reported(allocate_through::<D>(size, align, true))
+}
+
+#[inline(always)]
+fn reported(block: *mut u8) -> *mut u8 {
+    if block.is_null() {
+        os::report_no_memory();
+    }
+    block
 }
 
 #[inline(always)]
@@ -88,10 +97,27 @@ pub(super) unsafe extern "C" fn reallocate<D: Door>(
     unsafe {
         #[cfg(feature = "track")]
         if state::is_watching() {
-            return calls::reallocate::<D>(block, None, size, align);
+            return reported(calls::reallocate::<D>(block, None, size, align));
         }
-        reallocate_for(D::slot(), D::IS_MALLOC, block, size, align)
+        reported(reallocate_for(D::slot(), D::IS_MALLOC, block, size, align))
     }
+}
+
+/// # Safety
+/// As for [`super::reallocate_or`].
+#[cold]
+#[inline(never)]
+pub(super) unsafe extern "C" fn reallocate_or<D: Door>(
+    block: *mut u8,
+    size: usize,
+    align: usize,
+    foreign: impl FnOnce(*mut u8, usize) -> *mut u8,
+) -> *mut u8 {
+    if !super::owns(block) {
+        return foreign(block, size);
+    }
+    // SAFETY: the caller's promise.
+    unsafe { reallocate::<D>(block, size, align) }
 }
 
 /// For a block that the fast paths' map does not have.
@@ -120,7 +146,7 @@ pub(super) extern "C" fn owns(address: *const u8) -> bool {
 /// The detours of doors that sample. Most calls that come here still end in the thread's cache.
 #[cfg(feature = "track")]
 mod sampling {
-    use super::{Block, Door, calls, free_through};
+    use super::{Block, Door, calls, free_through, reported};
     use crate::door::{FAST, push_unsized, resize_in_cache};
     use crate::track::sampler;
 
@@ -161,7 +187,8 @@ mod sampling {
                     return new;
                 }
             }
-            calls::reallocate::<D>(block, (size != NO_SIZE).then_some(size), new_size, align)
+            let size = (size != NO_SIZE).then_some(size);
+            reported(calls::reallocate::<D>(block, size, new_size, align))
         }
     }
 }

@@ -3,11 +3,6 @@
 use super::{Caller, Heap};
 use crate::os::System;
 use crate::sync::set_forking_thread;
-use std::time::Duration;
-
-/// Python counts its threads just after a fork, and allocates in order to. A helper that is wanted
-/// only in advance waits this long.
-const QUIET_AFTER_FORK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Side {
@@ -39,9 +34,7 @@ impl<S: System> Heap<S> {
             let forker = *self.forking.lock();
             self.caches.forget_other_threads(forker);
         }
-        self.schedule
-            .no_parked_helper_until
-            .set(self.system().now() + QUIET_AFTER_FORK);
+        self.put_off_parking();
         self.helper.admit();
         // SAFETY: the caller's promise.
         unsafe {

@@ -20,6 +20,10 @@ const NEXT_TO_NOTHING: usize = 256 * KIB;
 /// As `malloc` we cannot start a helper from a free, so a heap this large has one parked in advance.
 const WORTH_PARKING: usize = 16 * MIB;
 
+/// Python counts its threads just after a fork, and allocates in order to. A helper that is wanted
+/// only in advance waits this long, or until the heap has grown by [`WORTH_PARKING`].
+const QUIET_AFTER_FORK: Duration = Duration::from_millis(100);
+
 /// Keeps an idle time of zero from making the helper spin.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
 
@@ -37,7 +41,7 @@ pub(super) enum Call {
 }
 
 /// A time, to the microsecond, that any thread may read or set.
-pub(super) struct Time(AtomicU64);
+struct Time(AtomicU64);
 
 impl Time {
     const NEVER: Duration = Duration::from_micros(u64::MAX);
@@ -52,7 +56,7 @@ impl Time {
         Duration::from_micros(self.0.load(Relaxed))
     }
 
-    pub(super) fn set(&self, time: Duration) {
+    fn set(&self, time: Duration) {
         self.0
             .store(time.min(Self::NEVER).as_micros() as u64, Relaxed);
     }
@@ -69,7 +73,8 @@ pub(super) struct Schedule {
     /// The last slow path that found no helper.
     last_call: Time,
     no_helper_until: Time,
-    pub(super) no_parked_helper_until: Time,
+    no_parked_helper_until: Time,
+    used_at_fork: AtomicUsize,
     no_enforcement_until: Time,
 }
 
@@ -85,6 +90,7 @@ impl Schedule {
                 last_call: Time::new(),
                 no_helper_until: Time::new(),
                 no_parked_helper_until: Time::new(),
+                used_at_fork: AtomicUsize::new(0),
                 no_enforcement_until: Time::new(),
             }
         }
@@ -131,14 +137,28 @@ impl<S: System> Heap<S> {
             if self.helper.announce_work() {
                 self.sweep_without_helper(caller, call);
             }
-        } else if caller.is_malloc
-            && call == Call::Allocation
-            && self.extents().gauges.used() >= WORTH_PARKING
-            && self.helper.is_vacant()
-            && self.system().now() >= self.schedule.no_parked_helper_until.get()
-        {
+        } else if caller.is_malloc && call == Call::Allocation && self.lacks_parked_helper() {
             self.start_helper(caller);
         }
+    }
+
+    #[inline]
+    fn lacks_parked_helper(&self) -> bool {
+        let (used, schedule) = (self.extents().gauges.used(), &self.schedule);
+        used >= WORTH_PARKING
+            && self.helper.is_vacant()
+            && (used >= schedule.used_at_fork.load(Relaxed) + WORTH_PARKING
+                || self.system().now() >= schedule.no_parked_helper_until.get())
+    }
+
+    /// See [`QUIET_AFTER_FORK`].
+    pub(super) fn put_off_parking(&self) {
+        let (used, until) = (
+            self.extents().gauges.used(),
+            self.system().now() + QUIET_AFTER_FORK,
+        );
+        self.schedule.used_at_fork.store(used, Relaxed);
+        self.schedule.no_parked_helper_until.set(until);
     }
 
     /// The pool keeps itself within the cache limit. This also counts caches and spans.

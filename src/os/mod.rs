@@ -1,6 +1,6 @@
 //! Everything that the allocator asks of the operating system. A port replaces this folder.
 //!
-//! Nothing here allocates, except where it says so, and nothing changes `errno`.
+//! Nothing here allocates, except where it says so, and only [`report_no_memory`] changes `errno`.
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!(
@@ -105,6 +105,12 @@ impl Thread {
     pub(crate) fn is_main(self) -> bool {
         self != Self::NONE && self.id == self.process
     }
+}
+
+/// Sets `errno` as a failed `malloc` does.
+pub(crate) fn report_no_memory() {
+    // SAFETY: the location is this thread's own, and lives as long as the thread.
+    unsafe { *libc::__errno_location() = libc::ENOMEM };
 }
 
 /// Runs calls to the C library and puts `errno` back, as `free` must.

@@ -33,19 +33,11 @@ fn fail(code: c_int) -> *mut c_void {
     ptr::null_mut()
 }
 
-#[inline]
-fn or_no_memory(block: *mut u8) -> *mut c_void {
-    if block.is_null() {
-        return fail(libc::ENOMEM);
-    }
-    block.cast()
-}
-
 // The exported functions share this and the next two, and never call each other: such a call would
 // go through the dynamic linker's table, perhaps to a wrapper that counts it twice.
 #[inline(always)]
 fn allocate(size: usize, align: usize) -> *mut c_void {
-    or_no_memory(door::allocate::<Malloc>(size, align))
+    door::allocate::<Malloc>(size, align).cast()
 }
 
 /// # Safety
@@ -67,12 +59,10 @@ unsafe fn resize(block: *mut c_void, size: usize) -> *mut c_void {
     unsafe {
         if size == 0 {
             release(block);
-            ptr::null_mut()
-        } else if door::owns(block.cast()) {
-            or_no_memory(door::reallocate::<Malloc>(block.cast(), size, MIN_ALIGN))
-        } else {
-            displaced::realloc(block, size)
+            return ptr::null_mut();
         }
+        let foreign = |block: *mut u8, size| displaced::realloc(block.cast(), size).cast();
+        door::reallocate_or::<Malloc>(block.cast(), size, MIN_ALIGN, foreign).cast()
     }
 }
 
@@ -85,7 +75,7 @@ extern "C" fn malloc(size: usize) -> *mut c_void {
 extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
     // No heap can give `usize::MAX` bytes, so an overflow fails like any impossible size.
     let size = count.saturating_mul(size);
-    or_no_memory(door::allocate_zeroed::<Malloc>(size, MIN_ALIGN))
+    door::allocate_zeroed::<Malloc>(size, MIN_ALIGN).cast()
 }
 
 #[unsafe(no_mangle)]

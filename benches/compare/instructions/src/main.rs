@@ -1,8 +1,10 @@
-//! Runs `instructions PATH BLOCKS`: that many blocks, each allocated and freed on one path.
+//! Runs `instructions PATH BLOCKS [HELD]`: that many blocks, each allocated and freed on one path, in
+//! a heap that holds `HELD` others.
 //!
 //! Count with `valgrind --tool=callgrind --toggle-collect='*::counted'`.
 
 use std::hint::black_box;
+use std::ops::Range;
 
 #[global_allocator]
 static GLOBAL: ndalloc::NdAlloc = ndalloc::NdAlloc;
@@ -45,27 +47,54 @@ fn batch(blocks: usize) {
     }
 }
 
+/// Replaces random blocks among `held`, which start with a hole after each. A thousand go at a time,
+/// so that small ones pass through the spans.
+fn among_holes(held: usize, sizes: Range<usize>) -> impl FnMut(usize) {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut block = move || Vec::<u8>::with_capacity(random.usize(sizes.clone()));
+    let pairs: Vec<_> = (0..held).map(|_| (block(), block())).collect();
+    let mut held: Vec<_> = pairs.into_iter().map(|(kept, _hole)| kept).collect();
+    fastrand::Rng::with_seed(2).shuffle(&mut held);
+    let mut rounds = (0..held.len() / 1000).cycle();
+    move |blocks| {
+        for round in rounds.by_ref().take(blocks / 1000) {
+            let chosen = &mut held[round * 1000..][..1000];
+            chosen.fill_with(Vec::new);
+            chosen.fill_with(&mut block);
+            black_box(chosen);
+        }
+    }
+}
+
 #[inline(never)]
-fn counted(path: fn(usize), blocks: usize) {
+fn counted(path: &mut dyn FnMut(usize), blocks: usize) {
     path(blocks);
     // Not a tail call, whose end callgrind could not see.
     black_box(());
 }
 
 fn main() {
-    let arguments: Vec<_> = std::env::args().collect();
-    let [_, name, blocks] = &arguments[..] else {
-        panic!("usage: instructions PATH BLOCKS");
+    let mut arguments = std::env::args().skip(1);
+    let name = arguments
+        .next()
+        .expect("usage: instructions PATH BLOCKS [HELD]");
+    let mut number = || -> usize {
+        arguments
+            .next()
+            .and_then(|text| text.parse().ok())
+            .expect("a number")
     };
-    let path = match name.as_str() {
-        "pair" => pair,
-        "mixed" => mixed,
-        "aligned" => aligned,
-        "zeroed" => zeroed,
-        "batch" => batch,
+    let blocks = number();
+    let path: &mut dyn FnMut(usize) = match name.as_str() {
+        "pair" => &mut pair,
+        "mixed" => &mut mixed,
+        "aligned" => &mut aligned,
+        "zeroed" => &mut zeroed,
+        "batch" => &mut batch,
+        "small-holes" => &mut among_holes(number(), 1000..1200),
+        "large-holes" => &mut among_holes(number(), 33_000..100_000),
         _ => panic!("no path is named {name:?}"),
     };
-    let blocks = blocks.parse().expect("BLOCKS is a number");
     // The first pass fills the cache.
     path(blocks);
     counted(path, blocks);
