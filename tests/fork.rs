@@ -5,7 +5,8 @@ mod common;
 use common::{MIB, alone, eventually, fill, resident, threads};
 use std::panic::{UnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
+use std::sync::{Mutex, mpsc};
+use std::thread::{self, JoinHandle};
 
 /// Runs `child` in a new process while `parent` runs here. Both must succeed.
 fn fork(child: impl FnOnce() + UnwindSafe, parent: impl FnOnce()) {
@@ -54,6 +55,42 @@ fn two_hundred_forks_while_other_threads_allocate() {
             }
             stop.store(true, Relaxed);
         });
+    });
+}
+
+#[test]
+fn a_handler_that_runs_under_our_locks_may_allocate_and_end_its_threads() {
+    static STOP: AtomicBool = AtomicBool::new(true);
+    static WORKER: Mutex<Option<JoinHandle<()>>> = Mutex::new(None);
+    extern "C" fn end_worker() {
+        if !STOP.swap(true, Relaxed) {
+            drop(fill(1, MIB, 16, MIB / 4));
+            WORKER.lock().unwrap().take().unwrap().join().unwrap();
+        }
+    }
+    extern "C" fn register() {
+        // SAFETY: the handler is a safe function.
+        unsafe { libc::pthread_atfork(Some(end_worker), None, None) };
+    }
+    // It runs before ndalloc registers its own, as a library's that was loaded earlier would.
+    #[used]
+    #[unsafe(link_section = ".init_array.00001")]
+    static REGISTER: extern "C" fn() = register;
+
+    alone(&[], || {
+        STOP.store(false, Relaxed);
+        let (started, has_started) = mpsc::channel();
+        *WORKER.lock().unwrap() = Some(thread::spawn(move || {
+            drop(fill(2, MIB, 16, 4096));
+            started.send(()).unwrap();
+            while !STOP.load(Relaxed) {
+                thread::yield_now();
+            }
+        }));
+        has_started.recv().unwrap();
+        // SAFETY: this only turns a deadlock into a failure.
+        unsafe { libc::alarm(60) };
+        fork(|| drop(fill(3, MIB, 16, 4096)), || ());
     });
 }
 

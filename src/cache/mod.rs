@@ -258,7 +258,8 @@ impl<S: System> Caches<S> {
     }
 
     /// In a child, makes idle every cache but those of `forker`, the one thread that is left. It runs
-    /// while the forking thread passes through the locks.
+    /// while the forking thread passes through the locks. An owner from another process is left alone:
+    /// after an earlier fork that skipped the handlers, it may be the forker under its old numbers.
     pub(crate) fn forget_other_threads(&self, forker: Thread) {
         let thread = self.system().current_thread();
         let mut registry = self.registry.lock();
@@ -268,8 +269,9 @@ impl<S: System> Caches<S> {
             if locked.state.owner == forker {
                 locked.state.owner = thread;
                 registry.main_thread_has_one = true;
-            } else if std::mem::replace(&mut locked.state.owner, Thread::NONE) != Thread::NONE {
-                // Its blocks wait for a sweep or a new owner, which costs a child that execs nothing.
+            } else if locked.state.owner.process() == forker.process() {
+                // Its blocks wait for a sweep or a new owner, as the child may be about to exec.
+                locked.state.owner = Thread::NONE;
                 locked.undo_missed_pop();
                 cache.next_idle.set(registry.idle.replace(cache));
             }

@@ -11,6 +11,8 @@
 pub(crate) mod control;
 pub(crate) mod heaps;
 mod host;
+#[cfg(feature = "internal")]
+mod loader;
 mod process;
 pub(crate) mod slow;
 mod thread;
@@ -18,6 +20,7 @@ mod thread;
 pub use crate::settings::SettingError;
 pub use control::{parse_idle, parse_size, treat_zeros_as_arrays};
 pub use host::{Host, adopt_host};
+pub use process::register_fork_handlers;
 #[cfg(feature = "track")]
 pub(crate) use thread::Slot;
 pub use thread::{Door, Native};
@@ -69,10 +72,23 @@ unsafe fn push<D: Door>(class: Class, block: *mut u8) -> bool {
     unsafe { D::stacks().push(class, Block::from_ptr(block)) }
 }
 
+#[inline(always)]
+fn miss<D: Door>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
+    #[cfg(feature = "internal")]
+    if D::IS_MALLOC {
+        return loader::allocate::<D>(size, align, zeroed);
+    }
+    if zeroed {
+        slow::allocate_zeroed::<D>(size, align)
+    } else {
+        slow::allocate::<D>(size, align)
+    }
+}
+
 /// A block of any size, 0 included, or null. `align` is a power of two.
 #[inline(always)]
 pub fn allocate<D: Door>(size: usize, align: usize) -> *mut u8 {
-    pop_counting::<D>(size, align).unwrap_or_else(|| slow::allocate::<D>(size, align))
+    pop_counting::<D>(size, align).unwrap_or_else(|| miss::<D>(size, align, false))
 }
 
 /// As [`allocate`], with `size` bytes of zeros.
@@ -84,7 +100,7 @@ pub fn allocate_zeroed<D: Door>(size: usize, align: usize) -> *mut u8 {
             unsafe { block.write_bytes(0, size) };
             block
         }
-        None => slow::allocate_zeroed::<D>(size, align),
+        None => miss::<D>(size, align, true),
     }
 }
 

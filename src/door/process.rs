@@ -40,9 +40,9 @@ os::at_load! {
     register_fork_handlers();
 }
 
-/// Runs at load time, or at the first call if that is sooner. The earlier it does, the
+/// Happens by itself, at load time or at the first call if that is sooner. The earlier it does, the
 /// later we lock before a fork, and the more of other libraries' handlers run first.
-fn register_fork_handlers() {
+pub fn register_fork_handlers() {
     extern "C" fn before() {
         std::mem::forget(STARTING.lock());
         #[cfg(feature = "track")]

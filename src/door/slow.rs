@@ -6,6 +6,7 @@ use super::host;
 use super::process::HEAP;
 use super::thread::{Door, Slot};
 use crate::address::Block;
+use crate::class::MAX_SMALL;
 use crate::os;
 #[cfg(feature = "track")]
 use crate::track::{calls, state};
@@ -116,8 +117,11 @@ pub(super) unsafe extern "C" fn reallocate_or<D: Door>(
     if !super::owns(block) {
         return foreign(block, size);
     }
+    // The loader reallocates too, but only small tables.
     // SAFETY: the caller's promise.
-    unsafe { reallocate::<D>(block, size, align) }
+    D::slot().for_loader(size <= MAX_SMALL, || unsafe {
+        reallocate::<D>(block, size, align)
+    })
 }
 
 /// For a block that the fast paths' map does not have.

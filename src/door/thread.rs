@@ -6,12 +6,16 @@
 
 use super::process::{self, HEAP};
 use crate::cache::{Cache, Stacks};
-use crate::heap::Caller;
+use crate::heap::{Caller, Role};
+use crate::sync::{AtomicBool, Ordering::Relaxed};
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 
 static CLOSED: Stacks = Stacks::closed();
+
+/// Whether this copy of the crate has served as `malloc`. A thread that needs to know has set it itself.
+static IS_MALLOC: AtomicBool = AtomicBool::new(false);
 
 /// A new one is the address of [`CLOSED`] and two zero words.
 #[repr(C)]
@@ -20,7 +24,8 @@ pub struct Slot {
     /// The same thread's slot for another door. They share one cache.
     next: Cell<*const Slot>,
     exited: Cell<bool>,
-    is_malloc: Cell<bool>,
+    /// Whether the call in progress may come from the dynamic loader.
+    in_loader: Cell<bool>,
     /// Whether tracking itself is what calls the allocator.
     #[cfg(feature = "track")]
     pub(crate) inside_tracker: Cell<bool>,
@@ -72,7 +77,7 @@ unsafe impl Door for Native {
                     stacks: Cell::new(&CLOSED),
                     next: Cell::new(ptr::null()),
                     exited: Cell::new(false),
-                    is_malloc: Cell::new(false),
+                    in_loader: Cell::new(false),
                     #[cfg(feature = "track")]
                     inside_tracker: Cell::new(false),
                     #[cfg(feature = "track")]
@@ -159,6 +164,15 @@ impl Slot {
         std::iter::successors(first, |slot| unsafe { slot.next.get().as_ref() })
     }
 
+    /// Makes a call that, if `in_loader`, may come from the dynamic loader.
+    #[inline]
+    pub(super) fn for_loader<T>(&self, in_loader: bool, call: impl FnOnce() -> T) -> T {
+        let outer = self.in_loader.replace(in_loader);
+        let result = call();
+        self.in_loader.set(outer);
+        result
+    }
+
     #[inline]
     fn cache(&self) -> Option<&'static Cache> {
         let stacks = self.stacks.get();
@@ -169,8 +183,13 @@ impl Slot {
     /// The calling thread, with a cache if it can have one.
     #[inline]
     pub(super) fn caller(&self, is_malloc: bool) -> Caller {
+        let role = match is_malloc {
+            false => Role::Library,
+            true if self.in_loader.get() => Role::LoadersMalloc,
+            true => Role::Malloc,
+        };
         // SAFETY: a slot's cache is its thread's until that exits.
-        unsafe { Caller::new(self.cache().or_else(|| self.attach(is_malloc)), is_malloc) }
+        unsafe { Caller::new(self.cache().or_else(|| self.attach(is_malloc)), role) }
     }
 
     #[cold]
@@ -186,7 +205,7 @@ impl Slot {
         // The slot is ready before the key is set, as that may allocate.
         self.stacks.set(ptr::from_ref(cache).cast());
         self.next.set(other.map_or(ptr::null(), ptr::from_ref));
-        self.is_malloc.set(is_malloc);
+        IS_MALLOC.fetch_or(is_malloc, Relaxed);
         if let Some(key) = key {
             // SAFETY: `at_thread_exit` expects this thread's slot.
             unsafe { key.set(ptr::from_ref(self).cast()) };
@@ -197,20 +216,25 @@ impl Slot {
 
 /// The first of the calling thread's slots that have a cache.
 fn attached_slot() -> Option<&'static Slot> {
-    // SAFETY: only `attach` sets the key, to a slot of this thread's.
-    unsafe { process::start()?.get().cast::<Slot>().as_ref() }
+    // SAFETY: only `attach` sets the key, to a slot of this thread's. Or it did so for the last thread
+    // on this stack, from a `free` that glibc made after clearing the keys; that slot is now ours, and new.
+    let slot = unsafe { process::start()?.get().cast::<Slot>().as_ref() };
+    slot.filter(|slot| slot.cache().is_some())
+}
+
+/// For a call that comes through no door.
+fn current_role() -> Role {
+    if IS_MALLOC.load(Relaxed) {
+        Role::Malloc
+    } else {
+        Role::Library
+    }
 }
 
 /// The calling thread, with the cache that it has already, if any.
 pub(super) fn current_caller() -> Caller {
-    let slot = attached_slot();
     // SAFETY: a slot's cache is its thread's until that exits.
-    unsafe {
-        Caller::new(
-            slot.and_then(Slot::cache),
-            slot.is_some_and(|slot| slot.is_malloc.get()),
-        )
-    }
+    unsafe { Caller::new(attached_slot().and_then(Slot::cache), current_role()) }
 }
 
 /// Calls that come later, from other exit handlers, go to the spans.
@@ -218,16 +242,15 @@ pub(super) fn current_caller() -> Caller {
 /// # Safety
 /// `slot` is the value that [`Slot::attach`] gave the key on this thread.
 pub(super) unsafe extern "C" fn at_thread_exit(slot: *mut c_void) {
-    let (mut slot, mut cache, mut is_malloc) = (slot.cast::<Slot>().cast_const(), None, false);
+    let (mut slot, mut cache) = (slot.cast::<Slot>().cast_const(), None);
     // SAFETY: these are this thread's slots, and once they are closed it cannot reach its cache.
     unsafe {
         while let Some(this) = slot.as_ref() {
             cache = this.cache();
-            is_malloc |= this.is_malloc.get();
             this.stacks.set(&CLOSED);
             this.exited.set(true);
             slot = this.next.get();
         }
-        HEAP.retire_cache(Caller::new(cache, is_malloc));
+        HEAP.retire_cache(Caller::new(cache, current_role()));
     }
 }

@@ -42,9 +42,9 @@ impl Extents<Fake> {
                 );
             }
             *sums.bytes_in(extent.state.get()) += pages.bytes();
-            match (extent.state.get(), map.entry(pages.first_block())) {
-                (State::InUse, Some((Class::NONE, record))) => {
-                    assert_eq!(record, extent.erase());
+            match (extent.state.get(), map.span(pages.first_block())) {
+                (State::InUse, Some((Class::NONE, _))) => {
+                    assert_eq!(map.large(pages.first_block()), Some(extent.erase()));
                     large.push(pages);
                 }
                 (State::InUse, Some(_)) => spans.push(pages),

@@ -8,7 +8,6 @@ use super::shed::Reason;
 use super::zero::make_zero;
 use super::{Extents, Refusal, Space, Usage};
 use crate::address::{Block, MIB, PAGE, Pages, round_up};
-use crate::class::Class;
 use crate::os::{self, System};
 use crate::record::Record;
 
@@ -42,10 +41,11 @@ impl Pool {
     /// The large block that starts exactly at `block`.
     #[inline]
     fn large(&self, block: Block, space: &Space<impl System>) -> Option<Record<Extent>> {
-        let (class, record) = space.map.entry(block)?;
-        // SAFETY: an entry with no class is an extent, and is cleared under this lock before it goes.
-        (class == Class::NONE && block.0.is_multiple_of(PAGE))
-            .then(|| unsafe { Record::restore(record) })
+        // SAFETY: such an entry is an extent, and is cleared under this lock before it goes.
+        space
+            .map
+            .large(block)
+            .map(|record| unsafe { Record::restore(record) })
     }
 
     /// Resizes without copying, if that can be done.
@@ -130,19 +130,17 @@ impl<S: System> Extents<S> {
     ) -> Result<(Block, Pages), Refusal> {
         self.grow(bytes, |pool| {
             let claim = pool.allocate(bytes, align, usage, &self.space)?;
-            let first_page = Pages::at(claim.extent.pages().start, PAGE);
+            let block = claim.extent.pages().first_block();
             claim.extent.asked.set(asked);
             pool.books.large += bytes;
-            self.space
-                .map
-                .set(first_page, Some((Class::NONE, claim.extent.erase())));
-            Ok((first_page.first_block(), claim.stale))
+            self.space.map.set_large(block, Some(claim.extent.erase()));
+            Ok((block, claim.stale))
         })
     }
 
     /// `None` unless a large block starts exactly here.
     pub(crate) fn large_size(&self, block: Block) -> Option<usize> {
-        self.space.map.entry(block)?;
+        self.space.map.large(block)?;
         Some(self.pool.lock().large(block, &self.space)?.bytes())
     }
 
@@ -159,7 +157,7 @@ impl<S: System> Extents<S> {
             let extent = pool
                 .large(block, &self.space)
                 .unwrap_or_else(|| self.bad_pointer(block));
-            self.space.map.set(Pages::at(block.0, PAGE), None);
+            self.space.map.set_large(block, None);
             pool.books.large -= extent.bytes();
             pool.books.note_freed(extent.bytes());
             pool.unlist(extent);

@@ -30,11 +30,14 @@ const LEAF_BYTES: usize = round_up(size_of::<Leaf>(), 64 * KIB);
 /// What the entries for a page in use cost.
 pub(super) const BYTES_PER_PAGE: usize = size_of::<u8>() + size_of::<usize>();
 
+/// Tells the two kinds of record apart in one read, whatever another thread is writing to the entry.
+const LARGE: usize = 1;
+
 #[repr(C)]
 struct Leaf {
     /// The class of a span's pages. Apart from the records, so that a free touches little.
     classes: [AtomicU8; LEAF_PAGES],
-    /// A span's record on each of its pages, and a large block's on its first.
+    /// A span's record on each of its pages, and a large block's, with [`LARGE`] added, on its first.
     records: [AtomicPtr<()>; LEAF_PAGES],
     /// One bit for each page that we have mapped.
     owned: [AtomicU64; LEAF_PAGES.div_ceil(64)],
@@ -82,26 +85,43 @@ impl Map {
     #[inline]
     pub(crate) fn class_if_covered(&self, block: Block) -> Option<Class> {
         let (leaf, page) = self.find(block.0)?;
-        // SAFETY: only `set` writes these bytes.
+        // SAFETY: only `set_span` writes these bytes.
         Some(unsafe { Class::from_byte(leaf.classes[page].load(Relaxed)) })
     }
 
-    /// The record is a span's, or with [`Class::NONE`] a large block's.
+    /// The class and record of the span that holds a block. With [`Class::NONE`], there is none.
     #[inline]
-    pub(crate) fn entry(&self, block: Block) -> Option<(Class, NonNull<()>)> {
+    pub(crate) fn span(&self, block: Block) -> Option<(Class, NonNull<()>)> {
         let (leaf, page) = self.find(block.0)?;
-        // SAFETY: only `set` writes these bytes.
+        // SAFETY: only `set_span` writes these bytes.
         let class = unsafe { Class::from_byte(leaf.classes[page].load(Relaxed)) };
         Some((class, NonNull::new(leaf.records[page].load(Relaxed))?))
     }
 
-    pub(crate) fn set(&self, pages: Pages, entry: Option<(Class, NonNull<()>)>) {
+    pub(crate) fn set_span(&self, pages: Pages, entry: Option<(Class, NonNull<()>)>) {
         let (class, record) = entry.map_or((0, ptr::null_mut()), |(class, record)| {
             (class.to_byte(), record.as_ptr())
         });
         for (leaf, page) in pages.steps(PAGE).filter_map(|address| self.find(address)) {
             leaf.classes[page].store(class, Relaxed);
             leaf.records[page].store(record, Relaxed);
+        }
+    }
+
+    /// The record of the large block that starts exactly at `block`.
+    #[inline]
+    pub(super) fn large(&self, block: Block) -> Option<NonNull<()>> {
+        let (leaf, page) = self.find(block.0)?;
+        let record = leaf.records[page].load(Relaxed);
+        NonNull::new(record.map_addr(|address| address & !LARGE))
+            .filter(|_| record.addr() & LARGE != 0 && block.0.is_multiple_of(PAGE))
+    }
+
+    #[inline]
+    pub(super) fn set_large(&self, block: Block, record: Option<NonNull<()>>) {
+        let tagged = |record: NonNull<()>| record.as_ptr().map_addr(|address| address | LARGE);
+        if let Some((leaf, page)) = self.find(block.0) {
+            leaf.records[page].store(record.map_or(ptr::null_mut(), tagged), Relaxed);
         }
     }
 

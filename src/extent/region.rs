@@ -7,7 +7,7 @@ use super::huge::HUGE_PAGE;
 use super::policy::Refusal;
 use super::pool::{Age, Extent, Pool, State, chain};
 use super::{Space, Usage};
-use crate::address::{MIB, PAGE, Pages, round_up};
+use crate::address::{MIB, Pages, round_up};
 use crate::os::System;
 use crate::record::Record;
 use crate::sync::MODEL;
@@ -17,6 +17,11 @@ const MIN_REGION: usize = 4 * MIB;
 
 /// A region is at most this much larger than the request that it is mapped for.
 const MAX_SPARE: usize = 1024 * MIB;
+
+/// Clean extents of this size are unmapped before a new region is mapped, while they add up to more than
+/// the heap holds and than [`SPARE_ADDRESSES`]. Otherwise one small survivor could pin each large region.
+const LARGE_HOLE: usize = 16 * MIB;
+const SPARE_ADDRESSES: usize = 256 * MIB;
 
 /// How large a region to ask for first. Regions grow with the heap, and leave room for the next few
 /// blocks like this one, since extents merge only within a region.
@@ -38,6 +43,7 @@ impl Pool {
         usage: Usage,
         space: &Space<impl System>,
     ) -> Result<Record<Extent>, Refusal> {
+        self.unmap_holes(LARGE_HOLE, self.books.held().max(SPARE_ADDRESSES), space);
         let Space { system, map } = space;
         let least = round_up(bytes, system.page_size());
         let first_try = if usage == Usage::Growing || MODEL {
@@ -63,6 +69,15 @@ impl Pool {
         map.set_owned(pages, true);
         self.list(extent, State::Clean, Age::Young);
         Ok(extent)
+    }
+
+    /// Unmaps clean extents of at least `smallest` bytes, largest first, until `kept` bytes are left.
+    pub(super) fn unmap_holes(&mut self, smallest: usize, kept: usize, space: &Space<impl System>) {
+        let largest = |pool: &Self| pool.clean.largest().next();
+        while self.books.clean > kept
+            && let Some(clean) = largest(self).filter(|clean| clean.bytes() >= smallest)
+            && self.unmap(clean, space)
+        {}
     }
 
     /// Unmaps a clean extent, which may cut its region in two. It is gone if this succeeds.
@@ -102,15 +117,14 @@ impl Pool {
 
         // `mremap` takes one mapping, and advice has split this one.
         self.advice.withdraw(region, space);
-        let entry = map.entry(block.first_block());
-        map.set(Pages::at(block.start, PAGE), None);
+        map.set_large(block.first_block(), None);
         map.set_owned(region, false);
         // SAFETY: the block's owner is the caller, who goes on with the new address; the rest is free.
         let new = map.cover_unknown(bytes, system, || unsafe { system.remap(region, bytes) });
 
         let pages = new.unwrap_or(block);
         map.set_owned(new.unwrap_or(region), true);
-        map.set(Pages::at(pages.start, PAGE), entry);
+        map.set_large(pages.first_block(), Some(extent.erase()));
         self.unlist(extent);
         while let Some(after) = extent.after.get().filter(|_| new.is_some()) {
             self.unlist(after);

@@ -3,7 +3,7 @@
 //! Purging is slow, so it goes slice by slice with the pool's lock dropped. The `returning` lock is
 //! held for each slice instead, and whoever must know that none is under way waits for that.
 
-use super::huge::HUGE_PAGE;
+use super::huge::{HUGE_PAGE, is_advised};
 use super::policy::Books;
 use super::pool::{Age, Extent, Pool, State};
 use super::{Extents, Space};
@@ -88,9 +88,12 @@ impl Pool {
         self.narrow(extent, with_head, tail, Age::Old);
         self.narrow(extent, slice, State::Dirty, Age::Old);
         self.list(extent, State::Returning, Age::Old);
-        // One call serves the slices to come as well, as it is made under the lock.
-        let to_come = Pages::between(whole.end.saturating_sub(bytes), whole.end).overlap(whole);
-        self.advice.withdraw(slice.hull(to_come), space);
+        let mut huge_pages = slice.outer(HUGE_PAGE).steps(HUGE_PAGE);
+        if huge_pages.any(|page| is_advised(page, space)) {
+            // One call serves the slices to come as well, as it is made under the lock.
+            let to_come = Pages::between(whole.end.saturating_sub(bytes), whole.end).overlap(whole);
+            self.advice.withdraw(slice.hull(to_come), space);
+        }
         Some(slice)
     }
 
@@ -134,7 +137,8 @@ impl<S: System> Extents<S> {
                     let chosen = pool.choose(reason, self.space.system.page_size());
                     let (extent, unit) = chosen.filter(|_| bytes > 0)?;
                     let slice = pool.begin_return(extent, bytes, unit, &self.space);
-                    // Stuck memory that merges with what is left is to be dealt with again.
+                    // Progress is the fall in dirty bytes. They can also rise, when what is left of the
+                    // extent takes in a stuck neighbour.
                     dealt_with = (dealt_with + dirty).saturating_sub(pool.books.dirty);
                     Some(slice.map(|slice| (extent, slice)))
                 })
@@ -193,12 +197,7 @@ impl<S: System> Extents<S> {
 
     /// Gives up the addresses of large clean extents, for when the system has no more.
     pub(crate) fn unmap_clean(&self) {
-        self.with_pool(|pool| {
-            let largest = |pool: &Pool| pool.clean.largest().next();
-            while let Some(clean) = largest(pool).filter(|clean| clean.bytes() >= WORTH_UNMAPPING)
-                && pool.unmap(clean, &self.space)
-            {}
-        });
+        self.with_pool(|pool| pool.unmap_holes(WORTH_UNMAPPING, 0, &self.space));
     }
 
     /// Returns pages from within a span. Those that the system takes must be reported to

@@ -55,6 +55,7 @@ impl Pool {
             HugePages::Outer if self.books.has_room_to_cache(wide.bytes(), wanted.bytes()) => wide,
             _ => taken,
         };
+        // With no new advice, a touch makes only small pages resident, or huge ones that are held already.
         if self.advice.ask(huge, space) {
             huge
         } else {

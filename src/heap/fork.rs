@@ -33,6 +33,7 @@ impl<S: System> Heap<S> {
         if side == Side::Child {
             let forker = *self.forking.lock();
             self.caches.forget_other_threads(forker);
+            self.helper.note_process(self.system());
         }
         self.put_off_parking();
         self.helper.admit();

@@ -13,6 +13,7 @@
 
 use crate::os::{System, Thread};
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use crate::sync::gauge::AtomicUsize;
 use crate::sync::{Futex, Lock, constructor, fence};
 use std::time::Duration;
 
@@ -29,12 +30,26 @@ pub(super) struct Helper {
     flags: Futex,
     /// The last helper to have run.
     thread: Lock<Thread>,
+    /// The process that the flags are about, or 0. It is set before a claim, and guards nothing else.
+    process: AtomicUsize,
 }
 
 impl Helper {
     constructor! {
         pub(super) fn new() -> Self {
-            Self { flags: Futex::new(), thread: Lock::new(Thread::NONE) }
+            Self {
+                flags: Futex::new(),
+                thread: Lock::new(Thread::NONE),
+                process: AtomicUsize::new(0),
+            }
+        }
+    }
+
+    /// Forgets a helper that was the parent's. A fork that skips the handlers leaves the flags as they were.
+    pub(super) fn note_process(&self, system: &impl System) {
+        let process = system.current_thread().process();
+        if ![0, process].contains(&self.process.swap(process, Relaxed)) {
+            self.give_up();
         }
     }
 
@@ -80,6 +95,7 @@ impl Helper {
     /// Makes the helper leave, and waits until the kernel no longer counts it. None starts until
     /// [`Helper::admit`].
     pub(super) fn bar(&self, system: &impl System) {
+        self.note_process(system);
         let mut flags = self.flags.fetch_or(BARRED, AcqRel) | BARRED;
         if flags & ALIVE != 0 {
             self.flags.wake_all();

@@ -2,7 +2,7 @@
 //! spans of four. Block addresses are mere numbers here, which works as the heap never touches a block.
 
 use super::helper::Helper;
-use super::{Caller, Heap};
+use super::{Caller, Heap, Role};
 use crate::address::{Block, PAGE, Pages};
 use crate::class::Class;
 use crate::os::{Job, System, Thread};
@@ -122,7 +122,7 @@ impl Client {
 
     fn caller(self) -> Caller {
         // SAFETY: each model uses a client on one thread at a time.
-        unsafe { Caller::new(Some(self.1), false) }
+        unsafe { Caller::new(Some(self.1), Role::Library) }
     }
 
     fn allocate(self) -> Block {

@@ -24,16 +24,26 @@ use crate::os::{System, Thread};
 use crate::settings::Setting;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::gauge::AtomicUsize;
-use crate::sync::{Lock, constructor};
+use crate::sync::{Lock, constructor, is_fork_under_way};
 use helper::Helper;
 use sweep::{Call, Schedule};
+
+/// What the heap is to its caller, which decides when a call may start the helper.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Any call may.
+    Library,
+    /// Only an allocation may: the C library frees while it holds locks that starting a thread needs.
+    Malloc,
+    /// None may: the dynamic loader allocates while its tables of thread-local storage are half changed.
+    LoadersMalloc,
+}
 
 /// The thread that is calling.
 #[derive(Clone, Copy)]
 pub(crate) struct Caller {
     cache: Option<&'static Cache>,
-    /// The C library frees while it holds locks that starting a thread needs.
-    is_malloc: bool,
+    role: Role,
     this_thread_only: std::marker::PhantomData<*const ()>,
 }
 
@@ -41,10 +51,10 @@ impl Caller {
     /// # Safety
     /// The calling thread owns `cache` for as long as the result is used.
     #[inline]
-    pub(crate) unsafe fn new(cache: Option<&'static Cache>, is_malloc: bool) -> Self {
+    pub(crate) unsafe fn new(cache: Option<&'static Cache>, role: Role) -> Self {
         Self {
             cache,
-            is_malloc,
+            role,
             this_thread_only: std::marker::PhantomData,
         }
     }
@@ -52,7 +62,7 @@ impl Caller {
     /// One that has no cache.
     pub(crate) fn anonymous() -> Self {
         // SAFETY: there is nothing to own.
-        unsafe { Self::new(None, false) }
+        unsafe { Self::new(None, Role::Library) }
     }
 }
 
@@ -140,6 +150,11 @@ impl<S: System> Heap<S> {
     /// # Safety
     /// The thread does not use that cache again.
     pub(crate) unsafe fn retire_cache(&'static self, mut caller: Caller) {
+        // Another library's fork handler may be waiting for this thread to end, while the fork holds our
+        // locks. A sweep or a new thread will find the cache.
+        if is_fork_under_way() && !self.system().current_thread().is_main() {
+            return;
+        }
         // SAFETY: the caller owns it, and promises the rest.
         let owner = caller
             .cache

@@ -3,7 +3,7 @@
 //! Each sweep returns what has lain unused since the one before, and they come one idle time apart.
 //! So memory is kept for between one and two idle times.
 
-use super::{Caller, Heap};
+use super::{Caller, Heap, Role};
 use crate::address::{KIB, MIB};
 use crate::os::{Job, System};
 use crate::sync::Ordering::Relaxed;
@@ -137,7 +137,10 @@ impl<S: System> Heap<S> {
             if self.helper.announce_work() {
                 self.sweep_without_helper(caller, call);
             }
-        } else if caller.is_malloc && call == Call::Allocation && self.lacks_parked_helper() {
+        } else if caller.role == Role::Malloc
+            && call == Call::Allocation
+            && self.lacks_parked_helper()
+        {
             self.start_helper(caller);
         }
     }
@@ -185,7 +188,7 @@ impl<S: System> Heap<S> {
         let Some(period) = schedule.period() else {
             return;
         };
-        if caller.is_malloc && call == Call::Free {
+        if caller.role == Role::LoadersMalloc || caller.role == Role::Malloc && call == Call::Free {
             if let Some(cache) = caller.cache.filter(|_| schedule.wants_helper()) {
                 self.caches.detour_next_allocation(cache);
             }
@@ -199,7 +202,8 @@ impl<S: System> Heap<S> {
         if now >= schedule.last_sweep.get() + period
             && let Some(_turn) = self.sweeping.try_lock()
         {
-            // There may be no later call to return what has been idle all through a pause.
+            // If the program made no call for a whole period since the last sweep, all that is cached has
+            // lain unused for long enough, and there may be no later call to return it.
             let paused = last_call >= schedule.last_sweep.get() && now >= last_call + period;
             self.sweep(caller, paused && !last_call.is_zero());
         }
@@ -212,11 +216,14 @@ impl<S: System> Heap<S> {
         if !schedule.wants_helper() || system.now() < schedule.no_helper_until.get() {
             return false;
         }
+        self.helper.note_process(system);
         // The claim also keeps out the allocations that starting a thread makes.
         if !self.helper.claim() {
             return true;
         }
-        schedule.helper_parks.store(caller.is_malloc, Relaxed);
+        schedule
+            .helper_parks
+            .store(caller.role == Role::Malloc, Relaxed);
         let started = system.spawn(self);
         if !started {
             schedule.no_helper_until.set(system.now() + PATIENCE);

@@ -13,6 +13,8 @@ mod container;
 pub(crate) mod fake;
 mod futex;
 mod linux;
+#[cfg(all(feature = "internal", not(all(test, loom))))]
+pub(crate) mod loader;
 mod process;
 mod report;
 #[cfg(all(feature = "internal", not(all(test, loom))))]
@@ -100,6 +102,10 @@ impl Thread {
     #[cfg(any(test, fuzzing))]
     pub(crate) fn numbered(id: i32) -> Self {
         Self { process: 1, id }
+    }
+
+    pub(crate) fn process(self) -> usize {
+        self.process as usize
     }
 
     pub(crate) fn is_main(self) -> bool {

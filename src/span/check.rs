@@ -30,7 +30,7 @@ impl Spans<Fake> {
             assert!(
                 pages
                     .steps(PAGE)
-                    .all(|at| map.entry(Block(at)) == Some((class, span.erase())))
+                    .all(|at| map.span(Block(at)) == Some((class, span.erase())))
             );
 
             let own = rest

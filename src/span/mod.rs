@@ -225,7 +225,7 @@ impl<S: System> Spans<S> {
         };
         space
             .map
-            .set(span.pages(shape), Some((class, span.erase())));
+            .set_span(span.pages(shape), Some((class, span.erase())));
         Ok(span)
     }
 
@@ -240,7 +240,7 @@ impl<S: System> Spans<S> {
         mut blocks: &[Cell<Block>],
         source: Source,
     ) -> usize {
-        let span_of = |block: &Cell<Block>| match self.extents.space.map.entry(block.get()) {
+        let span_of = |block: &Cell<Block>| match self.extents.space.map.span(block.get()) {
             // SAFETY: an entry with a class is a span, which lasts while one of its blocks is out.
             Some((found, span)) if found == class => unsafe { Record::<Span>::restore(span) },
             _ => self.extents.bad_pointer(block.get()),
@@ -300,7 +300,7 @@ impl<S: System> Spans<S> {
         }
 
         bin.relist(span, Listing::Full);
-        self.extents.space.map.set(span.pages(shape), None);
+        self.extents.space.map.set_span(span.pages(shape), None);
         // SAFETY: every block is free, and neither a list nor the map points to the span any more.
         unsafe {
             self.extents

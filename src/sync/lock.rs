@@ -32,6 +32,11 @@ pub(crate) fn set_forking_thread(holds_all: bool) {
     FORKING_THREAD.store(if holds_all { os::thread_name() } else { 0 }, Relaxed);
 }
 
+/// Only a thread that the forking one has told to do something can rely on the answer.
+pub(crate) fn is_fork_under_way() -> bool {
+    !MODEL && FORKING_THREAD.load(Relaxed) != 0
+}
+
 pub(crate) fn is_forking_thread() -> bool {
     !MODEL && FORKING_THREAD.load(Relaxed) == os::thread_name()
 }

@@ -61,9 +61,11 @@ cargo build --quiet --ignore-rust-version --release --package ndalloc-c --packag
     library "$malloc/early.c" -o early.so
     library -DSIZE='(16 << 20)' -mtls-dialect=trad "$c/tls.c" -o tls-big.so
     program "$malloc/family.c" -o family
-    program "$malloc/threads.c" -o threads ./early.so
+    program "$malloc/threads.c" -o threads
+    program "$malloc/forks.c" -o forks ./early.so
     preloaded ./family
     preloaded ./threads
+    preloaded ./forks
 )
 
 echo "-- the Rust tests"

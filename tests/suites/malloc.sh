@@ -8,7 +8,7 @@ preloaded() { LD_PRELOAD=$library "$@"; }
 echo "-- exports, and thread-local storage"
 same exports "$(printf '%s\n' malloc calloc realloc reallocarray free cfree free_sized free_aligned_sized \
     aligned_alloc memalign posix_memalign valloc pvalloc malloc_usable_size malloc_trim \
-    mallinfo mallinfo2 malloc_stats malloc_info ndalloc_host_v1 | sort)" "$(exports "$library")"
+    mallinfo mallinfo2 malloc_stats malloc_info __register_atfork ndalloc_host_v1 | sort)" "$(exports "$library")"
 tls=$(readelf --wide --segments "$library" | awk '$1 == "TLS" { print $6 }')
 ((tls > 0 && tls <= 256)) || fail "the TLS segment, which every thread carries, has $((tls)) bytes"
 compile "$tests/tls_calls.c" -o tls_calls -rdynamic
@@ -21,13 +21,15 @@ echo "-- the same as glibc at the edges"
 compile -Wno-alloc-size-larger-than "$tests/edges.c" -o edges
 same "glibc's behaviour" "$(./edges)" "$(preloaded ./edges)"
 
-echo "-- the family, threads and one heap"
+echo "-- the family, threads, forks and one heap"
 compile -shared -fPIC "$tests/deep.c" -o deep.so
 compile -shared -fPIC "$tests/early.c" -o early.so
 compile -fPIE -pie "$tests/family.c" -o family -ldl
-compile "$tests/threads.c" -o threads ./early.so -ldl
+compile "$tests/threads.c" -o threads -ldl
+compile "$tests/forks.c" -o forks ./early.so -ldl
 LIBRARY=$built/libndalloc.so preloaded ./family
 preloaded ./threads
+preloaded ./forks
 "$root/ffi/c/install" --prefix prefix --from "$built" >/dev/null
 c++ -std=c++17 -O1 -fno-builtin "${warnings[@]}" -I"$root/ffi/c/tests" -Iprefix/include -c "$tests/linked.cpp"
 c++ linked.o -o linked-shared -Lprefix/lib -lndalloc -Wl,-rpath,"$PWD/prefix/lib"

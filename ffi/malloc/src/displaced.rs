@@ -30,7 +30,7 @@ static DISPLACED: LazyLock<Functions> = LazyLock::new(|| {
 
 /// # Safety
 /// A library after this one defines `name`, as a function that `F` points to.
-unsafe fn next<F>(name: &CStr) -> F {
+pub(crate) unsafe fn next<F>(name: &CStr) -> F {
     // SAFETY: by the caller's promise, the address is a valid `F`.
     unsafe { mem::transmute_copy(&libc::dlsym(libc::RTLD_NEXT, name.as_ptr())) }
 }
@@ -42,7 +42,7 @@ unsafe fn next<F>(name: &CStr) -> F {
 ///
 /// And it makes glibc set its heap up, which takes no memory. glibc does so on first use with no lock,
 /// counting on a `malloc` before the second thread; two threads in `mallopt` would abort.
-pub(crate) extern "C" fn prepare() {
+pub(crate) fn prepare() {
     trim(0);
 }
 

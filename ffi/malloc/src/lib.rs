@@ -8,6 +8,7 @@
 
 mod aligned;
 mod displaced;
+mod fork;
 mod report;
 
 use core::ffi::{c_int, c_void};
@@ -24,7 +25,12 @@ static HOST: Host = Host::of::<Malloc>();
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = displaced::prepare;
+static ON_LOAD: extern "C" fn() = on_load;
+
+extern "C" fn on_load() {
+    displaced::prepare();
+    fork::register_handlers();
+}
 
 #[cold]
 fn fail(code: c_int) -> *mut c_void {

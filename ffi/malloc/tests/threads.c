@@ -1,9 +1,7 @@
-/* Threads, forks and the helper, when the heap is also glibc's own malloc. Runs preloaded, linked with
- * early.c. ./tls-big.so is tls.c with 16 MiB. */
+/* Threads and the helper, when the heap is also glibc's own malloc. Runs preloaded.
+ * ./tls-big.so is tls.c with 16 MiB. */
 #include "check.h"
 #include <dlfcn.h>
-
-extern int early_handler_calls;
 
 static void *blocks[20000];
 
@@ -123,34 +121,33 @@ static void short_threads_leave_nothing_behind(void) {
     CHECK(resident_bytes() < resident + 4 * MIB);
 }
 
-/* glibc allocates under its locks on streams and on the loader; fork takes the former after ours. */
-static void *allocate_under_glibcs_locks(void *stop) {
-    while (!__atomic_load_n((bool *)stop, __ATOMIC_RELAXED)) {
-        char *text;
-        size_t size;
-        FILE *stream = open_memstream(&text, &size);
-        CHECK(fprintf(stream, "%100000d", 1) == 100000 && fflush(NULL) == 0 && fclose(stream) == 0);
-        free(text);
-        CHECK(dlclose(dlopen("./deep.so", RTLD_NOW)) == 0);
-    }
+static void *wait_at(void *barrier) {
+    pthread_barrier_wait(barrier);
     return NULL;
 }
 
-static void allocate_and_leave(void) {
-    for (size_t size = 1; size < 4 * MIB; size *= 2) free(memset(malloc(size), 1, size));
-    /* `exit` would run the loader's clean-up, on lists that another thread may have left half changed. */
-    _exit(0);
+static void *allocate_once(void *unused) {
+    free(malloc(40));
+    return unused;
 }
 
-static void forks_while_threads_and_other_handlers_allocate(void) {
-    bool stop = false;
-    int calls = early_handler_calls;
-    pthread_t threads[] = {start_thread(allocate_under_glibcs_locks, &stop),
-                           start_thread(allocate_under_glibcs_locks, &stop)};
-    for (int i = 0; i < 50; i++) CHECK(finish_child(start_child(allocate_and_leave)) == 0);
-    __atomic_store_n(&stop, true, __ATOMIC_RELAXED);
-    for (size_t i = 0; i < COUNT(threads); i++) join_thread(threads[i]);
-    CHECK(early_handler_calls == calls + 100);
+/* Such a thread's first call is glibc's, as it trims its cache of stacks, and comes after the keys
+ * were cleared. The next thread on that stack finds our key set. */
+static void thread_ends_on_the_stack_of_one_that_only_freed_as_it_ended(void) {
+    pthread_barrier_t barrier;
+    CHECK(pthread_barrier_init(&barrier, NULL, 11) == 0);
+    for (int i = 0; i < 10; i++) CHECK(pthread_detach(start_thread(wait_at, &barrier)) == 0);
+    wait_at(&barrier);
+    EVENTUALLY(thread_count() == 1);
+    join_thread(start_thread(allocate_once, NULL));
+}
+
+/* Inside dlopen, starting a thread can find the tables of thread-local storage half changed. */
+static void allocations_of_the_loader_do_not_start_the_helper(void) {
+    free(malloc(12 * MIB));
+    CHECK(dlopen("./deep.so", RTLD_NOW) && thread_count() == 1);
+    free(malloc(1));
+    CHECK(thread_count() == 2);
 }
 
 RUN_TESTS(TEST(memory_returns_at_rest_and_the_helper_ends),
@@ -158,4 +155,6 @@ RUN_TESTS(TEST(memory_returns_at_rest_and_the_helper_ends),
           TEST(memory_returns_on_both_sides_of_a_fork), TEST(helper_keeps_no_process_alive),
           TEST(helper_does_not_hold_up_a_change_of_group), TEST(free_inside_pthread_join_does_not_deadlock),
           TEST(allocating_is_no_cancellation_point),
-          TEST(short_threads_leave_nothing_behind), TEST(forks_while_threads_and_other_handlers_allocate))
+          TEST(short_threads_leave_nothing_behind),
+          TEST(thread_ends_on_the_stack_of_one_that_only_freed_as_it_ended),
+          TEST(allocations_of_the_loader_do_not_start_the_helper))

@@ -7,7 +7,7 @@ mod program;
 #[cfg(fuzzing)]
 pub use program::run_program;
 
-use super::{Caller, Heap};
+use super::{Caller, Heap, Role};
 use crate::address::{Block, KIB, MIB};
 use crate::cache::Cache;
 use crate::class::Class;
@@ -98,7 +98,7 @@ impl Driver {
             *cache
         });
         // SAFETY: only one thread is real, and it uses one cache at a time.
-        unsafe { Caller::new(cache, false) }
+        unsafe { Caller::new(cache, Role::Library) }
     }
 
     fn exit_thread(&mut self) {

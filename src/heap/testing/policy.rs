@@ -139,6 +139,27 @@ fn a_very_large_block_grows_by_remapping() {
 }
 
 #[test]
+fn survivors_do_not_pin_the_addresses_of_blocks_that_grew() {
+    let mut driver = Driver::new(PAGE);
+    for survivors in 0..12 {
+        let mut block = driver.heap.allocate(driver.caller(), MIB, 8, false);
+        // SAFETY: the block is live until it is freed, and the model does not know of it.
+        unsafe {
+            for doublings in 1..8 {
+                block =
+                    driver
+                        .heap
+                        .reallocate(driver.caller(), block.unwrap(), MIB << doublings, 8);
+            }
+            driver.heap.free(driver.caller(), block.unwrap());
+        }
+        driver.allocate((survivors + 9) * MIB, 8, false);
+        driver.trim();
+    }
+    assert!(driver.heap.stats().mapped_bytes < driver.held() + 400 * MIB);
+}
+
+#[test]
 fn at_the_limit_cached_memory_goes_first_and_then_the_request_fails() {
     let mut driver = Driver::new(PAGE);
     driver.configure(Setting::Limit(Some(32 * MIB)));
