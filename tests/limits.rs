@@ -121,10 +121,8 @@ fn a_locked_block_is_freed_and_reused_as_zeros() {
         let used = block(40 * MIB).unwrap();
         let start = used.start();
         // SAFETY: locking changes no contents.
-        assert_eq!(
-            unsafe { libc::mlock(start.add(20 * MIB).cast(), 32 * KIB) },
-            0
-        );
+        let error = unsafe { libc::mlock(start.add(20 * MIB).cast(), 32 * KIB) };
+        assert_eq!(error, 0);
         drop(used);
         ndalloc::trim();
         assert!((32 * KIB..8 * MIB).contains(&ndalloc::stats().cached_bytes));

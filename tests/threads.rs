@@ -59,10 +59,8 @@ fn thousands_of_short_threads_allocate_in_their_destructors_and_leave_nothing() 
     common::alone(&[], || {
         let mut key = 0;
         // SAFETY: `key` is valid for writes.
-        assert_eq!(
-            unsafe { libc::pthread_key_create(&mut key, Some(at_exit)) },
-            0
-        );
+        let error = unsafe { libc::pthread_key_create(&mut key, Some(at_exit)) };
+        assert_eq!(error, 0);
         let before = ndalloc::stats();
         for _ in 0..500 {
             let threads = [(); 6].map(|()| {

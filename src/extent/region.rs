@@ -7,7 +7,7 @@ use super::huge::HUGE_PAGE;
 use super::policy::Refusal;
 use super::pool::{Age, Extent, Pool, State, chain};
 use super::{Space, Usage};
-use crate::address::{MIB, Pages, round_up};
+use crate::address::{MIB, round_up};
 use crate::os::System;
 use crate::record::Record;
 use crate::sync::MODEL;
