@@ -11,7 +11,6 @@ use std::ptr::NonNull;
 /// Any holder can read the elements. Writing needs the only reference to the data.
 // Always: the header's count includes this handle, its axes keep the rules in `shape`, and each
 // index within them leads from `data` to an element that lives as long as the header.
-#[repr(transparent)]
 pub struct Buffer(NonNull<Header>);
 
 // SAFETY: the count is atomic, and handlers and deleters must be `Send`.

@@ -3,56 +3,74 @@
 use super::{DType, MAX_DIMS};
 use std::fmt;
 
-/// Why an operation on a buffer was refused. Its arguments are as they were.
+/// Why an operation on a buffer was refused. Later versions may add variants, and fields to those
+/// that have any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's line names its fields")]
 pub enum Error {
     /// The heap or the handler refused `bytes` bytes.
+    #[non_exhaustive]
     OutOfMemory { bytes: usize },
     /// `ndim` is more than [`MAX_DIMS`].
+    #[non_exhaustive]
     TooManyDims { ndim: usize },
     /// With `axis`, of length `len`, the array would span more than `isize::MAX` bytes.
+    #[non_exhaustive]
     Overflow { axis: usize, len: usize },
     /// There is no `axis` among `ndim`.
+    #[non_exhaustive]
     NoSuchAxis { axis: usize, ndim: usize },
     /// A permutation names `axis` twice.
+    #[non_exhaustive]
     RepeatedAxis { axis: usize },
     /// A permutation leaves out `axis`, whose length `len` is not 1.
+    #[non_exhaustive]
     DroppedAxis { axis: usize, len: usize },
     /// `given` indices, slices, strides or lengths do not suit `ndim` axes.
+    #[non_exhaustive]
     AxisCount { given: usize, ndim: usize },
     /// `index` lies outside `axis`, of length `len`.
+    #[non_exhaustive]
     OutOfBounds {
         axis: usize,
         index: isize,
         len: usize,
     },
     /// The slice of `axis` has a step of 0.
+    #[non_exhaustive]
     ZeroStep { axis: usize },
     /// `axis` has length `len`, which is neither 1 nor `target`.
+    #[non_exhaustive]
     Broadcast {
         axis: usize,
         len: usize,
         target: usize,
     },
     /// There are `len` elements, and the shape holds `shape_len`.
+    #[non_exhaustive]
     LenMismatch { len: usize, shape_len: usize },
     /// No single length for [`INFER`](super::INFER) makes `len` elements with the `known` ones.
+    #[non_exhaustive]
     CannotInfer { len: usize, known: usize },
     /// A shape has [`INFER`](super::INFER) again at `axis`.
+    #[non_exhaustive]
     RepeatedInfer { axis: usize },
     /// No strides express the new shape: reshape a [`copy`](super::Buffer::copy).
     NeedsCopy,
     /// The buffer holds `actual`, not `requested`.
+    #[non_exhaustive]
     WrongType { requested: DType, actual: DType },
     /// The elements are not in C order without gaps.
     NotContiguous,
     /// The data is not aligned to `align` bytes.
+    #[non_exhaustive]
     Misaligned { align: usize },
     /// The alignment `align` is not a power of two.
+    #[non_exhaustive]
     BadAlignment { align: usize },
     /// The `stride` of `axis`, in bytes, is not a whole number of elements.
+    #[non_exhaustive]
     FractionalStride { axis: usize, stride: isize },
     /// The buffer is read-only.
     ReadOnly,
@@ -61,18 +79,25 @@ pub enum Error {
     /// Two elements may lie in the same bytes.
     Overlapping,
     /// The pointer to `what` is null.
+    #[non_exhaustive]
     Null { what: &'static str },
     /// A raw handler's `version` is 0.
+    #[non_exhaustive]
     HandlerVersion { version: u8 },
     /// A DLPack tensor's `major` version is not 1.
+    #[non_exhaustive]
     DlpackVersion { major: u32 },
     /// A DLPack tensor is on a `device_type` that the CPU cannot read.
+    #[non_exhaustive]
     DlpackDevice { device_type: i32 },
     /// No [`DType`] has this DLPack `code`, `bits` and `lanes`.
+    #[non_exhaustive]
     DlpackType { code: u8, bits: u8, lanes: u16 },
     /// A DLPack tensor has the negative `value` for `what`.
+    #[non_exhaustive]
     DlpackNegative { what: &'static str, value: i64 },
     /// DLPack cannot describe `dtype`.
+    #[non_exhaustive]
     NoDlpackType { dtype: DType },
     /// Legacy DLPack cannot say that a tensor must not be written.
     LegacyReadOnly,

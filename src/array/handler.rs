@@ -84,9 +84,8 @@ impl Handler {
         body()
     }
 
-    /// Whether this is [`Handler::DEFAULT`].
     #[inline]
-    pub fn is_default(&self) -> bool {
+    pub(super) fn is_default(&self) -> bool {
         self.0.is_none()
     }
 

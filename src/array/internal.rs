@@ -13,6 +13,7 @@ pub type ScalarHeader = MaybeUninit<[u64; 8]>;
 
 const _: () = assert!(size_of::<Header>() <= size_of::<ScalarHeader>());
 
+#[doc(hidden)]
 impl Buffer {
     /// This reference as one opaque pointer, which any copy of the library can use and release.
     #[inline]
@@ -92,6 +93,7 @@ impl Buffer {
     }
 }
 
+#[doc(hidden)]
 impl Handler {
     /// This reference as one opaque pointer, null for the default, for this copy of the library only.
     pub fn into_ptr(self) -> *const c_void {

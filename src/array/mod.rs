@@ -40,6 +40,7 @@ pub use dtype::{DType, Element, Half, LongDouble};
 pub use error::Error;
 pub use handler::Handler;
 #[cfg(feature = "internal")]
+#[doc(hidden)]
 pub use internal::ScalarHeader;
 pub use raw_handler::RawHandler;
 pub use read::BufferRef;

@@ -18,6 +18,8 @@ pub const INFER: usize = usize::MAX;
 
 /// How a new buffer's elements lie in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+// The libraries in `ffi/` are released with this crate, and should fail to build if they miss a case.
+#[cfg_attr(not(feature = "internal"), non_exhaustive)]
 pub enum Order {
     /// The last index varies fastest.
     #[default]

@@ -88,36 +88,33 @@ fn impossible_shapes_say_what_is_wrong() {
         message(zeros(&[1; 65])),
         "65 dimensions are too many: the most is 64"
     );
-    assert_eq!(
+    assert_error!(
         zeros(&[1 << 60]),
-        Err(Error::Overflow {
+        Overflow {
             axis: 0,
             len: 1 << 60
-        })
+        }
     );
-    assert_eq!(
+    assert_error!(
         zeros(&[1 << 32, 1 << 32]),
-        Err(Error::Overflow {
+        Overflow {
             axis: 1,
             len: 1 << 32
-        })
+        }
     );
-    assert_eq!(
+    assert_error!(
         zeros(&[0, usize::MAX]),
-        Err(Error::Overflow {
+        Overflow {
             axis: 1,
             len: usize::MAX
-        })
+        }
     );
-    assert_eq!(
-        zeros(&[1 << 59]),
-        Err(Error::OutOfMemory { bytes: 1 << 62 })
-    );
-    assert_eq!(
+    assert_error!(zeros(&[1 << 59]), OutOfMemory { bytes: 1 << 62 });
+    assert_error!(
         zeros(&[(1 << 60) - 1]),
-        Err(Error::OutOfMemory {
+        OutOfMemory {
             bytes: (1 << 63) - 8
-        })
+        }
     );
     assert_eq!(
         message(Buffer::from_slice(&[2, 2], &[1u8])),
@@ -141,8 +138,5 @@ fn reading_checks_the_type_and_the_index() {
         message(buffer.get::<i32>(&[0, 3])),
         "index 3 is outside axis 1, of length 3"
     );
-    assert_eq!(
-        buffer.get::<i32>(&[0]),
-        Err(Error::AxisCount { given: 1, ndim: 2 })
-    );
+    assert_error!(buffer.get::<i32>(&[0]), AxisCount { given: 1, ndim: 2 });
 }

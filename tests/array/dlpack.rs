@@ -69,59 +69,58 @@ fn an_import_follows_strides_and_offset_and_deletes_once() {
 
 #[test]
 fn a_refused_tensor_stays_with_the_caller() {
-    let refusals = [
-        (
-            import(|m, _, _| m.version.major = 2),
-            Error::DlpackVersion { major: 2 },
-        ),
-        (
-            import(|m, _, _| m.dl_tensor.device.device_type = 2),
-            Error::DlpackDevice { device_type: 2 },
-        ),
-        (
-            import(|m, _, _| m.dl_tensor.dtype.lanes = 4),
-            Error::DlpackType {
-                code: 0,
-                bits: 32,
-                lanes: 4,
-            },
-        ),
-        (
-            import(|m, _, _| m.dl_tensor.ndim = -1),
-            Error::DlpackNegative {
-                what: "ndim",
-                value: -1,
-            },
-        ),
-        (
-            import(|m, _, _| m.dl_tensor.ndim = 65),
-            Error::TooManyDims { ndim: 65 },
-        ),
-        (
-            import(|m, _, _| m.dl_tensor.shape = ptr::null_mut()),
-            Error::Null {
-                what: "the tensor's shape",
-            },
-        ),
-        (
-            import(|m, _, _| m.dl_tensor.data = ptr::null_mut()),
-            Error::Null { what: "the data" },
-        ),
-        (
-            import(|_, shape, _| shape[1] = -2),
-            Error::DlpackNegative {
-                what: "length",
-                value: -2,
-            },
-        ),
-        (
-            import(|_, _, strides| strides[1] = i64::MAX),
-            Error::Overflow { axis: 1, len: 2 },
-        ),
-    ];
-    for (outcome, error) in refusals {
-        assert_eq!(outcome, (Err(error), 0));
-    }
+    let refused = |(outcome, deleted): (Result<_, _>, usize)| {
+        assert_eq!(deleted, 0);
+        outcome
+    };
+    assert_error!(
+        refused(import(|m, _, _| m.version.major = 2)),
+        DlpackVersion { major: 2 }
+    );
+    assert_error!(
+        refused(import(|m, _, _| m.dl_tensor.device.device_type = 2)),
+        DlpackDevice { device_type: 2 }
+    );
+    assert_error!(
+        refused(import(|m, _, _| m.dl_tensor.dtype.lanes = 4)),
+        DlpackType {
+            code: 0,
+            bits: 32,
+            lanes: 4,
+        }
+    );
+    assert_error!(
+        refused(import(|m, _, _| m.dl_tensor.ndim = -1)),
+        DlpackNegative {
+            what: "ndim",
+            value: -1,
+        }
+    );
+    assert_error!(
+        refused(import(|m, _, _| m.dl_tensor.ndim = 65)),
+        TooManyDims { ndim: 65 }
+    );
+    assert_error!(
+        refused(import(|m, _, _| m.dl_tensor.shape = ptr::null_mut())),
+        Null {
+            what: "the tensor's shape",
+        }
+    );
+    assert_error!(
+        refused(import(|m, _, _| m.dl_tensor.data = ptr::null_mut())),
+        Null { what: "the data" }
+    );
+    assert_error!(
+        refused(import(|_, shape, _| shape[1] = -2)),
+        DlpackNegative {
+            what: "length",
+            value: -2,
+        }
+    );
+    assert_error!(
+        refused(import(|_, _, strides| strides[1] = i64::MAX)),
+        Overflow { axis: 1, len: 2 }
+    );
 }
 
 #[test]
@@ -168,8 +167,8 @@ fn what_dlpack_cannot_describe_is_refused() {
         message(Buffer::zeros(&[1], DType::LongDouble).unwrap().to_dlpack()),
         "DLPack has no type for longdouble"
     );
-    assert_eq!(
+    assert_error!(
         strided(0, &[2], &[6]).to_dlpack(),
-        Err(Error::FractionalStride { axis: 0, stride: 6 })
+        FractionalStride { axis: 0, stride: 6 }
     );
 }

@@ -59,17 +59,17 @@ fn a_refused_description_leaves_the_memory_with_its_owner() {
         message(refuse(ptr::null(), &[1], None)),
         "the pointer to the data is null"
     );
-    assert_eq!(
-        refuse(DATA.as_ptr(), &[2, 2], Some(&[4])).err(),
-        Some(Error::AxisCount { given: 1, ndim: 2 })
+    assert_error!(
+        refuse(DATA.as_ptr(), &[2, 2], Some(&[4])),
+        AxisCount { given: 1, ndim: 2 }
     );
-    assert_eq!(
-        refuse(DATA.as_ptr(), &[3], Some(&[isize::MIN])).err(),
-        Some(Error::Overflow { axis: 0, len: 3 })
+    assert_error!(
+        refuse(DATA.as_ptr(), &[3], Some(&[isize::MIN])),
+        Overflow { axis: 0, len: 3 }
     );
-    assert_eq!(
-        refuse(DATA.as_ptr(), &[1; 65], None).err(),
-        Some(Error::TooManyDims { ndim: 65 })
+    assert_error!(
+        refuse(DATA.as_ptr(), &[1; 65], None),
+        TooManyDims { ndim: 65 }
     );
     assert_eq!(deleted.count(), 0);
 }
@@ -87,11 +87,11 @@ fn a_vector_is_taken_over_in_place() {
     let address = vector.as_ptr();
     let mut buffer = Buffer::from_vec(&[2, 2], vector).unwrap();
     assert_eq!(buffer.as_mut_slice::<i32>().unwrap().as_ptr(), address);
-    assert_eq!(
-        Buffer::from_vec(&[5], vec![0; 4]).err(),
-        Some(Error::LenMismatch {
+    assert_error!(
+        Buffer::from_vec(&[5], vec![0; 4]),
+        LenMismatch {
             len: 4,
             shape_len: 5
-        })
+        }
     );
 }

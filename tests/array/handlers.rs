@@ -1,5 +1,5 @@
 use crate::{Calls, counting, message};
-use ndalloc::array::{Buffer, DType, Error, Handler, RawHandler};
+use ndalloc::array::{Buffer, DType, Handler, RawHandler};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
@@ -83,6 +83,10 @@ impl Drop for Logged {
     }
 }
 
+fn is_default(handler: &Handler) -> bool {
+    format!("{handler:?}") == "Handler::DEFAULT"
+}
+
 #[test]
 fn a_buffer_keeps_its_handler_and_is_freed_by_it_under_another_on_another_thread() {
     let (maker, other) = (Log::default(), Log::default());
@@ -118,7 +122,7 @@ fn scopes_nest_and_cover_only_their_thread() {
             .unwrap();
         Buffer::scalar(1.0).unwrap();
         counting(&[5]);
-        assert!(!Handler::current().is_default());
+        assert!(!is_default(&Handler::current()));
     });
     counting(&[6]);
     assert_eq!(inner.take(), [("alloc", 4), ("dealloc", 4), ("drop", 0)]);
@@ -131,7 +135,7 @@ fn a_panic_ends_the_scope() {
     assert!(
         panic::catch_unwind(|| log.handler().scope(|| panic::resume_unwind(Box::new(())))).is_err()
     );
-    assert!(Handler::current().is_default());
+    assert!(is_default(&Handler::current()));
     assert_eq!(log.take(), [("drop", 0)]);
 }
 
@@ -162,10 +166,9 @@ fn a_refusal_or_a_misaligned_block_is_an_error_and_leaks_nothing() {
         Buffer::options()
             .handler(&handler)
             .zeros(&[len], DType::Int32)
-            .err()
     };
-    assert_eq!(zeros(3), Some(Error::Misaligned { align: 4 }));
-    assert_eq!(zeros(5), Some(Error::OutOfMemory { bytes: 20 }));
+    assert_error!(zeros(3), Misaligned { align: 4 });
+    assert_error!(zeros(5), OutOfMemory { bytes: 20 });
     assert_eq!(log.take(), [("calloc", 12), ("free", 12), ("calloc", 20)]);
 }
 
@@ -199,7 +202,7 @@ fn a_thread_that_ends_releases_the_handler_it_was_left_with() {
     let thread = thread::spawn(move || {
         // SAFETY: the reference goes out and straight back.
         let handler = unsafe { Handler::from_ptr(handler.into_ptr()) };
-        assert!(handler.replace_current().is_default());
+        assert!(is_default(&handler.replace_current()));
         counting(&[1]);
     });
     thread.join().unwrap();

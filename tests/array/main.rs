@@ -1,5 +1,15 @@
 //! Buffers, views and handlers, through the public API. `tests/array_numpy` compares with NumPy.
 
+/// Checks that a result is this variant of `Error`, with these fields.
+macro_rules! assert_error {
+    ($result:expr, $variant:ident { $($field:ident: $value:expr),* $(,)? }) => {
+        match $result.err() {
+            Some(ndalloc::array::Error::$variant { $($field,)* .. }) => { $(assert_eq!($field, $value);)* }
+            other => panic!("expected {}, not {other:?}", stringify!($variant)),
+        }
+    };
+}
+
 mod create;
 mod dlpack;
 mod foreign;

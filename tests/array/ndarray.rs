@@ -58,11 +58,11 @@ fn only_strides_that_are_followed_must_be_whole() {
             || (),
         )
     };
-    assert_eq!(
+    assert_error!(
         pairs.unwrap().as_ndarray::<[f32; 2]>(),
-        Err(Error::FractionalStride {
+        FractionalStride {
             axis: 0,
             stride: 12
-        })
+        }
     );
 }

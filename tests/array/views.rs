@@ -1,5 +1,5 @@
 use crate::{counting, message, values};
-use ndalloc::array::{Error, INFER, NEW_AXIS, Slice};
+use ndalloc::array::{INFER, NEW_AXIS, Slice};
 use std::thread;
 
 #[test]
@@ -22,10 +22,7 @@ fn bad_permutations_say_what_is_wrong() {
         message(base.permute(&[0, NEW_AXIS])),
         "cannot drop axis 1: its length is 3, not 1"
     );
-    assert_eq!(
-        base.permute(&[NEW_AXIS; 65]).err(),
-        Some(Error::TooManyDims { ndim: 65 })
-    );
+    assert_error!(base.permute(&[NEW_AXIS; 65]), TooManyDims { ndim: 65 });
     assert!(!base.is_shared());
 }
 
@@ -54,9 +51,9 @@ fn bad_slices_say_what_is_wrong() {
         message(base.slice(&[Slice::at(-3)])),
         "index -3 is outside axis 0, of length 2"
     );
-    assert_eq!(
-        base.slice(&[Slice::ALL; 3]).err(),
-        Some(Error::AxisCount { given: 3, ndim: 2 })
+    assert_error!(
+        base.slice(&[Slice::ALL; 3]),
+        AxisCount { given: 3, ndim: 2 }
     );
 }
 
@@ -71,16 +68,13 @@ fn broadcasting_repeats_and_checks_the_shape() {
         message(base.broadcast_to(&[3, 1])),
         "cannot broadcast axis 0 from length 2 to 3"
     );
-    assert_eq!(
-        base.broadcast_to(&[2]).err(),
-        Some(Error::AxisCount { given: 1, ndim: 2 })
-    );
-    assert_eq!(
-        base.broadcast_to(&[2, 1 << 60]).err(),
-        Some(Error::Overflow {
+    assert_error!(base.broadcast_to(&[2]), AxisCount { given: 1, ndim: 2 });
+    assert_error!(
+        base.broadcast_to(&[2, 1 << 60]),
+        Overflow {
             axis: 1,
             len: 1 << 60
-        })
+        }
     );
 }
 
@@ -107,26 +101,17 @@ fn bad_reshapes_say_what_is_wrong() {
         message(six.reshape(&[4, 2])),
         "the shape holds 8 elements, not 6"
     );
-    assert_eq!(
-        six.reshape(&[4, INFER]).err(),
-        Some(Error::CannotInfer { len: 6, known: 4 })
-    );
-    assert_eq!(
-        six.reshape(&[INFER, INFER]).err(),
-        Some(Error::RepeatedInfer { axis: 1 })
-    );
-    assert_eq!(
-        none.reshape(&[0, INFER]).err(),
-        Some(Error::CannotInfer { len: 0, known: 0 })
-    );
+    assert_error!(six.reshape(&[4, INFER]), CannotInfer { len: 6, known: 4 });
+    assert_error!(six.reshape(&[INFER, INFER]), RepeatedInfer { axis: 1 });
+    assert_error!(none.reshape(&[0, INFER]), CannotInfer { len: 0, known: 0 });
     // The product wraps round to 6.
     let wraps = (1 << 63) + 3;
-    assert_eq!(
-        six.reshape(&[2, wraps]).err(),
-        Some(Error::Overflow {
+    assert_error!(
+        six.reshape(&[2, wraps]),
+        Overflow {
             axis: 1,
             len: wraps
-        })
+        }
     );
 }
 
@@ -157,4 +142,16 @@ fn threads_view_one_buffer_at_once() {
         }
     });
     assert!(!base.is_shared());
+}
+
+/// The listing of the interface cannot see the auto traits of an `impl Trait`.
+#[test]
+fn an_iterator_can_go_to_another_thread() {
+    fn shareable<T: Send + Sync>(value: T) -> T {
+        value
+    }
+    let buffer = counting(&[2, 2]).transpose().unwrap();
+    let elements = shareable(buffer.iter::<i32>().unwrap());
+    let sum = std::thread::scope(|scope| scope.spawn(|| elements.sum::<i32>()).join());
+    assert_eq!(sum.unwrap(), 6);
 }

@@ -88,11 +88,9 @@ fn no_random_strides_give_two_references_to_one_element() {
 #[test]
 fn misaligned_elements_are_read_by_value_and_never_referred_to() {
     for mut buffer in [strided(1, &[2], &[4]), strided(0, &[2], &[6])] {
-        assert_refused(&mut buffer, Error::Misaligned { align: 4 });
-        assert_eq!(
-            buffer.as_slice::<i32>(),
-            Err(Error::Misaligned { align: 4 })
-        );
+        let error = buffer.as_slice::<i32>().unwrap_err();
+        assert_refused(&mut buffer, error);
+        assert_error!(buffer.as_slice::<i32>(), Misaligned { align: 4 });
         assert_eq!(
             buffer.copy().unwrap().as_slice::<i32>().unwrap(),
             values(&buffer)

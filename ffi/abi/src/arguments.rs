@@ -5,7 +5,7 @@ use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
 use core::slice;
 
-use ndalloc::array::{Buffer, DType, Error, MAX_DIMS};
+use ndalloc::array::{Buffer, DType, MAX_DIMS};
 
 use crate::error::{Failed, or_null};
 
@@ -29,8 +29,8 @@ pub(crate) unsafe fn closure(function: Callback, context: *mut c_void) -> impl F
 }
 
 #[inline]
-pub(crate) fn non_null<T>(pointer: *const T, what: &'static str) -> Result<NonNull<T>, Error> {
-    NonNull::new(pointer.cast_mut()).ok_or(Error::Null { what })
+pub(crate) fn non_null<T>(pointer: *const T, what: &'static str) -> Result<NonNull<T>, Failed> {
+    NonNull::new(pointer.cast_mut()).ok_or_else(|| Failed::null(what))
 }
 
 #[inline]
@@ -48,7 +48,7 @@ pub(crate) unsafe fn per_axis<'a, T>(
     ndim: usize,
     values: *const T,
     what: &'static str,
-) -> Result<&'a [T], Error> {
+) -> Result<&'a [T], Failed> {
     match ndim {
         0 => Ok(&[]),
         1..=MAX_DIMS => {
@@ -56,7 +56,7 @@ pub(crate) unsafe fn per_axis<'a, T>(
             // SAFETY: the caller's promise, as the pointer is not null.
             Ok(unsafe { slice::from_raw_parts(values.as_ptr(), ndim) })
         }
-        _ => Err(Error::TooManyDims { ndim }),
+        _ => Err(Failed::too_many_dims(ndim)),
     }
 }
 
@@ -65,11 +65,20 @@ pub(crate) unsafe fn per_axis<'a, T>(
 /// # Safety
 /// `buffer` is null, or a reference that is held while the result is used.
 #[inline]
-pub(crate) unsafe fn borrow(buffer: *const RawBuffer) -> Result<ManuallyDrop<Buffer>, Error> {
+pub(crate) unsafe fn borrow_if_any(buffer: *const RawBuffer) -> Option<ManuallyDrop<Buffer>> {
+    let buffer = NonNull::new(buffer.cast_mut())?.cast();
     // SAFETY: the reference is never dropped.
-    Ok(ManuallyDrop::new(unsafe {
-        Buffer::from_ptr(non_null(buffer, "the buffer")?.cast())
-    }))
+    Some(ManuallyDrop::new(unsafe { Buffer::from_ptr(buffer) }))
+}
+
+/// The same, where null is an error.
+///
+/// # Safety
+/// As for [`borrow_if_any`].
+#[inline]
+pub(crate) unsafe fn borrow(buffer: *const RawBuffer) -> Result<ManuallyDrop<Buffer>, Failed> {
+    // SAFETY: the conditions are the same.
+    unsafe { borrow_if_any(buffer) }.ok_or_else(|| Failed::null("the buffer"))
 }
 
 /// Gives C the buffer that `make` returns, or null.

@@ -5,7 +5,7 @@ use core::ptr::{self, NonNull};
 
 use ndalloc::array::{Buffer, DType, Order};
 
-use crate::arguments::{RawBuffer, borrow};
+use crate::arguments::{RawBuffer, borrow_if_any};
 
 /// The `NDALLOC_BUFFER_*` flags.
 pub mod flag {
@@ -56,7 +56,7 @@ pub unsafe extern "C" fn ndalloc_buffer_release(buffer: *mut RawBuffer) {
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_retain(buffer: *const RawBuffer) -> *mut RawBuffer {
     // SAFETY: the conditions are the same.
-    unsafe { borrow(buffer) }.map_or(ptr::null_mut(), |buffer| {
+    unsafe { borrow_if_any(buffer) }.map_or(ptr::null_mut(), |buffer| {
         Buffer::clone(&buffer).into_ptr().as_ptr().cast()
     })
 }
@@ -68,7 +68,7 @@ pub unsafe extern "C" fn ndalloc_buffer_retain(buffer: *const RawBuffer) -> *mut
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_data(buffer: *const RawBuffer) -> *mut c_void {
     // SAFETY: the conditions are the same.
-    unsafe { borrow(buffer) }.map_or(ptr::null_mut(), |buffer| buffer.data().cast())
+    unsafe { borrow_if_any(buffer) }.map_or(ptr::null_mut(), |buffer| buffer.data().cast())
 }
 
 /// [`Buffer::dtype`].
@@ -78,7 +78,7 @@ pub unsafe extern "C" fn ndalloc_buffer_data(buffer: *const RawBuffer) -> *mut c
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_dtype(buffer: *const RawBuffer) -> c_int {
     // SAFETY: the conditions are the same.
-    unsafe { borrow(buffer) }.map_or(-1, |buffer| buffer.dtype() as c_int)
+    unsafe { borrow_if_any(buffer) }.map_or(-1, |buffer| buffer.dtype() as c_int)
 }
 
 /// [`Buffer::ndim`].
@@ -88,7 +88,7 @@ pub unsafe extern "C" fn ndalloc_buffer_dtype(buffer: *const RawBuffer) -> c_int
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_ndim(buffer: *const RawBuffer) -> usize {
     // SAFETY: the conditions are the same.
-    unsafe { borrow(buffer) }.map_or(0, |buffer| buffer.ndim())
+    unsafe { borrow_if_any(buffer) }.map_or(0, |buffer| buffer.ndim())
 }
 
 /// [`Buffer::shape`].
@@ -98,7 +98,7 @@ pub unsafe extern "C" fn ndalloc_buffer_ndim(buffer: *const RawBuffer) -> usize 
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_shape(buffer: *const RawBuffer) -> *const usize {
     // SAFETY: the conditions are the same.
-    unsafe { borrow(buffer) }.map_or(ptr::null(), |buffer| buffer.shape().as_ptr())
+    unsafe { borrow_if_any(buffer) }.map_or(ptr::null(), |buffer| buffer.shape().as_ptr())
 }
 
 /// [`Buffer::strides`].
@@ -108,7 +108,7 @@ pub unsafe extern "C" fn ndalloc_buffer_shape(buffer: *const RawBuffer) -> *cons
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_strides(buffer: *const RawBuffer) -> *const isize {
     // SAFETY: the conditions are the same.
-    unsafe { borrow(buffer) }.map_or(ptr::null(), |buffer| buffer.strides().as_ptr())
+    unsafe { borrow_if_any(buffer) }.map_or(ptr::null(), |buffer| buffer.strides().as_ptr())
 }
 
 /// [`Buffer::len`].
@@ -118,7 +118,7 @@ pub unsafe extern "C" fn ndalloc_buffer_strides(buffer: *const RawBuffer) -> *co
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_len(buffer: *const RawBuffer) -> usize {
     // SAFETY: the conditions are the same.
-    unsafe { borrow(buffer) }.map_or(0, |buffer| buffer.len())
+    unsafe { borrow_if_any(buffer) }.map_or(0, |buffer| buffer.len())
 }
 
 /// Each [`flag`] that is true of the buffer.
@@ -128,5 +128,5 @@ pub unsafe extern "C" fn ndalloc_buffer_len(buffer: *const RawBuffer) -> usize {
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_flags(buffer: *const RawBuffer) -> u32 {
     // SAFETY: the conditions are the same.
-    unsafe { borrow(buffer) }.map_or(0, |buffer| flags_of(&buffer))
+    unsafe { borrow_if_any(buffer) }.map_or(0, |buffer| flags_of(&buffer))
 }

@@ -5,7 +5,7 @@ use core::ffi::{c_char, c_int};
 use core::{fmt, ptr};
 use std::io::Write;
 
-use ndalloc::array::Error;
+use ndalloc::array::{Error, MAX_DIMS};
 
 /// The `NDALLOC_ERROR_*` codes.
 pub mod code {
@@ -50,6 +50,18 @@ impl Failed {
     /// For arguments that Rust's types would have ruled out.
     pub(crate) fn invalid(message: fmt::Arguments) -> Self {
         Self::record(code::INVALID, message)
+    }
+
+    #[cold]
+    pub(crate) fn null(what: &str) -> Self {
+        Self::invalid(format_args!("the pointer to {what} is null"))
+    }
+
+    #[cold]
+    pub(crate) fn too_many_dims(ndim: usize) -> Self {
+        Self::invalid(format_args!(
+            "{ndim} dimensions are too many: the most is {MAX_DIMS}"
+        ))
     }
 }
 

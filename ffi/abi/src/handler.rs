@@ -15,10 +15,11 @@ use crate::ndalloc_default_handler;
 pub struct HandlerRef([u8; 0]);
 
 fn into_ref(handler: Handler) -> *mut HandlerRef {
-    if handler.is_default() {
+    let pointer = handler.into_ptr();
+    if pointer.is_null() {
         return ndalloc_default_handler().cast_mut().cast();
     }
-    handler.into_ptr().cast_mut().cast()
+    pointer.cast_mut().cast()
 }
 
 /// # Safety

@@ -84,6 +84,7 @@ impl Drop for Functions {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ndalloc_hook_add(functions: *const Functions, size: usize) -> *mut HookGuard {
+    const _: () = assert!(size_of::<Functions>() == 40, "go on accepting the old size");
     if functions.is_null() || size < size_of::<Functions>() {
         return fail(libc::EINVAL);
     }

@@ -129,6 +129,7 @@ static void failures_say_why_to_their_own_thread(void) {
     FAILS(ndalloc_handler_new(&(ndalloc_handler){.version = 1, .allocator.ctx = &deleted}, count_call), INVALID, "malloc");
     CHECK(deleted == 0 && ndalloc_dtype_size(16) == 0 && ndalloc_buffer_dtype(NULL) == -1);
     CHECK(!ndalloc_buffer_retain(NULL) && !ndalloc_buffer_data(NULL) && ndalloc_buffer_len(NULL) == 0);
+    CHECK(strstr(ndalloc_error_message(), "the buffer") == NULL); /* those are no failures */
     join_thread(start_thread(read_error_code, NULL));
 }
 
