@@ -31,7 +31,8 @@ pub struct Allocation {
 /// Callbacks that run on the thread that calls the allocator, with none of the allocator's locks held.
 ///
 /// A hook may allocate and free; no hook hears of those calls. It must not take a lock under which
-/// other code allocates, and a panic in it stops the program. Requests that fail are not reported.
+/// other code allocates, as `println!` and `std::backtrace` do, and a panic in it stops the program.
+/// Requests that fail are not reported.
 ///
 /// ```
 /// use ndalloc::track::{Allocation, Hook, add_hook};
