@@ -1,0 +1,12 @@
+# The Rust, C and Python interfaces and the variables, against the listings in tests/interface/recorded.
+need_python 'libclang==18.1.*' numpy
+cargo build --quiet --release --workspace
+
+installed=$(mktemp -d)
+trap 'rm -rf "$installed"' EXIT
+(
+    source ffi/python/tests/wheel.sh
+    build_wheel
+    uv pip install --quiet --no-cache --no-deps --target "$installed" "$wheel"
+)
+PYTHONPATH=$installed python tests/interface/check.py ${record:-} "${CARGO_TARGET_DIR:-target}"
