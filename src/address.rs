@@ -11,6 +11,9 @@ pub(crate) const MIB: usize = 1 << 20;
 /// The unit in which extents are cut. The system's page is a multiple of it, known only at run time.
 pub(crate) const PAGE: usize = 4 * KIB;
 
+/// Their size with 4 KiB pages. With larger pages they are too big to be of use to us.
+pub(crate) const HUGE_PAGE: usize = 2 * MIB;
+
 /// What one call to the allocator hands out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(transparent)]

@@ -1,10 +1,10 @@
 //! The pool's part of the heap checker.
 
 use super::Extents;
-use super::huge::{HUGE_PAGE, is_advised};
+use super::huge::is_advised;
 use super::policy::Books;
 use super::pool::{Extent, State};
-use crate::address::{PAGE, Pages};
+use crate::address::{HUGE_PAGE, PAGE, Pages};
 use crate::class::Class;
 use crate::os::System;
 use crate::os::fake::Fake;

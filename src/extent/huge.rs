@@ -6,12 +6,9 @@
 //! Each run of advised pages splits a mapping, so their number is bounded.
 
 use super::Space;
-use crate::address::{MIB, Pages};
+use crate::address::{HUGE_PAGE, Pages};
 use crate::os::System;
 use crate::sync::Ordering::Relaxed;
-
-/// Their size with 4 KiB pages. With larger pages they are too big to be of use to us.
-pub(super) const HUGE_PAGE: usize = 2 * MIB;
 
 /// Past this many runs, only advice that extends one is given, and withdrawal never cuts one in two.
 const MAX_RUNS: usize = 500;

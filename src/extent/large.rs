@@ -1,13 +1,12 @@
 //! Large blocks: each is an extent of its own.
 
 use super::claim::{Site, free_until};
-use super::huge::HUGE_PAGE;
 use super::map::ADDRESS_SPACE;
 use super::pool::{Age, Extent, Pool, State};
 use super::shed::Reason;
 use super::zero::make_zero;
 use super::{Extents, Refusal, Space, Usage};
-use crate::address::{Block, MIB, PAGE, Pages, round_up};
+use crate::address::{Block, HUGE_PAGE, MIB, PAGE, Pages, round_up};
 use crate::os::{self, System};
 use crate::record::Record;
 

@@ -7,8 +7,7 @@
 //! thread that asks about a block has got the block from that writer, which orders the two, so entries
 //! are `Relaxed`.
 
-use super::huge::HUGE_PAGE;
-use crate::address::{Block, KIB, PAGE, Pages, round_up};
+use crate::address::{Block, HUGE_PAGE, KIB, PAGE, Pages, round_up};
 use crate::class::Class;
 use crate::os::System;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};

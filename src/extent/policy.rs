@@ -1,8 +1,7 @@
 //! How much the pool holds, and how much of that it may keep.
 
-use super::huge::HUGE_PAGE;
 use super::pool::State;
-use crate::address::MIB;
+use crate::address::{HUGE_PAGE, MIB};
 
 /// Cached memory may raise the peak by this fraction of it, or by [`PEAK_SLACK`]. Returning it any
 /// sooner would thrash loops that alternate between sizes.

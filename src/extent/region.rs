@@ -3,11 +3,10 @@
 //! Regions are few, since a mapping for each block would run into `vm.max_map_count`. The address map
 //! forgets addresses before the system does, because someone else's `mmap` may get them at once.
 
-use super::huge::HUGE_PAGE;
 use super::policy::Refusal;
 use super::pool::{Age, Extent, Pool, State, chain};
 use super::{Space, Usage};
-use crate::address::{MIB, round_up};
+use crate::address::{HUGE_PAGE, MIB, round_up};
 use crate::os::System;
 use crate::record::Record;
 use crate::sync::MODEL;

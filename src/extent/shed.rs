@@ -3,11 +3,11 @@
 //! Purging is slow, so it goes slice by slice with the pool's lock dropped. The `returning` lock is
 //! held for each slice instead, and whoever must know that none is under way waits for that.
 
-use super::huge::{HUGE_PAGE, is_advised};
+use super::huge::is_advised;
 use super::policy::Books;
 use super::pool::{Age, Extent, Pool, State};
 use super::{Extents, Space};
-use crate::address::{MIB, Pages, round_down};
+use crate::address::{HUGE_PAGE, MIB, Pages, round_down};
 use crate::os::System;
 use crate::record::Record;
 

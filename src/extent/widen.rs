@@ -1,10 +1,9 @@
 //! Decides whether a claim goes on huge pages, and so how much around it becomes resident.
 
-use super::huge::HUGE_PAGE;
 use super::pool::{Extent, Pool, State};
 use super::zero::OFTEN_SPARSE;
 use super::{Space, Usage};
-use crate::address::{MIB, Pages};
+use crate::address::{HUGE_PAGE, MIB, Pages};
 use crate::os::System;
 
 /// Smaller extents share huge pages once the heap is this big, so that a small program stays small.

@@ -1,7 +1,7 @@
 //! The real [`System`]. It uses only calls that Docker's and systemd's usual filters allow.
 
 use super::{Job, System, Thread, container, keeping_errno};
-use crate::address::{MIB, Pages};
+use crate::address::{HUGE_PAGE, MIB, Pages, round_up};
 use libc::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::time::Duration;
@@ -47,11 +47,24 @@ impl System for Linux {
     }
 
     fn map(&self, bytes: usize) -> Option<Pages> {
-        let pages = self.map_records(bytes)?;
+        if !bytes.is_multiple_of(HUGE_PAGE) {
+            return self.map_records(bytes);
+        }
+        // Kernels before 6.7 do not align a mapping to huge pages, so take one more and trim the ends.
+        let wide = self.map_records(bytes + HUGE_PAGE)?;
+        let pages = Pages::at(round_up(wide.start, HUGE_PAGE), bytes);
+        let (head, tail) = (
+            Pages::between(wide.start, pages.start),
+            Pages::between(pages.end, wide.end),
+        );
         // Advice splits a mapping, and the kernel joins the parts again only if the mapping had been
-        // written to before it was split.
-        // SAFETY: the mapping is new, and the byte is zero already.
-        unsafe { pages.first_block().as_ptr().write_volatile(0) };
+        // written to before. Within `pages`, that write would rule a huge page out.
+        // SAFETY: the mapping is new, and the tail is at least a page. If unmapping fails, only
+        // addresses and that page are lost.
+        unsafe {
+            tail.first_block().as_ptr().write_volatile(0);
+            let _ = (head.is_empty() || self.unmap(head), self.unmap(tail));
+        }
         Some(pages)
     }
 
