@@ -1,5 +1,5 @@
-//! The size classes: 8 bytes, 16-byte steps to 256, then eight per doubling. Four would waste 9% on
-//! average, which is most of what keeping memory may add to the peak.
+//! The size classes: 8-byte steps to 64, then eight per doubling. Four would waste 9% on average, which
+//! is most of what keeping memory may add to the peak.
 //!
 //! A request is rounded up to its alignment first. Within a doubling every multiple of the step is a
 //! class, so a multiple of the alignment lands in a class that is a multiple of it too; and since
@@ -26,8 +26,7 @@ const GRAIN: usize = 8;
 
 const fn next_size(size: usize) -> usize {
     size + match size {
-        0..16 => GRAIN,
-        16..256 => 16,
+        0..64 => GRAIN,
         _ => (1 << size.ilog2()) / 8,
     }
 }
