@@ -18,15 +18,28 @@ pub(crate) static OBSERVED: Handler = Handler {
 unsafe extern "C" fn malloc(context: Context, size: usize) -> *mut u8 {
     // SAFETY: NumPy calls us as it would call that.
     let block = named(|| unsafe { (HEAP.malloc)(context, size) });
-    profile::allocated(block, size);
-    block
+    // SAFETY: it is new.
+    unsafe { recorded(context, block, size) }
 }
 
 unsafe extern "C" fn calloc(context: Context, count: usize, size: usize) -> *mut u8 {
     // SAFETY: NumPy calls us as it would call that.
     let block = named(|| unsafe { (HEAP.calloc)(context, count, size) });
-    profile::allocated(block, count.saturating_mul(size));
-    block
+    // SAFETY: it is new.
+    unsafe { recorded(context, block, count.saturating_mul(size)) }
+}
+
+/// A request fails if the profile cannot record it, so that the figures stay true.
+///
+/// # Safety
+/// `block` is null, or the heap's and not yet handed out.
+unsafe fn recorded(context: Context, block: *mut u8, size: usize) -> *mut u8 {
+    if profile::allocated(block, size) {
+        return block;
+    }
+    // SAFETY: the caller's promise.
+    unsafe { (HEAP.free)(context, block, size) };
+    std::ptr::null_mut()
 }
 
 unsafe extern "C" fn realloc(context: Context, block: *mut u8, size: usize) -> *mut u8 {

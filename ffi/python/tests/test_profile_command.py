@@ -59,6 +59,25 @@ def test_it_reports_however_the_program_ends_and_keeps_the_status(ending, status
     assert (result[0], places(result[1])) == (status, ["<string>:1"])
 
 
+def test_a_program_that_fills_its_limit_under_malloc_gets_its_report():
+    # The profile's table of live arrays doubles at 114,688, and cannot.
+    program = """if True:
+        import ndalloc, numpy
+        kept = [None] * 200_000
+        for index in range(len(kept)):
+            kept[index] = numpy.empty(1)
+            if index == 100_000:
+                ndalloc.set_limit(ndalloc.stats().live_bytes + 2_000_000)
+    """
+    status, printed, errors = outcome(*PROFILE, "--malloc", "-c", program)
+    assert (status, places(printed)) == (1, ["<string>:5"]) and "MemoryError" in errors
+
+
+def test_the_program_may_have_modules_named_like_the_standard_librarys(tmp_path):
+    write(tmp_path / "statistics.py", "print('mine')")
+    assert output(*PROFILE, "-c", "import statistics", cwd=tmp_path).startswith("mine\n")
+
+
 def test_a_forked_child_prints_no_second_report():
     program = "import os, numpy; numpy.empty(1000); os.fork() and os.wait()"
     assert places(output(*PROFILE, "-c", program)) == ["<string>:1"]

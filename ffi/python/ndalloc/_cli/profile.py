@@ -1,23 +1,15 @@
 """Run a program on ndalloc, and show which of its lines allocate NumPy's arrays."""
 
 import argparse
-import atexit
 import os
-import sys
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ndalloc._cli.program import Program, UsageError, add_heap_options, environment
-from ndalloc._profile import profile
-
-if TYPE_CHECKING:
-    from ndalloc._profile.report import SortKey
+from ndalloc._profile import profile, whole
 
 SUMMARY = "show which lines of a program allocate arrays"
 
-SORT_KEYS: "dict[str, SortKey]" = {
+SORT_KEYS = {
     "arrays": "arrays",
     "allocated": "allocated_bytes",
     "peak": "peak_bytes",
@@ -61,47 +53,8 @@ def main(options: argparse.Namespace, program: Program) -> int:
         profile(libraries=libraries)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    arguments = [libraries, options.output, options.top, options.sort]
-    program.become(environment(options), first=(__name__, start.__name__, arguments))
-
-
-def start(
-    libraries: bool | list[str], outputs: Sequence[str], top: int | None, sort: str | None
-) -> None:
-    """Runs in the program's process, before the program."""
-    process = os.getpid()
-    running = profile(libraries=libraries)
-    # NumPy is left for the program to import, which may first set OMP_NUM_THREADS or sys.path.
-    running._start(install=False)
-
-    # This runs after the program's threads and exit handlers, and before its globals are dropped.
-    @atexit.register
-    def finish() -> None:
-        if os.getpid() != process:
-            return
-        running.__exit__()
-        for output in outputs:
-            try:
-                running.save(output)
-            except OSError as error:
-                print(f"ndalloc profile: cannot save: {error}", file=sys.__stderr__)
-        report = running._read()
-        table = report.top(top or 10, SORT_KEYS[sort or "allocated"]) if top or sort else None
-        _print(report.text(table))
-        if getattr(sys, "last_type", None) is KeyboardInterrupt:
-            # Python dies of SIGINT only if the last source text that it ran ended in this, and our
-            # imports have run some since, as dataclasses do.
-            with suppress(KeyboardInterrupt):
-                exec("raise KeyboardInterrupt")
-
-
-def _print(text: str) -> None:
-    """To the real standard output: the program may have replaced or closed `sys.stdout`."""
-    with suppress(BrokenPipeError):
-        if sys.__stdout__ is not None and not sys.__stdout__.closed:
-            sys.__stdout__.flush()
-        with open(1, "w", errors="backslashreplace", closefd=False) as output:
-            print(text, file=output)
+    arguments = [libraries, options.output, options.top, SORT_KEYS.get(options.sort)]
+    program.become(environment(options), first=(whole.__name__, whole.start.__name__, arguments))
 
 
 def _output(text: str) -> str:

@@ -107,6 +107,11 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
+    /// Makes room for one more entry. This fails at the limit, when ndalloc is also `malloc`.
+    pub fn make_room(&mut self) -> bool {
+        self.entries.try_reserve(1).is_ok()
+    }
+
     pub fn allocated(&mut self, address: usize, size: usize, site: Site) {
         let birth = Birth::of(size);
         let figures = self.hold(site, 0, size);
@@ -131,8 +136,13 @@ impl Ledger {
         self.entries.remove(&address)
     }
 
+    /// With no room for it, the array counts as freed.
     pub fn put_back(&mut self, address: usize, entry: Entry) {
-        self.entries.insert(address, entry);
+        if self.make_room() {
+            self.entries.insert(address, entry);
+        } else {
+            self.hold(entry.site, entry.size, 0);
+        }
     }
 
     /// Puts back an array that has a new size.

@@ -101,18 +101,22 @@ impl Running {
     }
 }
 
-/// `block` is null if the allocation failed.
-pub(crate) fn allocated(block: *mut u8, size: usize) {
+/// `block` is null if the allocation failed. False if there is no memory to record it.
+pub(crate) fn allocated(block: *mut u8, size: usize) -> bool {
     if block.is_null() || !is_running() {
-        return;
+        return true;
     }
     let site = LINES.site();
     if let Some(running) = &mut *lock() {
+        if !running.ledger.make_room() {
+            return false;
+        }
         running.ledger.allocated(block.addr(), size, site);
         if running.needs_sampler {
             running.start_sampler();
         }
     }
+    true
 }
 
 pub(crate) fn freeing(block: *mut u8) {
@@ -132,7 +136,8 @@ pub(crate) fn resize(block: *mut u8, size: usize, reallocate: impl FnOnce() -> *
             true => running.ledger.put_back(block.addr(), entry),
             false => running.ledger.resized(moved.addr(), entry, size),
         })),
-        None => allocated(moved, size),
+        // It is older than the profile, so it may stay out of it.
+        None => _ = allocated(moved, size),
     }
     moved
 }
