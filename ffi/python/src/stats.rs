@@ -2,6 +2,7 @@
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::types::PyType;
 
 use crate::numpy::NumPy;
 
@@ -26,8 +27,43 @@ pub(crate) struct Stats {
     resident_bytes: Option<usize>,
 }
 
+/// The five public fields in their order, and the resident memory.
+type Pickled = ([usize; 5], Option<usize>);
+
 #[pymethods]
 impl Stats {
+    /// So that a worker process can return its figures.
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, Pickled)> {
+        let fields = [
+            self.live_bytes,
+            self.cached_bytes,
+            self.peak_live_bytes,
+            self.metadata_bytes,
+            self.mapped_bytes,
+        ];
+        let unpickle = py.get_type::<Self>().getattr("_unpickle")?;
+        Ok((unpickle, (fields, self.resident_bytes)))
+    }
+
+    #[classmethod]
+    fn _unpickle(_: &Bound<'_, PyType>, fields: [usize; 5], resident_bytes: Option<usize>) -> Self {
+        let [
+            live_bytes,
+            cached_bytes,
+            peak_live_bytes,
+            metadata_bytes,
+            mapped_bytes,
+        ] = fields;
+        Self {
+            live_bytes,
+            cached_bytes,
+            peak_live_bytes,
+            metadata_bytes,
+            mapped_bytes,
+            resident_bytes,
+        }
+    }
+
     fn __repr__(&self) -> String {
         // Untouched pages of ours are not resident, so this can only be too low.
         let ours = self.live_bytes + self.cached_bytes + self.metadata_bytes;

@@ -1,6 +1,7 @@
 """Figures, memory coming back, limits, and the helper thread as Python sees it."""
 
 import os
+import pickle
 import re
 import sys
 import time
@@ -51,6 +52,13 @@ def test_stats_follow_an_array(installed):
     assert after.peak_live_bytes >= 20 * MIB
     ndalloc.reset_peak()
     assert ndalloc.stats().peak_live_bytes < after.peak_live_bytes - 19 * MIB
+
+
+def test_a_worker_can_send_its_stats(installed):
+    _kept, _ = np.ones(MIB), np.ones(2 * MIB).size
+    sent = ndalloc.stats()
+    received = pickle.loads(pickle.dumps(sent))
+    assert (repr(received), received.live_bytes) == (repr(sent), sent.live_bytes)
 
 
 @isolated()
