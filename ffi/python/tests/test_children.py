@@ -111,3 +111,9 @@ def test_a_numpy_that_is_not_supported_still_imports(tmp_path):
     write(tmp_path / "numpy.py", "__version__ = '1.21.6'")
     status, _, errors = outcome(*PYTHON, "-c", "import numpy", cwd=tmp_path, NDALLOC_INSTALL="1")
     assert status == 0 and "ndalloc is not in use" in errors and "1.21.6" in errors
+
+
+def test_a_subinterpreter_starts_in_silence():
+    pytest.importorskip("_testcapi")
+    source = "import _testcapi; _testcapi.run_in_subinterp('print(1, flush=True)'); " + OWNED
+    assert output(*PYTHON, "-c", source, NDALLOC_INSTALL="1") == "1\nTrue"
