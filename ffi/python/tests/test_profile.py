@@ -266,6 +266,8 @@ def test_misuse_is_explained():
         p.top(by="size")
     with pytest.raises(ValueError, match="negative"):
         p.top(-1)
+    with pytest.raises(TypeError, match="sort with by="):
+        p.top("held_bytes")
 
 
 @isolated(OPENBLAS_NUM_THREADS="1")

@@ -103,9 +103,11 @@ def test_a_notebook_gets_html_that_names_the_cell(tmp_path):
             html = shell.display_formatter.format(shown)[0]["text/html"]
             print("In[2]:2" in html, "a = np.ones(1000) &lt; 2" in html, "<svg" in html)
         print(shell.display_formatter.format(p.top(3))[0]["text/plain"] == str(p.top(3)))
+        del type(shell.compile).format_code_name  # as in IPython 7
+        print("<ipython-input-2-" in str(p))
     """
     printed = output(*PYTHON, "-c", session, IPYTHONDIR=str(tmp_path))
-    assert printed.splitlines() == ["True True True", "True True False", "True"]
+    assert printed.splitlines() == ["True True True", "True True False", "True", "True"]
 
 
 @pytest.fixture(scope="module")

@@ -66,9 +66,9 @@ def _pprof(report: Report) -> bytes:
 
 def writer_for(path: str | os.PathLike[str]) -> Callable[[Report], bytes]:
     name = os.fsdecode(path)
-    if name.lower().endswith((".html", ".htm")):
+    if name.lower().endswith(".html"):
         return _page
-    if name.lower().endswith((".pb.gz", ".pprof")):
+    if name.lower().endswith(".pb.gz"):
         return _pprof
     raise ValueError(f"{name!r} must end in .html for a page, or in .pb.gz for pprof")
 

@@ -93,7 +93,8 @@ def place(line: Line) -> str:
 def _cell_name(file: str) -> str | None:
     """IPython runs a cell under a made-up file name."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    label = shell and shell.compile.format_code_name(file)
+    # IPython 7, which Colab has, cannot tell the cell from that name.
+    label = shell and getattr(shell.compile, "format_code_name", lambda _: None)(file)
     return label[1] if label else None
 
 

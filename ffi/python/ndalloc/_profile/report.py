@@ -3,7 +3,7 @@
 import linecache
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import Literal, get_args
+from typing import Literal, SupportsIndex, get_args
 
 from ndalloc._profile.line import COLUMNS, Line, place, printable, size
 
@@ -71,6 +71,8 @@ class Report:
     def top(self, n: int | None, by: SortKey) -> Table:
         if by not in get_args(SortKey):
             raise ValueError(f"cannot sort by {by!r}; use one of {', '.join(get_args(SortKey))}")
+        if not (n is None or isinstance(n, SupportsIndex)):
+            raise TypeError(f"expected a number of lines or None, not {n!r}; sort with by=")
         if n is not None and n < 0:
             raise ValueError(f"the number of lines cannot be negative: {n}")
         return Table(sorted(self.lines, key=attrgetter(by, "allocated_bytes"), reverse=True)[:n])
