@@ -15,6 +15,7 @@ mod profile;
 mod settings;
 mod stats;
 
+use pyo3::exceptions::PyImportError;
 use pyo3::prelude::*;
 
 #[pymodule(gil_used = false)]
@@ -33,11 +34,25 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        refuse_subinterpreter(module.py())?;
         ndalloc::door::adopt_host();
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         checked::start_if_asked(module.py())?;
         extension::add_to(module)?;
         construct::add_to(module)
+    }
+}
+
+/// Our statics hold Python objects, and [`raising`] would wait there for the GIL that it holds.
+/// CPython itself turns us away only from those that have their own GIL.
+fn refuse_subinterpreter(_: Python<'_>) -> PyResult<()> {
+    // SAFETY: the thread is attached, so it has an interpreter.
+    match unsafe { pyo3::ffi::PyInterpreterState_GetID(pyo3::ffi::PyInterpreterState_Get()) } {
+        0 => Ok(()),
+        // `ndalloc_startup.pth` looks for the last word, which CPython's message has too.
+        _ => Err(PyImportError::new_err(
+            "ndalloc cannot be loaded in a subinterpreter",
+        )),
     }
 }
 

@@ -113,7 +113,9 @@ def test_a_numpy_that_is_not_supported_still_imports(tmp_path):
     assert status == 0 and "ndalloc is not in use" in errors and "1.21.6" in errors
 
 
-def test_a_subinterpreter_starts_in_silence():
+def test_a_subinterpreter_starts_in_silence_and_is_refused_the_package():
     pytest.importorskip("_testcapi")
-    source = "import _testcapi; _testcapi.run_in_subinterp('print(1, flush=True)'); " + OWNED
-    assert output(*PYTHON, "-c", source, NDALLOC_INSTALL="1") == "1\nTrue"
+    inner = "try: import ndalloc\nexcept ImportError as error: print(error, flush=True)"
+    source = f"import _testcapi; _testcapi.run_in_subinterp({inner!r}); {OWNED}"
+    refusal, owned = output(*PYTHON, "-c", source, NDALLOC_INSTALL="1").splitlines()
+    assert "subinterpreter" in refusal and owned == "True"
