@@ -43,8 +43,8 @@ unsafe fn recorded(context: Context, block: *mut u8, size: usize) -> *mut u8 {
 }
 
 unsafe extern "C" fn realloc(context: Context, block: *mut u8, size: usize) -> *mut u8 {
-    // SAFETY: NumPy calls us as it would call that.
     profile::resize(block, size, || {
+        // SAFETY: NumPy calls us as it would call that.
         named(|| unsafe { (HEAP.realloc)(context, block, size) })
     })
 }

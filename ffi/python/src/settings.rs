@@ -75,7 +75,8 @@ fn duration(value: &Bound<'_, PyAny>) -> PyResult<Option<Duration>> {
         return door::parse_idle(text.to_str()?).map_err(|error| unreadable(value, error));
     }
     if value.is_instance_of::<PyDelta>() {
-        return value.extract().map(Some);
+        let negative = |_| PyValueError::new_err(expected(FORMS, value));
+        return value.extract().map(Some).map_err(negative);
     }
     // Too long for a `Duration` is as good as never.
     Ok(Duration::try_from_secs_f64(number(value, FORMS)?).ok())

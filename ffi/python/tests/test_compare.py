@@ -88,6 +88,13 @@ def test_a_failing_program_stops_it_with_the_program_s_message():
     assert "with ndalloc" in errors and "status 1" in errors and "Unable to allocate" in errors
 
 
+def test_a_reader_that_leaves_early_causes_no_traceback():
+    command = [*COMPARE, "--runs", "1", "-c", "pass"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as compare:
+        compare.stdout.close()
+        assert compare.stderr.read() == b""
+
+
 def test_a_terminal_gets_a_progress_bar():
     ours, theirs = os.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))

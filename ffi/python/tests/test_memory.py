@@ -54,6 +54,11 @@ def test_stats_follow_an_array(installed):
     assert ndalloc.stats().peak_live_bytes < after.peak_live_bytes - 19 * MIB
 
 
+def test_a_negative_timedelta_is_refused_like_any_bad_time():
+    with pytest.raises(ValueError, match="expected seconds from 0 up"):
+        ndalloc.set_idle_time(timedelta(seconds=-1))
+
+
 def test_a_worker_can_send_its_stats(installed):
     _kept, _ = np.ones(MIB), np.ones(2 * MIB).size
     sent = ndalloc.stats()

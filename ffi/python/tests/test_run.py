@@ -100,6 +100,7 @@ def test_the_limit_holds_in_the_program_and_its_children():
         (["run", "--limit", "lots", "x.py"], "2GiB"),
         (["run", "--limit", "", "x.py"], "2GiB"),
         (["run", "--lim", "1g", "x.py"], "unrecognized arguments: --lim"),
+        (["run", "-u", "x.py"], "python [Python's] -m ndalloc run"),
         (["compare", "--runs", "0", "x.py"], "from 1 to 1000"),
     ],
 )
@@ -128,8 +129,10 @@ def test_a_first_function_runs_before_the_program_and_not_in_its_children():
 
 ONE_HEAP = """
 import ndalloc, numpy as np
-data = bytearray(50_000_000)
-print(ndalloc.owns(np.frombuffer(data)), ndalloc.stats().live_bytes > len(data))
+# NumPy's own handler takes this from malloc. On free-threaded Python, a bytearray would not.
+ndalloc.uninstall()
+data = np.empty(50_000_000, np.uint8)
+print(ndalloc.owns(data), ndalloc.stats().live_bytes > len(data))
 """
 
 
@@ -137,7 +140,7 @@ def test_with_malloc_the_process_has_one_heap_and_one_limit():
     assert output(*RUN, "-c", ONE_HEAP) == "False False"
     assert output(*RUN, "--malloc", "-c", ONE_HEAP) == "True True"
     status, _, errors = outcome(*RUN, "--malloc", "--limit", "40MB", "-c", ONE_HEAP)
-    assert status == 1 and errors.endswith("MemoryError\n")
+    assert status == 1 and "MemoryError: Unable to allocate" in errors
 
 
 def test_malloc_keeps_other_preloads_and_is_named_once():

@@ -31,8 +31,13 @@ def main(python_options: Sequence[str] = ()) -> int:
         )
         command.add_arguments(subparser)
         Program.add_arguments(subparser)
-    options = parser.parse_args()
+    options, unknown = parser.parse_known_args()
     try:
+        if unknown:
+            raise UsageError(
+                f"unrecognized arguments: {' '.join(unknown)}\noptions go as in: python [Python's] "
+                f"-m ndalloc {options.command} [ndalloc's] script.py [the program's]"
+            )
         if not _children.startup_file_is_read():
             raise UsageError(_children.NO_STARTUP)
         program = Program.from_options(options, python_options)

@@ -6,6 +6,7 @@ import os
 import shlex
 import signal
 import sys
+import threading
 import time
 from collections.abc import Mapping
 from subprocess import DEVNULL, Popen
@@ -37,6 +38,8 @@ def main(options: argparse.Namespace, program: Program) -> int:
     # Imported here, so that `ndalloc run` does not wait for it.
     from tqdm import tqdm
 
+    # Its own lock is between processes, and from Python 3.14 on warns of a leak after a signal.
+    tqdm.set_lock(threading.RLock())
     variables = {"without": stock_environment(), "with": environment(options)}
     runs: dict[str, list[verdict.Run]] = {side: [] for side in variables}
     # The sides take turns to go first, so that a machine that is slowing down favours neither.
@@ -44,6 +47,8 @@ def main(options: argparse.Namespace, program: Program) -> int:
     order = [side for turn in range(1 + options.runs) for side in turns[turn % 2]]
     command = program.command()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # A reader such as `head` may leave early, which deserves no traceback.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
         with tqdm(order, unit="run", leave=False, disable=None) as progress:
             for side in progress:
