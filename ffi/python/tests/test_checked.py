@@ -5,7 +5,7 @@ import signal
 import textwrap
 
 import pytest
-from commands import PYTHON, outcome, output, write
+from commands import PYTHON, RUN, outcome, output, write
 
 START = """\
 import ctypes, threading
@@ -28,7 +28,10 @@ FAULTS = {
     "through a library": ("overrun", f"a = np.ones(100)  # named\n{OVERRUN}\ndel a"),
     "in a constructor": ("overrun", f"a = ndalloc.zeros(100)  # named\n{OVERRUN}\ndel a"),
     "still alive": ("overrun", f"a = np.zeros(100)  # named\n{OVERRUN}\nndalloc.check()  # named"),
-    "resized": ("overrun", f"a = np.ones(5)\na.resize(100)  # named\n{OVERRUN}\ndel a"),
+    "resized": (
+        "overrun",
+        f"a = np.ones(5)\na.resize(100, refcheck=False)  # named\n{OVERRUN}\ndel a",
+    ),
     "on a thread": (
         "overrun",
         f"def work():\n  a = np.ones(100)  # named\n  {OVERRUN}\n"
@@ -52,15 +55,24 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize(("kind", "fault"), FAULTS.values(), ids=FAULTS)
-def test_a_report_has_the_size_and_the_users_lines(kind, fault, tmp_path):
+def assert_reported(launcher, kind, fault, tmp_path):
     source = START + textwrap.dedent(fault)
     script = write(tmp_path / "faulty.py", source)
-    status, _, report = outcome(*PYTHON, script, NDALLOC_CHECK="1")
+    status, _, report = outcome(*launcher, script, NDALLOC_CHECK="1")
     assert status == -signal.SIGABRT
     assert report.startswith(f"ndalloc: {kind}") and re.search(r"\b800\b", report)
     for number, line in enumerate(source.splitlines(), 1):
         assert "# named" not in line or f"{script}:{number} in " in report
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_report_has_the_size_and_the_users_lines(fault, tmp_path):
+    assert_reported(PYTHON, *FAULTS[fault], tmp_path)
+
+
+@pytest.mark.parametrize("fault", ["resized", "write after free", "double free"])
+def test_the_lines_are_named_when_ndalloc_is_malloc_too(fault, tmp_path):
+    assert_reported([*RUN, "--malloc"], *FAULTS[fault], tmp_path)
 
 
 def test_the_constructors_smallest_arrays_are_guarded_too():

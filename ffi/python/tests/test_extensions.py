@@ -266,6 +266,8 @@ def check_squares(module):
     assert (array.tolist(), array.base, ndalloc.owns(array)) == ([0, 1, 4, 9], None, True)
     with pytest.raises(MemoryError):
         module.squares(1 << 50)
+    # With the GIL back on, the tests that follow would find no races.
+    assert not (sysconfig.get_config_var("Py_GIL_DISABLED") and sys._is_gil_enabled())
 
 
 def test_the_manuals_c_example(tmp_path):

@@ -74,8 +74,9 @@ def test_the_package_is_marked_as_typed_and_has_a_version():
     assert ndalloc.__version__ == metadata.version("ndalloc")
 
 
-def test_the_examples_in_the_manual_run():
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_examples_in_the_manual_run(page):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert examples
     for example in examples:
         run_python(example)

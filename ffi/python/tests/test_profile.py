@@ -6,6 +6,7 @@ import inspect
 import os
 import random
 import sys
+import sysconfig
 import threading
 import time
 import warnings
@@ -289,10 +290,13 @@ def test_a_forked_child_can_have_its_own_profile_and_the_parents_goes_on():
 
 @isolated()
 def test_its_memory_does_not_grow_with_the_run():
+    # Free-threaded Python grows by itself as it compiles. The next test covers that case.
+    compilations = 1 if sysconfig.get_config_var("Py_GIL_DISABLED") else 5000
+
     def work():
         for _ in range(100_000):
             np.empty(200)
-        for _ in range(5000):
+        for _ in range(compilations):
             exec(compile("np.empty(200)", "again", "exec"))
 
     with ndalloc.profile() as p:
@@ -301,7 +305,18 @@ def test_its_memory_does_not_grow_with_the_run():
         for _ in range(3):
             work()
         assert resident() - before < MIB // 2
-    assert [each.arrays for each in p.top()] == [400_000, 20_000]
+    assert [each.arrays for each in p.top()] == [400_000, 4 * compilations]
+
+
+def test_it_does_not_keep_all_the_code_that_it_has_seen():
+    def run_once():
+        exec(code := compile("np.empty(1)", "again", "exec"))
+        return weakref.ref(code)
+
+    with ndalloc.profile():
+        references = [run_once() for _ in range(5000)]
+        gc.collect()
+        assert sum(each() is not None for each in references) <= 4096
 
 
 def test_lines_past_the_limit_share_a_row():
