@@ -11,52 +11,57 @@ use crate::sync::{Cell, MODEL};
 /// Keeps a record to three cache lines.
 const MAX_BLOCKS: usize = if MODEL { 4 } else { 1024 };
 
-/// Long enough that making a span is a small part of the cost of its blocks, and short enough that
-/// one survivor pins little.
-const TARGET_BYTES: usize = 32 * KIB;
-const MIN_BLOCKS: usize = 4;
-
-/// The tail that no block fits in is at most this fraction of a span.
-const WASTE_SHARE: usize = 64;
-
 /// How the spans of a class are cut.
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
     pub(super) bytes: u32,
-    pub(super) blocks: u32,
-    size: u32,
-    /// 2³² / `size`, rounded up: a product in place of a division, exact on multiples of `size`.
-    reciprocal: u32,
+    pub(super) blocks: u16,
 }
 
 impl Shape {
-    const fn cut(size: usize) -> Self {
-        let mut blocks = TARGET_BYTES / size;
-        if blocks < MIN_BLOCKS {
-            blocks = MIN_BLOCKS;
-        } else if blocks > MAX_BLOCKS {
-            blocks = MAX_BLOCKS;
-        }
+    /// About `target` bytes, with `fewest` blocks or more, and at most `1 / waste` that no block fits in.
+    const fn cut(size: usize, target: usize, fewest: usize, waste: usize) -> Self {
+        let blocks = match target / size {
+            blocks if blocks < fewest => fewest,
+            blocks if blocks > MAX_BLOCKS => MAX_BLOCKS,
+            blocks => blocks,
+        };
         let mut bytes = (blocks * size).next_multiple_of(PAGE);
-        while bytes % size > bytes / WASTE_SHARE {
+        while bytes % size > bytes / waste {
             bytes += PAGE;
         }
         Self {
             bytes: bytes as u32,
-            blocks: if bytes / size < MAX_BLOCKS {
-                bytes / size
-            } else {
-                MAX_BLOCKS
-            } as u32,
-            size: size as u32,
-            reciprocal: (1_usize << 32).div_ceil(size) as u32,
+            blocks: if bytes / size < MAX_BLOCKS { bytes / size } else { MAX_BLOCKS } as u16,
         }
     }
 
+    /// For a bin that has handed out `blocks` so far.
+    pub(super) fn next(class: Class, blocks: usize) -> Self {
+        const NONE: Shape = Shape { bytes: 0, blocks: 0 };
+        /// Most threads use most classes only a little.
+        const FIRST: [Shape; CLASSES] = per_class!(NONE, |size| Shape::cut(size, 8 * KIB, 1, 8));
+        /// Long enough that making a span is a small part of the cost of its blocks, and short enough
+        /// that one survivor pins little.
+        const LATER: [Shape; CLASSES] = per_class!(NONE, |size| Shape::cut(size, 32 * KIB, 4, 64));
+        let is_little_used = blocks < 2 * usize::from(FIRST[class.index()].blocks);
+        (if is_little_used { &FIRST } else { &LATER })[class.index()]
+    }
+}
+
+/// Divides by a class's size with a product, which is exact on multiples of the size.
+#[derive(Clone, Copy)]
+pub(super) struct Divisor {
+    size: usize,
+    /// 2³² / `size`, rounded up.
+    reciprocal: usize,
+}
+
+impl Divisor {
     #[inline]
     pub(super) fn of(class: Class) -> Self {
-        const SHAPES: [Shape; CLASSES] = per_class!(Shape::cut(PAGE), |size| Shape::cut(size));
-        SHAPES[class.index()]
+        const RECIPROCALS: [u32; CLASSES] = per_class!(0, |size| (1_usize << 32).div_ceil(size) as u32);
+        Self { size: class.size(), reciprocal: RECIPROCALS[class.index()] as usize }
     }
 }
 
@@ -75,6 +80,7 @@ pub(super) struct Span {
     links: Links<Span>,
     pub(super) extent: Record<Extent>,
     pub(super) start: usize,
+    pub(super) shape: Shape,
     /// Bytes of its pages that the system has taken back.
     pub(super) hollow: Cell<u32>,
     pub(super) free: Cell<u16>,
@@ -95,15 +101,16 @@ impl Span {
     /// All its blocks are free.
     pub(super) fn new(extent: Record<Extent>, shape: Shape, shard: u8) -> Self {
         let word = |word: usize| {
-            let bits = shape.blocks.saturating_sub(word as u32 * 64);
+            let bits = u32::from(shape.blocks).saturating_sub(word as u32 * 64);
             Cell::new(!u64::MAX.unbounded_shl(bits))
         };
         Self {
             links: Links::new(),
             extent,
             start: extent.pages().start,
+            shape,
             hollow: Cell::new(0),
-            free: Cell::new(shape.blocks as u16),
+            free: Cell::new(shape.blocks),
             shard,
             listing: Cell::new(Listing::Full),
             busy: Cell::new(true),
@@ -111,15 +118,15 @@ impl Span {
         }
     }
 
-    pub(super) fn pages(&self, shape: Shape) -> Pages {
-        Pages::at(self.start, shape.bytes as usize)
+    pub(super) fn pages(&self) -> Pages {
+        Pages::at(self.start, self.shape.bytes as usize)
     }
 
     /// Hands out its lowest free blocks, filling `slots` from the end so that a stack pops them in
     /// address order. The result is how many.
     #[inline]
-    pub(super) fn take(&self, shape: Shape, slots: &[Cell<Block>]) -> usize {
-        let size = shape.size as usize;
+    pub(super) fn take(&self, class: Class, slots: &[Cell<Block>]) -> usize {
+        let size = class.size();
         let count = slots.len().min(self.free.get().into());
         let mut slots = &slots[slots.len() - count..];
         for (index, word) in self.bits.iter().enumerate() {
@@ -155,9 +162,9 @@ impl Span {
     /// Takes back the leading `blocks` that are its own, and says how many those were. It stops at one
     /// that is free already or is not the start of a block.
     #[inline]
-    pub(super) fn give(&self, shape: Shape, blocks: &[Cell<Block>]) -> usize {
-        let (size, start) = (shape.size as usize, self.start);
-        let end = shape.blocks as usize * size;
+    pub(super) fn give(&self, divisor: Divisor, blocks: &[Cell<Block>]) -> usize {
+        let (size, start) = (divisor.size, self.start);
+        let end = usize::from(self.shape.blocks) * size;
         // Blocks tend to come in runs, so the word that they share stays in a register.
         let (mut count, mut word, mut bits) = (0, &self.bits[0], self.bits[0].get());
         for block in blocks {
@@ -165,7 +172,7 @@ impl Span {
             if offset >= end {
                 break;
             }
-            let index = (offset * shape.reciprocal as usize) >> 32;
+            let index = (offset * divisor.reciprocal) >> 32;
             let its_word = &self.bits[index / 64 % self.bits.len()];
             if !std::ptr::eq(its_word, word) {
                 word.set(bits);
@@ -195,13 +202,13 @@ impl Span {
     }
 
     /// The runs of addresses that no block in use touches.
-    pub(super) fn free_runs(&self, shape: Shape) -> impl Iterator<Item = Pages> {
-        let size = shape.size as usize;
-        let in_use = (0..shape.blocks as usize).filter(|&index| !self.is_free(index));
+    pub(super) fn free_runs(&self, class: Class) -> impl Iterator<Item = Pages> {
+        let size = class.size();
+        let in_use = (0..self.shape.blocks.into()).filter(|&index| !self.is_free(index));
         let in_use = in_use.map(move |index| Pages::at(self.start + index * size, size));
         let mut start = self.start;
         in_use
-            .chain([Pages::at(self.pages(shape).end, 0)])
+            .chain([Pages::at(self.pages().end, 0)])
             .map(move |block| Pages::between(std::mem::replace(&mut start, block.end), block.start))
     }
 }

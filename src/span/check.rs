@@ -1,6 +1,6 @@
 //! The spans' part of the heap checker.
 
-use super::bitmap::{Listing, Shape, Span};
+use super::bitmap::{Listing, Span};
 use super::{Shard, Spans};
 use crate::address::{Block, PAGE, Pages};
 use crate::class::Class;
@@ -24,8 +24,7 @@ impl Spans<Fake> {
         let mut counts = std::collections::HashMap::<_, [usize; 3]>::new();
         for &span in &spans {
             let class = map.class(Block(span.start));
-            let shape = Shape::of(class);
-            let pages = span.pages(shape);
+            let pages = span.pages();
             assert_eq!(pages, span.extent.pages());
             assert!(
                 pages
@@ -49,7 +48,7 @@ impl Spans<Fake> {
             }
             let free = usize::from(span.free.get());
             assert_eq!(free, span.bits_set());
-            assert_eq!(free + own.len(), shape.blocks as usize, "a block is lost");
+            assert_eq!(free + own.len(), span.shape.blocks.into(), "a block is lost");
             assert!(!own.is_empty(), "an empty span was kept");
             assert_eq!(span.listing.get() == Listing::Full, free == 0);
             assert!(span.hollow.get() as usize <= pages.bytes() - own.len() * class.size());

@@ -18,7 +18,7 @@ use crate::sync::Ordering::Relaxed;
 use crate::sync::gauge::{AtomicBool, AtomicUsize};
 use crate::sync::{Cell, Lock, MODEL, array_of, constructor};
 use bin::Bin;
-use bitmap::{Listing, Shape, Span};
+use bitmap::{Divisor, Listing, Shape, Span};
 use crossbeam_utils::CachePadded;
 
 const SHARDS: usize = if MODEL { 2 } else { 16 };
@@ -159,7 +159,7 @@ impl<S: System> Spans<S> {
                 if bin.active_blocks == 0 {
                     let span = match bin.swept.front() {
                         Some(swept) => swept,
-                        None if may_grow => self.new_span(shard, class)?,
+                        None if may_grow => self.new_span(shard, class, Shape::next(class, bin.handed_out))?,
                         None => return Ok(0),
                     };
                     bin.relist(span, Listing::Active);
@@ -195,7 +195,7 @@ impl<S: System> Spans<S> {
                     Err(_) => break,
                 }
             }
-            let taken = span.take(Shape::of(class), &slots[..missing]);
+            let taken = span.take(class, &slots[..missing]);
             missing -= taken;
             bin.active_blocks -= taken;
             span.busy.set(true);
@@ -210,8 +210,8 @@ impl<S: System> Spans<S> {
         Ok(count - missing)
     }
 
-    fn new_span(&self, shard: Shard, class: Class) -> Result<Record<Span>, Refusal> {
-        let (shape, space) = (Shape::of(class), &self.extents.space);
+    fn new_span(&self, shard: Shard, class: Class, shape: Shape) -> Result<Record<Span>, Refusal> {
+        let space = &self.extents.space;
         let extent = self.extents.allocate_span(shape.bytes as usize)?;
         let span = {
             let mut records = self.records.lock();
@@ -225,7 +225,7 @@ impl<S: System> Spans<S> {
         };
         space
             .map
-            .set_span(span.pages(shape), Some((class, span.erase())));
+            .set_span(span.pages(), Some((class, span.erase())));
         Ok(span)
     }
 
@@ -281,7 +281,7 @@ impl<S: System> Spans<S> {
         blocks: &[Cell<Block>],
         source: Source,
     ) -> (usize, usize) {
-        let shape = Shape::of(class);
+        let shape = span.shape;
         if span.listing.get() != Listing::Active {
             bin.relist(span, Listing::Active);
             span.busy.set(false);
@@ -289,18 +289,18 @@ impl<S: System> Spans<S> {
         if source == Source::Program {
             span.busy.set(true);
         }
-        let given = span.give(shape, blocks);
+        let given = span.give(Divisor::of(class), blocks);
         if given == 0 {
             self.extents.bad_pointer(blocks[0].get());
         }
         bin.active_blocks += given;
         bin.handed_out -= given;
-        if u32::from(span.free.get()) < shape.blocks {
+        if span.free.get() < shape.blocks {
             return (given, 0);
         }
 
         bin.relist(span, Listing::Full);
-        self.extents.space.map.set_span(span.pages(shape), None);
+        self.extents.space.map.set_span(span.pages(), None);
         // SAFETY: every block is free, and neither a list nor the map points to the span any more.
         unsafe {
             self.extents

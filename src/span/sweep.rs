@@ -3,7 +3,7 @@
 
 use super::Spans;
 use super::bin::Bin;
-use super::bitmap::{Listing, Shape, Span};
+use super::bitmap::{Listing, Span};
 use crate::class::Class;
 use crate::os::System;
 use crate::record::Record;
@@ -41,7 +41,7 @@ impl<S: System> Spans<S> {
     fn hollow_out(&self, span: Record<Span>, class: Class) -> usize {
         let page_size = self.extents.space.system.page_size();
         let runs = span
-            .free_runs(Shape::of(class))
+            .free_runs(class)
             .map(|run| run.inner(page_size));
         // SAFETY: the pages hold only free blocks, and the bin's lock keeps them free.
         let purged =
