@@ -77,7 +77,7 @@ impl Pool {
             Usage::Span => heap_grows,
             Usage::Zeroed
                 if bytes >= HUGE_ZEROED
-                    && (bytes < OFTEN_SPARSE || self.books.zeros_are_arrays) =>
+                    && (fresh && bytes < OFTEN_SPARSE || self.books.zeros_are_arrays) =>
             {
                 return HugePages::Inner;
             }

@@ -28,7 +28,7 @@ pub(super) unsafe fn make_zero(pages: Pages, system: &impl System) {
             return clear(pages);
         }
         let whole = pages.inner(system.page_size());
-        if bytes >= OFTEN_SPARSE && system.purge(whole) {
+        if (bytes >= OFTEN_SPARSE || is_absent(pages, system)) && system.purge(whole) {
             clear(Pages::between(pages.start, whole.start));
             return clear(Pages::between(whole.end, pages.end));
         }
@@ -39,14 +39,29 @@ pub(super) unsafe fn make_zero(pages: Pages, system: &impl System) {
     }
 }
 
+/// The page that lies `quarters` of the way into each of [`SAMPLES`] equal parts.
+fn samples(pages: Pages, quarters: usize) -> impl Iterator<Item = usize> {
+    let count = pages.bytes() / PAGE;
+    (0..SAMPLES).map(move |part| pages.start + (4 * part + quarters) * count / (4 * SAMPLES) * PAGE)
+}
+
 /// # Safety
 /// As for [`make_zero`].
 unsafe fn was_dense(pages: Pages) -> bool {
-    let count = pages.bytes() / PAGE;
-    let sample = |index| pages.start + (2 * index + 1) * count / (2 * SAMPLES) * PAGE;
     // SAFETY: the samples lie within `pages`.
-    let written = (0..SAMPLES).filter(|&index| !unsafe { is_zero(sample(index)) });
+    let written = samples(pages, 2).filter(|&page| !unsafe { is_zero(page) });
     written.count() > SAMPLES / 2
+}
+
+/// Whether most pages were never touched, so that looking at each would fault it in.
+///
+/// # Safety
+/// As for [`make_zero`].
+unsafe fn is_absent(pages: Pages, system: &impl System) -> bool {
+    let before = system.page_faults();
+    // SAFETY: the samples lie within `pages`.
+    samples(pages, 1).for_each(|page| _ = std::hint::black_box(unsafe { is_zero(page) }));
+    system.page_faults().saturating_sub(before) > SAMPLES / 2
 }
 
 /// # Safety
