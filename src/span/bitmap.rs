@@ -32,13 +32,20 @@ impl Shape {
         }
         Self {
             bytes: bytes as u32,
-            blocks: if bytes / size < MAX_BLOCKS { bytes / size } else { MAX_BLOCKS } as u16,
+            blocks: if bytes / size < MAX_BLOCKS {
+                bytes / size
+            } else {
+                MAX_BLOCKS
+            } as u16,
         }
     }
 
     /// For a bin that has handed out `blocks` so far.
     pub(super) fn next(class: Class, blocks: usize) -> Self {
-        const NONE: Shape = Shape { bytes: 0, blocks: 0 };
+        const NONE: Shape = Shape {
+            bytes: 0,
+            blocks: 0,
+        };
         /// Most threads use most classes only a little.
         const FIRST: [Shape; CLASSES] = per_class!(NONE, |size| Shape::cut(size, 8 * KIB, 1, 8));
         /// Long enough that making a span is a small part of the cost of its blocks, and short enough
@@ -60,8 +67,12 @@ pub(super) struct Divisor {
 impl Divisor {
     #[inline]
     pub(super) fn of(class: Class) -> Self {
-        const RECIPROCALS: [u32; CLASSES] = per_class!(0, |size| (1_usize << 32).div_ceil(size) as u32);
-        Self { size: class.size(), reciprocal: RECIPROCALS[class.index()] as usize }
+        const RECIPROCALS: [u32; CLASSES] =
+            per_class!(0, |size| (1_usize << 32).div_ceil(size) as u32);
+        Self {
+            size: class.size(),
+            reciprocal: RECIPROCALS[class.index()] as usize,
+        }
     }
 }
 

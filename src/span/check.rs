@@ -48,7 +48,11 @@ impl Spans<Fake> {
             }
             let free = usize::from(span.free.get());
             assert_eq!(free, span.bits_set());
-            assert_eq!(free + own.len(), span.shape.blocks.into(), "a block is lost");
+            assert_eq!(
+                free + own.len(),
+                span.shape.blocks.into(),
+                "a block is lost"
+            );
             assert!(!own.is_empty(), "an empty span was kept");
             assert_eq!(span.listing.get() == Listing::Full, free == 0);
             assert!(span.hollow.get() as usize <= pages.bytes() - own.len() * class.size());

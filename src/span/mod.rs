@@ -159,7 +159,9 @@ impl<S: System> Spans<S> {
                 if bin.active_blocks == 0 {
                     let span = match bin.swept.front() {
                         Some(swept) => swept,
-                        None if may_grow => self.new_span(shard, class, Shape::next(class, bin.handed_out))?,
+                        None if may_grow => {
+                            self.new_span(shard, class, Shape::next(class, bin.handed_out))?
+                        }
                         None => return Ok(0),
                     };
                     bin.relist(span, Listing::Active);

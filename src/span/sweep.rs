@@ -40,9 +40,7 @@ impl<S: System> Spans<S> {
 
     fn hollow_out(&self, span: Record<Span>, class: Class) -> usize {
         let page_size = self.extents.space.system.page_size();
-        let runs = span
-            .free_runs(class)
-            .map(|run| run.inner(page_size));
+        let runs = span.free_runs(class).map(|run| run.inner(page_size));
         // SAFETY: the pages hold only free blocks, and the bin's lock keeps them free.
         let purged =
             runs.filter(|&run| !run.is_empty() && unsafe { self.extents.purge_within(run) });
