@@ -76,5 +76,6 @@ handler holds 96 bytes
 handler ends with 0 bytes
 heap ends with 0 bytes" "$(LD_LIBRARY_PATH=$lib ./runtime)"
 
-echo "-- the examples in docs/c.md, by pkg-config and CMake"
+echo "-- the examples in the README and in docs/c.md, by pkg-config and CMake"
+check_examples README.md
 check_examples docs/c.md

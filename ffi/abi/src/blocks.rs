@@ -1,6 +1,6 @@
 //! Blocks, by C's conventions: failure is null with `errno` set, and a null block is no block.
 
-use core::ffi::{c_int, c_void};
+use core::ffi::c_void;
 use core::ptr;
 
 use ndalloc::door::{self, Profiled};
@@ -9,28 +9,20 @@ use ndalloc::door::{self, Profiled};
 const MIN_ALIGN: usize = 16;
 
 #[cold]
-fn fail(code: c_int) -> *mut c_void {
+fn bad_alignment() -> *mut c_void {
     // SAFETY: libc gives each thread an `errno` that lives as long as the thread.
-    unsafe { *libc::__errno_location() = code };
+    unsafe { *libc::__errno_location() = libc::EINVAL };
     ptr::null_mut()
-}
-
-#[inline]
-fn or_no_memory(block: *mut u8) -> *mut c_void {
-    if block.is_null() {
-        return fail(libc::ENOMEM);
-    }
-    block.cast()
 }
 
 #[inline(always)]
 pub(crate) fn allocate(size: usize, align: usize) -> *mut c_void {
-    or_no_memory(door::allocate::<Profiled>(size, align))
+    door::allocate::<Profiled>(size, align).cast()
 }
 
 #[inline(always)]
 pub(crate) fn allocate_zeroed(size: usize, align: usize) -> *mut c_void {
-    or_no_memory(door::allocate_zeroed::<Profiled>(size, align))
+    door::allocate_zeroed::<Profiled>(size, align).cast()
 }
 
 /// A block of `size` bytes.
@@ -50,7 +42,7 @@ pub extern "C" fn ndalloc_calloc(count: usize, size: usize) -> *mut c_void {
 #[inline]
 pub extern "C" fn ndalloc_aligned_alloc(align: usize, size: usize) -> *mut c_void {
     if !align.is_power_of_two() {
-        return fail(libc::EINVAL);
+        return bad_alignment();
     }
     allocate(size, align.max(MIN_ALIGN))
 }
@@ -79,10 +71,10 @@ pub unsafe extern "C" fn ndalloc_aligned_realloc(
         return ndalloc_aligned_alloc(align, size);
     }
     if !align.is_power_of_two() {
-        return fail(libc::EINVAL);
+        return bad_alignment();
     }
     // SAFETY: the caller gives up a live block of this heap, and it is not null.
-    or_no_memory(unsafe { door::reallocate::<Profiled>(block.cast(), size, align.max(MIN_ALIGN)) })
+    unsafe { door::reallocate::<Profiled>(block.cast(), size, align.max(MIN_ALIGN)) }.cast()
 }
 
 /// Frees `block`.

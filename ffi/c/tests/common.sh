@@ -28,7 +28,7 @@ exports() { nm --dynamic --defined-only --format=just-symbols "$1" | sort; }
 # check_examples PAGE: saves each code block that follows a line ending in `NAME`: as the file NAME, runs
 # the other sh blocks as one script, and looks in its output for what each "# prints:" comment promises.
 check_examples() (
-    mkdir home && cd home
+    cd "$(mktemp -d -p .)"
     awk '/^```/ { inside = !inside; shell = $0 == "```sh"; if (!inside) file = ""; next }
          inside { if (file) print > file; else if (shell) print; next }
          NF { file = match($0, /`[A-Za-z_]+\.[a-z]+`:$/) ? substr($0, RSTART + 1, RLENGTH - 3) : "" }' \

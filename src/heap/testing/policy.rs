@@ -261,6 +261,20 @@ fn zeroed_block_is_zero_after_a_failed_purge() {
 }
 
 #[test]
+fn zeroing_drops_a_sparse_blocks_pages_only_if_they_were_never_touched() {
+    for (faults, purges) in [(7, 1), (0, 0)] {
+        let mut driver = Driver::new(PAGE);
+        driver.system().faults_per_look = faults;
+        // The driver writes to one page in fifty of so large a block.
+        let sparse = driver.allocate(8 * MIB, 8, false);
+        driver.free_all();
+        assert_eq!(driver.allocate(8 * MIB, 8, true), sparse);
+        assert_eq!(driver.system().count(Call::Purge), purges);
+        driver.finish();
+    }
+}
+
+#[test]
 fn without_a_fence_a_thread_empties_its_own_cache_when_asked() {
     let mut driver = Driver::new(PAGE);
     driver.system().broken = Some(Call::Fence);
