@@ -82,15 +82,18 @@ fn a_handler_that_runs_under_our_locks_may_allocate_and_end_its_threads() {
         let (started, has_started) = mpsc::channel();
         *WORKER.lock().unwrap() = Some(thread::spawn(move || {
             drop(fill(2, MIB, 16, 4096));
+            let held = (vec![1_u8; 5000], vec![2_u8; 20 * MIB]);
             started.send(()).unwrap();
             while !STOP.load(Relaxed) {
                 thread::yield_now();
             }
+            drop(held);
         }));
         has_started.recv().unwrap();
         // SAFETY: this only turns a deadlock into a failure.
         unsafe { libc::alarm(60) };
         fork(|| drop(fill(3, MIB, 16, 4096)), || ());
+        assert!(ndalloc::stats().live_bytes < MIB);
     });
 }
 

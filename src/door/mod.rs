@@ -13,6 +13,7 @@ pub(crate) mod heaps;
 mod host;
 #[cfg(feature = "internal")]
 mod loader;
+mod postponed;
 mod process;
 pub(crate) mod slow;
 mod thread;

@@ -1,5 +1,6 @@
 //! The process's one heap: how it starts, and how it hears of forks.
 
+use super::postponed;
 use super::thread::at_thread_exit;
 use crate::heap::Side;
 use crate::os::{self, ExitKey};
@@ -45,6 +46,7 @@ os::at_load! {
 pub fn register_fork_handlers() {
     extern "C" fn before() {
         std::mem::forget(STARTING.lock());
+        postponed::open();
         #[cfg(feature = "track")]
         crate::track::state::before_fork(|| HEAP.before_fork());
         #[cfg(not(feature = "track"))]
@@ -52,9 +54,11 @@ pub fn register_fork_handlers() {
     }
 
     extern "C" fn after<const IN_CHILD: bool>() {
+        let side = if IN_CHILD { Side::Child } else { Side::Parent };
         // SAFETY: the C library calls this once after `before`, on the same thread.
         unsafe {
-            HEAP.after_fork(if IN_CHILD { Side::Child } else { Side::Parent });
+            postponed::close(side);
+            HEAP.after_fork(side);
             #[cfg(feature = "track")]
             crate::track::state::after_fork(IN_CHILD);
             STARTING.hold_for_fork(false);

@@ -2,9 +2,9 @@
 //!
 //! Each function here is `extern "C"` so that it cannot unwind, which lets a fast path end in a jump.
 
-use super::host;
 use super::process::HEAP;
 use super::thread::{Door, Slot};
+use super::{host, postponed};
 use crate::address::Block;
 use crate::class::MAX_SMALL;
 use crate::os;
@@ -227,6 +227,7 @@ pub(crate) unsafe fn free_for(slot: &Slot, is_malloc: bool, block: *mut u8) {
     unsafe {
         match host::get() {
             Some(host) => (host.free)(block),
+            None if postponed::take(Block::from_ptr(block)) => {}
             None => HEAP.free(slot.caller(is_malloc), Block::from_ptr(block)),
         }
     }

@@ -58,6 +58,7 @@ impl State {
         self.fail_at != Some(self.calls.len() - 1) && self.broken != Some(call)
     }
 
+    #[cfg(test)]
     pub(crate) fn count(&self, call: Call) -> usize {
         self.calls.iter().filter(|&&made| made == call).count()
     }

@@ -20,7 +20,7 @@ const HELD: u32 = 1;
 const CONTENDED: u32 = 2;
 
 /// Locks are held for a microsecond or two, which is less than it costs to sleep and be woken.
-const SPINS: u32 = if MODEL { 0 } else { 200 };
+const SPINS: usize = if MODEL { 0 } else { 200 };
 
 /// The thread that holds every lock in order to fork, or 0. Other libraries' fork handlers run on it
 /// meanwhile and may allocate, so it passes through. A thread compares this only with its own name,
@@ -55,7 +55,7 @@ impl RawLock {
         if is_forking_thread() {
             return Entry::PassedThrough;
         }
-        for _ in 0..SPINS {
+        for _ in std::iter::repeat_n((), SPINS) {
             if !self.is_locked()
                 && let Some(entry) = self.try_lock()
             {
@@ -123,7 +123,7 @@ impl<T> Lock<T> {
     /// Takes the lock before a fork, or releases it afterwards on either side.
     ///
     /// # Safety
-    /// A release follows this thread's own hold.
+    /// A release follows this thread's own hold, or is in a child that has no other thread.
     pub(crate) unsafe fn hold_for_fork(&self, hold: bool) {
         if hold {
             std::mem::forget(self.lock());
