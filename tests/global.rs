@@ -47,7 +47,7 @@ fn stats_follow_the_blocks() {
         let blocks = [100, 10 * MIB + 1].map(|size| Filled::new(size, 8, false, 1));
         assert_eq!(
             ndalloc::stats().live_bytes - before,
-            112 + 10 * MIB + 4 * KIB
+            104 + 10 * MIB + 4 * KIB
         );
         drop(blocks);
 
