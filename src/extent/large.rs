@@ -213,7 +213,7 @@ impl<S: System> Extents<S> {
         if old >= OWN_REGION && stale.is_empty() {
             // Needing both at once has raised the peak, which must not excuse keeping the old one.
             self.release_large(block, Age::Old);
-            self.shed(Reason::Peak, |_, done| old.saturating_sub(done));
+            self.shed(Reason::Peak, &|_, done| old.saturating_sub(done));
         } else {
             self.release_large(block, Age::Young);
         }

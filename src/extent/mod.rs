@@ -156,11 +156,11 @@ impl<S: System> Extents<S> {
                 return result;
             }
             if result.is_ok() {
-                self.shed(Reason::Peak, |books, _| books.over_peak());
+                self.shed(Reason::Peak, &|books, _| books.over_peak());
                 return result;
             }
             let fresh = bytes + self.space.rounding();
-            self.shed(Reason::Demand, |books, _| books.over_limits(fresh));
+            self.shed(Reason::Demand, &|books, _| books.over_limits(fresh));
         }
     }
 

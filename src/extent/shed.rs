@@ -124,7 +124,7 @@ impl<S: System> Extents<S> {
     /// Returns dirty memory, oldest first, for as long as `wanted` asks for more. It is given the books
     /// and the bytes dealt with so far. The result is the bytes that the system took.
     #[cold]
-    pub(super) fn shed(&self, reason: Reason, wanted: impl Fn(&Books, usize) -> usize) -> usize {
+    pub(super) fn shed(&self, reason: Reason, wanted: &dyn Fn(&Books, usize) -> usize) -> usize {
         let (mut dealt_with, mut returned) = (0, 0);
         loop {
             let turn = match reason {
@@ -160,7 +160,7 @@ impl<S: System> Extents<S> {
     #[inline]
     pub(crate) fn enforce_limits(&self) {
         if self.gauges.over_limits() {
-            self.shed(Reason::Demand, |books, _| books.over_limits(0));
+            self.shed(Reason::Demand, &|books, _| books.over_limits(0));
         }
     }
 
@@ -168,7 +168,7 @@ impl<S: System> Extents<S> {
     pub(crate) fn shed_oldest(&self, bytes: usize) -> usize {
         // Other threads may go on freeing for ever.
         let bytes = bytes.min(self.pool.lock().books.dirty);
-        self.shed(Reason::Demand, |_, done| bytes.saturating_sub(done))
+        self.shed(Reason::Demand, &|_, done| bytes.saturating_sub(done))
     }
 
     /// The dirty bytes that have lain unused since [`Extents::sweep`] last ran.

@@ -70,9 +70,10 @@ unsafe fn is_zero(page: usize) -> bool {
     // The C library compares with the widest instructions there are. It also makes no assumption about
     // bytes that the last owner left uninitialised.
     let start = std::ptr::with_exposed_provenance::<libc::c_void>(page);
-    static ZEROS: [u8; PAGE] = [0; PAGE];
-    // SAFETY: both are a page long.
-    unsafe { libc::memcmp(start, ZEROS.as_ptr().cast(), PAGE) == 0 }
+    // It is `mut` only so that it takes no room in the program's file, nor in memory.
+    static mut ZEROS: [u8; PAGE] = [0; PAGE];
+    // SAFETY: both are a page long, and nothing writes to `ZEROS`.
+    unsafe { libc::memcmp(start, (&raw const ZEROS).cast(), PAGE) == 0 }
 }
 
 /// # Safety

@@ -95,6 +95,7 @@ pub fn parse_switch(text: &str) -> Result<bool, SettingError> {
     })
 }
 
+#[inline(never)]
 fn is_one_of(text: &str, words: &[&str]) -> bool {
     let text = text.trim();
     words.iter().any(|word| text.eq_ignore_ascii_case(word))
