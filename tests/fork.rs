@@ -3,6 +3,7 @@
 mod common;
 
 use common::{MIB, alone, eventually, fill, resident, threads};
+use std::mem::ManuallyDrop;
 use std::panic::{UnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, mpsc};
@@ -101,15 +102,14 @@ fn a_handler_that_runs_under_our_locks_may_allocate_and_end_its_threads() {
 fn no_helper_outlives_a_fork_and_each_side_gets_its_memory_back() {
     alone(&[("NDALLOC_IDLE_MS", "300")], || {
         let (before, threads_before) = (resident(), threads());
-        let kept = fill(1, 50 * MIB, 16, MIB);
+        let kept = ManuallyDrop::new(fill(1, 50 * MIB, 16, MIB));
         drop(fill(2, 100 * MIB, 16, MIB));
         let side = |threads_expected| {
             assert_eq!(threads(), threads_expected);
-            // SAFETY: each process drops it once, as the original is forgotten.
-            drop(unsafe { std::ptr::read(&kept) });
+            // SAFETY: each process drops it once, and never the original.
+            drop(unsafe { std::ptr::read(&*kept) });
             eventually("memory is returned", || resident() <= before + 2 * MIB);
         };
         fork(|| side(1), || side(threads_before));
-        std::mem::forget(kept);
     });
 }

@@ -4,6 +4,7 @@
 
 use ndalloc::NdAlloc;
 use std::alloc::{GlobalAlloc, Layout};
+use std::io::Read;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 use std::{env, fs, slice, thread};
@@ -52,27 +53,53 @@ pub fn alone(variables: &[(&str, &str)], body: impl FnOnce()) -> String {
     errors
 }
 
-/// The number in a line of `/proc/self/status`. It does not allocate, which would wake the heap.
+/// It does not allocate, which would wake the heap.
+fn read<'a>(path: &str, buffer: &'a mut [u8]) -> &'a str {
+    let length = fs::File::open(path).unwrap().read(buffer).unwrap();
+    str::from_utf8(&buffer[..length]).unwrap()
+}
+
+/// The number in a line of `/proc/self/status`.
 pub fn status(field: &str) -> usize {
-    use std::io::Read;
     let mut text = [0; 8192];
-    let length = fs::File::open("/proc/self/status")
-        .unwrap()
-        .read(&mut text)
-        .unwrap();
-    let (_, rest) = str::from_utf8(&text[..length])
-        .unwrap()
+    let (_, rest) = read("/proc/self/status", &mut text)
         .split_once(field)
         .unwrap();
     rest.split_whitespace().next().unwrap().parse().unwrap()
 }
 
+/// There, `/proc/self/status` counts the emulator's own memory and thread too.
+const EMULATED: bool = option_env!("TEST_RUNNER").is_some();
+
 pub fn resident() -> usize {
-    status("RssAnon:") * KIB
+    if EMULATED {
+        resident_in_own_mappings()
+    } else {
+        status("RssAnon:") * KIB
+    }
+}
+
+fn resident_in_own_mappings() -> usize {
+    let mut text = [0; 256 * KIB];
+    let anonymous = read("/proc/self/maps", &mut text)
+        .lines()
+        .filter(|line| line.contains(" rw-p ") && !line.contains('/'));
+    let is_resident = |&page: &usize| {
+        let mut state = 0;
+        // SAFETY: this writes one byte for the one page.
+        unsafe { libc::mincore(page as *mut _, 1, &mut state) == 0 && state & 1 == 1 }
+    };
+    let pages = anonymous.flat_map(|line| {
+        let mut ends = line
+            .split(['-', ' '])
+            .map(|end| usize::from_str_radix(end, 16).unwrap());
+        (ends.next().unwrap()..ends.next().unwrap()).step_by(4 * KIB)
+    });
+    pages.filter(is_resident).count() * 4 * KIB
 }
 
 pub fn threads() -> usize {
-    status("Threads:")
+    status("Threads:") - usize::from(EMULATED)
 }
 
 /// Waits for something that must happen by itself. How soon it does is for the benchmarks.
