@@ -47,6 +47,12 @@ def isolated(*options, **variables):
     return decorate
 
 
+def pose_as_numpy(version):
+    """Make NumPy look like another 2.x, to an ndalloc that has not yet used it."""
+    np.__version__ = version
+    sys.modules["numpy._core._multiarray_umath"] = multiarray._multiarray_umath
+
+
 def resident():
     """The process's resident memory in bytes."""
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import ndalloc
 import numpy as np
 import pytest
-from support import address, isolated
+from support import address, isolated, pose_as_numpy
 
 PAIRS = [(ndalloc.empty, np.empty), (ndalloc.zeros, np.zeros)]
 NUMERIC = [np.dtype(code) for code in "?bBhHiIlLqQefdgFDG"]
@@ -263,7 +263,7 @@ def test_arrays_may_die_on_another_thread():
 
 @isolated()
 def test_an_untested_numpy_gets_its_own_constructor():
-    np.__version__ = "2.99.0.dev0"
+    pose_as_numpy("2.99.0.dev0")
     for array in ndalloc.zeros(3), ndalloc.zeros(()), ndalloc.from_scalar(0.0):
         assert ndalloc.owns(array)
         assert not array.any()

@@ -228,8 +228,8 @@ def test_under_an_untested_numpy_the_data_is_still_not_copied(probe):
         probe.ndalloc_import()
         buffer = probe.zeros({FLOAT64}, (3,), False)
         assert "numpy" not in sys.modules
-        import numpy as np
-        np.__version__ = "2.99.0"
+        from support import pose_as_numpy
+        pose_as_numpy("2.99.0")
         data, array = probe.data(buffer), probe.to_ndarray(buffer)
         assert (array.ctypes.data, array.flags.owndata) == (data, False)
         array, data = probe.empty({FLOAT64}, (3,))

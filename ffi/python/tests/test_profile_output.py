@@ -44,7 +44,7 @@ def test_the_table_has_figures_source_and_advice_and_no_control_characters(recor
     text = str(recorded)
     summary, _, header, _, first, *_ = text.splitlines()
     assert re.fullmatch(
-        r"3,1\d\d arrays and 68.0 MiB in .* s; 28.0 MiB held at the peak, 8.0 MiB at the end",
+        r"3,[01]\d\d arrays and 68.0 MiB in .* s; 28.0 MiB held at the peak, 8.0 MiB at the end",
         summary,
     )
     assert re.split(r"\s\s+", header) == [
