@@ -83,7 +83,8 @@ fn a_handler_that_runs_under_our_locks_may_allocate_and_end_its_threads() {
         let (started, has_started) = mpsc::channel();
         *WORKER.lock().unwrap() = Some(thread::spawn(move || {
             drop(fill(2, MIB, 16, 4096));
-            let held = (vec![1_u8; 5000], vec![2_u8; 20 * MIB]);
+            let many = vec![vec![3_u8; 40_000]; 3000];
+            let held = (vec![1_u8; 5000], vec![2_u8; 20 * MIB], many);
             started.send(()).unwrap();
             while !STOP.load(Relaxed) {
                 thread::yield_now();
