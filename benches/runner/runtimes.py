@@ -73,6 +73,10 @@ def comparisons(options: Options) -> list[Comparison]:
         Comparison("1,000 steps", arrays, [SYSTEM, RUN], steps, (TIME, FAULTS)),
         Comparison("1,000 steps of PyArrow", arrow, [SYSTEM, MALLOC], steps, (TIME, FAULTS)),
         Comparison(
-            "Dask", [Case("dask", "cluster")], [SYSTEM, RUN, PLUGIN], _measure_cluster, (TIME, SPILLED, KEPT)
+            "Dask",
+            [Case("dask", "cluster")],
+            [SYSTEM, RUN, PLUGIN],
+            _measure_cluster,
+            (TIME, SPILLED, KEPT),
         ),
     ]
