@@ -1,6 +1,6 @@
 # The Rust, C and Python interfaces and the variables, against the listings in tests/interface/recorded.
 need_python 'libclang==18.1.*' numpy
-cargo build --quiet --release --workspace
+cargo build --quiet --release --workspace --exclude ndalloc-python
 
 installed=$(mktemp -d)
 trap 'rm -rf "$installed"' EXIT

@@ -2,7 +2,7 @@
 need_debian golang-go
 
 echo "-- pprof opens a profile of Rust"
-cargo test --quiet --workspace --all-features --test track -- --ignored
+cargo test --quiet --workspace --exclude ndalloc-python --all-features --test track -- --ignored
 
 # build_probe NAME FEATURES: only ndalloc itself is optimised, which is all that the probe runs.
 build_probe() {
