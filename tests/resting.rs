@@ -108,7 +108,8 @@ fn a_busy_program_sheds_what_it_has_stopped_using() {
 #[test]
 fn phases_in_other_sizes_reuse_each_others_memory() {
     alone(&[], || {
-        let before = resident();
+        // Like the peak, and unlike `resident`, this counts an emulator's own memory.
+        let before = common::status("RssAnon:") * KIB;
         for (seed, size) in (0..).zip([512, 4 * KIB, 100 * KIB, 2 * MIB, 16 * KIB]) {
             drop(fill(seed, 200 * MIB, size, 2 * size));
         }
