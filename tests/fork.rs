@@ -8,6 +8,7 @@ use std::panic::{UnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 /// Runs `child` in a new process while `parent` runs here. Both must succeed.
 fn fork(child: impl FnOnce() + UnwindSafe, parent: impl FnOnce()) {
@@ -15,13 +16,17 @@ fn fork(child: impl FnOnce() + UnwindSafe, parent: impl FnOnce()) {
     unsafe {
         let process = libc::fork();
         if process == 0 {
-            // A deadlock must fail the test and not hang it.
-            libc::alarm(180);
             libc::_exit(catch_unwind(child).is_err().into());
         }
         parent();
-        let mut status = -1;
-        assert_eq!(libc::waitpid(process, &mut status, 0), process);
+        let (start, mut status) = (Instant::now(), -1);
+        while libc::waitpid(process, &mut status, libc::WNOHANG) == 0 {
+            // A deadlock must fail the test and not hang it, also one before `fork` has returned.
+            if start.elapsed().as_secs() >= 180 {
+                libc::kill(process, libc::SIGKILL);
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
         assert_eq!(status, 0);
     }
 }
@@ -45,16 +50,19 @@ fn two_hundred_forks_while_other_threads_allocate() {
                     }
                 });
             }
-            for seed in 0..200 {
-                let child = move || {
-                    // SAFETY: the child never returns to where these would be dropped again.
-                    drop(unsafe { std::ptr::read(inherited) });
-                    drop(fill(seed, MIB, 16, MIB / 4));
-                    ndalloc::trim();
-                };
-                fork(child, || drop(fill(seed, MIB / 4, 16, MIB / 4)));
-            }
+            let forks = catch_unwind(|| {
+                for seed in 0..200 {
+                    let child = move || {
+                        // SAFETY: the child never returns to where these would be dropped again.
+                        drop(unsafe { std::ptr::read(inherited) });
+                        drop(fill(seed, MIB, 16, MIB / 4));
+                        ndalloc::trim();
+                    };
+                    fork(child, || drop(fill(seed, MIB / 4, 16, MIB / 4)));
+                }
+            });
             stop.store(true, Relaxed);
+            forks.unwrap();
         });
     });
 }
