@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{MIB, alone, eventually, fill, resident, threads};
+use common::{EMULATED, MIB, alone, eventually, fill, resident, threads};
 use std::mem::ManuallyDrop;
 use std::panic::{UnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -53,6 +53,11 @@ fn two_hundred_forks_while_other_threads_allocate() {
             let forks = catch_unwind(|| {
                 for seed in 0..200 {
                     let child = move || {
+                        // QEMU 7.2 does not hold its `clone_lock` across a fork, so a child may hang
+                        // in starting a thread if the parent was starting one too.
+                        if EMULATED {
+                            ndalloc::set_helper_thread(false);
+                        }
                         // SAFETY: the child never returns to where these would be dropped again.
                         drop(unsafe { std::ptr::read(inherited) });
                         drop(fill(seed, MIB, 16, MIB / 4));

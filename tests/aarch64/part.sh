@@ -69,7 +69,6 @@ cargo build --quiet --ignore-rust-version --release --package ndalloc-c --packag
 )
 
 echo "-- the Rust tests"
-# QEMU 7.2 can fork while another thread holds a mutex of its own. That child hangs, and its test fails.
 # The emulator drops a limit on address space, which would bind it too.
 cargo test --ignore-rust-version --no-fail-fast --package ndalloc --all-features --lib --tests -- \
     --skip when_the_kernel_refuses_addresses

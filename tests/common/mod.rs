@@ -69,7 +69,7 @@ pub fn status(field: &str) -> usize {
 }
 
 /// There, `/proc/self/status` counts the emulator's own memory and thread too.
-const EMULATED: bool = option_env!("TEST_RUNNER").is_some();
+pub const EMULATED: bool = option_env!("TEST_RUNNER").is_some();
 
 pub fn resident() -> usize {
     if EMULATED {
