@@ -2,72 +2,43 @@
 
 mod common;
 
+use common::concurrent::{fork, while_threads_run};
 use common::{EMULATED, MIB, alone, eventually, fill, resident, threads};
 use std::mem::ManuallyDrop;
-use std::panic::{UnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
-
-/// Runs `child` in a new process while `parent` runs here. Both must succeed.
-fn fork(child: impl FnOnce() + UnwindSafe, parent: impl FnOnce()) {
-    // SAFETY: the children here use only the allocator and system calls, and never return.
-    unsafe {
-        let process = libc::fork();
-        if process == 0 {
-            libc::_exit(catch_unwind(child).is_err().into());
-        }
-        parent();
-        let (start, mut status) = (Instant::now(), -1);
-        while libc::waitpid(process, &mut status, libc::WNOHANG) == 0 {
-            // A deadlock must fail the test and not hang it, also one before `fork` has returned.
-            if start.elapsed().as_secs() >= 180 {
-                libc::kill(process, libc::SIGKILL);
-            }
-            thread::sleep(Duration::from_millis(1));
-        }
-        assert_eq!(status, 0);
-    }
-}
 
 #[test]
 fn two_hundred_forks_while_other_threads_allocate() {
     alone(&[("NDALLOC_IDLE_MS", "5")], || {
-        let stop = &AtomicBool::new(false);
         let inherited = &fill(0, MIB, 16, MIB / 16);
-        thread::scope(|scope| {
-            for thread in 0..3 {
-                scope.spawn(move || {
-                    for seed in (thread..).step_by(3).take_while(|_| !stop.load(Relaxed)) {
-                        match seed % 16 {
-                            0 => _ = ndalloc::trim(),
-                            1 => thread::spawn(move || drop(fill(seed, MIB, 16, 4096)))
-                                .join()
-                                .unwrap(),
-                            kind => drop(fill(seed, 2 * MIB, 16, 64 << kind)),
-                        }
-                    }
-                });
+        let seeds = AtomicU64::new(0);
+        let work = |_| {
+            let seed = seeds.fetch_add(1, Relaxed);
+            match seed % 16 {
+                0 => _ = ndalloc::trim(),
+                1 => thread::spawn(move || drop(fill(seed, MIB, 16, 4096)))
+                    .join()
+                    .unwrap(),
+                kind => drop(fill(seed, 2 * MIB, 16, 64 << kind)),
             }
-            let forks = catch_unwind(|| {
-                for seed in 0..200 {
-                    let child = move || {
-                        // QEMU 7.2 does not hold its `clone_lock` across a fork, so a child may hang
-                        // in starting a thread if the parent was starting one too.
-                        if EMULATED {
-                            ndalloc::set_helper_thread(false);
-                        }
-                        // SAFETY: the child never returns to where these would be dropped again.
-                        drop(unsafe { std::ptr::read(inherited) });
-                        drop(fill(seed, MIB, 16, MIB / 4));
-                        ndalloc::trim();
-                    };
-                    fork(child, || drop(fill(seed, MIB / 4, 16, MIB / 4)));
-                }
-            });
-            stop.store(true, Relaxed);
-            forks.unwrap();
+        };
+        let child = |seed| {
+            // QEMU 7.2 does not hold its `clone_lock` across a fork, so a child may hang in starting
+            // a thread if the parent was starting one too.
+            if EMULATED {
+                ndalloc::set_helper_thread(false);
+            }
+            // SAFETY: the child never returns to where these would be dropped again.
+            drop(unsafe { std::ptr::read(inherited) });
+            drop(fill(seed, MIB, 16, MIB / 4));
+            ndalloc::trim();
+        };
+        while_threads_run(work, || {
+            for seed in 0..200 {
+                fork(|| child(seed), || drop(fill(seed, MIB / 4, 16, MIB / 4)));
+            }
         });
     });
 }

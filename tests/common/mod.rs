@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test file uses a part")]
 
+pub mod concurrent;
+
 use ndalloc::NdAlloc;
 use std::alloc::{GlobalAlloc, Layout};
 use std::io::Read;

@@ -1,7 +1,7 @@
 //! The faults here are deliberate. Checked mode owns every byte that they touch.
 
 use crate::common::{Filled, KIB, MIB, alone, output_of};
-use crate::{CHECKED, allocate, churn, free, in_a_fork, layout, while_threads_run};
+use crate::{CHECKED, allocate, churn, fork, free, layout, while_threads_run};
 use ndalloc::NdAlloc;
 use ndalloc::track::{check, is_checked};
 use std::alloc::GlobalAlloc;
@@ -183,7 +183,7 @@ fn a_correct_program_with_threads_and_forks_gets_no_report() {
     let errors = alone(CHECKED, || {
         while_threads_run(
             |seed| churn(seed, 500),
-            || (0..10).for_each(|seed| in_a_fork(|| churn(seed, 100))),
+            || (0..10).for_each(|seed| fork(|| churn(seed, 100), || ())),
         );
         churn(9, 6000);
         check();

@@ -1,5 +1,5 @@
 use crate::common::{Filled, MIB, alone, eventually};
-use crate::{CHECKED, allocate, churn, free, in_a_fork, layout, while_threads_run};
+use crate::{CHECKED, allocate, churn, fork, free, layout, while_threads_run};
 use ndalloc::NdAlloc;
 use ndalloc::track::{Allocation, Error, HeapProfile, Hook, HookGuard, add_hook};
 use std::alloc::GlobalAlloc;
@@ -256,7 +256,7 @@ fn a_child_can_remove_a_hook_that_another_thread_was_in_at_the_fork() {
             allocate(1);
         });
         eventually("inside", || INSIDE.load(SeqCst));
-        in_a_fork(|| drop(hook.take()));
+        fork(|| drop(hook.take()), || ());
         INSIDE.store(false, SeqCst);
         stuck.join().unwrap();
     });

@@ -10,11 +10,10 @@ mod checked;
 mod hooks;
 mod profile;
 
+use common::concurrent::{fork, while_threads_run};
 use ndalloc::NdAlloc;
 use std::alloc::{GlobalAlloc, Layout};
 use std::hint::black_box;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
 
 const CHECKED: &[(&str, &str)] = &[("NDALLOC_CHECK", "1")];
 
@@ -47,43 +46,5 @@ fn churn(seed: u64, steps: usize) {
                 *place = Some(common::Filled::new(size, align, zeroed, random.u8(1..)));
             }
         }
-    }
-}
-
-/// Runs `body` while other threads call `work` again and again.
-fn while_threads_run(work: impl Fn(u64) + Sync, body: impl FnOnce()) {
-    struct Stop<'a>(&'a AtomicBool);
-    impl Drop for Stop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Relaxed);
-        }
-    }
-    let (done, work) = (&AtomicBool::new(false), &work);
-    thread::scope(|scope| {
-        for seed in 0..3 {
-            scope.spawn(move || {
-                while !done.load(Relaxed) {
-                    work(seed);
-                }
-            });
-        }
-        let _stop = Stop(done);
-        body();
-    });
-}
-
-/// Runs `child` in a fork, which must end well, and in time.
-fn in_a_fork(child: impl FnOnce()) {
-    // SAFETY: the child runs only `child`, and the allocator's handlers make that safe.
-    unsafe {
-        let process = libc::fork();
-        if process == 0 {
-            libc::alarm(120);
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(child));
-            libc::_exit(outcome.is_err().into());
-        }
-        let mut status = -1;
-        assert_eq!(libc::waitpid(process, &mut status, 0), process);
-        assert_eq!(status, 0);
     }
 }

@@ -1,5 +1,5 @@
 use crate::common::{Filled, KIB, MIB, alone};
-use crate::{allocate, churn, free, in_a_fork, while_threads_run};
+use crate::{allocate, churn, fork, free, while_threads_run};
 use ndalloc::track::{Error, HeapProfile};
 use std::hint::black_box;
 use std::process::Command;
@@ -195,7 +195,7 @@ fn a_profile_goes_on_in_a_child_forked_while_threads_are_sampled() {
         };
         while_threads_run(
             |seed| churn(seed, 100),
-            || (0..20).for_each(|_| in_a_fork(child)),
+            || (0..20).for_each(|_| fork(child, || ())),
         );
     });
 }
