@@ -1,6 +1,6 @@
 //! The allocator as Rust programs see it.
 
-use crate::door::{self, Native};
+use crate::entry::{self, Native};
 use std::alloc::{GlobalAlloc, Layout};
 
 /// The allocator. All values of this type share the process's one heap.
@@ -21,30 +21,30 @@ struct Manual;
 unsafe impl GlobalAlloc for NdAlloc {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        door::allocate::<Native>(layout.size(), layout.align())
+        entry::allocate::<Native>(layout.size(), layout.align())
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        door::allocate_zeroed::<Native>(layout.size(), layout.align())
+        entry::allocate_zeroed::<Native>(layout.size(), layout.align())
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the trait's caller promises that this is the block's layout.
-        unsafe { door::free_sized::<Native>(block, layout.size(), layout.align()) }
+        unsafe { entry::free_sized::<Native>(block, layout.size(), layout.align()) }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // SAFETY: the trait's caller promises that this is the block's layout.
-        unsafe { door::reallocate_sized::<Native>(block, layout.size(), layout.align(), new_size) }
+        unsafe { entry::reallocate_sized::<Native>(block, layout.size(), layout.align(), new_size) }
     }
 }
 
 #[cfg(feature = "allocator-api2")]
 mod api2 {
-    use super::{Layout, Native, NdAlloc, door};
+    use super::{Layout, Native, NdAlloc, entry};
     use allocator_api2::alloc::{AllocError, Allocator};
     use std::ptr::NonNull;
 
@@ -60,7 +60,7 @@ mod api2 {
         #[inline]
         fn allocate(&self, layout: Layout) -> Outcome {
             outcome(
-                door::allocate::<Native>(layout.size(), layout.align()),
+                entry::allocate::<Native>(layout.size(), layout.align()),
                 layout,
             )
         }
@@ -68,7 +68,7 @@ mod api2 {
         #[inline]
         fn allocate_zeroed(&self, layout: Layout) -> Outcome {
             outcome(
-                door::allocate_zeroed::<Native>(layout.size(), layout.align()),
+                entry::allocate_zeroed::<Native>(layout.size(), layout.align()),
                 layout,
             )
         }
@@ -76,14 +76,14 @@ mod api2 {
         #[inline]
         unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
             // SAFETY: we report exactly the size asked for, so no other layout fits the block.
-            unsafe { door::free_sized::<Native>(block.as_ptr(), layout.size(), layout.align()) }
+            unsafe { entry::free_sized::<Native>(block.as_ptr(), layout.size(), layout.align()) }
         }
 
         #[inline]
         unsafe fn grow(&self, block: NonNull<u8>, _: Layout, new: Layout) -> Outcome {
             // SAFETY: the trait's caller owns the block. The alignment may change, hence the lookup.
             let block =
-                unsafe { door::reallocate::<Native>(block.as_ptr(), new.size(), new.align()) };
+                unsafe { entry::reallocate::<Native>(block.as_ptr(), new.size(), new.align()) };
             outcome(block, new)
         }
 

@@ -34,10 +34,10 @@ mod track_seat;
 
 #[cfg(all(feature = "internal", not(all(test, loom))))]
 #[doc(hidden)]
-pub mod door;
+pub mod entry;
 #[cfg(all(not(feature = "internal"), not(all(test, loom))))]
 #[allow(dead_code, unused_imports, reason = "part of it serves only ffi/")]
-mod door;
+mod entry;
 
 mod heap;
 
@@ -59,7 +59,7 @@ mod address;
 
 #[cfg(not(all(test, loom)))]
 pub use {
-    door::control::{
+    entry::control::{
         reset_peak, set_cache_limit, set_helper_thread, set_huge_pages, set_idle_time, set_limit,
         stats, trim,
     },

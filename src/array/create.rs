@@ -4,7 +4,7 @@ use super::handler::Custom;
 use super::header::{Access, Draft, Elements, MAX_PREFIX, PREFIX_ALIGN, Storage};
 use super::shape::{check_fills, check_ndim, checked_len};
 use super::{Buffer, DType, Element, Error, Handler, Order};
-use crate::door::{self, Native};
+use crate::entry::{self, Native};
 use std::alloc::Layout;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
@@ -163,7 +163,7 @@ impl Options<'_> {
     ) -> Result<Buffer, Error> {
         // A handler need not accept a size of 0.
         let layout =
-            Layout::from_size_align(bytes.max(1), door::array_align(bytes).max(self.align))
+            Layout::from_size_align(bytes.max(1), entry::array_align(bytes).max(self.align))
                 .map_err(|_| Error::OutOfMemory { bytes })?;
         if let Some(custom) = self.handler.map_or_else(Handler::current, Handler::clone).0 {
             return self.allocate_custom(custom, shape, dtype, layout, zeroed);
@@ -171,9 +171,9 @@ impl Options<'_> {
         let mut draft = Draft::new(size_of::<Layout>(), shape.len())?;
         draft.axes().set_contiguous(shape, dtype.size(), self.order);
         let data = if zeroed {
-            door::allocate_zeroed::<Native>(layout.size(), layout.align())
+            entry::allocate_zeroed::<Native>(layout.size(), layout.align())
         } else {
-            door::allocate::<Native>(layout.size(), layout.align())
+            entry::allocate::<Native>(layout.size(), layout.align())
         };
         let data = NonNull::new(data).ok_or(Error::OutOfMemory { bytes })?;
         let elements = Elements {

@@ -14,7 +14,7 @@
 use super::count::Count;
 use super::shape::{Axes, NewAxes, check_ndim};
 use super::{DType, Error};
-use crate::door::{self, Native};
+use crate::entry::{self, Native};
 use std::alloc::Layout;
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
@@ -25,7 +25,7 @@ use std::slice;
 pub(super) const MAX_PREFIX: usize = 1024;
 
 /// A prefix is always aligned to this.
-pub(super) const PREFIX_ALIGN: usize = door::array_align(0);
+pub(super) const PREFIX_ALIGN: usize = entry::array_align(0);
 
 pub(super) type Destroy = unsafe extern "C" fn(NonNull<Header>);
 
@@ -93,7 +93,7 @@ impl Draft {
         check_ndim(ndim)?;
         let prefix = prefix.next_multiple_of(align_of::<Header>());
         let bytes = block_size(prefix, ndim);
-        match NonNull::new(door::allocate::<Native>(bytes, door::array_align(prefix))) {
+        match NonNull::new(entry::allocate::<Native>(bytes, entry::array_align(prefix))) {
             Some(block) => Ok(Self {
                 block,
                 prefix,
@@ -220,10 +220,10 @@ impl Drop for Draft {
     fn drop(&mut self) {
         let (size, align) = (
             block_size(self.prefix, self.ndim),
-            door::array_align(self.prefix),
+            entry::array_align(self.prefix),
         );
         // SAFETY: the block is ours alone, and `new` allocated it with this size and alignment.
-        unsafe { door::free_sized::<Native>(self.block.as_ptr(), size, align) }
+        unsafe { entry::free_sized::<Native>(self.block.as_ptr(), size, align) }
     }
 }
 
@@ -308,7 +308,7 @@ unsafe fn release_data(header: NonNull<Header>) {
             Header::release(owner);
         } else {
             let layout = header.byte_sub(prefix.into()).cast::<Layout>().read();
-            door::free_sized::<Native>(data.as_ptr(), layout.size(), layout.align());
+            entry::free_sized::<Native>(data.as_ptr(), layout.size(), layout.align());
         }
     }
 }

@@ -76,8 +76,8 @@ impl Buffer {
         header.is_own() && header.owner.is_none() && header.count.is_unique()
     }
 
-    /// Gives up the buffer but not its data, which is the start of a block that `door::free` and
-    /// `door::reallocate` accept. The block may be larger than the data. Read the shape first.
+    /// Gives up the buffer but not its data, which is the start of a block that `entry::free` and
+    /// `entry::reallocate` accept. The block may be larger than the data. Read the shape first.
     #[inline]
     pub fn into_block(self) -> Result<NonNull<u8>, Self> {
         if !self.is_sole_block() {

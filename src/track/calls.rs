@@ -8,14 +8,14 @@ use super::hooks::{self, Allocation};
 use super::state::Watch;
 use super::{checked, sampler};
 use crate::class::{Class, MAX_SMALL};
-use crate::door::{self, Door, slow};
+use crate::entry::{self, EntryPoint, slow};
 
 /// A large block that [`relocate`] moves in order to grow gains this fraction, so that growing by small
 /// steps takes linear time.
 const GROWTH_SHARE: usize = 4;
 
 #[inline(never)]
-pub(crate) fn allocate<D: Door>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
+pub(crate) fn allocate<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
     let watch = Watch::now();
     // The fast path has counted whatever has a class.
     let counted = Class::of(size, align).is_some();
@@ -30,9 +30,9 @@ pub(crate) fn allocate<D: Door>(size: usize, align: usize, zeroed: bool) -> *mut
 }
 
 /// # Safety
-/// As for [`door::free`]; and the block is not null.
+/// As for [`entry::free`]; and the block is not null.
 #[inline(never)]
-pub(crate) unsafe fn free<D: Door>(block: *mut u8, size: Option<usize>) {
+pub(crate) unsafe fn free<D: EntryPoint>(block: *mut u8, size: Option<usize>) {
     let watch = Watch::now();
     if is_hooked::<D>(watch) {
         let block = Allocation::of(block, size);
@@ -44,9 +44,9 @@ pub(crate) unsafe fn free<D: Door>(block: *mut u8, size: Option<usize>) {
 }
 
 /// # Safety
-/// As for [`door::reallocate`].
+/// As for [`entry::reallocate`].
 #[inline(never)]
-pub(crate) unsafe fn reallocate<D: Door>(
+pub(crate) unsafe fn reallocate<D: EntryPoint>(
     block: *mut u8,
     old_size: Option<usize>,
     size: usize,
@@ -72,8 +72,8 @@ pub(crate) unsafe fn reallocate<D: Door>(
 /// old address before the hooks had heard of the move, and would not hold it back for the checker.
 ///
 /// # Safety
-/// As for [`door::reallocate`].
-unsafe fn relocate<D: Door>(
+/// As for [`entry::reallocate`].
+unsafe fn relocate<D: EntryPoint>(
     watch: Watch,
     block: *mut u8,
     old_size: Option<usize>,
@@ -110,12 +110,12 @@ unsafe fn relocate<D: Door>(
 }
 
 #[inline(always)]
-fn is_hooked<D: Door>(watch: Watch) -> bool {
+fn is_hooked<D: EntryPoint>(watch: Watch) -> bool {
     !D::IS_MALLOC && watch.hooked()
 }
 
 #[inline]
-fn obtain<D: Door>(watch: Watch, size: usize, align: usize, zeroed: bool) -> *mut u8 {
+fn obtain<D: EntryPoint>(watch: Watch, size: usize, align: usize, zeroed: bool) -> *mut u8 {
     if watch.checked() {
         checked::allocate(D::slot(), D::IS_MALLOC, size, align, zeroed)
     } else {
@@ -124,9 +124,9 @@ fn obtain<D: Door>(watch: Watch, size: usize, align: usize, zeroed: bool) -> *mu
 }
 
 /// # Safety
-/// As for [`door::free`]; and the block is not null.
+/// As for [`entry::free`]; and the block is not null.
 #[inline]
-unsafe fn release<D: Door>(watch: Watch, block: *mut u8, size: Option<usize>) {
+unsafe fn release<D: EntryPoint>(watch: Watch, block: *mut u8, size: Option<usize>) {
     // SAFETY: the caller's promise.
     unsafe {
         if watch.checked() {
@@ -144,7 +144,7 @@ pub(crate) fn checked_size(block: *const u8) -> Option<usize> {
 
 impl Allocation {
     fn of(block: *mut u8, size: Option<usize>) -> Self {
-        let usable_size = door::usable_size(block).unwrap_or(0);
+        let usable_size = entry::usable_size(block).unwrap_or(0);
         Self {
             address: block.expose_provenance(),
             size: size.unwrap_or(usable_size),

@@ -3,7 +3,7 @@
 //! They see the calls that reach ndalloc, so they are of most use when [`NdAlloc`](crate::NdAlloc) is
 //! the global allocator. Without the feature `track`, none of this leaves any code behind.
 
-// This module and `door` are one layer. The door's slow paths turn to `calls` while `state` says that
+// This module and `entry` are one layer. The door's slow paths turn to `calls` while `state` says that
 // anything is watching, and `calls` gets its blocks from the door's plain ones.
 
 pub(crate) mod calls;

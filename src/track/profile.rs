@@ -5,7 +5,7 @@ use super::pprof::Writer;
 use super::sampler::{self, MAX_INTERVAL, SAMPLES, Samples, Weight};
 use super::symbols::Symbols;
 use crate::address::MIB;
-use crate::door::{Door, Native};
+use crate::entry::{EntryPoint, Native};
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;

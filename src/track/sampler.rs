@@ -12,7 +12,7 @@ use super::state::{self, Watch};
 use super::table::{Table, insert, table};
 use crate::address::{MIB, PAGE};
 use crate::class::Class;
-use crate::door::{Door, Slot};
+use crate::entry::{EntryPoint, Slot};
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU8, Lock};
 use std::ops::AddAssign;
@@ -107,7 +107,7 @@ pub(super) fn start(interval: usize, seed: u64) -> bool {
 /// Gets a block from `obtain`, which takes an alignment, and samples it if its turn has come. `counted`
 /// says whether the size has been taken off the countdown already.
 #[inline(always)]
-pub(super) fn sample<D: Door>(
+pub(super) fn sample<D: EntryPoint>(
     watch: Watch,
     size: usize,
     align: usize,

@@ -4,7 +4,7 @@
 //! reaches the other threads through the locks of their caches, which the detour takes.
 
 use super::{checked, hooks, sampler};
-use crate::door::heaps;
+use crate::entry::heaps;
 use crate::settings::{parse_switch, variable};
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU8, Guard, Lock};

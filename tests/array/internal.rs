@@ -1,18 +1,18 @@
 use crate::{counting, strided, values};
 use ndalloc::array::{Buffer, DType, ScalarHeader};
-use ndalloc::door::{self, Native};
+use ndalloc::entry::{self, Native};
 use std::ptr::NonNull;
 
 #[test]
 fn a_sole_buffer_of_any_size_becomes_a_plain_block() {
     for len in [1, 20, 256, 257, 100_000] {
         let block = counting(&[len]).into_block().unwrap().as_ptr();
-        assert!(door::usable_size(block).unwrap() >= 4 * len);
+        assert!(entry::usable_size(block).unwrap() >= 4 * len);
         // SAFETY: the block is ours, and starts with the elements.
         unsafe {
-            let block = door::reallocate::<Native>(block, 1 << 20, 64);
+            let block = entry::reallocate::<Native>(block, 1 << 20, 64);
             assert_eq!(block.cast::<i32>().add(len - 1).read(), len as i32 - 1);
-            door::free::<Native>(block);
+            entry::free::<Native>(block);
         }
     }
 }

@@ -3,7 +3,7 @@
 //!
 //! `tests/suites/track.sh` builds this with and without the feature `track`.
 
-use ndalloc::door::{self, Door, Loadable, Malloc, Native, Profiled};
+use ndalloc::entry::{self, EntryPoint, Loadable, Malloc, Native, Profiled};
 use std::hint::black_box;
 
 const CALLS: usize = 1000;
@@ -12,20 +12,20 @@ const CALLS: usize = 1000;
 const SIZES: [usize; 3] = [100, 101, 200];
 
 #[inline(never)]
-extern "C" fn allocate<D: Door>(_: *mut u8, _: usize, size: usize) -> *mut u8 {
-    door::allocate::<D>(size, 16)
+extern "C" fn allocate<D: EntryPoint>(_: *mut u8, _: usize, size: usize) -> *mut u8 {
+    entry::allocate::<D>(size, 16)
 }
 
 #[inline(never)]
-extern "C" fn allocate_zeroed<D: Door>(_: *mut u8, _: usize, size: usize) -> *mut u8 {
-    door::allocate_zeroed::<D>(size, 16)
+extern "C" fn allocate_zeroed<D: EntryPoint>(_: *mut u8, _: usize, size: usize) -> *mut u8 {
+    entry::allocate_zeroed::<D>(size, 16)
 }
 
 macro_rules! on_a_live_block {
     ($($name:ident($block:ident, $size:pat, $new_size:pat) $body:block)*) => {$(
         #[inline(never)]
         #[allow(unused_unsafe, reason = "one of the calls is safe")]
-        unsafe extern "C" fn $name<D: Door>($block: *mut u8, $size: usize, $new_size: usize) -> *mut u8 {
+        unsafe extern "C" fn $name<D: EntryPoint>($block: *mut u8, $size: usize, $new_size: usize) -> *mut u8 {
             // SAFETY: the caller passes a live block and its size.
             unsafe { $body }
         }
@@ -33,12 +33,12 @@ macro_rules! on_a_live_block {
 }
 
 on_a_live_block! {
-    free(block, _, _) { door::free::<D>(block); block }
-    free_or(block, _, _) { door::free_or::<D>(block, || std::process::abort()); block }
-    free_sized(block, size, _) { door::free_sized::<D>(block, size, 16); block }
-    reallocate(block, _, new_size) { door::reallocate::<D>(block, new_size, 16) }
-    reallocate_sized(block, size, new_size) { door::reallocate_sized::<D>(block, size, 16, new_size) }
-    usable_size(block, _, _) { black_box(door::usable_size(block).unwrap_or(0)); block }
+    free(block, _, _) { entry::free::<D>(block); block }
+    free_or(block, _, _) { entry::free_or::<D>(block, || std::process::abort()); block }
+    free_sized(block, size, _) { entry::free_sized::<D>(block, size, 16); block }
+    reallocate(block, _, new_size) { entry::reallocate::<D>(block, new_size, 16) }
+    reallocate_sized(block, size, new_size) { entry::reallocate_sized::<D>(block, size, 16, new_size) }
+    usable_size(block, _, _) { black_box(entry::usable_size(block).unwrap_or(0)); block }
 }
 
 type Call = unsafe extern "C" fn(block: *mut u8, size: usize, new_size: usize) -> *mut u8;
@@ -49,7 +49,7 @@ unsafe fn counted(call: Call, block: *mut u8, size: usize, new_size: usize) -> *
     black_box(unsafe { call(block, size, new_size) })
 }
 
-fn run_all<D: Door>(door: &str) {
+fn run_all<D: EntryPoint>(door: &str) {
     let calls: [(&str, Call); 8] = [
         ("allocate", allocate::<D>),
         ("allocate_zeroed", allocate_zeroed::<D>),
@@ -63,7 +63,7 @@ fn run_all<D: Door>(door: &str) {
     // With one alignment alone, the compiler may fold it into the slow path of one build and not of the
     // other, and then picks registers differently.
     // SAFETY: the block is new.
-    black_box(unsafe { door::reallocate::<D>(door::allocate::<D>(1, 16), 1, black_box(16)) });
+    black_box(unsafe { entry::reallocate::<D>(entry::allocate::<D>(1, 16), 1, black_box(16)) });
     for (name, call) in calls {
         // Only Rust has this call.
         if door == "Native" || name != "reallocate_sized" {
@@ -74,13 +74,13 @@ fn run_all<D: Door>(door: &str) {
     }
 }
 
-fn run<D: Door>(name: &str, call: Call) {
+fn run<D: EntryPoint>(name: &str, call: Call) {
     // The first rounds fill the cache.
     for round in 0..10 + CALLS {
         let (size, new_size) = (SIZES[0], SIZES[1 + round % 2]);
         let mut block = std::ptr::null_mut();
         if !name.starts_with("allocate") {
-            block = door::allocate::<D>(size, 16);
+            block = entry::allocate::<D>(size, 16);
         }
         // SAFETY: the block is live where the call needs one, and is freed once.
         unsafe {
@@ -89,7 +89,7 @@ fn run<D: Door>(name: &str, call: Call) {
                 _ => counted(call, block, size, new_size),
             };
             if !name.starts_with("free") {
-                door::free::<D>(block);
+                entry::free::<D>(block);
             }
         }
     }
@@ -97,7 +97,7 @@ fn run<D: Door>(name: &str, call: Call) {
 
 fn main() {
     // The first block of a span may look like a sampled one, so it is put aside.
-    black_box(SIZES.map(|size| door::allocate::<Native>(size, 16)));
+    black_box(SIZES.map(|size| entry::allocate::<Native>(size, 16)));
     run_all::<Native>("Native");
     run_all::<Profiled>("Profiled");
     run_all::<Loadable>("Loadable");

@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 use core::ptr;
 
-use ndalloc::door::{self, Profiled};
+use ndalloc::entry::{self, Profiled};
 
 /// `alignof(max_align_t)` on every 64-bit Linux.
 const MIN_ALIGN: usize = 16;
@@ -17,12 +17,12 @@ fn bad_alignment() -> *mut c_void {
 
 #[inline(always)]
 pub(crate) fn allocate(size: usize, align: usize) -> *mut c_void {
-    door::allocate::<Profiled>(size, align).cast()
+    entry::allocate::<Profiled>(size, align).cast()
 }
 
 #[inline(always)]
 pub(crate) fn allocate_zeroed(size: usize, align: usize) -> *mut c_void {
-    door::allocate_zeroed::<Profiled>(size, align).cast()
+    entry::allocate_zeroed::<Profiled>(size, align).cast()
 }
 
 /// A block of `size` bytes.
@@ -74,7 +74,7 @@ pub unsafe extern "C" fn ndalloc_aligned_realloc(
         return bad_alignment();
     }
     // SAFETY: the caller gives up a live block of this heap, and it is not null.
-    unsafe { door::reallocate::<Profiled>(block.cast(), size, align.max(MIN_ALIGN)) }.cast()
+    unsafe { entry::reallocate::<Profiled>(block.cast(), size, align.max(MIN_ALIGN)) }.cast()
 }
 
 /// Frees `block`.
@@ -84,7 +84,7 @@ pub unsafe extern "C" fn ndalloc_aligned_realloc(
 #[inline]
 pub unsafe extern "C" fn ndalloc_free(block: *mut c_void) {
     // SAFETY: the conditions are the same.
-    unsafe { door::free::<Profiled>(block.cast()) }
+    unsafe { entry::free::<Profiled>(block.cast()) }
 }
 
 /// Frees `block` without looking it up.
@@ -95,18 +95,18 @@ pub unsafe extern "C" fn ndalloc_free(block: *mut c_void) {
 pub unsafe extern "C" fn ndalloc_free_sized(block: *mut c_void, size: usize) {
     if !block.is_null() {
         // SAFETY: the calls that take no alignment all pass `MIN_ALIGN`.
-        unsafe { door::free_sized::<Profiled>(block.cast(), size, MIN_ALIGN) }
+        unsafe { entry::free_sized::<Profiled>(block.cast(), size, MIN_ALIGN) }
     }
 }
 
 /// The bytes that `block` can hold, or 0 if it is not of this heap.
 #[inline]
 pub extern "C" fn ndalloc_usable_size(block: *const c_void) -> usize {
-    door::usable_size(block.cast()).unwrap_or(0)
+    entry::usable_size(block.cast()).unwrap_or(0)
 }
 
 /// Whether `address` lies in this heap.
 #[inline]
 pub extern "C" fn ndalloc_owns(address: *const c_void) -> bool {
-    door::owns(address.cast())
+    entry::owns(address.cast())
 }

@@ -3,7 +3,7 @@
 use core::ffi::{c_char, c_void};
 
 use ndalloc::array::RawHandler;
-use ndalloc::door::array_align;
+use ndalloc::entry::array_align;
 
 use crate::blocks::{allocate, allocate_zeroed, ndalloc_aligned_realloc, ndalloc_free};
 

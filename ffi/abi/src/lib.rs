@@ -45,5 +45,5 @@ pub extern "C" fn ndalloc_abi_version() -> u32 {
 
 /// Joins the heap of a preloaded `libndalloc_malloc.so`, if any. Must precede the first allocation.
 pub extern "C" fn on_load() {
-    ndalloc::door::adopt_host();
+    ndalloc::entry::adopt_host();
 }

@@ -21,7 +21,7 @@ pub(crate) fn register_handlers() {
     // It guards no other memory.
     static REGISTERED: AtomicBool = AtomicBool::new(false);
     if !REGISTERED.swap(true, Relaxed) {
-        ndalloc::door::register_fork_handlers();
+        ndalloc::entry::register_fork_handlers();
         // SAFETY: `fork` itself makes these calls in this order, and the lock is recursive.
         unsafe {
             libc::pthread_atfork(

@@ -14,7 +14,7 @@ mod report;
 use core::ffi::{c_int, c_void};
 use core::ptr;
 
-use ndalloc::door::{self, Host, Malloc};
+use ndalloc::entry::{self, Host, Malloc};
 
 /// glibc's `MALLOC_ALIGNMENT` on 64-bit targets, which it gives to the smallest blocks too.
 const MIN_ALIGN: usize = 16;
@@ -43,7 +43,7 @@ fn fail(code: c_int) -> *mut c_void {
 // go through the dynamic linker's table, perhaps to a wrapper that counts it twice.
 #[inline(always)]
 fn allocate(size: usize, align: usize) -> *mut c_void {
-    door::allocate::<Malloc>(size, align).cast()
+    entry::allocate::<Malloc>(size, align).cast()
 }
 
 /// # Safety
@@ -51,7 +51,7 @@ fn allocate(size: usize, align: usize) -> *mut c_void {
 #[inline(always)]
 unsafe fn release(block: *mut c_void) {
     // SAFETY: the block goes to whichever of the two heaps made it.
-    unsafe { door::free_or::<Malloc>(block.cast(), move || displaced::free(block)) }
+    unsafe { entry::free_or::<Malloc>(block.cast(), move || displaced::free(block)) }
 }
 
 /// # Safety
@@ -68,7 +68,7 @@ unsafe fn resize(block: *mut c_void, size: usize) -> *mut c_void {
             return ptr::null_mut();
         }
         let foreign = |block: *mut u8, size| displaced::realloc(block.cast(), size).cast();
-        door::reallocate_or::<Malloc>(block.cast(), size, MIN_ALIGN, foreign).cast()
+        entry::reallocate_or::<Malloc>(block.cast(), size, MIN_ALIGN, foreign).cast()
     }
 }
 
@@ -81,7 +81,7 @@ extern "C" fn malloc(size: usize) -> *mut c_void {
 extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
     // No heap can give `usize::MAX` bytes, so an overflow fails like any impossible size.
     let size = count.saturating_mul(size);
-    door::allocate_zeroed::<Malloc>(size, MIN_ALIGN).cast()
+    entry::allocate_zeroed::<Malloc>(size, MIN_ALIGN).cast()
 }
 
 #[unsafe(no_mangle)]
@@ -125,7 +125,7 @@ unsafe extern "C" fn free_aligned_sized(block: *mut c_void, _align: usize, _size
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc_usable_size(block: *mut c_void) -> usize {
     // SAFETY: the caller passes null or a live block, and the displaced heap made what we did not.
-    door::usable_size(block.cast()).unwrap_or_else(|| unsafe { displaced::usable_size(block) })
+    entry::usable_size(block.cast()).unwrap_or_else(|| unsafe { displaced::usable_size(block) })
 }
 
 /// `pad` is what to leave at the top of a heap that grows by `sbrk`, so it is for the displaced one.

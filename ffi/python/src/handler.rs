@@ -18,7 +18,7 @@ use std::ffi::{CStr, c_void};
 use std::ptr::{self, NonNull};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use ndalloc::door::{self, Loadable};
+use ndalloc::entry::{self, Loadable};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -77,25 +77,25 @@ const fn padded(name: &[u8]) -> [u8; 127] {
 
 extern "C" fn malloc(_: Context, size: usize) -> *mut u8 {
     /// Every scalar result fits this, and with a constant size there is no class to work out.
-    const SMALLEST: usize = door::array_align(0);
+    const SMALLEST: usize = entry::array_align(0);
     if size <= SMALLEST {
-        return door::allocate::<Loadable>(SMALLEST, SMALLEST);
+        return entry::allocate::<Loadable>(SMALLEST, SMALLEST);
     }
-    door::allocate::<Loadable>(size, door::array_align(size))
+    entry::allocate::<Loadable>(size, entry::array_align(size))
 }
 
 extern "C" fn calloc(_: Context, count: usize, size: usize) -> *mut u8 {
     let size = count.saturating_mul(size);
-    door::allocate_zeroed::<Loadable>(size, door::array_align(size))
+    entry::allocate_zeroed::<Loadable>(size, entry::array_align(size))
 }
 
 /// NumPy calls this one without the GIL too.
 unsafe extern "C" fn realloc(context: Context, block: *mut u8, size: usize) -> *mut u8 {
     if block.is_null() {
         malloc(context, size)
-    } else if door::owns(block) {
+    } else if entry::owns(block) {
         // SAFETY: NumPy passes a live block, and it is the heap's.
-        unsafe { door::reallocate::<Loadable>(block, size, door::array_align(size)) }
+        unsafe { entry::reallocate::<Loadable>(block, size, entry::array_align(size)) }
     } else {
         // It has to stay NumPy's: we cannot know how much of it to copy.
         // SAFETY: a live block that is not the heap's was made by the stock handler.
@@ -108,7 +108,7 @@ unsafe extern "C" fn free(_: Context, block: *mut u8, size: usize) {
     // SAFETY: NumPy gives up a live block or passes null. One that is not the heap's was made by
     // the stock handler, whose `free` needs the GIL exactly when NumPy holds it for ours.
     unsafe {
-        door::free_or::<Loadable>(block, move || (stock().free)(stock().context, block, size))
+        entry::free_or::<Loadable>(block, move || (stock().free)(stock().context, block, size))
     }
 }
 
@@ -210,7 +210,7 @@ fn points_inside_our_blocks(handler: &Handler) -> bool {
     // SAFETY: our callers are attached, as NumPy's are, and the block goes back unused.
     unsafe {
         let block = (handler.malloc)(handler.context, SIZE);
-        let inside = door::owns(block) && door::usable_size(block).is_none();
+        let inside = entry::owns(block) && entry::usable_size(block).is_none();
         (handler.free)(handler.context, block, SIZE);
         inside
     }

@@ -35,7 +35,7 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         refuse_subinterpreter(module.py())?;
-        ndalloc::door::adopt_host();
+        ndalloc::entry::adopt_host();
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         checked::start_if_asked(module.py())?;
         extension::add_to(module)?;

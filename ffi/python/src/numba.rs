@@ -11,7 +11,7 @@ use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ndalloc::door::{self, Loadable};
+use ndalloc::entry::{self, Loadable};
 use pyo3::prelude::*;
 
 /// Numba's `NRT_MemInfo`: the counted record of an array's data.
@@ -66,7 +66,7 @@ struct Api {
 type AllocateArray = unsafe extern "C" fn(size: usize, align: c_uint) -> *mut MemInfo;
 
 /// The data is aligned as NumPy's arrays are, and the record fits in the gap before it.
-const ALIGN: usize = door::array_align(usize::MAX);
+const ALIGN: usize = entry::array_align(usize::MAX);
 const _: () = assert!(size_of::<MemInfo>() <= ALIGN);
 
 /// NumPy's large arrays start on a page boundary, so ours do too. A loop that writes a cache line further
@@ -99,7 +99,7 @@ unsafe extern "C" fn allocate_array(size: usize, align: c_uint) -> *mut MemInfo 
     }
     let align = ALIGN.max(align as usize);
     let gap = if size < LARGE { align } else { align.max(PAGE) };
-    let block = door::allocate::<Loadable>(size.saturating_add(gap), align);
+    let block = entry::allocate::<Loadable>(size.saturating_add(gap), align);
     let record = block.cast::<MemInfo>();
     if !block.is_null() {
         // SAFETY: the block is aligned for the record, and has room for it in the gap.
@@ -110,7 +110,7 @@ unsafe extern "C" fn allocate_array(size: usize, align: c_uint) -> *mut MemInfo 
 
 // Numba itself calls only `free`, but an extension can take the allocator from a record and use it.
 extern "C" fn malloc(size: usize, _: *mut c_void) -> *mut u8 {
-    door::allocate::<Loadable>(size, ALIGN)
+    entry::allocate::<Loadable>(size, ALIGN)
 }
 
 unsafe extern "C" fn realloc(block: *mut u8, size: usize, context: *mut c_void) -> *mut u8 {
@@ -118,12 +118,12 @@ unsafe extern "C" fn realloc(block: *mut u8, size: usize, context: *mut c_void) 
         return malloc(size, context);
     }
     // SAFETY: the caller passes a live block that this allocator made.
-    unsafe { door::reallocate::<Loadable>(block, size, ALIGN) }
+    unsafe { entry::reallocate::<Loadable>(block, size, ALIGN) }
 }
 
 unsafe extern "C" fn free(block: *mut u8, _: *mut c_void) {
     // SAFETY: the caller gives up a block that this allocator made.
-    unsafe { door::free::<Loadable>(block) }
+    unsafe { entry::free::<Loadable>(block) }
 }
 
 /// Has Numba make and release two records, and compares them with what we would have made.

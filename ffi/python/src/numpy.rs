@@ -92,7 +92,7 @@ impl NumPy {
         // holds the import lock.
         let numpy = Self::bind(py)?;
         numpy.follow_huge_page_switch(py)?;
-        ndalloc::door::treat_zeros_as_arrays();
+        ndalloc::entry::treat_zeros_as_arrays();
         Ok(NUMPY.get_or_init(py, || numpy))
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ndalloc::door;
+use ndalloc::entry;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDelta, PyString};
@@ -55,7 +55,7 @@ fn size(value: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
         return Ok(None);
     }
     if let Ok(text) = value.cast::<PyString>() {
-        return door::parse_size(text.to_str()?).map_err(|error| unreadable(value, error));
+        return entry::parse_size(text.to_str()?).map_err(|error| unreadable(value, error));
     }
     // `2e9` is meant as bytes, but `0.8` is not.
     let bytes = number(value, FORMS)?;
@@ -72,7 +72,7 @@ fn duration(value: &Bound<'_, PyAny>) -> PyResult<Option<Duration>> {
         return Ok(None);
     }
     if let Ok(text) = value.cast::<PyString>() {
-        return door::parse_idle(text.to_str()?).map_err(|error| unreadable(value, error));
+        return entry::parse_idle(text.to_str()?).map_err(|error| unreadable(value, error));
     }
     if value.is_instance_of::<PyDelta>() {
         let negative = |_| PyValueError::new_err(expected(FORMS, value));
@@ -100,6 +100,6 @@ fn expected(forms: &str, value: &Bound<'_, PyAny>) -> String {
     format!("expected {forms}, not {value:?}")
 }
 
-fn unreadable(value: &Bound<'_, PyAny>, error: door::SettingError) -> PyErr {
+fn unreadable(value: &Bound<'_, PyAny>, error: entry::SettingError) -> PyErr {
     PyValueError::new_err(format!("{value:?}: {error}"))
 }

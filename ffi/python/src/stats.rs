@@ -132,7 +132,7 @@ pub(crate) fn trim(py: Python<'_>) -> usize {
 pub(crate) fn owns(array: &Bound<'_, PyAny>) -> PyResult<bool> {
     match NumPy::get(array.py())?.as_array(array) {
         // SAFETY: these are the fields of a live array.
-        Some(fields) => Ok(ndalloc::door::owns(unsafe { (*fields).data })),
+        Some(fields) => Ok(ndalloc::entry::owns(unsafe { (*fields).data })),
         None => Err(PyTypeError::new_err(format!(
             "owns() takes a numpy.ndarray, not {}; numpy.asarray() gives one",
             array.get_type().name()?

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::array::header::Header;
 use crate::array::{Buffer, Error};
-use crate::door::{self, Native};
+use crate::entry::{self, Native};
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
@@ -52,7 +52,7 @@ impl Buffer {
 
         // The shape is a copy too: a consumer gets it as mutable, and the header must not change.
         let bytes = size_of::<M>() + 2 * ndim * size_of::<i64>();
-        let block = door::allocate::<Native>(bytes, align_of::<M>());
+        let block = entry::allocate::<Native>(bytes, align_of::<M>());
         let managed = NonNull::new(block.cast::<M>()).ok_or(Error::OutOfMemory { bytes })?;
         // SAFETY: the block has room for an `M` and two arrays of `ndim` words, all aligned to 8.
         unsafe {
@@ -93,7 +93,7 @@ unsafe fn delete<M: Managed>(managed: *mut M) {
     // SAFETY: `export` allocated the block, and put a reference to the buffer in its context.
     unsafe {
         if let Some(header) = managed.as_ref().map(M::context) {
-            door::free::<Native>(managed.cast());
+            entry::free::<Native>(managed.cast());
             Header::release(NonNull::new_unchecked(header.cast()));
         }
     }

@@ -16,7 +16,7 @@ mod report;
 use super::sites::Origin;
 use super::state::{self, Watch};
 use crate::address::MIB;
-use crate::door::{Slot, slow};
+use crate::entry::{Slot, slow};
 use crate::sync::Lock;
 use ledger::{Entry, Ledger};
 use report::Fault;

@@ -11,12 +11,12 @@
 
 use std::ptr;
 
-use ndalloc::door::{self, Loadable};
+use ndalloc::entry::{self, Loadable};
 
 use crate::handler::{Context, HEAP, Handler};
 
 /// Keeps moved data at the alignment that arrays are promised.
-const PREFIX: usize = door::array_align(usize::MAX);
+const PREFIX: usize = entry::array_align(usize::MAX);
 const MOVED: usize = 0;
 
 pub(super) static HANDLER: Handler = Handler {
@@ -62,13 +62,13 @@ fn block_size(size: usize) -> usize {
 
 extern "C" fn malloc(_: Context, size: usize) -> *mut u8 {
     // SAFETY: the size includes the prefix.
-    unsafe { data_in(door::allocate::<Loadable>(block_size(size), PREFIX)) }
+    unsafe { data_in(entry::allocate::<Loadable>(block_size(size), PREFIX)) }
 }
 
 extern "C" fn calloc(_: Context, count: usize, size: usize) -> *mut u8 {
     let size = block_size(count.saturating_mul(size));
     // SAFETY: the size includes the prefix.
-    unsafe { data_in(door::allocate_zeroed::<Loadable>(size, PREFIX)) }
+    unsafe { data_in(entry::allocate_zeroed::<Loadable>(size, PREFIX)) }
 }
 
 unsafe extern "C" fn realloc(context: Context, data: *mut u8, size: usize) -> *mut u8 {
@@ -79,7 +79,7 @@ unsafe extern "C" fn realloc(context: Context, data: *mut u8, size: usize) -> *m
     // starts `PREFIX` bytes before it, or else how many bytes there are to copy.
     unsafe {
         match tag(data).read() {
-            MOVED => data_in(door::reallocate::<Loadable>(
+            MOVED => data_in(entry::reallocate::<Loadable>(
                 data.sub(PREFIX),
                 block_size(size),
                 PREFIX,
@@ -99,7 +99,7 @@ unsafe extern "C" fn free(_: Context, data: *mut u8, _size: usize) {
     // SAFETY: as in `realloc`. NumPy frees an array's data before the object.
     unsafe {
         if !data.is_null() && tag(data).read() == MOVED {
-            door::free::<Loadable>(data.sub(PREFIX));
+            entry::free::<Loadable>(data.sub(PREFIX));
         }
     }
 }

@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 use std::ptr::{self, NonNull};
 
 use ndalloc::array::Order;
-use ndalloc::door;
+use ndalloc::entry;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyType};
@@ -132,7 +132,7 @@ impl Layout {
 
     #[inline(always)]
     fn with_inline_data(&self, dtype: &Dtype, size: usize, zeroed: bool) -> Option<*mut Array> {
-        let align = door::array_align(size);
+        let align = entry::array_align(size);
         let room = align - OBJECT_ALIGN + size.next_multiple_of(OBJECT_ALIGN);
         // SAFETY: we are attached. The block has room for the fields, the mark, and `size` bytes
         // from the next multiple of `align` on.

@@ -42,7 +42,7 @@ pub struct Slot {
 ///
 /// # Safety
 /// Both functions lead to a variable of the calling thread's own.
-pub unsafe trait Door {
+pub unsafe trait EntryPoint {
     /// Whether the C library itself allocates through this door.
     const IS_MALLOC: bool = false;
 
@@ -65,7 +65,7 @@ pub unsafe trait Door {
 pub struct Native;
 
 // SAFETY: the variable is thread-local.
-unsafe impl Door for Native {
+unsafe impl EntryPoint for Native {
     #[cfg(feature = "track")]
     const SAMPLES: bool = true;
 
@@ -97,7 +97,7 @@ pub use shared_library::{Loadable, Malloc, Profiled};
 
 #[cfg(feature = "internal")]
 mod shared_library {
-    use super::{Door, Slot, Stacks};
+    use super::{EntryPoint, Slot, Stacks};
 
     crate::os::tls::thread_words!(super::CLOSED);
     const _: () = assert!(size_of::<Slot>() == 3 * size_of::<usize>());
@@ -106,7 +106,7 @@ mod shared_library {
     pub struct Loadable;
 
     // SAFETY: the variable is thread-local.
-    unsafe impl Door for Loadable {
+    unsafe impl EntryPoint for Loadable {
         #[inline(always)]
         fn slot() -> &'static Slot {
             // SAFETY: the words start as a new slot, and last as long as the thread.
@@ -118,7 +118,7 @@ mod shared_library {
     pub struct Profiled;
 
     // SAFETY: the variable is thread-local.
-    unsafe impl Door for Profiled {
+    unsafe impl EntryPoint for Profiled {
         #[cfg(feature = "track")]
         const SAMPLES: bool = true;
 
@@ -132,7 +132,7 @@ mod shared_library {
     pub struct Malloc;
 
     // SAFETY: the variable is thread-local.
-    unsafe impl Door for Malloc {
+    unsafe impl EntryPoint for Malloc {
         const IS_MALLOC: bool = true;
 
         #[inline(always)]

@@ -3,7 +3,7 @@
 //! The preloaded library exports a table of functions. A copy that adopts it never gives a thread a
 //! cache and never maps a page, so all its fast paths miss, and its slow paths call the host.
 
-use super::{Door, control};
+use super::{EntryPoint, control};
 use crate::heap::Stats;
 use crate::os;
 use crate::settings::Setting;
@@ -64,19 +64,19 @@ pub fn adopt_host() {
 
 impl Host {
     /// The table for this copy's heap, reached through `D`.
-    pub const fn of<D: Door>() -> Self {
-        extern "C" fn allocate<D: Door>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
+    pub const fn of<D: EntryPoint>() -> Self {
+        extern "C" fn allocate<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
             if zeroed {
                 super::allocate_zeroed::<D>(size, align)
             } else {
                 super::allocate::<D>(size, align)
             }
         }
-        unsafe extern "C" fn free<D: Door>(block: *mut u8) {
+        unsafe extern "C" fn free<D: EntryPoint>(block: *mut u8) {
             // SAFETY: the guest's caller has promised the same.
             unsafe { super::free::<D>(block) }
         }
-        unsafe extern "C" fn reallocate<D: Door>(
+        unsafe extern "C" fn reallocate<D: EntryPoint>(
             block: *mut u8,
             size: usize,
             align: usize,

@@ -3,7 +3,7 @@
 //! Each function here is `extern "C"` so that it cannot unwind, which lets a fast path end in a jump.
 
 use super::process::HEAP;
-use super::thread::{Door, Slot};
+use super::thread::{EntryPoint, Slot};
 use super::{host, postponed};
 use crate::address::Block;
 use crate::class::MAX_SMALL;
@@ -17,13 +17,13 @@ pub(super) use sampling::{NO_SIZE, free_sized, reallocate_watched};
 
 #[cold]
 #[inline(never)]
-pub(super) extern "C" fn allocate<D: Door>(size: usize, align: usize) -> *mut u8 {
+pub(super) extern "C" fn allocate<D: EntryPoint>(size: usize, align: usize) -> *mut u8 {
     reported(allocate_through::<D>(size, align, false))
 }
 
 #[cold]
 #[inline(never)]
-pub(super) extern "C" fn allocate_zeroed<D: Door>(size: usize, align: usize) -> *mut u8 {
+pub(super) extern "C" fn allocate_zeroed<D: EntryPoint>(size: usize, align: usize) -> *mut u8 {
     reported(allocate_through::<D>(size, align, true))
 }
 
@@ -36,7 +36,7 @@ fn reported(block: *mut u8) -> *mut u8 {
 }
 
 #[inline(always)]
-fn allocate_through<D: Door>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
+fn allocate_through<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
     let slot = D::slot();
     #[cfg(feature = "track")]
     if state::is_watching() || D::SAMPLES && slot.countdown.get() < 0 {
@@ -49,7 +49,7 @@ fn allocate_through<D: Door>(size: usize, align: usize, zeroed: bool) -> *mut u8
 /// As for [`super::free`].
 #[cold]
 #[inline(never)]
-pub(super) unsafe extern "C" fn free<D: Door>(block: *mut u8) {
+pub(super) unsafe extern "C" fn free<D: EntryPoint>(block: *mut u8) {
     if !block.is_null() {
         // SAFETY: the caller's promise.
         unsafe { free_through::<D>(block, None) };
@@ -60,7 +60,7 @@ pub(super) unsafe extern "C" fn free<D: Door>(block: *mut u8) {
 /// As for [`super::free_or`].
 #[cold]
 #[inline(never)]
-pub(super) unsafe extern "C" fn free_or<D: Door>(block: *mut u8, foreign: impl FnOnce()) {
+pub(super) unsafe extern "C" fn free_or<D: EntryPoint>(block: *mut u8, foreign: impl FnOnce()) {
     if block.is_null() {
     } else if super::owns(block) {
         // SAFETY: the caller's promise.
@@ -74,7 +74,7 @@ pub(super) unsafe extern "C" fn free_or<D: Door>(block: *mut u8, foreign: impl F
 /// As for [`super::free`]; and the block is not null.
 #[inline(always)]
 #[cfg_attr(not(feature = "track"), expect(unused_variables))]
-unsafe fn free_through<D: Door>(block: *mut u8, size: Option<usize>) {
+unsafe fn free_through<D: EntryPoint>(block: *mut u8, size: Option<usize>) {
     // SAFETY: the caller's promise.
     unsafe {
         #[cfg(feature = "track")]
@@ -89,7 +89,7 @@ unsafe fn free_through<D: Door>(block: *mut u8, size: Option<usize>) {
 /// As for [`super::reallocate`].
 #[cold]
 #[inline(never)]
-pub(super) unsafe extern "C" fn reallocate<D: Door>(
+pub(super) unsafe extern "C" fn reallocate<D: EntryPoint>(
     block: *mut u8,
     size: usize,
     align: usize,
@@ -108,7 +108,7 @@ pub(super) unsafe extern "C" fn reallocate<D: Door>(
 /// As for [`super::reallocate_or`].
 #[cold]
 #[inline(never)]
-pub(super) unsafe extern "C" fn reallocate_or<D: Door>(
+pub(super) unsafe extern "C" fn reallocate_or<D: EntryPoint>(
     block: *mut u8,
     size: usize,
     align: usize,
@@ -150,18 +150,21 @@ pub(super) extern "C" fn owns(address: *const u8) -> bool {
 /// The detours of doors that sample. Most calls that come here still end in the thread's cache.
 #[cfg(feature = "track")]
 mod sampling {
-    use super::{Block, Door, calls, free_through, reported};
-    use crate::door::{FAST, push_unsized, resize_in_cache};
+    use super::{Block, EntryPoint, calls, free_through, reported};
+    use crate::entry::{FAST, push_unsized, resize_in_cache};
     use crate::track::sampler;
 
     /// Stands for a size that the caller does not know. No block has it.
-    pub(in crate::door) const NO_SIZE: usize = usize::MAX;
+    pub(in crate::entry) const NO_SIZE: usize = usize::MAX;
 
     /// # Safety
-    /// As for [`crate::door::free_sized`].
+    /// As for [`crate::entry::free_sized`].
     #[cold]
     #[inline(never)]
-    pub(in crate::door) unsafe extern "C" fn free_sized<D: Door>(block: *mut u8, size: usize) {
+    pub(in crate::entry) unsafe extern "C" fn free_sized<D: EntryPoint>(
+        block: *mut u8,
+        size: usize,
+    ) {
         // SAFETY: the caller's promise.
         unsafe {
             if !push_unsized::<D>(block) {
@@ -171,10 +174,10 @@ mod sampling {
     }
 
     /// # Safety
-    /// As for [`crate::door::reallocate`]; and `size` is the block's, or [`NO_SIZE`].
+    /// As for [`crate::entry::reallocate`]; and `size` is the block's, or [`NO_SIZE`].
     #[cold]
     #[inline(never)]
-    pub(in crate::door) unsafe extern "C" fn reallocate_watched<D: Door>(
+    pub(in crate::entry) unsafe extern "C" fn reallocate_watched<D: EntryPoint>(
         block: *mut u8,
         size: usize,
         new_size: usize,

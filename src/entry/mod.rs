@@ -24,7 +24,7 @@ pub use host::{Host, adopt_host};
 pub use process::register_fork_handlers;
 #[cfg(feature = "track")]
 pub(crate) use thread::Slot;
-pub use thread::{Door, Native};
+pub use thread::{EntryPoint, Native};
 #[cfg(feature = "internal")]
 pub use thread::{Loadable, Malloc, Profiled};
 
@@ -41,7 +41,7 @@ pub const fn array_align(size: usize) -> usize {
 }
 
 #[inline(always)]
-fn pop<D: Door>(size: usize, align: usize) -> Option<*mut u8> {
+fn pop<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
     let class = Class::of(size, align)?;
     // SAFETY: a door leads to the calling thread's stacks.
     unsafe { D::stacks().pop(class) }.map(Block::as_ptr)
@@ -49,7 +49,7 @@ fn pop<D: Door>(size: usize, align: usize) -> Option<*mut u8> {
 
 /// As [`pop`], but counts the bytes off, and misses if a sample is due.
 #[inline(always)]
-fn pop_counting<D: Door>(size: usize, align: usize) -> Option<*mut u8> {
+fn pop_counting<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
     #[cfg(feature = "track")]
     if D::SAMPLES {
         let (class, slot) = (Class::of(size, align)?, D::slot());
@@ -68,13 +68,13 @@ fn pop_counting<D: Door>(size: usize, align: usize) -> Option<*mut u8> {
 /// # Safety
 /// The caller gives up the block, which is of this class.
 #[inline(always)]
-unsafe fn push<D: Door>(class: Class, block: *mut u8) -> bool {
+unsafe fn push<D: EntryPoint>(class: Class, block: *mut u8) -> bool {
     // SAFETY: the caller's promise, and a door leads to the calling thread's stacks.
     unsafe { D::stacks().push(class, Block::from_ptr(block)) }
 }
 
 #[inline(always)]
-fn miss<D: Door>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
+fn miss<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
     #[cfg(feature = "internal")]
     if D::IS_MALLOC {
         return loader::allocate::<D>(size, align, zeroed);
@@ -88,13 +88,13 @@ fn miss<D: Door>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
 
 /// A block of any size, 0 included, or null. `align` is a power of two.
 #[inline(always)]
-pub fn allocate<D: Door>(size: usize, align: usize) -> *mut u8 {
+pub fn allocate<D: EntryPoint>(size: usize, align: usize) -> *mut u8 {
     pop_counting::<D>(size, align).unwrap_or_else(|| miss::<D>(size, align, false))
 }
 
 /// As [`allocate`], with `size` bytes of zeros.
 #[inline(always)]
-pub fn allocate_zeroed<D: Door>(size: usize, align: usize) -> *mut u8 {
+pub fn allocate_zeroed<D: EntryPoint>(size: usize, align: usize) -> *mut u8 {
     match pop_counting::<D>(size, align) {
         Some(block) => {
             // SAFETY: the block is new and at least this long.
@@ -110,7 +110,7 @@ pub fn allocate_zeroed<D: Door>(size: usize, align: usize) -> *mut u8 {
 /// # Safety
 /// The caller gives up the block, which was last allocated or reallocated with this size and alignment.
 #[inline(always)]
-pub unsafe fn free_sized<D: Door>(block: *mut u8, size: usize, align: usize) {
+pub unsafe fn free_sized<D: EntryPoint>(block: *mut u8, size: usize, align: usize) {
     // SAFETY: the caller's promise.
     unsafe {
         let push = || Class::of(size, align).is_some_and(|class| push::<D>(class, block));
@@ -143,7 +143,7 @@ fn may_be_sampled(block: *mut u8) -> bool {
 /// # Safety
 /// The caller gives up the block.
 #[inline(always)]
-pub unsafe fn free<D: Door>(block: *mut u8) {
+pub unsafe fn free<D: EntryPoint>(block: *mut u8) {
     // SAFETY: the caller's promise.
     unsafe {
         if !push_unsized::<D>(block) {
@@ -157,7 +157,7 @@ pub unsafe fn free<D: Door>(block: *mut u8) {
 /// # Safety
 /// If the block is ours, the caller gives it up.
 #[inline(always)]
-pub unsafe fn free_or<D: Door>(block: *mut u8, foreign: impl FnOnce()) {
+pub unsafe fn free_or<D: EntryPoint>(block: *mut u8, foreign: impl FnOnce()) {
     // SAFETY: the caller's promise.
     unsafe {
         if !push_unsized::<D>(block) {
@@ -169,7 +169,7 @@ pub unsafe fn free_or<D: Door>(block: *mut u8, foreign: impl FnOnce()) {
 /// # Safety
 /// If the block is ours, the caller gives it up.
 #[inline(always)]
-unsafe fn push_unsized<D: Door>(block: *mut u8) -> bool {
+unsafe fn push_unsized<D: EntryPoint>(block: *mut u8) -> bool {
     let class = FAST.map().class_if_covered(Block::from_ptr(block));
     // SAFETY: the map has the block's class, or else the one whose stack is always full.
     class.is_some_and(|class| unsafe { push::<D>(class, block) })
@@ -180,7 +180,7 @@ unsafe fn push_unsized<D: Door>(block: *mut u8) -> bool {
 /// # Safety
 /// The block is ours and not null. The caller owns it, and gives it up on success.
 #[inline(always)]
-pub unsafe fn reallocate<D: Door>(block: *mut u8, new_size: usize, align: usize) -> *mut u8 {
+pub unsafe fn reallocate<D: EntryPoint>(block: *mut u8, new_size: usize, align: usize) -> *mut u8 {
     // SAFETY: the caller's promise.
     unsafe {
         #[cfg(feature = "track")]
@@ -199,7 +199,7 @@ pub unsafe fn reallocate<D: Door>(block: *mut u8, new_size: usize, align: usize)
 /// # Safety
 /// If the block is ours, as for [`reallocate`].
 #[inline(always)]
-pub unsafe fn reallocate_or<D: Door>(
+pub unsafe fn reallocate_or<D: EntryPoint>(
     block: *mut u8,
     new_size: usize,
     align: usize,
@@ -222,7 +222,7 @@ pub unsafe fn reallocate_or<D: Door>(
 /// # Safety
 /// As for [`reallocate`] and [`free_sized`].
 #[inline(always)]
-pub unsafe fn reallocate_sized<D: Door>(
+pub unsafe fn reallocate_sized<D: EntryPoint>(
     block: *mut u8,
     size: usize,
     align: usize,
@@ -243,7 +243,7 @@ pub unsafe fn reallocate_sized<D: Door>(
 /// # Safety
 /// As for [`reallocate`]. Unless `class` is none, it is the block's, and `size` bytes are worth keeping.
 #[inline(always)]
-unsafe fn resize_in_cache<D: Door>(
+unsafe fn resize_in_cache<D: EntryPoint>(
     block: *mut u8,
     class: Class,
     size: usize,
