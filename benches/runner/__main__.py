@@ -5,12 +5,19 @@ import json
 import sys
 from pathlib import Path
 
-from . import arrays, memory, programs, runtimes, rust
+from . import arrays, memory, programs, runtimes, rust, threads
 from .comparison import Options, run
 from .shell import BenchError, machine
 from .table import render
 
-SUITES = {"rust": rust, "memory": memory, "numpy": arrays, "malloc": programs, "runtimes": runtimes}
+SUITES = {
+    "rust": rust,
+    "threads": threads,
+    "memory": memory,
+    "numpy": arrays,
+    "malloc": programs,
+    "runtimes": runtimes,
+}
 
 
 def positive(text: str) -> int:
@@ -38,6 +45,8 @@ def parse_options() -> Options:
         step("--no-build", action="store_true", help="run what was last built")
         if suite is rust:
             add("--before", type=Path, metavar="FILE", help="also run this older ndalloc binary")
+        if suite in (threads, memory):
+            add("--before", type=Path, metavar="FILE", help="also preload this older ndalloc")
         if suite is memory:
             add("--long", action="store_true", help="also measure after 60 s of rest")
     return parser.parse_args(namespace=Options())

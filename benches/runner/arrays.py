@@ -4,7 +4,6 @@ import compileall
 import re
 import sys
 import sysconfig
-from collections.abc import Sequence
 from pathlib import Path
 
 from . import preload
@@ -42,13 +41,12 @@ def build(options: Options) -> None:
     prepare("need_python", "--compile-bytecode", "awkward", "pandas", "scikit-learn", "scipy")
 
 
-def measure(
-    case: Case, allocator: Allocator, *arguments: str, launcher: Sequence[str] = ()
-) -> Sample:
-    install = ["--install"] if allocator is INSTALLED else []
-    return reported(
-        *launcher, *WORKLOADS, case.name, *install, *arguments, env=ONE_THREAD | {**allocator.env}
-    )
+def command(case: Case, allocator: Allocator) -> list[str]:
+    return [*WORKLOADS, case.name, *(["--install"] if allocator is INSTALLED else [])]
+
+
+def measure(case: Case, allocator: Allocator) -> Sample:
+    return reported(*command(case, allocator), env=ONE_THREAD | {**allocator.env})
 
 
 def check_loaded(options: Options) -> None:
@@ -59,5 +57,5 @@ def check_loaded(options: Options) -> None:
 def comparisons(options: Options) -> list[Comparison]:
     check_loaded(options)
     listed = map(str.split, execute(*WORKLOADS).stdout.splitlines())
-    cases = [Case(name, group) for group, name in listed if group != "memory"]
+    cases = [Case(name, group) for group, name in listed if group not in ("threads", "memory")]
     return [Comparison("NumPy", cases, ALLOCATORS, measure)]

@@ -63,13 +63,14 @@ def memory(results: dict[str, Results]) -> Figure | None:
     figure.suptitle("Three bursts of work, on 400, 150 and 300 MiB, each followed by a rest")
     axes.set_prop_cycle(color=PEERS)
     for name, (sample, *_) in results[OVER_TIME]["bursts"].items():
-        seconds, resident = zip(*sample["series"], strict=True)
-        (line,) = axes.plot(seconds, [size / MIB for size in resident], label=name, linewidth=1.2)
+        seconds, _resident, held = zip(*sample["series"], strict=True)
+        (line,) = axes.plot(seconds, [size / MIB for size in held], label=name, linewidth=1.2)
         if name == "ndalloc":
             line.set(color=OURS, linewidth=2.5)
     for start, end in sample["busy"]:
         axes.axvspan(start, end, color="#eef0f3", zorder=0)
-    axes.set(xlabel="seconds (shaded: working)", ylabel="resident MiB", xmargin=0, ylim=(0, None))
+    axes.set(xlabel="seconds (shaded: working)", ylabel="MiB that the kernel holds")
+    axes.set(xmargin=0, ylim=(0, None))
     figure.legend(loc="outside right center", frameon=False)
     return figure
 

@@ -56,10 +56,12 @@ class Figure:
     decimals: int = 0
     # Whether to add ratios and their geometric means, which suits only figures far from zero.
     ratios: bool = False
+    # Whether it is a time, whose ratios are turned over to give speeds.
+    speed: bool = False
 
 
 MIB = 2**20
-TIME = Figure("time", "Time, ms", 1e-3, ratios=True)
+TIME = Figure("time", "Time, ms", 1e-3, ratios=True, speed=True)
 PEAK = Figure("peak", "Peak resident memory, MiB", MIB, 1, ratios=True)
 FAULTS = Figure("faults", "Page faults", 1)
 
@@ -135,7 +137,7 @@ def _runs(comparison: Comparison) -> list[tuple[Case, Allocator]]:
     return runs
 
 
-def _warm_huge_pages() -> None:
+def warm_huge_pages() -> None:
     """Touch and free the huge pages that the kernel will hand out next.
 
     A virtual machine gives free memory back to its host within seconds, and the next touch of it
@@ -153,7 +155,7 @@ def run(comparison: Comparison) -> Results:
 
     def measure(each: tuple[Case, Allocator]) -> Sample:
         if TIME in comparison.figures:
-            _warm_huge_pages()
+            warm_huge_pages()
         return comparison.measure(*each)
 
     runs = _runs(comparison)

@@ -4,23 +4,41 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 
-from . import arrays, rust
+from . import arrays, footprint, preload, rust
 from .comparison import MIB, Allocator, Case, Comparison, Figure, Options, Role, Sample
-from .shell import execute
+from .shell import SCRATCH, compile_program, execute, prepare
 
-RESTED = Figure("rested", "Resident above the start after 3 s of rest, MiB", MIB, 1)
-LONG_RESTED = Figure("long-rested", "Resident above the start after 60 s of rest, MiB", MIB, 1)
-PEAK = Figure("peak", "Peak above the start, as a multiple of the 200 MiB in use", 200 * MIB, 2)
+
+def _both(key: str, title: str, unit: float = MIB, decimals: int = 1) -> list[Figure]:
+    """A figure as RSS, and as what the kernel holds: see footprint.py."""
+    return [
+        Figure(key, f"Resident {title}", unit, decimals),
+        Figure(f"{key}-held", f"Held by the kernel {title}", unit, decimals),
+    ]
+
+
+RESTED = _both("rested", "above the start after 3 s of rest, MiB")
+LONG_RESTED = _both("long-rested", "above the start after 60 s of rest, MiB")
+PEAK = _both("peak", "at the peak, above the start, over the 200 MiB in use", 200 * MIB, 2)
+PEAK_AND_RESTED = [*_both("peak", "at the peak, above the start, MiB"), *RESTED]
+ROUND = [
+    Figure("time", "CPU time of a round, µs", 1e-6, 1, ratios=True, speed=True),
+    Figure("peak", "Peak resident memory, MiB", MIB),
+]
+FORK = [
+    Figure("time", "CPU time of the fork, ms", 1e-3, 1, ratios=True, speed=True),
+    *_both("child", "in the child, MiB", MIB, 0),
+]
 START = [Figure("resident", "Resident, KiB", 1024), Figure("mapped", "Address space, MiB", MIB, 1)]
 BURSTS = [
-    Figure("peak", "Peak resident memory, MiB", MIB),
-    Figure("rested", "Resident after the last rest, MiB", MIB),
+    *_both("peak", "at the peak, MiB", MIB, 0),
+    *_both("rested", "after the last rest, MiB", MIB, 0),
 ]
 STALLS = [
     Figure("usual-tail", "Slowest call in 10,000, in the median tenth of a second, µs", 1e-6, 1),
     Figure("worst-tail", "Slowest call in 10,000, in the worst tenth of a second, µs", 1e-6, 1),
     Figure("slowest", "Slowest call of all, µs", 1e-6),
-    Figure("rested", "Resident above the start after those 3 s, MiB", MIB),
+    *_both("rested", "above the start after those 3 s, MiB", MIB, 0),
 ]
 
 # Programs of their own: in the large one, the linker's layout moves resident memory by 300 KiB.
@@ -29,8 +47,29 @@ HELLO = [
     Allocator("ndalloc", Role.OURS, binary=rust.BINARIES / "hello-ndalloc"),
 ]
 RESTING = ["all-sizes", "sleeping-allocators", "sleeping-freers", "survivors"]
-NUMPY_RESTING = Case("numpy-arrays", "rest")
-NUMPY_PEAK = Case("numpy-then-bytes", "peak")
+NUMPY_RESTING = [Case("numpy-arrays", "rest")]
+NUMPY_PEAKS = [Case("numpy-then-bytes", "peak"), Case("numpy-then-polars", "peak")]
+NUMPY_BARELY_USED = [Case("numpy-empty", "barely-used")]
+
+
+def _sparse(name: str) -> list[Case]:
+    sizes = "64k", "256k", "1m", "8m", "64m", "1g"
+    return [Case(f"{name}{when}/{n}", "sparse") for when in ("", "-after-dense") for n in sizes]
+
+
+NUMPY_SPARSE = _sparse("zeros")
+
+PROGRAM = SCRATCH / "memory"
+SYSTEM = Allocator("system")
+PRELOADED = [SYSTEM, *preload.PEERS, preload.NDALLOC]
+C_FOOTPRINTS = [
+    Case("few-survivors", "rest"),
+    *(Case(name, "barely-used") for name in ("receive-buffers", "stacks", "small-buffers")),
+    *(Case(name, "cliffs") for name in ("huge-growth", "locked", "sleeping-threads")),
+]
+C_SPARSE = _sparse("calloc")
+C_FORKS = [Case("fork-scattered", "fork"), Case("fork-runs", "fork")]
+
 # A process may keep 1 GiB, so this bounds the memory that the comparison needs.
 SIDE_BY_SIDE = 8
 # Starts a program with huge pages refused (41 is PR_SET_THP_DISABLE), which outlasts `exec`.
@@ -44,12 +83,39 @@ WITHOUT_HUGE_PAGES = (
 
 def build(options: Options) -> None:
     rust.build(options, *(allocator.binary.name for allocator in HELLO))
+    if _wants_c(options):
+        preload.build(list(filter(options.wants, PRELOADED)))
+        compile_program(PROGRAM)
     if _wants_numpy(options):
         arrays.build_allocators(options)
+        prepare("need_python", "--compile-bytecode", "polars")
+
+
+def _wants_c(options: Options) -> bool:
+    return any(map(options.wants_case, C_FOOTPRINTS + C_SPARSE + C_FORKS))
 
 
 def _wants_numpy(options: Options) -> bool:
-    return options.wants_case(NUMPY_RESTING) or options.wants_case(NUMPY_PEAK)
+    cases = NUMPY_RESTING + NUMPY_PEAKS + NUMPY_BARELY_USED + NUMPY_SPARSE
+    return any(map(options.wants_case, cases))
+
+
+def _in_rust(case: Case, allocator: Allocator, *more: str, launcher: Sequence[str] = ()) -> Sample:
+    return footprint.observed(*launcher, allocator.binary, case.name, *more, env=allocator.env)
+
+
+def _in_numpy(case: Case, allocator: Allocator, *more: str, launcher: Sequence[str] = ()) -> Sample:
+    command = *launcher, *arrays.command(case, allocator), *more
+    return footprint.observed(*command, env={**arrays.ONE_THREAD, **allocator.env})
+
+
+def _in_c(case: Case, allocator: Allocator) -> Sample:
+    return footprint.observed(PROGRAM, *case.name.split("/"), env=allocator.env)
+
+
+def _bursts(case: Case, allocator: Allocator) -> Sample:
+    sample = _in_rust(case, allocator)
+    return sample | {"peak-held": max(sample["peak"], *(held for *_, held in sample["series"]))}
 
 
 def _hello(_case: Case, allocator: Allocator) -> Sample:
@@ -75,19 +141,31 @@ def _on_both_page_sizes(
 
 
 def comparisons(options: Options) -> list[Comparison]:
-    if _wants_numpy(options):
-        arrays.check_loaded(options)
-    rested, wait = ([RESTED, LONG_RESTED], ["--long"]) if options.long else ([RESTED], [])
-    in_rust = rust.ALLOCATORS, rust.measure
-    in_numpy = arrays.ALLOCATORS, arrays.measure
+    footprint.check_readable()
+    before = preload.before(options)
+    if _wants_c(options) or _wants_numpy(options):
+        for allocator in filter(options.wants, PRELOADED + before):
+            preload.check_loaded(allocator, sys.executable)
+    rested, wait = (RESTED + LONG_RESTED, ["--long"]) if options.long else (RESTED, [])
+    in_rust = rust.ALLOCATORS, _in_rust
+    in_numpy = arrays.ALLOCATORS + before, _in_numpy
+    in_c = PRELOADED + before, _in_c
+    # What is timed runs alone, so it has only glibc beside it, to keep the suite short.
+    few = [SYSTEM, preload.NDALLOC, *before]
     resting = [Case(name, "rest") for name in RESTING]
     peaks = [Case("five-phases", "peak"), Case("other-allocator", "peak")]
+    together = {"repeats": 1, "side_by_side": SIDE_BY_SIDE}
     return [
         *_on_both_page_sizes("At rest", resting, *in_rust, rested, wait),
-        *_on_both_page_sizes("NumPy at rest", [NUMPY_RESTING], *in_numpy, rested, wait),
-        *_on_both_page_sizes("Peak", peaks, *in_rust, [PEAK]),
-        *_on_both_page_sizes("NumPy peak", [NUMPY_PEAK], *in_numpy, [PEAK]),
+        *_on_both_page_sizes("NumPy at rest", NUMPY_RESTING, *in_numpy, rested, wait),
+        *_on_both_page_sizes("Peak", peaks, *in_rust, PEAK),
+        *_on_both_page_sizes("NumPy peak", NUMPY_PEAKS, *in_numpy, PEAK),
+        Comparison("C programs", C_FOOTPRINTS, *in_c, PEAK_AND_RESTED, **together),
+        Comparison("Empty arrays", NUMPY_BARELY_USED, *in_numpy, PEAK_AND_RESTED, **together),
+        Comparison("Sparse calloc", C_SPARSE, few, _in_c, ROUND),
+        Comparison("Sparse zeros", NUMPY_SPARSE, [*few, arrays.INSTALLED], _in_numpy, ROUND, 1),
+        Comparison("Fork after many frees", C_FORKS, few, _in_c, FORK),
         Comparison("At the start", [Case("hello-world")], HELLO, _hello, START, repeats=21),
-        Comparison("Over time", [Case("bursts")], *in_rust, BURSTS, 1, SIDE_BY_SIDE),
+        Comparison("Over time", [Case("bursts")], rust.ALLOCATORS, _bursts, BURSTS, **together),
         Comparison("While 1 GiB is returned", [Case("slowest-call")], *in_rust, STALLS),
     ]

@@ -5,7 +5,7 @@ import re
 import sysconfig
 from pathlib import Path
 
-from .comparison import Allocator, Role
+from .comparison import Allocator, Options, Role
 from .rust import CRATE, JEMALLOC_TUNING
 from .shell import ROOT, SCRATCH, BenchError, execute, prepare
 
@@ -25,6 +25,11 @@ JEMALLOC_TUNED = preloaded(
 TCMALLOC = preloaded("tcmalloc", DEBIAN / "libtcmalloc_minimal.so.4")
 PEERS = [MIMALLOC, JEMALLOC, JEMALLOC_TUNED, TCMALLOC]
 NDALLOC = preloaded("ndalloc-malloc", ROOT / "target/release/libndalloc_malloc.so", Role.OURS)
+
+
+def before(options: Options) -> list[Allocator]:
+    """The older library that `--before` names, if any."""
+    return [preloaded("before", options.before.resolve(), Role.REFERENCE)] if options.before else []
 
 
 def build(allocators: list[Allocator]) -> None:

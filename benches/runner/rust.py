@@ -1,7 +1,5 @@
 """Time, peak memory and page faults as Rust's global allocator."""
 
-from collections.abc import Sequence
-
 from .comparison import Allocator, Case, Comparison, Options, Role, Sample
 from .shell import ROOT, execute, prepare, reported
 
@@ -26,9 +24,11 @@ BARE_LIST = Allocator(
 
 def build(options: Options, *more: str) -> None:
     # The system's binary lists the workloads.
-    binaries = {"system", *more} | {
-        a.binary.name for a in [*ALLOCATORS, BARE_LIST] if options.wants(a)
-    }
+    wanted = {a.binary.name for a in [*ALLOCATORS, BARE_LIST] if options.wants(a)}
+    build_binaries({"system", *more, *wanted})
+
+
+def build_binaries(binaries: set[str]) -> None:
     features = binaries & {"jemalloc", "mimalloc", "snmalloc"}
     prepare(
         *(
@@ -45,15 +45,13 @@ def build(options: Options, *more: str) -> None:
     )
 
 
-def measure(
-    case: Case, allocator: Allocator, *arguments: str, launcher: Sequence[str] = ()
-) -> Sample:
-    return reported(*launcher, allocator.binary, case.name, *arguments, env=allocator.env)
+def measure(case: Case, allocator: Allocator) -> Sample:
+    return reported(allocator.binary, case.name, env=allocator.env)
 
 
 def comparisons(options: Options) -> list[Comparison]:
     listed = map(str.split, execute(BINARIES / "system").stdout.splitlines())
-    cases = [Case(name, group) for group, name in listed if group != "memory"]
+    cases = [Case(name, group) for group, name in listed if group not in ("threads", "memory")]
     allocators = [*ALLOCATORS, BARE_LIST]
     if options.before:
         allocators.append(Allocator("before", Role.REFERENCE, binary=options.before.resolve()))

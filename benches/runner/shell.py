@@ -45,6 +45,13 @@ def prepare(*command: str | Path) -> None:
         raise BenchError(f"`{shlex.join(map(str, command))}` failed")
 
 
+def compile_program(program: Path) -> None:
+    """Build the C file of that name in benches/programs."""
+    program.parent.mkdir(parents=True, exist_ok=True)
+    flags = "-O2", "-g", "-D_GNU_SOURCE", "-fno-builtin", "-pthread", "-Wall", "-Wextra"
+    prepare("cc", *flags, ROOT / f"benches/programs/{program.name}.c", "-o", program)
+
+
 def machine() -> str:
     """What the figures depend on."""
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())

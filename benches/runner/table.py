@@ -5,7 +5,7 @@ from statistics import geometric_mean, median
 
 from tabulate import tabulate
 
-from .comparison import TIME, Comparison, Figure, Results, Role
+from .comparison import Comparison, Figure, Results, Role
 
 # One workload's medians, by allocator.
 Row = dict[str, float]
@@ -62,7 +62,7 @@ class _Table:
     def parts(self) -> Iterator[str]:
         legend = ""
         if self.figure.ratios:
-            kind = "speed, so more is better" if self.figure is TIME else "size, so less is better"
+            kind = "speed, so more is better" if self.figure.speed else "size, so less is better"
             legend = f". Ratios are of {kind}; in brackets, to {self.names[0]}."
             legend += " Bold rows are geometric means."
         yield self.figure.title + legend
@@ -71,7 +71,7 @@ class _Table:
             yield self._summary(ours)
 
     def _ratio(self, value: float, other: float) -> float:
-        return other / value if self.figure is TIME else value / other
+        return other / value if self.figure.speed else value / other
 
     def _against_best(self, row: Row, ours: str) -> float:
         return self._ratio(row[ours], min(row[peer] for peer in self.peers))
@@ -98,7 +98,7 @@ class _Table:
     def _summary(self, ours: str) -> str:
         """Our ratio to each other allocator, and to whichever peer is best on each workload."""
         others = [name for name in self.names if name != ours]
-        worst = min if self.figure is TIME else max
+        worst = min if self.figure.speed else max
         lines = []
         for label, cases in zip(self.means, self.groups.values(), strict=True):
             mean = self.means[label]

@@ -13,9 +13,10 @@ use serde_json::Value;
 /// A name, and a function that does the work and returns its figures.
 type Workload = (&'static str, fn() -> Value);
 
-const GROUPS: [(&str, &[Workload]); 3] = [
+const GROUPS: [(&str, &[Workload]); 4] = [
     ("synthetic", synthetic::ALL),
     ("real", real::ALL),
+    ("threads", real::THREADED),
     ("memory", memory::ALL),
 ];
 

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::block::{Block, KIB, MIB, Sizes};
-use crate::process::{peak, resident};
+use crate::process::{mark, peak, resident};
 
 pub const ALL: &[crate::Workload] = &[
     ("all-sizes", all_sizes),
@@ -26,18 +26,19 @@ pub const ALL: &[crate::Workload] = &[
 const REST: Duration = Duration::from_secs(3);
 const LONG_REST: Duration = Duration::from_secs(60);
 
-/// What is resident 3 s after `work`, with no further call to the allocator, and with the
+/// Has memory measured 3 s after `work`, with no further call to the allocator, and with the
 /// argument `--long` also after 60 s. What `work` returns stays alive.
 fn after_rest<T>(work: impl FnOnce() -> T) -> Value {
     let long = std::env::args().any(|argument| argument == "--long");
-    let start = resident();
+    mark("start");
     let _alive = black_box(work());
-    let after = |pause| {
-        sleep(pause);
-        resident() - start
-    };
-    let (rested, long_rested) = (after(REST), long.then(|| after(LONG_REST - REST)));
-    json!({"rested": rested, "long-rested": long_rested})
+    sleep(REST);
+    mark("rested");
+    if long {
+        sleep(LONG_REST - REST);
+        mark("long-rested");
+    }
+    json!({})
 }
 
 fn sleep_for_ever() -> ! {
@@ -103,8 +104,10 @@ fn survivors() -> Value {
 /// Holds 200 MiB five times, in other sizes each time.
 fn five_phases() -> Value {
     let start = resident();
+    mark("start");
     for smallest in [64, 32 * KIB, 512, 512 * KIB, 4 * KIB] {
-        drop(Sizes::new(smallest..4 * smallest, 1).fill(200 * MIB));
+        let _blocks = Sizes::new(smallest..4 * smallest, 1).fill(200 * MIB);
+        mark("peak");
     }
     json!({"peak": peak() - start})
 }
@@ -112,6 +115,7 @@ fn five_phases() -> Value {
 /// Frees an array of 200 MiB, then uses as large a block from the C library.
 fn other_allocator() -> Value {
     let start = resident();
+    mark("start");
     drop(Block::new(200 * MIB, 1));
     let layout = Layout::new::<[u8; 200 * MIB]>();
     // SAFETY: the layout is not empty; the block is checked, written within it and freed once.
@@ -119,27 +123,20 @@ fn other_allocator() -> Value {
         let block = System.alloc(layout);
         assert!(!block.is_null());
         block.write_bytes(1, layout.size());
+        mark("peak");
         System.dealloc(black_box(block), layout);
     }
     json!({"peak": peak() - start})
 }
 
-/// Samples the whole process through three bursts of work, each followed by a rest.
+/// Has the whole process sampled through three bursts of work, each followed by a rest.
 fn bursts() -> Value {
     const PERIOD: Duration = Duration::from_secs(5);
     const BUSY: Duration = Duration::from_secs(2);
-    const SAMPLE: Duration = Duration::from_millis(50);
 
+    mark("series");
     let start = Instant::now();
-    let sleep_until = move |time: Duration| sleep(time.saturating_sub(start.elapsed()));
-    let sampler = thread::spawn(move || {
-        let sample = |i| {
-            sleep_until(SAMPLE * i);
-            (start.elapsed().as_secs_f64(), resident())
-        };
-        let count = 3 * PERIOD.div_duration_f64(SAMPLE) as u32;
-        (0..count).map(sample).collect::<Vec<_>>()
-    });
+    let sleep_until = |time: Duration| sleep(time.saturating_sub(start.elapsed()));
     let bursts = [(16..MIB, 400), (32..4 * KIB, 150), (4 * KIB..4 * MIB, 300)];
     for (i, (range, mib)) in (0..).zip(bursts) {
         sleep_until(PERIOD * i);
@@ -149,10 +146,10 @@ fn bursts() -> Value {
             sizes.churn(&mut blocks, 100);
         }
     }
-    let series = sampler.join().unwrap();
+    sleep_until(3 * PERIOD);
+    mark("rested");
     let busy = [0, 1, 2].map(|i| [PERIOD * i, PERIOD * i + BUSY].map(|time| time.as_secs_f64()));
-    let rested = series.last().map(|sample| sample.1);
-    json!({"rested": rested, "peak": peak(), "series": series, "busy": busy})
+    json!({"peak": peak(), "busy": busy})
 }
 
 /// Frees 1 GiB, then times each call of a small busy job while that memory is given back.
@@ -164,7 +161,7 @@ fn slowest_call() -> Value {
     let mut sizes = Sizes::new(16..256 * KIB, 1);
     let mut blocks = sizes.blocks(500);
     sizes.churn(&mut blocks, 20_000);
-    let start = resident();
+    mark("start");
     drop(Sizes::new(16..MIB, 2).fill(1024 * MIB));
 
     let (mut rng, began) = (Rng::with_seed(3), Instant::now());
@@ -186,11 +183,11 @@ fn slowest_call() -> Value {
         slowest = above.iter().fold(slowest.max(tail), |a, &b| a.max(b));
         tails.push(tail.as_secs_f64());
     }
+    mark("rested");
     tails.sort_by(f64::total_cmp);
     json!({
         "usual-tail": tails[tails.len() / 2],
         "worst-tail": tails.last(),
         "slowest": slowest.as_secs_f64(),
-        "rested": resident() - start,
     })
 }

@@ -1,7 +1,7 @@
 //! What the kernel says about this process.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Cursor, Read, Write};
 use std::time::Instant;
 
 use serde_json::{Value, json};
@@ -14,6 +14,23 @@ pub fn timed(work: impl FnOnce() -> u64) -> Value {
     let result = work();
     let (elapsed, faults) = (start.elapsed(), page_faults() - faults_before);
     json!({"time": elapsed.as_secs_f64(), "peak": peak(), "faults": faults, "result": result})
+}
+
+/// Has the runner measure this process from outside, and waits for a line of input that says it has.
+///
+/// Does not allocate, as the standard streams would.
+pub fn mark(name: &str) {
+    let mut line = Cursor::new([0; 64]);
+    writeln!(line, "mark {name} {}", std::process::id()).expect("the name is short");
+    let (length, mut line) = (line.position() as usize, line.into_inner());
+    // SAFETY: both calls stay within `line`.
+    unsafe {
+        assert_eq!(
+            libc::write(1, line.as_ptr().cast(), length),
+            length as isize
+        );
+        assert!(libc::read(0, line.as_mut_ptr().cast(), 1) >= 0);
+    }
 }
 
 /// Resident bytes.

@@ -3,6 +3,7 @@
 mod compute;
 mod documents;
 mod input;
+mod tiles;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -20,6 +21,8 @@ pub const ALL: &[crate::Workload] = &[
     ("ndarray", compute::heat),
     ("rayon", compute::index),
 ];
+
+pub const THREADED: &[crate::Workload] = &[("rayon-ndarray", tiles::filter)];
 
 /// Does a job `count` times, and digests its results.
 fn repeat<T: Hash>(count: usize, mut job: impl FnMut() -> T) -> u64 {
