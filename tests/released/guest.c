@@ -100,7 +100,7 @@ static void the_guests_cache_limit_reaches_the_host(void) {
     ndalloc_set_idle_ms(UINT64_MAX);
     ndalloc_set_cache_limit(4 * MIB);
     use_and_free(malloc);
-    CHECK(stats().cached_bytes < 8 * MIB);
+    CHECK(stats().peak_live_bytes > 30 * MIB && stats().cached_bytes < 8 * MIB);
 }
 
 /* Any thread may take a block from here. It starts with its size, and one byte fills the rest. */
