@@ -26,18 +26,30 @@ mod array_count;
 #[cfg(not(all(test, loom)))]
 mod global;
 
-#[cfg(all(feature = "track", not(all(test, loom))))]
-pub mod track;
-#[cfg(all(feature = "track", test, loom))]
-#[path = "track/seat.rs"]
-mod track_seat;
-
 #[cfg(all(feature = "internal", not(all(test, loom))))]
 #[doc(hidden)]
 pub mod entry;
 #[cfg(all(not(feature = "internal"), not(all(test, loom))))]
 #[allow(dead_code, unused_imports, reason = "part of it serves only ffi/")]
 mod entry;
+
+#[cfg(all(feature = "track", not(all(test, loom))))]
+pub mod track;
+#[cfg(all(feature = "track", test, loom))]
+#[path = "track/hook_slot.rs"]
+mod track_hook_slot;
+
+#[cfg(not(all(test, loom)))]
+#[cfg_attr(
+    not(feature = "internal"),
+    allow(dead_code, unused_imports, reason = "part of it serves only ffi/")
+)]
+mod process;
+#[cfg(all(test, loom))]
+mod process {
+    mod background;
+    mod gate;
+}
 
 mod heap;
 

@@ -16,9 +16,9 @@ use crate::class::Class;
 use crate::extent::Refusal;
 use crate::os::{System, Thread};
 use crate::span::{Shard, Source, Spans};
-use crate::sync::Ordering::Relaxed;
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::gauge::AtomicUsize;
-use crate::sync::{Cell, Lock, constructor, is_forking_thread};
+use crate::sync::{AtomicPtr, Cell, Lock, constructor};
 use crossbeam_utils::CachePadded;
 use slow::{Detour, Locked};
 use std::{ptr, slice};
@@ -46,6 +46,8 @@ pub(crate) struct Caches<S> {
     pub(crate) spans: Spans<S>,
     /// Taken before a cache's lock.
     registry: Lock<Registry>,
+    /// A copy of the registry's `all`, stored with `Release` for readers that take no lock.
+    newest: AtomicPtr<Cache>,
     /// The sum of all capacities, in bytes. It guards no other memory.
     granted: CachePadded<AtomicUsize>,
 }
@@ -62,6 +64,7 @@ impl<S: System> Caches<S> {
                     main_thread_has_one: false,
                     detour: Detour::None,
                 }),
+                newest: AtomicPtr::new(ptr::null_mut()),
                 granted: CachePadded::new(AtomicUsize::new(0)),
             }
         }
@@ -76,16 +79,13 @@ impl<S: System> Caches<S> {
         Locked::new(cache, &self.spans, &self.granted)
     }
 
-    fn all(&self) -> impl Iterator<Item = &'static Cache> + use<S> {
-        list(self.registry.lock().all)
+    pub(crate) fn all(&self) -> impl Iterator<Item = &'static Cache> + use<S> {
+        // SAFETY: it is null or a cache, which is never freed.
+        list(unsafe { self.newest.load(Acquire).as_ref() })
     }
 
     /// A cache for the calling thread.
     pub(crate) fn acquire(&self) -> Option<&'static Cache> {
-        // The set of locks must not change while a fork holds them.
-        if is_forking_thread() {
-            return None;
-        }
         let thread = self.system().current_thread();
         let mut registry = self.registry.lock();
         let cache = if let Some(idle) = registry.idle {
@@ -96,6 +96,7 @@ impl<S: System> Caches<S> {
         } else {
             let new = Cache::new(&self.spans, registry.all)?;
             self.lock(new).set_detour(registry.detour);
+            self.newest.store(ptr::from_ref(new).cast_mut(), Release);
             registry.all.insert(new)
         };
         registry.main_thread_has_one |= thread.is_main();
@@ -246,17 +247,6 @@ impl<S: System> Caches<S> {
         })
     }
 
-    /// Takes every lock of this layer and those below.
-    pub(crate) fn before_fork(&self) {
-        let registry = self.registry.lock();
-        // SAFETY: holding needs no promise.
-        unsafe {
-            list(registry.all).for_each(|cache| cache.state.hold_for_fork(true));
-            self.spans.hold_for_fork(true);
-        }
-        std::mem::forget(registry);
-    }
-
     /// In a child, makes idle every cache but those of `forker`, the one thread that is left. It runs
     /// while the forking thread passes through the locks. An owner from another process is left alone:
     /// after an earlier fork that skipped the handlers, it may be the forker under its old numbers.
@@ -275,25 +265,6 @@ impl<S: System> Caches<S> {
                 locked.undo_missed_pop();
                 cache.next_idle.set(registry.idle.replace(cache));
             }
-        }
-    }
-
-    /// Releases what [`Caches::before_fork`] took. With `detour`, each thread's next allocation is slow.
-    ///
-    /// # Safety
-    /// This thread holds the locks and passes through them, until `stop_passing` is called.
-    pub(crate) unsafe fn after_fork(&self, detour: bool, stop_passing: impl FnOnce()) {
-        if detour {
-            self.all()
-                .for_each(|cache| self.detour_next_allocation(cache));
-        }
-        let caches = self.all();
-        stop_passing();
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.spans.hold_for_fork(false);
-            caches.for_each(|cache| cache.state.hold_for_fork(false));
-            self.registry.hold_for_fork(false);
         }
     }
 }

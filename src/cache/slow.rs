@@ -57,6 +57,8 @@ pub(super) struct State {
 pub(crate) struct Cache {
     /// First, so that a pointer to these is a pointer to the cache.
     pub(crate) stacks: Stacks,
+    /// How many calls its thread has under way in the heap. The layer above keeps this.
+    pub(crate) calls_in_progress: crate::sync::AtomicUsize,
     pub(super) state: Lock<State>,
     shard: Shard,
     /// The next in the list of all caches.
@@ -71,6 +73,11 @@ pub(crate) struct Cache {
 unsafe impl Sync for Cache {}
 
 impl Cache {
+    #[inline(always)]
+    pub(crate) fn stacks(&self) -> &Stacks {
+        &self.stacks
+    }
+
     pub(super) fn new(
         spans: &Spans<impl System>,
         next: Option<&'static Self>,
@@ -79,7 +86,7 @@ impl Cache {
         let cache = memory.first_block().as_ptr().cast::<Self>();
         // SAFETY: the mapping is new, zeroed, large enough and never unmapped; every field is written.
         let cache = unsafe {
-            (&raw mut (*cache).stacks).write(Stacks::closed());
+            (&raw mut (*cache).stacks).write(Stacks::empty());
             (&raw mut (*cache).state).write(Lock::new(State {
                 owner: Thread::NONE,
                 detour: Detour::None,
@@ -88,6 +95,7 @@ impl Cache {
                 busy: [false; CLASSES],
                 flush_wanted: false,
             }));
+            (&raw mut (*cache).calls_in_progress).write(crate::sync::AtomicUsize::new(0));
             (&raw mut (*cache).shard).write(spans.assign_shard());
             (&raw mut (*cache).next).write(next);
             (&raw mut (*cache).next_idle).write(Cell::new(None));

@@ -33,7 +33,7 @@ impl Stacks {
     constructor! {
         /// Stacks on which every pop and push misses, whatever becomes of `top`. Any number of
         /// threads can share them.
-        pub(crate) fn closed() -> Self {
+        pub(crate) fn empty() -> Self {
             Self {
                 top: array_of!(AtomicPtr::new(ptr::null_mut())),
                 bottom: array_of!(AtomicPtr::new(NO_BLOCKS)),
@@ -43,7 +43,7 @@ impl Stacks {
     }
 
     /// # Safety
-    /// The stacks are the calling thread's, or [`Stacks::closed`].
+    /// The stacks are the calling thread's, or [`Stacks::empty`].
     #[inline(always)]
     pub(crate) unsafe fn pop(&self, class: Class) -> Option<Block> {
         let (top, bottom) = (&self.top[class.index()], &self.bottom[class.index()]);

@@ -1,32 +1,25 @@
 //! Figures and settings of the process's heap.
 
-use super::process::{self, HEAP};
-use super::{host, thread};
 use crate::heap::Stats;
 use crate::os;
+use crate::process::{self, configure};
 use crate::settings::{self, Setting, SettingError};
 use std::time::Duration;
 
 /// The heap's figures. They are summed on request, which takes a few microseconds for each thread.
 pub fn stats() -> Stats {
-    host::get().map_or_else(|| HEAP.stats(), host::Host::stats)
+    process::stats()
 }
 
 /// Starts [`Stats::peak_live_bytes`] again from what is in use now.
 pub fn reset_peak() {
-    match host::get() {
-        Some(host) => (host.reset_peak)(),
-        None => HEAP.reset_peak(),
-    }
+    process::reset_peak();
 }
 
 /// Returns all cached memory to the system, that of other threads too, and says how many bytes that
 /// was. A program need not call this: memory that lies unused goes back by itself.
 pub fn trim() -> usize {
-    match host::get() {
-        Some(host) => (host.trim)(),
-        None => HEAP.trim(thread::current_caller()),
-    }
+    process::trim()
 }
 
 /// Keeps live plus cached memory within `bytes`, as `NDALLOC_LIMIT` does. `None`, the default, is no
@@ -50,7 +43,7 @@ pub fn set_idle_time(time: Option<Duration>) {
     configure(Setting::IdleTime(time));
 }
 
-/// Allows or forbids the helper thread, as `NDALLOC_HELPER_THREAD` does. Forbidding it waits until it
+/// Allows or forbids the background thread, as `NDALLOC_HELPER_THREAD` does. Forbidding it waits until it
 /// is gone; memory is then returned only during calls to the allocator.
 pub fn set_helper_thread(allowed: bool) {
     configure(Setting::HelperThread(allowed));
@@ -66,15 +59,6 @@ pub fn set_huge_pages(on: bool) {
 /// they get small ones, as from glibc, in case they are used sparsely.
 pub fn treat_zeros_as_arrays() {
     configure(Setting::ZerosAreArrays);
-}
-
-pub(super) fn configure(setting: Setting) {
-    if let Some(host) = host::get() {
-        return host.configure(setting);
-    }
-    // The environment is read first, so that it cannot undo this later.
-    process::start();
-    HEAP.configure(thread::current_caller(), setting);
 }
 
 /// Reads a size as `NDALLOC_LIMIT` would. `None` is no limit.

@@ -6,33 +6,29 @@
 //! gives null sets `errno` to `ENOMEM`, and nothing else changes it.
 //!
 //! Hooks and checked mode cost these paths nothing, because they make the stacks miss. The heap profile
-//! costs one branch in each call, and only at doors that sample.
+//! costs one branch in each call, and only at entry points that sample.
 
+#[cfg(feature = "internal")]
+mod caller;
 pub(crate) mod control;
-pub(crate) mod heaps;
 mod host;
-#[cfg(feature = "internal")]
-mod loader;
-mod postponed;
-mod process;
-pub(crate) mod slow;
-mod thread;
+mod slow;
 
-pub use crate::settings::SettingError;
-pub use control::{parse_idle, parse_size, treat_zeros_as_arrays};
-pub use host::{Host, adopt_host};
-pub use process::register_fork_handlers;
-#[cfg(feature = "track")]
-pub(crate) use thread::Slot;
-pub use thread::{EntryPoint, Native};
+pub use crate::process::host::{Host, adopt_host};
+pub use crate::process::thread::{EntryPoint, Native};
 #[cfg(feature = "internal")]
-pub use thread::{Loadable, Malloc, Profiled};
+pub use crate::process::thread::{Loadable, Malloc, Profiled};
+pub use crate::process::{register_fork_handlers, without_background_thread};
+pub use crate::settings::SettingError;
+#[cfg(feature = "internal")]
+pub use caller::serve_as_malloc;
+pub use control::{parse_idle, parse_size, treat_zeros_as_arrays};
 
 use crate::address::Block;
 use crate::class::Class;
+use crate::process::FAST;
 #[cfg(feature = "track")]
-use crate::track::{sampler, state};
-use heaps::FAST;
+use crate::track::{flags, sampler};
 
 /// The alignment of `size` bytes of array data: a cache line, unless they are less than one.
 #[inline(always)]
@@ -43,7 +39,7 @@ pub const fn array_align(size: usize) -> usize {
 #[inline(always)]
 fn pop<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
     let class = Class::of(size, align)?;
-    // SAFETY: a door leads to the calling thread's stacks.
+    // SAFETY: an entry point leads to the calling thread's stacks.
     unsafe { D::stacks().pop(class) }.map(Block::as_ptr)
 }
 
@@ -59,7 +55,7 @@ fn pop_counting<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
             std::hint::cold_path();
             return None;
         }
-        // SAFETY: a door leads to the calling thread's stacks.
+        // SAFETY: an entry point leads to the calling thread's stacks.
         return unsafe { slot.stacks().pop(class) }.map(Block::as_ptr);
     }
     pop::<D>(size, align)
@@ -69,7 +65,7 @@ fn pop_counting<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
 /// The caller gives up the block, which is of this class.
 #[inline(always)]
 unsafe fn push<D: EntryPoint>(class: Class, block: *mut u8) -> bool {
-    // SAFETY: the caller's promise, and a door leads to the calling thread's stacks.
+    // SAFETY: the caller's promise, and an entry point leads to the calling thread's stacks.
     unsafe { D::stacks().push(class, Block::from_ptr(block)) }
 }
 
@@ -77,7 +73,7 @@ unsafe fn push<D: EntryPoint>(class: Class, block: *mut u8) -> bool {
 fn miss<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
     #[cfg(feature = "internal")]
     if D::IS_MALLOC {
-        return loader::allocate::<D>(size, align, zeroed);
+        return caller::allocate::<D>(size, align, zeroed);
     }
     if zeroed {
         slow::allocate_zeroed::<D>(size, align)
@@ -134,7 +130,7 @@ fn may_be_sampled(block: *mut u8) -> bool {
     block.addr().is_multiple_of(sampler::ALIGN) && {
         // The first block of a span is often as aligned, and may be the one that a loop keeps using.
         std::hint::cold_path();
-        state::is_watching()
+        flags::is_tracking()
     }
 }
 
@@ -166,11 +162,26 @@ pub unsafe fn free_or<D: EntryPoint>(block: *mut u8, foreign: impl FnOnce()) {
     }
 }
 
+/// As [`free_or`], for C's `free` itself.
+///
+/// # Safety
+/// The caller gives up the block, and if it is not ours, `foreign` can free it.
+#[cfg(feature = "internal")]
+#[inline(always)]
+pub unsafe fn free_as_malloc(block: *mut u8, foreign: unsafe extern "C" fn(*mut u8)) {
+    // SAFETY: the block goes to a stack, or else to whichever of the two heaps made it.
+    unsafe {
+        if !push_unsized::<Malloc>(block) {
+            caller::free_or::<Malloc>(block, foreign);
+        }
+    }
+}
+
 /// # Safety
 /// If the block is ours, the caller gives it up.
 #[inline(always)]
 unsafe fn push_unsized<D: EntryPoint>(block: *mut u8) -> bool {
-    let class = FAST.map().class_if_covered(Block::from_ptr(block));
+    let class = FAST.page_map().class_if_covered(Block::from_ptr(block));
     // SAFETY: the map has the block's class, or else the one whose stack is always full.
     class.is_some_and(|class| unsafe { push::<D>(class, block) })
 }
@@ -184,17 +195,17 @@ pub unsafe fn reallocate<D: EntryPoint>(block: *mut u8, new_size: usize, align: 
     // SAFETY: the caller's promise.
     unsafe {
         #[cfg(feature = "track")]
-        if D::SAMPLES && state::is_watching() {
-            return slow::reallocate_watched::<D>(block, slow::NO_SIZE, new_size, align);
+        if D::SAMPLES && flags::is_tracking() {
+            return slow::reallocate_tracked::<D>(block, slow::NO_SIZE, new_size, align);
         }
-        let class = FAST.map().class(Block::from_ptr(block));
+        let class = FAST.page_map().class(Block::from_ptr(block));
         resize_in_cache::<D>(block, class, class.size(), new_size, align)
             .unwrap_or_else(|| slow::reallocate::<D>(block, new_size, align))
     }
 }
 
-/// As [`reallocate`], but passes a pointer that is not ours, and the size, to `foreign`. It is for a
-/// door that does not sample.
+/// As [`reallocate`], but passes a pointer that is not ours, and the size, to `foreign`. It is for an
+/// entry point that does not sample.
 ///
 /// # Safety
 /// If the block is ours, as for [`reallocate`].
@@ -209,7 +220,7 @@ pub unsafe fn reallocate_or<D: EntryPoint>(
     const {
         assert!(!D::SAMPLES)
     };
-    let class = FAST.map().class(Block::from_ptr(block));
+    let class = FAST.page_map().class(Block::from_ptr(block));
     // SAFETY: the caller's promise, and only a block of ours has a class.
     unsafe {
         resize_in_cache::<D>(block, class, class.size(), new_size, align)
@@ -231,8 +242,8 @@ pub unsafe fn reallocate_sized<D: EntryPoint>(
     // SAFETY: the caller's promise.
     unsafe {
         #[cfg(feature = "track")]
-        if state::is_watching() {
-            return slow::reallocate_watched::<D>(block, size, new_size, align);
+        if flags::is_tracking() {
+            return slow::reallocate_tracked::<D>(block, size, new_size, align);
         }
         let class = Class::of(size, align).unwrap_or(Class::NONE);
         resize_in_cache::<D>(block, class, size, new_size, align)
@@ -277,5 +288,5 @@ pub fn usable_size(block: *const u8) -> Option<usize> {
 /// Whether an address lies in the heap, in a block or not. Any address will do.
 #[inline]
 pub fn owns(address: *const u8) -> bool {
-    FAST.map().owns(address.addr()) || slow::owns(address)
+    FAST.page_map().owns(address.addr()) || slow::owns(address)
 }

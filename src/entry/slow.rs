@@ -2,18 +2,14 @@
 //!
 //! Each function here is `extern "C"` so that it cannot unwind, which lets a fast path end in a jump.
 
-use super::process::HEAP;
-use super::thread::{EntryPoint, Slot};
-use super::{host, postponed};
-use crate::address::Block;
-use crate::class::MAX_SMALL;
 use crate::os;
+use crate::process::thread::EntryPoint;
+use crate::process::{self, host};
 #[cfg(feature = "track")]
-use crate::track::{calls, state};
-use std::ptr;
+use crate::track::{calls, flags};
 
 #[cfg(feature = "track")]
-pub(super) use sampling::{NO_SIZE, free_sized, reallocate_watched};
+pub(super) use sampling::{NO_SIZE, free_sized, reallocate_tracked};
 
 #[cold]
 #[inline(never)]
@@ -39,10 +35,10 @@ fn reported(block: *mut u8) -> *mut u8 {
 fn allocate_through<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
     let slot = D::slot();
     #[cfg(feature = "track")]
-    if state::is_watching() || D::SAMPLES && slot.countdown.get() < 0 {
+    if flags::is_tracking() || D::SAMPLES && slot.countdown.get() < 0 {
         return calls::allocate::<D>(size, align, zeroed);
     }
-    allocate_for(slot, D::IS_MALLOC, size, align, zeroed)
+    process::allocate(slot, size, align, zeroed)
 }
 
 /// # Safety
@@ -78,10 +74,10 @@ unsafe fn free_through<D: EntryPoint>(block: *mut u8, size: Option<usize>) {
     // SAFETY: the caller's promise.
     unsafe {
         #[cfg(feature = "track")]
-        if state::is_watching() {
+        if flags::is_tracking() {
             return calls::free::<D>(block, size);
         }
-        free_for(D::slot(), D::IS_MALLOC, block);
+        process::free(D::slot(), block);
     }
 }
 
@@ -97,10 +93,10 @@ pub(super) unsafe extern "C" fn reallocate<D: EntryPoint>(
     // SAFETY: the caller's promise.
     unsafe {
         #[cfg(feature = "track")]
-        if state::is_watching() {
+        if flags::is_tracking() {
             return reported(calls::reallocate::<D>(block, None, size, align));
         }
-        reported(reallocate_for(D::slot(), D::IS_MALLOC, block, size, align))
+        reported(process::reallocate(D::slot(), block, size, align))
     }
 }
 
@@ -117,22 +113,16 @@ pub(super) unsafe extern "C" fn reallocate_or<D: EntryPoint>(
     if !super::owns(block) {
         return foreign(block, size);
     }
-    // The loader reallocates too, but only small tables.
-    // SAFETY: the caller's promise.
-    D::slot().for_loader(size <= MAX_SMALL, || unsafe {
-        reallocate::<D>(block, size, align)
-    })
+    // SAFETY: the block is ours, and the caller owns it.
+    unsafe { reallocate::<D>(block, size, align) }
 }
 
 /// For a block that the fast paths' map does not have.
 #[inline(never)]
 pub(super) fn usable_size(block: *const u8) -> Option<usize> {
     #[cfg(feature = "track")]
-    if let Some(size) = state::has_checked_blocks()
-        .then(|| calls::checked_size(block))
-        .flatten()
-    {
-        return Some(size);
+    if process::is_checked() {
+        return calls::usable_size(block);
     }
     host::get()?.usable_size(block)
 }
@@ -141,16 +131,17 @@ pub(super) fn usable_size(block: *const u8) -> Option<usize> {
 #[inline(never)]
 pub(super) extern "C" fn owns(address: *const u8) -> bool {
     #[cfg(feature = "track")]
-    if state::has_checked_blocks() && HEAP.map().owns(address.addr()) {
+    if process::is_checked() && process::heap().page_map().owns(address.addr()) {
         return true;
     }
     host::get().is_some_and(|host| (host.owns)(address))
 }
 
-/// The detours of doors that sample. Most calls that come here still end in the thread's cache.
+/// The slow paths of entry points that sample. Most calls that come here still end in the thread's cache.
 #[cfg(feature = "track")]
 mod sampling {
-    use super::{Block, EntryPoint, calls, free_through, reported};
+    use super::{EntryPoint, calls, free_through, reported};
+    use crate::address::Block;
     use crate::entry::{FAST, push_unsized, resize_in_cache};
     use crate::track::sampler;
 
@@ -177,7 +168,7 @@ mod sampling {
     /// As for [`crate::entry::reallocate`]; and `size` is the block's, or [`NO_SIZE`].
     #[cold]
     #[inline(never)]
-    pub(in crate::entry) unsafe extern "C" fn reallocate_watched<D: EntryPoint>(
+    pub(in crate::entry) unsafe extern "C" fn reallocate_tracked<D: EntryPoint>(
         block: *mut u8,
         size: usize,
         new_size: usize,
@@ -187,7 +178,7 @@ mod sampling {
         // SAFETY: the caller's promise.
         unsafe {
             if sampler::is_uneventful(slot, block, new_size) {
-                let class = FAST.map().class(Block::from_ptr(block));
+                let class = FAST.page_map().class(Block::from_ptr(block));
                 let kept = size.min(class.size());
                 if let Some(new) = resize_in_cache::<D>(block, class, kept, new_size, align) {
                     slot.countdown.update(|left| left - new_size as i32);
@@ -197,61 +188,5 @@ mod sampling {
             let size = (size != NO_SIZE).then_some(size);
             reported(calls::reallocate::<D>(block, size, new_size, align))
         }
-    }
-}
-
-// The rest is the same for every door, is compiled once, and knows nothing of tracking.
-
-#[cfg(feature = "track")]
-pub(crate) fn has_host() -> bool {
-    host::get().is_some()
-}
-
-#[inline(never)]
-pub(crate) fn allocate_for(
-    slot: &Slot,
-    is_malloc: bool,
-    size: usize,
-    align: usize,
-    zeroed: bool,
-) -> *mut u8 {
-    if let Some(host) = host::get() {
-        return (host.allocate)(size, align, zeroed);
-    }
-    let block = HEAP.allocate(slot.caller(is_malloc), size, align, zeroed);
-    block.map_or(ptr::null_mut(), Block::as_ptr)
-}
-
-/// # Safety
-/// As for [`super::free`]; and the block is not null.
-#[inline(never)]
-pub(crate) unsafe fn free_for(slot: &Slot, is_malloc: bool, block: *mut u8) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match host::get() {
-            Some(host) => (host.free)(block),
-            None if postponed::take(Block::from_ptr(block)) => {}
-            None => HEAP.free(slot.caller(is_malloc), Block::from_ptr(block)),
-        }
-    }
-}
-
-/// # Safety
-/// As for [`super::reallocate`].
-#[inline(never)]
-pub(crate) unsafe fn reallocate_for(
-    slot: &Slot,
-    is_malloc: bool,
-    block: *mut u8,
-    size: usize,
-    align: usize,
-) -> *mut u8 {
-    // SAFETY: the caller's promise.
-    unsafe {
-        if let Some(host) = host::get() {
-            return (host.reallocate)(block, size, align);
-        }
-        let block = HEAP.reallocate(slot.caller(is_malloc), Block::from_ptr(block), size, align);
-        block.map_or(ptr::null_mut(), Block::as_ptr)
     }
 }

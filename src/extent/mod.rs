@@ -237,14 +237,4 @@ impl<S: System> Extents<S> {
             metadata: pool.records.bytes() + in_spans / PAGE * map::BYTES_PER_PAGE,
         }
     }
-
-    /// # Safety
-    /// As for [`Lock::hold_for_fork`].
-    pub(crate) unsafe fn hold_for_fork(&self, hold: bool) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.returning.hold_for_fork(hold);
-            self.pool.hold_for_fork(hold);
-        }
-    }
 }

@@ -1,11 +1,10 @@
 //! Loom models of the heap that ships, with its geometry shrunk: two classes, stacks of two blocks and
 //! spans of four. Block addresses are mere numbers here, which works as the heap never touches a block.
 
-use super::helper::Helper;
-use super::{Caller, Heap, Role};
+use super::{Caller, Heap};
 use crate::address::{Block, PAGE, Pages};
 use crate::class::Class;
-use crate::os::{Job, System, Thread};
+use crate::os::{System, Thread};
 use crate::settings::Setting;
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{AtomicBool, Cell, explore, fence};
@@ -73,10 +72,6 @@ impl System for Model {
         Duration::ZERO
     }
 
-    fn spawn<J: Job>(&self, _: &'static J) -> bool {
-        false
-    }
-
     fn current_thread(&self) -> Thread {
         Thread::numbered(2)
     }
@@ -103,7 +98,7 @@ fn on_a_heap(preemptions: usize, model: fn(&'static Heap<Model>)) {
         heap.store(Setting::CacheLimit(None));
         heap.store(Setting::IdleTime(None));
         model(heap);
-        heap.trim(Caller::anonymous());
+        heap.trim_for(None);
         assert_eq!(heap.extents().totals().held, 0, "a block is lost");
         // SAFETY: as above.
         drop(unsafe { Box::from_raw(owner) });
@@ -111,7 +106,7 @@ fn on_a_heap(preemptions: usize, model: fn(&'static Heap<Model>)) {
     explore(preemptions, move || spawn(run).join().unwrap());
 }
 
-/// A thread with a cache, making its calls as the doors do.
+/// A thread with a cache, making its calls as `entry` does.
 #[derive(Clone, Copy)]
 struct Client(&'static Heap<Model>, &'static crate::cache::Cache);
 
@@ -121,14 +116,14 @@ impl Client {
     }
 
     fn caller(self) -> Caller {
-        // SAFETY: each model uses a client on one thread at a time.
-        unsafe { Caller::new(Some(self.1), Role::Library) }
+        Some(self.1)
     }
 
     fn allocate(self) -> Block {
-        // SAFETY: as above.
+        // SAFETY: each model uses a client on one thread at a time.
         let fast = unsafe { self.1.stacks.pop(Class::of(16, 8).unwrap()) };
-        fast.or_else(|| self.0.allocate(self.caller(), 16, 8, false))
+        // SAFETY: as above.
+        fast.or_else(|| unsafe { self.0.allocate(self.caller(), 16, 8, false) })
             .unwrap()
     }
 
@@ -136,7 +131,7 @@ impl Client {
     fn free(self, block: Block) {
         // SAFETY: as above, and the models give the block up.
         unsafe {
-            if !self.1.stacks.push(self.0.map().class(block), block) {
+            if !self.1.stacks.push(self.0.page_map().class(block), block) {
                 self.0.free(self.caller(), block);
             }
         }
@@ -168,7 +163,7 @@ fn spill_against_refill() {
         let spilling = spawn(move || {
             consumer.free_all(blocks);
             // SAFETY: the consumer makes no more calls.
-            unsafe { heap.retire_cache(consumer.caller()) };
+            unsafe { heap.retire_cache(consumer.1) };
         });
         let [first, second] = [producer.allocate(), producer.allocate()];
         assert_ne!(first, second);
@@ -211,7 +206,7 @@ fn thread_exit_and_its_successor_against_the_sweep() {
         let leaver = Client::with_full_stack(heap);
         let sweeping = sweep_caches(heap);
         // SAFETY: the leaver makes no more calls.
-        unsafe { heap.retire_cache(leaver.caller()) };
+        unsafe { heap.retire_cache(leaver.1) };
         let successor = Client::new(heap);
         successor.free(successor.allocate());
         let block = successor.allocate();
@@ -224,20 +219,21 @@ fn thread_exit_and_its_successor_against_the_sweep() {
 #[test]
 fn address_map_growth_against_a_lookup() {
     on_a_heap(3, |heap| {
-        let anonymous = Caller::anonymous;
-        let old = heap.allocate(anonymous(), PAGE, 8, false).unwrap();
+        // SAFETY: the cache, if any, is this thread's.
+        let old = unsafe { heap.allocate(None, PAGE, 8, false) }.unwrap();
         let (in_new_leaf, foreign) = (Block(9 * PAGE), Block(14 * PAGE));
         let looking = spawn(move || {
-            assert!(heap.map().owns(old.0) && !heap.map().owns(foreign.0));
-            assert_eq!(heap.map().class(in_new_leaf), Class::NONE);
+            assert!(heap.page_map().owns(old.0) && !heap.page_map().owns(foreign.0));
+            assert_eq!(heap.page_map().class(in_new_leaf), Class::NONE);
         });
-        let new = heap.allocate(anonymous(), 10 * PAGE, 8, false).unwrap();
+        // SAFETY: the cache, if any, is this thread's.
+        let new = unsafe { heap.allocate(None, 10 * PAGE, 8, false) }.unwrap();
         looking.join().unwrap();
-        assert!(heap.map().owns(in_new_leaf.0));
+        assert!(heap.page_map().owns(in_new_leaf.0));
         // SAFETY: both are live.
         unsafe {
-            heap.free(anonymous(), old);
-            heap.free(anonymous(), new);
+            heap.free(None, old);
+            heap.free(None, new);
         }
     });
 }
@@ -270,7 +266,8 @@ fn limit_under_threads_that_need_each_others_caches() {
         heap.store(Setting::Limit(Some(3 * PAGE)));
         let clients = [Client::with_full_stack(heap), Client::new(heap)];
         let race = move |client: Client| {
-            let block = heap.allocate(client.caller(), 3 * PAGE, 8, false);
+            // SAFETY: the cache, if any, is this thread's.
+            let block = unsafe { heap.allocate(client.caller(), 3 * PAGE, 8, false) };
             assert!(heap.extents().totals().held <= 3 * PAGE);
             block
         };
@@ -278,96 +275,5 @@ fn limit_under_threads_that_need_each_others_caches() {
         let blocks = [race(clients[1]), other.join().unwrap()];
         assert_eq!(blocks.iter().flatten().count(), 1);
         clients[0].free_all(blocks.into_iter().flatten());
-    });
-}
-
-/// A helper whose only work is to clear a flag.
-struct Errand {
-    helper: Helper,
-    work: AtomicBool,
-    /// Loom objects if two helpers touch this at once.
-    sweeps: Cell<u32>,
-}
-
-impl Errand {
-    fn new() -> Rc<Self> {
-        Rc::new(Self {
-            helper: Helper::new(),
-            work: AtomicBool::new(false),
-            sweeps: Cell::new(0),
-        })
-    }
-
-    fn has_work(&self) -> bool {
-        self.work.load(Relaxed)
-    }
-
-    fn sweep(&self) -> bool {
-        self.sweeps.set(self.sweeps.get() + 1);
-        self.work.swap(false, Relaxed)
-    }
-
-    fn start(self: &Rc<Self>) -> Option<JoinHandle<()>> {
-        let errand = self.clone();
-        let run = move || {
-            while {
-                _ = errand.helper.may_go_on() && errand.sweep();
-                !errand.helper.leave(|| errand.has_work())
-            } {}
-        };
-        self.helper.claim().then(|| thread::spawn(run))
-    }
-
-    fn make_work(self: &Rc<Self>) -> Option<JoinHandle<()>> {
-        self.work.swap(true, Relaxed);
-        self.helper.announce_work().then(|| self.start())?
-    }
-}
-
-#[test]
-fn helper_that_leaves_against_new_work() {
-    explore(4, || {
-        let errand = Errand::new();
-        let helpers = [errand.start(), errand.make_work()];
-        helpers
-            .into_iter()
-            .flatten()
-            .for_each(|helper| helper.join().unwrap());
-        assert!(!errand.has_work(), "a wake-up was lost");
-    });
-}
-
-#[test]
-fn helper_that_parks_against_new_work() {
-    explore(4, || {
-        let errand = Errand::new();
-        assert!(errand.helper.claim());
-        let helper = errand.clone();
-        // A lost wake-up leaves it parked for ever, which loom reports as a deadlock.
-        let helper = thread::spawn(move || {
-            while helper.helper.may_go_on() && !helper.sweep() {
-                helper.helper.park(|| helper.has_work());
-            }
-        });
-        assert!(errand.make_work().is_none());
-        helper.join().unwrap();
-    });
-}
-
-#[test]
-fn barring_the_helper_against_its_start() {
-    explore(3, || {
-        let errand = Errand::new();
-        let worker = errand.clone();
-        let worker = thread::spawn(move || worker.make_work().map(|helper| helper.join().unwrap()));
-        errand.helper.bar(&Model::default());
-        errand.sweeps.set(0);
-        errand.helper.admit();
-        let left_to_us = errand.has_work();
-        worker.join().unwrap();
-        assert!(
-            left_to_us || !errand.has_work(),
-            "work fell between the bar and its lifting"
-        );
     });
 }

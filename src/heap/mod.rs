@@ -1,11 +1,9 @@
 //! The heap: the one entry to the layers below. It routes a request by its size, tries again when
 //! memory is refused, and decides when to sweep.
 //!
-//! Locks are taken in this order: `forking`, `sweeping`, the registry of caches, a cache, a bin of
+//! Locks are taken in this order: `sweeping`, the registry of caches, a cache, a bin of
 //! spans, the spans' records, `returning`, the pool.
 
-mod fork;
-mod helper;
 #[cfg(all(test, loom))]
 mod loom_models;
 mod stats;
@@ -13,7 +11,6 @@ mod sweep;
 #[cfg(any(all(test, not(loom)), fuzzing))]
 pub mod testing;
 
-pub(crate) use fork::Side;
 pub use stats::Stats;
 
 use crate::address::Block;
@@ -24,57 +21,18 @@ use crate::os::{System, Thread};
 use crate::settings::Setting;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::gauge::AtomicUsize;
-use crate::sync::{Lock, constructor, is_fork_under_way};
-use helper::Helper;
+use crate::sync::{Lock, constructor};
 use sweep::{Call, Schedule};
 
-/// What the heap is to its caller, which decides when a call may start the helper.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
-    /// Any call may.
-    Library,
-    /// Only an allocation may: the C library frees while it holds locks that starting a thread needs.
-    Malloc,
-    /// None may: the dynamic loader allocates while its tables of thread-local storage are half changed.
-    LoadersMalloc,
-}
-
-/// The thread that is calling.
-#[derive(Clone, Copy)]
-pub(crate) struct Caller {
-    cache: Option<&'static Cache>,
-    role: Role,
-    this_thread_only: std::marker::PhantomData<*const ()>,
-}
-
-impl Caller {
-    /// # Safety
-    /// The calling thread owns `cache` for as long as the result is used.
-    #[inline]
-    pub(crate) unsafe fn new(cache: Option<&'static Cache>, role: Role) -> Self {
-        Self {
-            cache,
-            role,
-            this_thread_only: std::marker::PhantomData,
-        }
-    }
-
-    /// One that has no cache.
-    pub(crate) fn anonymous() -> Self {
-        // SAFETY: there is nothing to own.
-        unsafe { Self::new(None, Role::Library) }
-    }
-}
+/// The calling thread's own cache, if it has one.
+type Caller = Option<&'static Cache>;
 
 /// A new heap is all zero bytes, so that a static one takes no room in a program's file, and no memory
 /// beyond what it touches. It needs [`Setting::defaults`] before its first use.
 pub(crate) struct Heap<S> {
     caches: Caches<S>,
-    helper: Helper,
     schedule: Schedule,
     sweeping: Lock<()>,
-    /// Holds the thread that is forking.
-    forking: Lock<Thread>,
     peak_live: AtomicUsize,
 }
 
@@ -83,10 +41,8 @@ impl<S: System> Heap<S> {
         pub(crate) fn new(system: S) -> Self {
             Self {
                 caches: Caches::new(system),
-                helper: Helper::new(),
                 schedule: Schedule::new(),
                 sweeping: Lock::new(()),
-                forking: Lock::new(Thread::NONE),
                 peak_live: AtomicUsize::new(0),
             }
         }
@@ -103,7 +59,7 @@ impl<S: System> Heap<S> {
     }
 
     #[inline]
-    pub(crate) fn map(&self) -> &Map {
+    pub(crate) fn page_map(&self) -> &Map {
         &self.extents().space.map
     }
 
@@ -122,21 +78,24 @@ impl<S: System> Heap<S> {
                 extents.set_keeps_nothing(time.is_some_and(|time| time.is_zero()));
                 schedule.set_idle_time(time);
             }
-            Setting::HelperThread(allowed) => schedule.helper_allowed.store(allowed, Relaxed),
+            Setting::HelperThread(_) => {}
             Setting::ZerosAreArrays => extents.set_zeros_are_arrays(),
             Setting::HugePages(on) => extents.set_huge_pages(on),
         }
     }
 
-    pub(crate) fn configure(&'static self, caller: Caller, setting: Setting) {
+    /// # Safety
+    /// The cache is the calling thread's.
+    pub(crate) unsafe fn configure(&'static self, caller: Caller, setting: Setting) {
         self.store(setting);
         match setting {
-            Setting::HelperThread(false) => self.stop_helper(),
             Setting::Limit(Some(limit)) if self.extents().gauges.used() > limit => {
-                _ = self.trim(caller)
+                _ = self.trim_for(caller)
             }
-            Setting::CacheLimit(Some(limit)) if self.sweepable() > limit => _ = self.trim(caller),
-            _ => self.helper.nudge(),
+            Setting::CacheLimit(Some(limit)) if self.reclaimable() > limit => {
+                _ = self.trim_for(caller)
+            }
+            _ => {}
         }
         self.tend(caller, Call::Allocation);
     }
@@ -149,26 +108,51 @@ impl<S: System> Heap<S> {
     ///
     /// # Safety
     /// The thread does not use that cache again.
-    pub(crate) unsafe fn retire_cache(&'static self, mut caller: Caller) {
-        // Another library's fork handler may be waiting for this thread to end, while the fork holds our
-        // locks. A sweep or a new thread will find the cache.
-        if is_fork_under_way() && !self.system().current_thread().is_main() {
-            return;
-        }
-        // SAFETY: the caller owns it, and promises the rest.
-        let owner = caller
-            .cache
-            .take()
-            .map(|cache| unsafe { self.caches.retire(cache) });
-        if owner.is_some_and(Thread::is_main) {
-            self.helper.nudge();
-        }
-        self.tend(caller, Call::Free);
+    pub(crate) unsafe fn retire_cache(&'static self, cache: &'static Cache) {
+        // SAFETY: the caller owns it, and does not use it again.
+        unsafe { self.caches.retire(cache) };
+        self.tend(None, Call::Free);
+    }
+
+    /// Every cache, with or without a thread. It takes no lock.
+    pub(crate) fn caches(&self) -> impl Iterator<Item = &'static Cache> + use<S> {
+        self.caches.all()
+    }
+
+    pub(crate) fn main_thread_has_cache(&self) -> bool {
+        self.caches.main_thread_has_one()
+    }
+
+    pub(crate) fn has_live_owner(&self) -> bool {
+        self.caches.any_owner_is_alive()
+    }
+
+    pub(crate) fn force_slow_allocation(&self, cache: &'static Cache) {
+        self.caches.detour_next_allocation(cache);
+    }
+
+    /// In a child, makes idle every cache but that of `forker`.
+    pub(crate) fn forget_other_threads(&self, forker: Thread) {
+        self.caches.forget_other_threads(forker);
+    }
+
+    /// A zeroed block, for which this core still takes locks. Rust frees by size, so a small one will be
+    /// pushed on the stack of its size's class, and flushed from there.
+    pub(crate) fn allocate_without_locks(
+        &'static self,
+        size: usize,
+        align: usize,
+    ) -> Option<Block> {
+        // SAFETY: no cache is named.
+        unsafe { self.allocate(None, size, align, true) }
     }
 
     /// `align` is a power of two.
+    ///
+    /// # Safety
+    /// The cache is the calling thread's.
     #[inline]
-    pub(crate) fn allocate(
+    pub(crate) unsafe fn allocate(
         &'static self,
         caller: Caller,
         size: usize,
@@ -181,9 +165,7 @@ impl<S: System> Heap<S> {
             });
         };
         // SAFETY: a `Caller` owns its cache.
-        let block = self.persist(caller, || unsafe {
-            self.caches.allocate(caller.cache, class)
-        })?;
+        let block = self.persist(caller, || unsafe { self.caches.allocate(caller, class) })?;
         if zeroed {
             // SAFETY: the block is new and at least this long.
             unsafe { block.as_ptr().write_bytes(0, size) };
@@ -203,7 +185,7 @@ impl<S: System> Heap<S> {
         let block = loop {
             match attempt() {
                 Err(refusal) if !reclaimed && refusal != Refusal::Impossible => {
-                    self.trim(caller);
+                    self.trim_for(caller);
                     if refusal == Refusal::System {
                         self.extents().unmap_clean();
                     }
@@ -224,9 +206,9 @@ impl<S: System> Heap<S> {
     pub(crate) unsafe fn free(&'static self, caller: Caller, block: Block) {
         // SAFETY: the caller's promise, and a `Caller` owns its cache.
         unsafe {
-            match self.map().class(block) {
+            match self.page_map().class(block) {
                 Class::NONE => self.extents().free_large(block),
-                class => self.caches.free(caller.cache, class, block),
+                class => self.caches.free(caller, class, block),
             }
         }
         self.tend(caller, Call::Free);
@@ -245,7 +227,7 @@ impl<S: System> Heap<S> {
         align: usize,
     ) -> Option<Block> {
         let class = Class::of(size.max(1), align).unwrap_or(Class::NONE);
-        if class == self.map().class(block) {
+        if class == self.page_map().class(block) {
             return match class {
                 // SAFETY: the caller's promise.
                 Class::NONE => self.persist(caller, || unsafe {
@@ -257,7 +239,8 @@ impl<S: System> Heap<S> {
         let old_size = self
             .usable_size(block)
             .unwrap_or_else(|| self.bad_pointer(block));
-        let new = self.allocate(caller, size, align, false)?;
+        // SAFETY: the cache is the calling thread's.
+        let new = unsafe { self.allocate(caller, size, align, false) }?;
         // SAFETY: both blocks are the caller's and at least this long.
         unsafe {
             new.as_ptr()
@@ -270,7 +253,7 @@ impl<S: System> Heap<S> {
     /// `None` unless the address lies in a span or starts a large block.
     #[inline]
     pub(crate) fn usable_size(&self, block: Block) -> Option<usize> {
-        match self.map().class(block) {
+        match self.page_map().class(block) {
             Class::NONE => self.extents().large_size(block),
             class => Some(class.size()),
         }
@@ -282,7 +265,7 @@ impl<S: System> Heap<S> {
 
     /// Sends every call of every thread down the slow path, or stops doing so.
     #[cfg(feature = "track")]
-    pub(crate) fn detour_everything(&self, on: bool) {
+    pub(crate) fn force_slow_path(&self, on: bool) {
         self.caches.detour_everything(on);
     }
 }

@@ -1,7 +1,7 @@
 //! A [`System`] for tests. Its memory is real, but any call can be made to fail, its pages can be of any
 //! size, its clock stands still until it is moved, and it objects to a call on memory that is not mapped.
 
-use super::{Job, Linux, System, Thread};
+use super::{Linux, System, Thread};
 use crate::address::{MIB, Pages, round_up};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -244,10 +244,6 @@ impl System for Fake {
 
     fn now(&self) -> Duration {
         self.state().now
-    }
-
-    fn spawn<J: Job>(&self, _: &'static J) -> bool {
-        false
     }
 
     fn current_thread(&self) -> Thread {

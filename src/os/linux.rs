@@ -1,14 +1,11 @@
 //! The real [`System`]. It uses only calls that Docker's and systemd's usual filters allow.
 
-use super::{Job, System, Thread, container, keeping_errno};
-use crate::address::{HUGE_PAGE, MIB, Pages, round_up};
+use super::{System, Thread, container, keeping_errno};
+use crate::address::{HUGE_PAGE, Pages, round_up};
 use libc::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::time::Duration;
 use std::{io, ptr};
-
-/// The sweep needs little, but glibc takes the program's thread-local variables out of this too.
-const HELPER_STACK: usize = MIB;
 
 pub(crate) struct Linux;
 
@@ -133,42 +130,6 @@ impl System for Linux {
         // SAFETY: `time` is valid for writes. This clock always exists, so `errno` stays.
         unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
         Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-    }
-
-    fn spawn<J: Job>(&self, job: &'static J) -> bool {
-        extern "C" fn start<J: Job + 'static>(job: *mut c_void) -> *mut c_void {
-            // SAFETY: the name is a C string that fits, and `job` is the reference given to `spawn`.
-            let job = unsafe {
-                libc::prctl(libc::PR_SET_NAME, c"ndalloc-sweep".as_ptr());
-                &*job.cast::<J>()
-            };
-            job.run();
-            ptr::null_mut()
-        }
-
-        let job = ptr::from_ref(job).cast_mut().cast();
-        let mut thread = MaybeUninit::uninit();
-        let mut attributes = MaybeUninit::uninit();
-        let (mut all_signals, mut own_signals) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-        // SAFETY: each of the four values is written by one call before a later one reads it, and
-        // `J` is `Sync`.
-        keeping_errno(|| unsafe {
-            let attributes = attributes.as_mut_ptr();
-            libc::pthread_attr_init(attributes);
-            libc::pthread_attr_setstacksize(attributes, HELPER_STACK);
-            libc::pthread_attr_setdetachstate(attributes, libc::PTHREAD_CREATE_DETACHED);
-            // A thread inherits its creator's mask, so no signal can reach it even at its start.
-            libc::sigfillset(all_signals.as_mut_ptr());
-            libc::pthread_sigmask(
-                libc::SIG_SETMASK,
-                all_signals.as_ptr(),
-                own_signals.as_mut_ptr(),
-            );
-            let error = libc::pthread_create(thread.as_mut_ptr(), attributes, start::<J>, job);
-            libc::pthread_sigmask(libc::SIG_SETMASK, own_signals.as_ptr(), ptr::null_mut());
-            libc::pthread_attr_destroy(attributes);
-            error == 0
-        })
     }
 
     fn current_thread(&self) -> Thread {

@@ -13,10 +13,10 @@ mod container;
 pub(crate) mod fake;
 mod futex;
 mod linux;
-#[cfg(all(feature = "internal", not(all(test, loom))))]
 pub(crate) mod loader;
 mod process;
 mod report;
+pub(crate) mod spawn;
 #[cfg(all(feature = "internal", not(all(test, loom))))]
 pub(crate) mod tls;
 
@@ -24,7 +24,8 @@ pub(crate) use container::memory_size;
 pub(crate) use futex::Futex;
 pub(crate) use linux::Linux;
 pub(crate) use process::{
-    ExitKey, at_load, find_symbol, on_fork, stay_loaded, thread_name, with_variable,
+    ExitKey, at_load, find_symbol, map_wiped_by_fork, on_fork, process_id, stay_loaded,
+    thread_name, with_variable,
 };
 pub(crate) use report::{fatal, warn};
 
@@ -73,18 +74,10 @@ pub(crate) trait System: Sync + 'static {
     /// The time since some fixed moment.
     fn now(&self) -> Duration;
 
-    /// Runs `job` on a new thread that takes no signals. The C library allocates to do so.
-    fn spawn<J: Job>(&self, job: &'static J) -> bool;
-
     fn current_thread(&self) -> Thread;
 
     /// Whether the kernel has certainly dropped the thread.
     fn is_gone(&self, thread: Thread) -> bool;
-}
-
-/// What a thread is started for.
-pub(crate) trait Job: Sync {
-    fn run(&'static self);
 }
 
 /// A thread as the kernel knows it.

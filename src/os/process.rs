@@ -1,13 +1,30 @@
 //! The process around the heap: its environment, its symbols, and word of forks and thread exits.
 
-use super::keeping_errno;
+use super::{Linux, System, keeping_errno};
 use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicUsize;
 
 /// A number, never 0, that no other live thread has. A fork keeps it.
 pub(crate) fn thread_name() -> usize {
     // SAFETY: this only reads the thread pointer.
     unsafe { libc::pthread_self() as usize }
+}
+
+pub(crate) fn process_id() -> usize {
+    // SAFETY: the call has no arguments and cannot fail.
+    unsafe { libc::getpid() as usize }
+}
+
+/// A word that is zero now, and from Linux 4.14 is zero again in each child that gets a copy of our memory.
+pub(crate) fn map_wiped_by_fork() -> Option<&'static AtomicUsize> {
+    let bytes = size_of::<AtomicUsize>();
+    let word = Linux.map_records(bytes)?.first_block().as_ptr();
+    // SAFETY: the mapping is new, zeroed and never unmapped, and the advice changes nothing in this process.
+    keeping_errno(|| unsafe {
+        libc::madvise(word.cast(), bytes, libc::MADV_WIPEONFORK);
+        Some(&*word.cast())
+    })
 }
 
 /// Passes the value of an environment variable, if it is set, to `read`.
@@ -80,7 +97,7 @@ macro_rules! at_load {
 pub(crate) use at_load;
 
 /// Keeps the library that holds this code loaded for good, so that `dlclose` cannot take the code from
-/// under the helper thread and the exit key. Call it at load time, when the loader's lock is ours
+/// under the background thread and the exit key. Call it at load time, when the loader's lock is ours
 /// already: from inside an allocation, waiting for that lock could deadlock.
 pub(crate) fn stay_loaded() {
     let library_at = |address: *const c_void| {

@@ -323,17 +323,4 @@ impl<S: System> Spans<S> {
     pub(crate) fn metadata_bytes(&self) -> usize {
         self.records.lock().bytes()
     }
-
-    /// # Safety
-    /// As for [`Lock::hold_for_fork`].
-    pub(crate) unsafe fn hold_for_fork(&self, hold: bool) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            for (shard, class) in self.bins() {
-                self.bin(shard, class).lock.hold_for_fork(hold);
-            }
-            self.records.hold_for_fork(hold);
-            self.extents.hold_for_fork(hold);
-        }
-    }
 }

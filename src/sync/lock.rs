@@ -11,9 +11,7 @@
 
 use super::Ordering::{Acquire, Relaxed, Release};
 use super::{Futex, MODEL, constructor};
-use crate::os;
 use parking_lot::lock_api::{self, RawMutex};
-use std::sync::atomic::AtomicUsize;
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;
@@ -22,44 +20,14 @@ const CONTENDED: u32 = 2;
 /// Locks are held for a microsecond or two, which is less than it costs to sleep and be woken.
 const SPINS: usize = if MODEL { 0 } else { 200 };
 
-/// The thread that holds every lock in order to fork, or 0. Other libraries' fork handlers run on it
-/// meanwhile and may allocate, so it passes through. A thread compares this only with its own name,
-/// which only it can have stored, so `Relaxed` is enough.
-static FORKING_THREAD: AtomicUsize = AtomicUsize::new(0);
-
-/// Says whether the calling thread now holds every lock for a fork.
-pub(crate) fn set_forking_thread(holds_all: bool) {
-    FORKING_THREAD.store(if holds_all { os::thread_name() } else { 0 }, Relaxed);
-}
-
-/// Only a thread that the forking one has told to do something can rely on the answer.
-pub(crate) fn is_fork_under_way() -> bool {
-    !MODEL && FORKING_THREAD.load(Relaxed) != 0
-}
-
-pub(crate) fn is_forking_thread() -> bool {
-    !MODEL && FORKING_THREAD.load(Relaxed) == os::thread_name()
-}
-
 pub(crate) struct RawLock(Futex);
-
-/// How a thread came past the lock.
-pub(crate) enum Entry {
-    Locked,
-    PassedThrough,
-}
 
 impl RawLock {
     #[cold]
-    fn lock_contended(&self) -> Entry {
-        if is_forking_thread() {
-            return Entry::PassedThrough;
-        }
+    fn lock_contended(&self) {
         for _ in std::iter::repeat_n((), SPINS) {
-            if !self.is_locked()
-                && let Some(entry) = self.try_lock()
-            {
-                return entry;
+            if !self.is_locked() && self.try_lock().is_some() {
+                return;
             }
             std::hint::spin_loop();
         }
@@ -67,30 +35,28 @@ impl RawLock {
         while self.0.swap(CONTENDED, Acquire) != FREE {
             self.0.wait(CONTENDED, None);
         }
-        Entry::Locked
     }
 }
 
-// SAFETY: only the thread that moves the word away from `FREE` enters, with the orderings above. The
-// forking thread enters again only between calls to the allocator, when it holds no guard.
+// SAFETY: only the thread that moves the word away from `FREE` enters, with the orderings above.
 unsafe impl RawMutex for RawLock {
     const INIT: Self = Self(Futex::ZERO);
-    type Guard = Entry;
+    type Guard = ();
 
     #[inline]
-    fn lock(&self) -> Entry {
-        self.try_lock().unwrap_or_else(|| self.lock_contended())
+    fn lock(&self) {
+        self.try_lock().unwrap_or_else(|| self.lock_contended());
     }
 
     #[inline]
-    fn try_lock(&self) -> Option<Entry> {
+    fn try_lock(&self) -> Option<()> {
         let taken = self.0.compare_exchange(FREE, HELD, Acquire, Relaxed);
-        taken.ok().map(|_| Entry::Locked)
+        taken.ok().map(|_| ())
     }
 
     #[inline]
-    unsafe fn unlock(&self, entry: Entry) {
-        if matches!(entry, Entry::Locked) && self.0.swap(FREE, Release) == CONTENDED {
+    unsafe fn unlock(&self, (): ()) {
+        if self.0.swap(FREE, Release) == CONTENDED {
             self.0.wake_one();
         }
     }
@@ -118,19 +84,6 @@ impl<T> Lock<T> {
 
     pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
         self.0.try_lock()
-    }
-
-    /// Takes the lock before a fork, or releases it afterwards on either side.
-    ///
-    /// # Safety
-    /// A release follows this thread's own hold, or is in a child that has no other thread.
-    pub(crate) unsafe fn hold_for_fork(&self, hold: bool) {
-        if hold {
-            std::mem::forget(self.lock());
-        } else {
-            // SAFETY: the caller's promise.
-            unsafe { self.0.raw().unlock(Entry::Locked) };
-        }
     }
 }
 

@@ -4,7 +4,7 @@ mod lock;
 #[cfg(all(test, loom))]
 mod model;
 
-pub(crate) use lock::{Guard, Lock, is_fork_under_way, is_forking_thread, set_forking_thread};
+pub(crate) use lock::{Guard, Lock};
 pub(crate) use std::sync::atomic::Ordering;
 
 #[cfg(not(all(test, loom)))]

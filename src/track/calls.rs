@@ -1,14 +1,16 @@
-//! A call to the allocator while something is watching. It passes the hooks, the sampler and the
+//! A call to the allocator while something is being tracked. It passes the hooks, the sampler and the
 //! checker, in that order, on its way to the heap.
 //!
 //! A block is announced after it is obtained and before it is released, so that no two live blocks ever
 //! seem to share an address. The library that replaces `malloc` has no hooks and no profile.
 
+use super::flags::Flags;
 use super::hooks::{self, Allocation};
-use super::state::Watch;
 use super::{checked, sampler};
+use crate::address::Block;
 use crate::class::{Class, MAX_SMALL};
-use crate::entry::{self, EntryPoint, slow};
+use crate::process::thread::EntryPoint;
+use crate::process::{self, host};
 
 /// A large block that [`relocate`] moves in order to grow gains this fraction, so that growing by small
 /// steps takes linear time.
@@ -16,13 +18,13 @@ const GROWTH_SHARE: usize = 4;
 
 #[inline(never)]
 pub(crate) fn allocate<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
-    let watch = Watch::now();
+    let flags = Flags::now();
     // The fast path has counted whatever has a class.
     let counted = Class::of(size, align).is_some();
-    let block = sampler::sample::<D>(watch, size, align, counted, |align| {
-        obtain::<D>(watch, size, align, zeroed)
+    let block = sampler::sample::<D>(flags, size, align, counted, |align| {
+        obtain::<D>(flags, size, align, zeroed)
     });
-    if is_hooked::<D>(watch) && !block.is_null() {
+    if is_hooked::<D>(flags) && !block.is_null() {
         let block = Allocation::of(block, Some(size));
         hooks::each(|hook| hook.allocated(block));
     }
@@ -30,21 +32,36 @@ pub(crate) fn allocate<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -
 }
 
 /// # Safety
-/// As for [`entry::free`]; and the block is not null.
+/// As for [`process::free`]; and the block is not null.
 #[inline(never)]
 pub(crate) unsafe fn free<D: EntryPoint>(block: *mut u8, size: Option<usize>) {
-    let watch = Watch::now();
-    if is_hooked::<D>(watch) {
+    let flags = Flags::now();
+    if is_hooked::<D>(flags) {
         let block = Allocation::of(block, size);
         hooks::each(|hook| hook.freed(block));
     }
-    sampler::take(watch, block);
-    // SAFETY: the caller's promise.
-    unsafe { release::<D>(watch, block, size) }
+    // SAFETY: the caller gives the block up.
+    unsafe { forget_and_release::<D>(flags, block, size) }
 }
 
 /// # Safety
-/// As for [`entry::reallocate`].
+/// As for [`free`].
+#[inline]
+unsafe fn forget_and_release<D: EntryPoint>(flags: Flags, block: *mut u8, size: Option<usize>) {
+    unsafe fn after_the_fork<D: EntryPoint>(block: *mut u8) {
+        // SAFETY: the block was given up below, and is passed on once.
+        unsafe { forget_and_release::<D>(Flags::now(), block, None) }
+    }
+    // SAFETY: the block is given up once, now or after the fork.
+    unsafe {
+        if sampler::take(flags, block).is_none() || !release::<D>(flags, block, size) {
+            process::postpone(after_the_fork::<D>, block);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`process::reallocate`].
 #[inline(never)]
 pub(crate) unsafe fn reallocate<D: EntryPoint>(
     block: *mut u8,
@@ -52,17 +69,17 @@ pub(crate) unsafe fn reallocate<D: EntryPoint>(
     size: usize,
     align: usize,
 ) -> *mut u8 {
-    let watch = Watch::now();
-    let old_sample = sampler::take(watch, block);
+    let flags = Flags::now();
+    let old_sample = sampler::take(flags, block);
     // SAFETY: the caller's promise. A second attempt follows only a failure, which keeps the block.
-    let new = sampler::sample::<D>(watch, size, align, false, |align| unsafe {
-        if watch.checked() || is_hooked::<D>(watch) {
-            relocate::<D>(watch, block, old_size, size, align)
+    let new = sampler::sample::<D>(flags, size, align, false, |align| unsafe {
+        if flags.checked() || is_hooked::<D>(flags) || old_sample.is_none() {
+            relocate::<D>(flags, block, old_size, size, align)
         } else {
-            slow::reallocate_for(D::slot(), D::IS_MALLOC, block, size, align)
+            process::reallocate(D::slot(), block, size, align)
         }
     });
-    if let Some(sample) = old_sample.filter(|_| new.is_null()) {
+    if let Some(sample) = old_sample.flatten().filter(|_| new.is_null()) {
         sampler::put_back(block, sample);
     }
     new
@@ -72,9 +89,9 @@ pub(crate) unsafe fn reallocate<D: EntryPoint>(
 /// old address before the hooks had heard of the move, and would not hold it back for the checker.
 ///
 /// # Safety
-/// As for [`entry::reallocate`].
+/// As for [`process::reallocate`].
 unsafe fn relocate<D: EntryPoint>(
-    watch: Watch,
+    flags: Flags,
     block: *mut u8,
     old_size: Option<usize>,
     size: usize,
@@ -82,8 +99,8 @@ unsafe fn relocate<D: EntryPoint>(
 ) -> *mut u8 {
     let old = Allocation::of(block, old_size);
     let room = old.usable_size;
-    let stays_large = !watch.checked() && size.min(room) > MAX_SMALL;
-    let attempt = |size| Some(obtain::<D>(watch, size, align, false)).filter(|new| !new.is_null());
+    let stays_large = !flags.checked() && size.min(room) > MAX_SMALL;
+    let attempt = |size| Some(obtain::<D>(flags, size, align, false)).filter(|new| !new.is_null());
     let new =
         if stays_large && (room / 2..=room).contains(&size) && old.address.is_multiple_of(align) {
             Some(block)
@@ -95,7 +112,7 @@ unsafe fn relocate<D: EntryPoint>(
     let Some(new) = new else {
         return std::ptr::null_mut();
     };
-    if is_hooked::<D>(watch) {
+    if is_hooked::<D>(flags) {
         let new = Allocation::of(new, Some(size));
         hooks::each(|hook| hook.reallocated(old, new));
     }
@@ -103,48 +120,54 @@ unsafe fn relocate<D: EntryPoint>(
         // SAFETY: both blocks are at least this long, and the caller gives up the old one.
         unsafe {
             new.copy_from_nonoverlapping(block, room.min(size));
-            release::<D>(watch, block, old_size);
+            forget_and_release::<D>(flags, block, old_size);
         }
     }
     new
 }
 
 #[inline(always)]
-fn is_hooked<D: EntryPoint>(watch: Watch) -> bool {
-    !D::IS_MALLOC && watch.hooked()
+fn is_hooked<D: EntryPoint>(flags: Flags) -> bool {
+    !D::IS_MALLOC && flags.hooked()
 }
 
 #[inline]
-fn obtain<D: EntryPoint>(watch: Watch, size: usize, align: usize, zeroed: bool) -> *mut u8 {
-    if watch.checked() {
-        checked::allocate(D::slot(), D::IS_MALLOC, size, align, zeroed)
+fn obtain<D: EntryPoint>(flags: Flags, size: usize, align: usize, zeroed: bool) -> *mut u8 {
+    if flags.checked() {
+        checked::allocate(D::slot(), size, align, zeroed)
     } else {
-        slow::allocate_for(D::slot(), D::IS_MALLOC, size, align, zeroed)
+        process::allocate(D::slot(), size, align, zeroed)
     }
 }
 
+/// False if a fork is in the way.
+///
 /// # Safety
-/// As for [`entry::free`]; and the block is not null.
+/// Unless this gives false, as for [`process::free`].
 #[inline]
-unsafe fn release<D: EntryPoint>(watch: Watch, block: *mut u8, size: Option<usize>) {
-    // SAFETY: the caller's promise.
+unsafe fn release<D: EntryPoint>(flags: Flags, block: *mut u8, size: Option<usize>) -> bool {
+    // SAFETY: the block is given up to one of the two.
     unsafe {
-        if watch.checked() {
-            checked::free(D::slot(), D::IS_MALLOC, block, size);
-        } else {
-            slow::free_for(D::slot(), D::IS_MALLOC, block);
+        if flags.checked() {
+            return checked::free(D::slot(), block, size);
         }
+        process::free(D::slot(), block);
     }
+    true
 }
 
-/// The size of a block of checked mode. All that lies beyond is guarded.
-pub(crate) fn checked_size(block: *const u8) -> Option<usize> {
-    checked::LEDGER.lock().size_of(block.addr())
+/// In checked mode that is the size that was asked for, as all that lies beyond is guarded.
+pub(crate) fn usable_size(block: *const u8) -> Option<usize> {
+    let own = match process::is_checked() {
+        true => checked::size_of(block),
+        false => process::FAST.usable_size(Block::from_ptr(block)),
+    };
+    own.or_else(|| host::get()?.usable_size(block))
 }
 
 impl Allocation {
     fn of(block: *mut u8, size: Option<usize>) -> Self {
-        let usable_size = entry::usable_size(block).unwrap_or(0);
+        let usable_size = usable_size(block).unwrap_or(0);
         Self {
             address: block.expose_provenance(),
             size: size.unwrap_or(usable_size),

@@ -1,18 +1,18 @@
 //! Callbacks for every allocation, reallocation and free.
 
-use super::seat::Seat;
-use super::{Error, state};
+use super::hook_slot::HookSlot;
+use super::{Error, flags};
 use crate::os::keeping_errno;
 use std::cell::Cell;
 use std::sync::Arc;
 
 /// Each call looks at them all, and a program has few tools that want one.
-pub(super) const SEATS: usize = 16;
+pub(super) const SLOTS: usize = 16;
 
-static HOOKS: [Seat<dyn Hook>; SEATS] = [const { Seat::new() }; SEATS];
+static HOOKS: [HookSlot<dyn Hook>; SLOTS] = [const { HookSlot::new() }; SLOTS];
 
 thread_local! {
-    /// The seat whose hook this thread is running. With no destructor, it lasts as long as the thread.
+    /// The slot whose hook this thread is running. With no destructor, it lasts as long as the thread.
     static VISITING: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
@@ -95,11 +95,11 @@ hook_by_pointer!(&'static H, Arc<H>, Box<H>);
 /// [`Error::TooManyHooks`] if there are 16 already.
 pub fn add_hook(hook: impl Hook) -> Result<HookGuard, Error> {
     let mut hook: Box<dyn Hook> = Box::new(hook);
-    for (seat, place) in HOOKS.iter().enumerate() {
+    for (slot, place) in HOOKS.iter().enumerate() {
         match place.fill(hook) {
             Ok(()) => {
-                state::count_hook(1);
-                return Ok(HookGuard { seat });
+                flags::publish();
+                return Ok(HookGuard { slot });
             }
             Err(refused) => hook = refused,
         }
@@ -114,14 +114,14 @@ pub fn add_hook(hook: impl Hook) -> Result<HookGuard, Error> {
 #[derive(Debug)]
 #[must_use = "dropping it removes the hook"]
 pub struct HookGuard {
-    seat: usize,
+    slot: usize,
 }
 
 impl Drop for HookGuard {
     fn drop(&mut self) {
-        // SAFETY: there is one guard for each filling of a seat.
-        unsafe { HOOKS[self.seat].empty(VISITING.get().is_none()) };
-        state::count_hook(-1);
+        // SAFETY: there is one guard for each filling of a slot.
+        unsafe { HOOKS[self.slot].empty(VISITING.get().is_none()) };
+        flags::publish();
     }
 }
 
@@ -129,8 +129,8 @@ impl Drop for HookGuard {
 pub(super) fn each(call: impl Fn(&dyn Hook)) {
     if VISITING.get().is_none() {
         keeping_errno(|| {
-            for (seat, place) in HOOKS.iter().enumerate() {
-                VISITING.set(Some(seat));
+            for (slot, place) in HOOKS.iter().enumerate() {
+                VISITING.set(Some(slot));
                 place.visit(|hook| call(hook));
             }
         });
@@ -138,10 +138,19 @@ pub(super) fn each(call: impl Fn(&dyn Hook)) {
     }
 }
 
-/// Out of line, so that a library with no hooks, as `malloc` is, never asks for the thread-local.
+pub(super) fn any() -> bool {
+    HOOKS.iter().any(HookSlot::is_open)
+}
+
+/// True if there is any hook. A library that has none, as `malloc` is, never asks for the thread-local.
 #[inline(never)]
-pub(super) fn forget_other_threads() {
-    for (seat, place) in HOOKS.iter().enumerate() {
-        place.forget_other_threads(|| VISITING.get() == Some(seat));
+pub(super) fn forget_other_threads() -> bool {
+    #[inline(never)]
+    fn is_visiting(slot: usize) -> bool {
+        VISITING.get() == Some(slot)
     }
+    for (slot, place) in HOOKS.iter().enumerate() {
+        place.forget_other_threads(|| is_visiting(slot));
+    }
+    any()
 }

@@ -3,11 +3,13 @@
 //! They see the calls that reach ndalloc, so they are of most use when [`NdAlloc`](crate::NdAlloc) is
 //! the global allocator. Without the feature `track`, none of this leaves any code behind.
 
-// This module and `entry` are one layer. The door's slow paths turn to `calls` while `state` says that
-// anything is watching, and `calls` gets its blocks from the door's plain ones.
+// The entry's slow paths turn to `calls` while `flags` says that anything is being tracked, and `calls`
+// gets its blocks from `process`.
 
 pub(crate) mod calls;
 mod checked;
+pub(crate) mod flags;
+mod hook_slot;
 mod hooks;
 #[cfg(feature = "internal")]
 #[doc(hidden)]
@@ -16,9 +18,7 @@ pub mod pprof;
 mod pprof;
 mod profile;
 pub(crate) mod sampler;
-mod seat;
 mod sites;
-pub(crate) mod state;
 mod symbols;
 mod table;
 
@@ -46,7 +46,7 @@ pub enum Error {
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::TooManyHooks => write!(formatter, "there are {} hooks already", hooks::SEATS),
+            Self::TooManyHooks => write!(formatter, "there are {} hooks already", hooks::SLOTS),
             Self::ProfileRunning => write!(formatter, "another heap profile is running"),
             Self::BadInterval => write!(
                 formatter,

@@ -5,7 +5,7 @@ use super::pprof::Writer;
 use super::sampler::{self, MAX_INTERVAL, SAMPLES, Samples, Weight};
 use super::symbols::Symbols;
 use crate::address::MIB;
-use crate::entry::{EntryPoint, Native};
+use crate::process::thread::{EntryPoint, Native};
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
@@ -117,14 +117,15 @@ impl HeapProfile {
 
     /// `read` must not use the heap.
     fn read<T>(&self, read: impl FnOnce(&Samples) -> T) -> T {
-        let result = SAMPLES.lock().as_ref().map(read);
+        let result = SAMPLES.read(|samples| samples.as_ref().map(read));
         result.expect("there are samples for as long as there is a profile")
     }
 }
 
 impl Drop for HeapProfile {
     fn drop(&mut self) {
-        *SAMPLES.lock() = None;
+        // The tables are unmapped once the lock is released.
+        drop(SAMPLES.change_after_any_fork(Option::take));
     }
 }
 

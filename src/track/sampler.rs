@@ -7,14 +7,15 @@
 //! A sampled block is made a large one, however small it is. Then a free by address finds no class for
 //! it, and a free by size need only look closer when the address is aligned to [`ALIGN`].
 
+use super::flags::{self, Flags};
 use super::sites::{MAX_DEPTH, Origin, Site, Sites};
-use super::state::{self, Watch};
 use super::table::{Table, insert, table};
 use crate::address::{MIB, PAGE};
 use crate::class::Class;
-use crate::entry::{EntryPoint, Slot};
+use crate::process::ForkSafe;
+use crate::process::thread::{EntryPoint, Slot};
+use crate::sync::AtomicU8;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicU8, Lock};
 use std::ops::AddAssign;
 
 /// The least alignment that no class has.
@@ -24,11 +25,11 @@ pub(crate) const ALIGN: usize = 2 * PAGE;
 pub(super) const MAX_INTERVAL: usize = 64 * MIB;
 
 /// The countdown while there is no profile. It bounds what a thread leaves unsampled if it is in the
-/// middle of a slow path when a profile starts, and so misses the detour.
+/// middle of a slow path when a profile starts, and so is not sent down another.
 const IDLE_COUNTDOWN: i32 = 16 * MIB as i32;
 
 /// No other lock is taken under this one.
-pub(super) static SAMPLES: Lock<Option<Samples>> = Lock::new(None);
+pub(super) static SAMPLES: ForkSafe<Option<Samples>> = ForkSafe::new(None);
 
 /// Numbers the profiles, going round. It changes under the lock above, and guards no other memory.
 static PROFILE: AtomicU8 = AtomicU8::new(0);
@@ -87,28 +88,39 @@ impl Samples {
 
 /// False if a profile is running already.
 pub(super) fn start(interval: usize, seed: u64) -> bool {
-    let mut samples = SAMPLES.lock();
-    if samples.is_some() {
-        return false;
+    Flags::now();
+    let start = |samples: &mut Option<Samples>| {
+        if samples.is_some() {
+            return false;
+        }
+        *samples = Some(Samples {
+            interval,
+            sites: Sites::new(),
+            allocated: table(),
+            live: table(),
+            random: fastrand::Rng::with_seed(seed),
+        });
+        PROFILE.fetch_add(1, Relaxed);
+        true
+    };
+    let started = SAMPLES.change_after_any_fork(start);
+    if started {
+        flags::announce_profile();
     }
-    *samples = Some(Samples {
-        interval,
-        sites: Sites::new(),
-        allocated: table(),
-        live: table(),
-        random: fastrand::Rng::with_seed(seed),
-    });
-    PROFILE.fetch_add(1, Relaxed);
-    drop(samples);
-    state::announce_profile();
-    true
+    started
+}
+
+/// Changes the samples of this profile, if it is running and no fork is in the way.
+fn with_running<T>(profile: u8, change: impl FnOnce(&mut Samples) -> T) -> Option<T> {
+    let is_current = || profile == PROFILE.load(Relaxed);
+    SAMPLES.change(|samples| samples.as_mut().filter(|_| is_current()).map(change))?
 }
 
 /// Gets a block from `obtain`, which takes an alignment, and samples it if its turn has come. `counted`
 /// says whether the size has been taken off the countdown already.
 #[inline(always)]
 pub(super) fn sample<D: EntryPoint>(
-    watch: Watch,
+    flags: Flags,
     size: usize,
     align: usize,
     counted: bool,
@@ -125,21 +137,17 @@ pub(super) fn sample<D: EntryPoint>(
     if !D::SAMPLES || !count(slot, if counted && !joined { 0 } else { size }) {
         return obtain(align);
     }
-    let needs_marking = Class::of(size, align).is_some() && !watch.checked();
+    let needs_marking = Class::of(size, align).is_some() && !flags.checked();
     let block = obtain(if needs_marking { ALIGN } else { align });
     if block.is_null() {
         // Near the limit, being sampled must not be what makes a request fail.
         return if needs_marking { obtain(align) } else { block };
     }
     let origin = Origin::stack(MAX_DEPTH);
-    if let Some(samples) = running(&mut SAMPLES.lock(), slot.profile.get()) {
-        samples.record(block, size, &origin);
-    }
+    with_running(slot.profile.get(), |samples| {
+        samples.record(block, size, &origin)
+    });
     block
-}
-
-fn running(samples: &mut Option<Samples>, profile: u8) -> Option<&mut Samples> {
-    (samples.as_mut()).filter(|_| profile == PROFILE.load(Relaxed))
 }
 
 /// Starts a thread's countdown afresh, as a new profile has begun.
@@ -148,7 +156,7 @@ fn join_profile(slot: &Slot) {
     let profile = PROFILE.load(Relaxed);
     slot.profile.set(profile);
     rearm(slot);
-    // A thread has one detour, which this door may have used up, but a countdown for each door.
+    // A thread is sent down the slow path once, but has a countdown for each entry point.
     for other in Slot::attached().filter(|other| other.profile.get() != profile) {
         other.countdown.set(0);
     }
@@ -167,7 +175,7 @@ fn count(slot: &Slot, size: usize) -> bool {
 
 /// False if no profile is running.
 fn rearm(slot: &Slot) -> bool {
-    let distance = running(&mut SAMPLES.lock(), slot.profile.get()).map(Samples::draw);
+    let distance = with_running(slot.profile.get(), Samples::draw);
     slot.countdown.set(distance.unwrap_or(IDLE_COUNTDOWN));
     distance.is_some()
 }
@@ -175,22 +183,29 @@ fn rearm(slot: &Slot) -> bool {
 /// Whether a reallocation concerns nobody, so long as its new size is counted.
 #[inline]
 pub(crate) fn is_uneventful(slot: &Slot, block: *mut u8, new_size: usize) -> bool {
-    state::is_only_sampled()
+    flags::is_only_sampled()
         && !block.addr().is_multiple_of(ALIGN)
         && slot.profile.get() == PROFILE.load(Relaxed)
         && new_size <= slot.countdown.get().max(0) as usize
 }
 
-/// Strikes a block off the live samples, if it is one.
+/// Strikes a block off the live samples, and gives its sample if it has one. `None` if it has one, but
+/// a fork is in the way.
 #[inline]
-pub(super) fn take(watch: Watch, block: *mut u8) -> Option<Sample> {
-    let possible = watch.sampled() && (watch.checked() || block.addr().is_multiple_of(PAGE));
-    possible.then(|| SAMPLES.lock().as_mut()?.live.remove(&block.addr()))?
+pub(super) fn take(flags: Flags, block: *mut u8) -> Option<Option<Sample>> {
+    let address = block.addr();
+    if !flags.sampled() || !flags.checked() && !address.is_multiple_of(PAGE) {
+        return Some(None);
+    }
+    let is_sampled =
+        |samples: &Option<Samples>| samples.iter().any(|all| all.live.contains_key(&address));
+    let taken = SAMPLES.change(|samples| samples.as_mut()?.live.remove(&address));
+    taken.or_else(|| (!SAMPLES.read(is_sampled)).then_some(None))
 }
 
 /// Undoes [`take`].
 pub(super) fn put_back(block: *mut u8, sample: Sample) {
-    if let Some(samples) = running(&mut SAMPLES.lock(), sample.profile) {
-        insert(&mut samples.live, block.addr(), sample);
-    }
+    with_running(sample.profile, |samples| {
+        insert(&mut samples.live, block.addr(), sample)
+    });
 }

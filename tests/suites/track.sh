@@ -18,7 +18,7 @@ in=$(build_probe probe-in internal,track)
 source ffi/c/tests/common.sh
 
 echo "-- compiled out, it leaves no trace"
-for trace in 'ndalloc::track' 'entry::.*(sampling|CHECKED)' '^backtrace::' NDALLOC_CHECK 'write after free'; do
+for trace in 'ndalloc::track' '(entry|process)::.*(sampling|CHECKED)' '^backtrace::' NDALLOC_CHECK 'write after free'; do
     count() { { nm --demangle --format=just-symbols "$1" && strings "$1" | grep -v '^_[ZR]'; } | grep -cE "$trace" || true; }
     (($(count "$in") > 0)) || fail "'$trace' is no sign of tracking"
     (($(count "$out") == 0)) || fail "'$trace' is there without the feature"

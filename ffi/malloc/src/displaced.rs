@@ -49,9 +49,9 @@ pub(crate) fn prepare() {
 /// # Safety
 /// `block` is a live block of the displaced allocator, which the caller gives up.
 #[cold]
-pub(crate) unsafe fn free(block: *mut c_void) {
+pub(crate) unsafe extern "C" fn free(block: *mut u8) {
     // SAFETY: the conditions are the same.
-    unsafe { (DISPLACED.free)(block) }
+    unsafe { (DISPLACED.free)(block.cast()) }
 }
 
 /// # Safety

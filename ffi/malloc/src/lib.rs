@@ -28,6 +28,7 @@ static HOST: Host = Host::of::<Malloc>();
 static ON_LOAD: extern "C" fn() = on_load;
 
 extern "C" fn on_load() {
+    entry::serve_as_malloc();
     displaced::prepare();
     fork::register_handlers();
 }
@@ -51,7 +52,7 @@ fn allocate(size: usize, align: usize) -> *mut c_void {
 #[inline(always)]
 unsafe fn release(block: *mut c_void) {
     // SAFETY: the block goes to whichever of the two heaps made it.
-    unsafe { entry::free_or::<Malloc>(block.cast(), move || displaced::free(block)) }
+    unsafe { entry::free_as_malloc(block.cast(), displaced::free) }
 }
 
 /// # Safety

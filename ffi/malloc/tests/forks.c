@@ -85,9 +85,10 @@ static void use_a_cache_on_each_of_two_threads(void) {
     CHECK(malloc(200) != theirs);
 }
 
-/* As a sandbox's launcher does. The child inherits word of a helper, and its thread has new numbers. */
+/* As a sandbox's launcher does. The child inherits word of a background thread, and its thread has new numbers. */
 static void fork_works_after_one_that_skipped_the_handlers(void) {
-    CHECK(malloc(32 * MIB) && thread_count() == 2);
+    free(memset(malloc(64 * MIB), 1, 64 * MIB));
+    CHECK(thread_count() == 2);
     usleep(300000);
     pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
     if (child == 0) _exit(finish_child(start_child(use_a_cache_on_each_of_two_threads)) != 0);

@@ -1,4 +1,4 @@
-/* Threads and the helper, when the heap is also glibc's own malloc. Runs preloaded.
+/* Threads and the background thread, when the heap is also glibc's own malloc. Runs preloaded.
  * ./tls-big.so is tls.c with 16 MiB. */
 #include "check.h"
 #include <dlfcn.h>
@@ -21,16 +21,16 @@ static void *fill_and_empty_heap(void *unused) {
     return unused;
 }
 
-static void memory_returns_at_rest_and_the_helper_ends(void) {
+static void memory_returns_at_rest_and_the_background_thread_ends(void) {
     size_t resident = resident_bytes();
     fill_and_empty_heap(NULL);
     EVENTUALLY(resident_bytes() < resident + 6 * MIB && thread_count() == 1);
 }
 
-/* `free` may not start the helper, so it must still be there after the pause. */
 static void memory_returns_when_freed_long_after_the_last_allocation(void) {
     size_t resident = resident_bytes(), count = fill_heap();
     sleep(3);
+    CHECK(thread_count() == 1);
     while (count > 0) free(blocks[--count]);
     EVENTUALLY(resident_bytes() < resident + 6 * MIB);
 }
@@ -50,26 +50,26 @@ static void *nap(void *unused) {
 }
 
 static void exit_main_thread_with_a_large_heap(void) {
-    fill_heap();
+    fill_and_empty_heap(NULL);
     CHECK(thread_count() == 2);
     pthread_exit(NULL);
 }
 
 static void leave_last_a_thread_that_never_allocated(void) {
-    fill_heap();
+    fill_and_empty_heap(NULL);
     CHECK(thread_count() == 2);
     start_thread(nap, NULL);
     pthread_exit(NULL);
 }
 
-static void helper_keeps_no_process_alive(void) {
+static void background_thread_keeps_no_process_alive(void) {
     CHECK(finish_child(start_child(exit_main_thread_with_a_large_heap)) == 0);
     CHECK(finish_child(start_child(leave_last_a_thread_that_never_allocated)) == 0);
 }
 
 /* glibc does this by a signal to every thread, and waits for each to answer. */
-static void helper_does_not_hold_up_a_change_of_group(void) {
-    fill_heap();
+static void background_thread_does_not_hold_up_a_change_of_group(void) {
+    fill_and_empty_heap(NULL);
     CHECK(thread_count() == 2 && setgid(getgid()) == 0);
 }
 
@@ -80,7 +80,7 @@ static void *use_big_tls(void *library) {
 static void do_nothing(void) {}
 
 /* A stack too large for glibc's cache is released inside pthread_join, under the lock that
- * pthread_create needs, and with it the thread's TLS: a free of 16 MiB, which calls for the helper. */
+ * pthread_create needs, and with it the thread's TLS: a free of 16 MiB, which calls for the background thread. */
 static void free_inside_pthread_join_does_not_deadlock(void) {
     void *library = dlopen("./tls-big.so", RTLD_NOW);
     pthread_attr_t large;
@@ -88,7 +88,7 @@ static void free_inside_pthread_join_does_not_deadlock(void) {
     for (int round = 0; round < 4; round++) {
         pthread_t thread;
         CHECK(pthread_create(&thread, &large, use_big_tls, library) == 0);
-        /* A fork stops the helper, which the thread's allocation may have started. */
+        /* A fork stops the background thread, which the thread's allocation may have started. */
         nap(NULL);
         CHECK(finish_child(start_child(do_nothing)) == 0);
         join_thread(thread);
@@ -142,19 +142,10 @@ static void thread_ends_on_the_stack_of_one_that_only_freed_as_it_ended(void) {
     join_thread(start_thread(allocate_once, NULL));
 }
 
-/* Inside dlopen, starting a thread can find the tables of thread-local storage half changed. */
-static void allocations_of_the_loader_do_not_start_the_helper(void) {
-    free(malloc(12 * MIB));
-    CHECK(dlopen("./deep.so", RTLD_NOW) && thread_count() == 1);
-    free(malloc(1));
-    CHECK(thread_count() == 2);
-}
-
-RUN_TESTS(TEST(memory_returns_at_rest_and_the_helper_ends),
+RUN_TESTS(TEST(memory_returns_at_rest_and_the_background_thread_ends),
           TEST(memory_returns_when_freed_long_after_the_last_allocation),
-          TEST(memory_returns_on_both_sides_of_a_fork), TEST(helper_keeps_no_process_alive),
-          TEST(helper_does_not_hold_up_a_change_of_group), TEST(free_inside_pthread_join_does_not_deadlock),
+          TEST(memory_returns_on_both_sides_of_a_fork), TEST(background_thread_keeps_no_process_alive),
+          TEST(background_thread_does_not_hold_up_a_change_of_group), TEST(free_inside_pthread_join_does_not_deadlock),
           TEST(allocating_is_no_cancellation_point),
           TEST(short_threads_leave_nothing_behind),
-          TEST(thread_ends_on_the_stack_of_one_that_only_freed_as_it_ended),
-          TEST(allocations_of_the_loader_do_not_start_the_helper))
+          TEST(thread_ends_on_the_stack_of_one_that_only_freed_as_it_ended))

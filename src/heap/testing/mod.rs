@@ -7,7 +7,7 @@ mod program;
 #[cfg(fuzzing)]
 pub use program::run_program;
 
-use super::{Caller, Heap, Role};
+use super::{Caller, Heap};
 use crate::address::{Block, KIB, MIB};
 use crate::cache::Cache;
 use crate::class::Class;
@@ -93,42 +93,39 @@ impl Driver {
     }
 
     fn caller(&mut self) -> Caller {
-        let cache = self.caches.get_mut(self.thread).and_then(|cache| {
-            *cache = cache.or_else(|| self.heap.acquire_cache());
-            *cache
-        });
-        // SAFETY: only one thread is real, and it uses one cache at a time.
-        unsafe { Caller::new(cache, Role::Library) }
+        let cache = self.caches.get_mut(self.thread)?;
+        *cache = cache.or_else(|| self.heap.acquire_cache());
+        *cache
     }
 
     fn exit_thread(&mut self) {
-        let caller = self.caller();
-        if let Some(cache) = self.caches.get_mut(self.thread) {
-            *cache = None;
+        if let Some(cache) = self.caller() {
+            self.caches[self.thread] = None;
+            // SAFETY: the cache is forgotten.
+            unsafe { self.heap.retire_cache(cache) };
         }
-        // SAFETY: the cache is forgotten.
-        unsafe { self.heap.retire_cache(caller) };
     }
 
     fn configure(&mut self, setting: Setting) {
-        self.heap.configure(self.caller(), setting);
+        // SAFETY: only one thread is real, and it uses one cache at a time.
+        unsafe { self.heap.configure(self.caller(), setting) };
     }
 
     fn trim(&mut self) -> usize {
-        self.heap.trim(self.caller())
+        self.heap.trim_for(self.caller())
     }
 
-    /// One periodic sweep, as the helper would make it.
     fn sweep(&mut self) {
-        self.heap.sweep(Caller::anonymous(), false);
+        self.heap.sweep();
     }
 
     fn allocate(&mut self, size: usize, align: usize, zeroed: bool) -> Option<Block> {
         let caller = self.caller();
-        let fast = caller.cache.zip(Class::of(size, align)).filter(|_| !zeroed);
+        let fast = caller.zip(Class::of(size, align)).filter(|_| !zeroed);
         // SAFETY: the cache is this thread's.
         let fast = fast.and_then(|(cache, class)| unsafe { cache.stacks.pop(class) });
-        let block = fast.or_else(|| self.heap.allocate(caller, size, align, zeroed))?;
+        // SAFETY: as above.
+        let block = fast.or_else(|| unsafe { self.heap.allocate(caller, size, align, zeroed) })?;
 
         self.calls += 1;
         let stride = match size {
@@ -178,7 +175,7 @@ impl Driver {
     fn free(&mut self, index: usize) {
         let (live, caller) = (self.live.swap_remove(index), self.caller());
         live.verify(live.size);
-        let fast = caller.cache.zip(Class::of(live.size, live.align));
+        let fast = caller.zip(Class::of(live.size, live.align));
         // SAFETY: the cache is this thread's, and the block has left the model.
         unsafe {
             if !fast.is_some_and(|(cache, class)| cache.stacks.push(class, live.block)) {

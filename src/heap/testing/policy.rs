@@ -142,9 +142,9 @@ fn a_very_large_block_grows_by_remapping() {
 fn survivors_do_not_pin_the_addresses_of_blocks_that_grew() {
     let mut driver = Driver::new(PAGE);
     for survivors in 0..12 {
-        let mut block = driver.heap.allocate(driver.caller(), MIB, 8, false);
         // SAFETY: the block is live until it is freed, and the model does not know of it.
         unsafe {
+            let mut block = driver.heap.allocate(driver.caller(), MIB, 8, false);
             for doublings in 1..8 {
                 block =
                     driver
@@ -224,19 +224,6 @@ fn an_idle_time_of_zero_returns_a_block_as_it_is_freed() {
 }
 
 #[test]
-fn with_no_helper_the_first_call_after_a_pause_sweeps_unless_told_never_to() {
-    for (idle, kept) in [(Some(Duration::from_secs(1)), false), (None, true)] {
-        let mut driver = Driver::new(PAGE);
-        driver.configure(Setting::IdleTime(idle));
-        driver.fill(64 * MIB, MIB);
-        driver.free_all();
-        driver.system().now += Duration::from_secs(3);
-        driver.fill(MIB, MIB);
-        assert_eq!(driver.cached() > MIB, kept);
-    }
-}
-
-#[test]
 fn when_addresses_run_out_the_holes_between_survivors_are_unmapped() {
     let mut driver = Driver::new(PAGE);
     driver.system().address_limit = Some(64 * MIB);
@@ -292,7 +279,7 @@ fn without_a_fence_a_thread_empties_its_own_cache_when_asked() {
 #[test]
 fn the_cache_of_a_thread_that_vanished_goes_to_the_next() {
     let mut driver = Driver::new(PAGE);
-    let orphan = driver.caller().cache.unwrap();
+    let orphan = driver.caller().unwrap();
     driver.system().gone.insert(1);
     driver.system().thread = 2;
     assert!(std::ptr::eq(driver.heap.acquire_cache().unwrap(), orphan));

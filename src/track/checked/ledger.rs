@@ -1,14 +1,14 @@
-//! The books of checked mode: every block that is live or held back, by its address.
+//! The books of checked mode: every block that is live or in quarantine, by its address.
 //!
-//! Always: the heap has not been given back any block that has an entry, and the held blocks form a
-//! queue from `oldest` to `newest`, whose costs add up to `held_bytes`.
+//! Always: the heap has not been given back any block that has an entry, and the quarantined blocks form a
+//! queue from `oldest` to `newest`, whose costs add up to `quarantined_bytes`.
 
 use super::damage;
 use super::report::{Fault, Finding};
 use crate::track::sites::{Origin, Site, Sites};
 use crate::track::table::{Table, insert, table};
 
-/// What a held block costs beyond its own bytes: its guards and its entry.
+/// What a quarantined block costs beyond its own bytes: its guards and its entry.
 const OVERHEAD: usize = 256;
 
 /// No block has this address.
@@ -22,12 +22,12 @@ pub(super) struct Entry {
     allocated_at: Site,
     freed_at: Option<Site>,
     /// Once it is poisoned and in the queue, the address of the next there.
-    next_held: Option<usize>,
+    next_in_quarantine: Option<usize>,
 }
 
 impl Entry {
-    pub(super) fn is_held(&self) -> bool {
-        self.next_held.is_some()
+    pub(super) fn is_quarantined(&self) -> bool {
+        self.next_in_quarantine.is_some()
     }
 
     fn cost(&self) -> usize {
@@ -40,7 +40,7 @@ pub(in crate::track) struct Ledger {
     sites: Sites,
     oldest: usize,
     newest: usize,
-    held_bytes: usize,
+    quarantined_bytes: usize,
 }
 
 impl Ledger {
@@ -50,11 +50,11 @@ impl Ledger {
             sites: Sites::new(),
             oldest: NOWHERE,
             newest: NOWHERE,
-            held_bytes: 0,
+            quarantined_bytes: 0,
         }
     }
 
-    pub(in crate::track) fn size_of(&self, address: usize) -> Option<usize> {
+    pub(super) fn size_of(&self, address: usize) -> Option<usize> {
         Some(self.entries.get(&address)?.size)
     }
 
@@ -71,13 +71,13 @@ impl Ledger {
             front,
             allocated_at: self.sites.store(origin),
             freed_at: None,
-            next_held: None,
+            next_in_quarantine: None,
         };
         insert(&mut self.entries, address, entry)
     }
 
     /// Marks a live, undamaged block as freed, and gives its size. The caller poisons it, with no lock
-    /// held, and then calls [`Ledger::hold`].
+    /// held, and then calls [`Ledger::quarantine`].
     #[expect(clippy::result_large_err, reason = "a box would allocate")]
     pub(super) fn begin_free(
         &mut self,
@@ -102,29 +102,30 @@ impl Ledger {
         Ok(entry.size)
     }
 
-    pub(super) fn hold(&mut self, address: usize) {
+    pub(super) fn quarantine(&mut self, address: usize) {
         let Some(entry) = self.entries.get_mut(&address) else {
             return;
         };
-        entry.next_held = Some(NOWHERE);
-        self.held_bytes += entry.cost();
+        entry.next_in_quarantine = Some(NOWHERE);
+        self.quarantined_bytes += entry.cost();
         match self.entries.get_mut(&self.newest) {
-            Some(newest) => newest.next_held = Some(address),
+            Some(newest) => newest.next_in_quarantine = Some(address),
             None => self.oldest = address,
         }
         self.newest = address;
     }
 
-    /// Strikes off the oldest held block, if at least `later_bytes` were freed after it.
+    /// Strikes off the oldest quarantined block, if at least `later_bytes` were freed after it.
     pub(super) fn take_oldest(&mut self, later_bytes: usize) -> Option<(usize, Entry)> {
         let address = self.oldest;
         let entry = *self.entries.get(&address)?;
-        let rest = Some(self.held_bytes - entry.cost()).filter(|&rest| rest >= later_bytes)?;
-        self.oldest = entry.next_held?;
+        let rest =
+            Some(self.quarantined_bytes - entry.cost()).filter(|&rest| rest >= later_bytes)?;
+        self.oldest = entry.next_in_quarantine?;
         if self.oldest == NOWHERE {
             self.newest = NOWHERE;
         }
-        self.held_bytes = rest;
+        self.quarantined_bytes = rest;
         self.entries.remove(&address);
         Some((address, entry))
     }

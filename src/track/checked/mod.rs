@@ -5,7 +5,7 @@
 //! ```
 //!
 //! What is known of each block lies in the [`Ledger`], out of reach of stray writes. A freed block is
-//! filled with poison and held back, and is examined again before the heap may reuse it.
+//! filled with poison and put in quarantine, and is examined again before the heap may reuse it.
 //!
 //! A copy that has adopted a host's heap checks its own blocks, inside the host's. So the sites that it
 //! names are never asked for by the host's `malloc`, which an interpreter calls at any moment.
@@ -13,11 +13,13 @@
 mod ledger;
 mod report;
 
+use super::flags::Flags;
 use super::sites::Origin;
-use super::state::{self, Watch};
-use crate::address::MIB;
-use crate::entry::{Slot, slow};
-use crate::sync::Lock;
+use crate::address::{Block, MIB};
+use crate::class::Class;
+use crate::process::thread::Slot;
+use crate::process::{self, ForkSafe, host};
+use crate::sync::{AtomicBool, Ordering::Relaxed};
 use ledger::{Entry, Ledger};
 use report::Fault;
 use std::sync::OnceLock;
@@ -26,8 +28,8 @@ use std::{fmt, ptr, slice};
 /// Catches an index that is off by a cache line, or by one SIMD vector.
 const GUARD_BYTES: usize = 64;
 
-/// A freed block is held back until this much has been freed after it.
-const HELD_BYTES: usize = 64 * MIB;
+/// A freed block stays in quarantine until this much has been freed after it.
+const QUARANTINE_BYTES: usize = 64 * MIB;
 
 /// Frames recorded for each call. Up to half of them are the allocator's own.
 const DEPTH: usize = 32;
@@ -39,13 +41,17 @@ const FREED: u8 = 0xFD;
 const GUARD: u8 = 0xFB;
 
 /// No other lock is taken under this one.
-pub(super) static LEDGER: Lock<Ledger> = Lock::new(Ledger::new());
+pub(super) static LEDGER: ForkSafe<Ledger> = ForkSafe::new(Ledger::new());
+
+/// Whether a block has been handed out with no guards and no entry, because a fork kept its thread from
+/// the ledger. Whoever is passed such a block sees this too.
+static HAS_UNCHECKED: AtomicBool = AtomicBool::new(false);
 
 static PROVIDER: OnceLock<fn(&mut dyn fmt::Write)> = OnceLock::new();
 
 /// Whether the process runs in checked mode, which `NDALLOC_CHECK=1` selects at its start.
 pub fn is_checked() -> bool {
-    Watch::now().checked()
+    Flags::now().checked()
 }
 
 /// In checked mode, examines every block now, and stops the program with a report if one is damaged.
@@ -54,8 +60,8 @@ pub fn is_checked() -> bool {
 /// Without this, damage is found when a block is freed, when it is about to be reused, or at exit. Call
 /// it before and after an operation to learn whether that is the one that writes where it should not.
 pub fn check() {
-    if state::has_checked_blocks() {
-        let finding = LEDGER.lock().examine_all();
+    if process::is_checked() {
+        let finding = LEDGER.read(Ledger::examine_all);
         if let Some(finding) = finding {
             finding.report(&here(None));
         }
@@ -66,7 +72,7 @@ pub fn check() {
 #[unsafe(link_section = ".fini_array")]
 static AT_EXIT: extern "C" fn() = {
     extern "C" fn at_exit() {
-        let finding = state::has_checked_blocks().then(|| LEDGER.lock().examine_all());
+        let finding = process::is_checked().then(|| LEDGER.read(Ledger::examine_all));
         if let Some(finding) = finding.flatten() {
             finding.report(
                 &Origin::written_by(|text| _ = text.write_str("exit")).unwrap_or(Origin::UNKNOWN),
@@ -100,18 +106,12 @@ fn here(slot: Option<&Slot>) -> Origin {
     origin
 }
 
-pub(super) fn allocate(
-    slot: &Slot,
-    is_malloc: bool,
-    size: usize,
-    align: usize,
-    zeroed: bool,
-) -> *mut u8 {
+pub(super) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> *mut u8 {
     let front = align.max(GUARD_BYTES);
     let total = size.saturating_add(front + GUARD_BYTES);
-    let mut start = slow::allocate_for(slot, is_malloc, total, align, zeroed);
-    if start.is_null() && release_held(slot, is_malloc, None) {
-        start = slow::allocate_for(slot, is_malloc, total, align, zeroed);
+    let mut start = process::allocate(slot, total, align, zeroed);
+    if start.is_null() && release_quarantined(slot, None) {
+        start = process::allocate(slot, total, align, zeroed);
     }
     if start.is_null() {
         return start;
@@ -126,47 +126,84 @@ pub(super) fn allocate(
     };
     let origin = here(Some(slot));
     let address = block.expose_provenance();
-    if LEDGER.lock().add(address, size, front, &origin).is_none() {
-        // SAFETY: nobody has been given it.
-        unsafe { slow::free_for(slot, is_malloc, start) };
+    let added = LEDGER.change(|ledger| ledger.add(address, size, front, &origin));
+    if added.flatten().is_some() {
+        return block;
+    }
+    // SAFETY: nobody has been given it.
+    unsafe { process::free(slot, start) };
+    if added.is_some() {
         return ptr::null_mut();
     }
-    block
+    if let Some(host) = host::get() {
+        return (host.allocate)(size, align, zeroed);
+    }
+    HAS_UNCHECKED.store(true, Relaxed);
+    let block = process::heap().allocate_without_locks(size, align);
+    block.map_or(ptr::null_mut(), Block::as_ptr)
 }
 
+/// The size of a block that has no entry. No checked block starts where one of the heap's does.
+fn unchecked_size(block: *const u8) -> Option<usize> {
+    let (heap, block) = (process::heap(), Block::from_ptr(block));
+    let possible = HAS_UNCHECKED.load(Relaxed) && heap.page_map().class(block) == Class::NONE;
+    possible.then(|| heap.usable_size(block))?
+}
+
+pub(super) fn size_of(block: *const u8) -> Option<usize> {
+    let size = LEDGER.read(|ledger| ledger.size_of(block.addr()));
+    size.or_else(|| unchecked_size(block))
+}
+
+/// False if a fork is in the way, and nothing has been done.
+///
 /// # Safety
-/// The caller gives up the block, if it is a live one.
-pub(super) unsafe fn free(slot: &Slot, is_malloc: bool, block: *mut u8, size: Option<usize>) {
+/// Unless this gives false, the caller gives up the block, if it is a live one.
+pub(super) unsafe fn free(slot: &Slot, block: *mut u8, size: Option<usize>) -> bool {
     let origin = here(Some(slot));
-    let freed = LEDGER.lock().begin_free(block.addr(), size, &origin);
-    match freed {
-        Ok(size) => {
+    #[expect(clippy::result_large_err, reason = "a box would allocate")]
+    let begin = |ledger: &mut Ledger| ledger.begin_free(block.addr(), size, &origin);
+    let is_anothers = || host::get().is_some() || unchecked_size(block).is_some();
+    match LEDGER.change(begin) {
+        None => return false,
+        Some(Ok(size)) => {
             // SAFETY: the ledger had a live block of this size here, and now it is ours.
             unsafe { block.write_bytes(FREED, size) };
-            LEDGER.lock().hold(block.addr());
-            release_held(slot, is_malloc, Some(HELD_BYTES));
+            quarantine(block);
+            release_quarantined(slot, Some(QUARANTINE_BYTES));
         }
-        // SAFETY: the caller's promise. The host's `malloc` may have made it, and the host will check.
-        Err(finding) if finding.fault == Fault::Unknown && slow::has_host() => unsafe {
-            slow::free_for(slot, is_malloc, block);
+        // SAFETY: the caller gives it up. If the host's `malloc` made it, the host will check it.
+        Some(Err(finding)) if finding.fault == Fault::Unknown && is_anothers() => unsafe {
+            process::free(slot, block);
         },
-        Err(finding) => finding.report(&origin),
+        Some(Err(finding)) => finding.report(&origin),
+    }
+    true
+}
+
+fn quarantine(block: *mut u8) {
+    if LEDGER
+        .change(|ledger| ledger.quarantine(block.addr()))
+        .is_none()
+    {
+        // SAFETY: the function is a safe one.
+        unsafe { process::postpone(quarantine, block) };
     }
 }
 
-/// Gives the heap the held blocks after which `later_bytes` have been freed, or all. False if none.
-fn release_held(slot: &Slot, is_malloc: bool, later_bytes: Option<usize>) -> bool {
+/// Gives the heap the quarantined blocks after which `later_bytes` have been freed, or all. False if none.
+fn release_quarantined(slot: &Slot, later_bytes: Option<usize>) -> bool {
     let mut any = false;
-    let next = || LEDGER.lock().take_oldest(later_bytes.unwrap_or(0));
+    let next = || LEDGER.change(|ledger| ledger.take_oldest(later_bytes.unwrap_or(0)))?;
     while let Some((address, entry)) = next() {
         // SAFETY: the block is out of the ledger, so it is ours alone, and not yet the heap's.
         unsafe {
             if let Some(fault) = damage(address, &entry) {
-                let finding = LEDGER.lock().finding(fault, address, &entry);
+                let finding = LEDGER.read(|ledger| ledger.finding(fault, address, &entry));
                 finding.report(&here(Some(slot)));
             }
             let start = ptr::with_exposed_provenance_mut(address - entry.front);
-            slow::free_for(slot, is_malloc, start);
+            process::free(slot, start);
         }
         any = true;
     }
@@ -187,7 +224,11 @@ unsafe fn damage(address: usize, entry: &Entry) -> Option<Fault> {
         let intact = first == byte && rest == &bytes[..rest.len()];
         (!intact).then(|| bytes.iter().position(|&found| found != byte))?
     };
-    let poisoned = if entry.is_held() { entry.size } else { 0 };
+    let poisoned = if entry.is_quarantined() {
+        entry.size
+    } else {
+        0
+    };
     let after = || changed(address + entry.size, GUARD_BYTES, GUARD);
     let before = || changed(address - GUARD_BYTES, GUARD_BYTES, GUARD);
     (changed(address, poisoned, FREED).map(Fault::WriteAfterFree))

@@ -4,28 +4,27 @@
 //! thread is gone. It is new, then has a cache, then has exited; in the first and last states it points
 //! to stacks that always miss, so the fast path needs no test for them.
 
-use super::process::{self, HEAP};
+use super::heaps::heap;
+use super::{fork, start, sweeper};
 use crate::cache::{Cache, Stacks};
-use crate::heap::{Caller, Role};
-use crate::sync::{AtomicBool, Ordering::Relaxed};
+use crate::os::Thread;
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 
-static CLOSED: Stacks = Stacks::closed();
+static EMPTY: Stacks = Stacks::empty();
 
-/// Whether this copy of the crate has served as `malloc`. A thread that needs to know has set it itself.
-static IS_MALLOC: AtomicBool = AtomicBool::new(false);
-
-/// A new one is the address of [`CLOSED`] and two zero words.
+/// A new one is the address of [`EMPTY`] and three zero words.
 #[repr(C)]
 pub struct Slot {
     stacks: Cell<*const Stacks>,
-    /// The same thread's slot for another door. They share one cache.
+    /// The same thread's slot for another entry point. They share one cache.
     next: Cell<*const Slot>,
+    /// The ids that the thread had when it last began a fork.
+    pub(super) forker: Cell<Thread>,
     exited: Cell<bool>,
-    /// Whether the call in progress may come from the dynamic loader.
-    in_loader: Cell<bool>,
+    /// Whether the call in progress may be a `free` by the dynamic loader.
+    pub(crate) in_loader: Cell<bool>,
     /// Whether tracking itself is what calls the allocator.
     #[cfg(feature = "track")]
     pub(crate) inside_tracker: Cell<bool>,
@@ -43,11 +42,11 @@ pub struct Slot {
 /// # Safety
 /// Both functions lead to a variable of the calling thread's own.
 pub unsafe trait EntryPoint {
-    /// Whether the C library itself allocates through this door.
+    /// Whether the C library itself allocates through this entry point.
     const IS_MALLOC: bool = false;
 
-    /// Whether the heap profile covers this door, at the price of one branch in each call. Such a door's
-    /// blocks can be freed by address through any door, but by size only through another such.
+    /// Whether the heap profile covers this entry point, at the price of one branch in each call. Its
+    /// blocks can be freed by address through any entry point, but by size only through another such.
     #[cfg(feature = "track")]
     const SAMPLES: bool = false;
 
@@ -74,8 +73,9 @@ unsafe impl EntryPoint for Native {
         thread_local! {
             static SLOT: Slot = const {
                 Slot {
-                    stacks: Cell::new(&CLOSED),
+                    stacks: Cell::new(&EMPTY),
                     next: Cell::new(ptr::null()),
+                    forker: Cell::new(Thread::NONE),
                     exited: Cell::new(false),
                     in_loader: Cell::new(false),
                     #[cfg(feature = "track")]
@@ -99,8 +99,8 @@ pub use shared_library::{Loadable, Malloc, Profiled};
 mod shared_library {
     use super::{EntryPoint, Slot, Stacks};
 
-    crate::os::tls::thread_words!(super::CLOSED);
-    const _: () = assert!(size_of::<Slot>() == 3 * size_of::<usize>());
+    crate::os::tls::thread_words!(super::EMPTY);
+    const _: () = assert!(size_of::<Slot>() == 4 * size_of::<usize>());
 
     /// For a library that may be loaded into a running program.
     pub struct Loadable;
@@ -151,106 +151,90 @@ mod shared_library {
 
 impl Slot {
     #[inline(always)]
-    pub(super) fn stacks(&self) -> &'static Stacks {
+    pub(crate) fn stacks(&self) -> &'static Stacks {
         // SAFETY: it points to a static or to a cache, and neither is ever freed.
         unsafe { &*self.stacks.get() }
+    }
+
+    /// The first of the calling thread's slots that have a cache.
+    pub(super) fn current() -> Option<&'static Self> {
+        // SAFETY: only `attach` sets the key, to a slot of this thread's. Or it did so for the last thread
+        // on this stack, from a `free` that glibc made after clearing the keys; that slot is now ours, and new.
+        let slot = unsafe { start::exit_key()?.get().cast::<Self>().as_ref() };
+        slot.filter(|slot| slot.cache().is_some())
     }
 
     /// The calling thread's slots that have a cache.
     #[cfg(feature = "track")]
     pub(crate) fn attached() -> impl Iterator<Item = &'static Self> {
-        let first = process::has_started().then(attached_slot).flatten();
         // SAFETY: `attach` links only slots of this thread's.
-        std::iter::successors(first, |slot| unsafe { slot.next.get().as_ref() })
+        std::iter::successors(Self::current(), |slot| unsafe { slot.next.get().as_ref() })
     }
 
-    /// Makes a call that, if `in_loader`, may come from the dynamic loader.
-    #[inline]
-    pub(super) fn for_loader<T>(&self, in_loader: bool, call: impl FnOnce() -> T) -> T {
-        let outer = self.in_loader.replace(in_loader);
-        let result = call();
-        self.in_loader.set(outer);
-        result
-    }
-
-    #[inline]
-    fn cache(&self) -> Option<&'static Cache> {
+    #[inline(always)]
+    pub(super) fn cache(&self) -> Option<&'static Cache> {
         let stacks = self.stacks.get();
         // SAFETY: any other pointer was made from a whole cache, which is never freed.
-        (!ptr::eq(stacks, &CLOSED)).then(|| unsafe { &*stacks.cast() })
+        (!ptr::eq(stacks, &EMPTY)).then(|| unsafe { &*stacks.cast() })
     }
 
-    /// The calling thread, with a cache if it can have one.
-    #[inline]
-    pub(super) fn caller(&self, is_malloc: bool) -> Caller {
-        let role = match is_malloc {
-            false => Role::Library,
-            true if self.in_loader.get() => Role::LoadersMalloc,
-            true => Role::Malloc,
-        };
-        // SAFETY: a slot's cache is its thread's until that exits.
-        unsafe { Caller::new(self.cache().or_else(|| self.attach(is_malloc)), role) }
+    /// Starts the heap and gets the thread a cache, if need be. False if the heap cannot be used yet.
+    #[inline(always)]
+    pub(super) fn prepare(&self) -> bool {
+        let has_started = start::start();
+        if has_started && self.cache().is_none() {
+            self.attach();
+        }
+        has_started
     }
 
     #[cold]
-    fn attach(&self, is_malloc: bool) -> Option<&'static Cache> {
-        let key = process::start();
+    fn attach(&self) {
         if self.exited.get() {
-            return None;
+            return;
         }
-        let other = attached_slot();
-        let cache = other
-            .and_then(Slot::cache)
-            .or_else(|| HEAP.acquire_cache())?;
+        let other = Self::current();
+        // Mapping a cache may call a wrapped `mmap`, which may allocate. That call goes without one.
+        self.exited.set(true);
+        let acquire = || fork::enter(None).and_then(|_inside| heap().acquire_cache());
+        let cache = other.and_then(Self::cache).or_else(acquire);
+        self.exited.set(false);
+        let Some(cache) = cache else {
+            return;
+        };
+        debug_assert!(ptr::addr_eq(cache, cache.stacks()));
         // The slot is ready before the key is set, as that may allocate.
         self.stacks.set(ptr::from_ref(cache).cast());
         self.next.set(other.map_or(ptr::null(), ptr::from_ref));
-        IS_MALLOC.fetch_or(is_malloc, Relaxed);
-        if let Some(key) = key {
+        if let Some(key) = start::exit_key() {
             // SAFETY: `at_thread_exit` expects this thread's slot.
             unsafe { key.set(ptr::from_ref(self).cast()) };
         }
-        Some(cache)
     }
 }
 
-/// The first of the calling thread's slots that have a cache.
-fn attached_slot() -> Option<&'static Slot> {
-    // SAFETY: only `attach` sets the key, to a slot of this thread's. Or it did so for the last thread
-    // on this stack, from a `free` that glibc made after clearing the keys; that slot is now ours, and new.
-    let slot = unsafe { process::start()?.get().cast::<Slot>().as_ref() };
-    slot.filter(|slot| slot.cache().is_some())
-}
-
-/// For a call that comes through no door.
-fn current_role() -> Role {
-    if IS_MALLOC.load(Relaxed) {
-        Role::Malloc
-    } else {
-        Role::Library
-    }
-}
-
-/// The calling thread, with the cache that it has already, if any.
-pub(super) fn current_caller() -> Caller {
-    // SAFETY: a slot's cache is its thread's until that exits.
-    unsafe { Caller::new(attached_slot().and_then(Slot::cache), current_role()) }
-}
-
-/// Calls that come later, from other exit handlers, go to the spans.
+/// Calls that come later, from other exit handlers, go without a cache.
 ///
 /// # Safety
 /// `slot` is the value that [`Slot::attach`] gave the key on this thread.
 pub(super) unsafe extern "C" fn at_thread_exit(slot: *mut c_void) {
     let (mut slot, mut cache) = (slot.cast::<Slot>().cast_const(), None);
-    // SAFETY: these are this thread's slots, and once they are closed it cannot reach its cache.
-    unsafe {
-        while let Some(this) = slot.as_ref() {
-            cache = this.cache();
-            this.stacks.set(&CLOSED);
-            this.exited.set(true);
-            slot = this.next.get();
-        }
-        HEAP.retire_cache(Caller::new(cache, current_role()));
+    // SAFETY: these are this thread's slots, which last until it is gone.
+    while let Some(this) = unsafe { slot.as_ref() } {
+        cache = this.cache();
+        this.stacks.set(&EMPTY);
+        this.exited.set(true);
+        slot = this.next.get();
+    }
+    // The cache may have a new owner before this call ends, so its count cannot be used. If a fork
+    // keeps us out, a sweep or a new thread will find the cache.
+    if let Some(cache) = cache
+        && start::start()
+        && let Some(inside) = fork::enter(None)
+    {
+        // SAFETY: the cache was this thread's, which can no longer reach it.
+        unsafe { heap().retire_cache(cache) };
+        drop(inside);
+        sweeper::after_call(None);
     }
 }

@@ -1,6 +1,6 @@
 //! A place for one hook, which many threads call and one removes. Calling never waits.
 //!
-//! The word counts references: one for whoever filled the seat, and one for each call in progress.
+//! The word counts references: one for whoever filled the slot, and one for each call in progress.
 //!
 //! | word                  | meaning                  | who leaves this state                     |
 //! |-----------------------|--------------------------|-------------------------------------------|
@@ -20,23 +20,23 @@ use std::ptr::NonNull;
 const TAKEN: u32 = 1 << 31;
 const OPEN: u32 = 1 << 30;
 
-pub(super) struct Seat<T: ?Sized> {
+pub(super) struct HookSlot<T: ?Sized> {
     word: Futex,
-    /// Written only by a thread that has the seat to itself.
+    /// Written only by a thread that has the slot to itself.
     value: Cell<Option<NonNull<T>>>,
 }
 
 // SAFETY: the word orders all uses of the cell. The value is shared by threads, and dropped by any.
-unsafe impl<T: ?Sized + Send + Sync> Sync for Seat<T> {}
+unsafe impl<T: ?Sized + Send + Sync> Sync for HookSlot<T> {}
 
-impl<T: ?Sized> Seat<T> {
+impl<T: ?Sized> HookSlot<T> {
     constructor! {
         pub(super) fn new() -> Self {
             Self { word: Futex::new(), value: Cell::new(None) }
         }
     }
 
-    /// Gives the value back unless the seat is vacant.
+    /// Gives the value back unless the slot is vacant.
     pub(super) fn fill(&self, value: Box<T>) -> Result<(), Box<T>> {
         let taken = self.word.compare_exchange(0, TAKEN + 1, Acquire, Relaxed);
         if taken.is_err() {
@@ -47,7 +47,12 @@ impl<T: ?Sized> Seat<T> {
         Ok(())
     }
 
-    /// Calls `visitor` if the seat is open.
+    /// A hint, unless the caller is ordered after whoever opened or closed it.
+    pub(super) fn is_open(&self) -> bool {
+        self.word.load(Relaxed) & OPEN != 0
+    }
+
+    /// Calls `visitor` if the slot is open.
     #[inline]
     pub(super) fn visit(&self, visitor: impl FnOnce(&T)) {
         let enter = |word| (word & OPEN != 0).then_some(word + 1);
@@ -64,7 +69,7 @@ impl<T: ?Sized> Seat<T> {
     /// dropped; otherwise the last call drops it.
     ///
     /// # Safety
-    /// This is called once for each [`Seat::fill`] that succeeded.
+    /// This is called once for each [`HookSlot::fill`] that succeeded.
     pub(super) unsafe fn empty(&self, wait: bool) {
         // `let_go` below is what acquires the calls' work.
         let mut word = self.word.fetch_and(!OPEN, Relaxed) & !OPEN;
@@ -91,7 +96,7 @@ impl<T: ?Sized> Seat<T> {
     /// In the child of a fork, forgets the calls of threads that are gone.
     pub(super) fn forget_other_threads(&self, is_visiting: impl FnOnce() -> bool) {
         // There is no other thread to pair with.
-        if self.word.load(Relaxed) & OPEN != 0 {
+        if self.is_open() {
             let references = 1 + u32::from(is_visiting());
             self.word.store(TAKEN + OPEN + references, Relaxed);
         }
@@ -100,7 +105,7 @@ impl<T: ?Sized> Seat<T> {
 
 #[cfg(all(test, loom))]
 mod loom_models {
-    use super::Seat;
+    use super::HookSlot;
     use crate::sync::{Cell, explore};
     use loom::thread::{JoinHandle, spawn};
     use std::rc::Rc;
@@ -121,10 +126,10 @@ mod loom_models {
         (Box::new(Probe(life.clone())), life)
     }
 
-    fn visitor(seat: &Rc<Seat<Probe>>) -> JoinHandle<()> {
-        let seat = seat.clone();
+    fn visitor(slot: &Rc<HookSlot<Probe>>) -> JoinHandle<()> {
+        let slot = slot.clone();
         spawn(move || {
-            seat.visit(|probe| {
+            slot.visit(|probe| {
                 let life = probe.0.clone();
                 loom::thread::yield_now();
                 assert_eq!(life.get(), ALIVE);
@@ -135,12 +140,12 @@ mod loom_models {
     #[test]
     fn removal_returns_only_after_every_call_and_the_drop() {
         explore(2, || {
-            let seat = Rc::new(Seat::new());
-            let visitors = [visitor(&seat), visitor(&seat)];
+            let slot = Rc::new(HookSlot::new());
+            let visitors = [visitor(&slot), visitor(&slot)];
             let (probe, life) = probe();
-            assert!(seat.fill(probe).is_ok());
+            assert!(slot.fill(probe).is_ok());
             // SAFETY: it was filled just now.
-            unsafe { seat.empty(true) };
+            unsafe { slot.empty(true) };
             assert_eq!(life.get(), ALIVE + 1);
             visitors.into_iter().for_each(|one| one.join().unwrap());
         });
@@ -149,13 +154,13 @@ mod loom_models {
     #[test]
     fn a_hook_that_removes_itself_is_dropped_once_by_the_last_call() {
         explore(2, || {
-            let seat = Rc::new(Seat::new());
+            let slot = Rc::new(HookSlot::new());
             let (probe, life) = probe();
-            assert!(seat.fill(probe).is_ok());
-            let visitors = [visitor(&seat), visitor(&seat)];
-            seat.visit(|_| {
+            assert!(slot.fill(probe).is_ok());
+            let visitors = [visitor(&slot), visitor(&slot)];
+            slot.visit(|_| {
                 // SAFETY: it was filled above.
-                unsafe { seat.empty(false) };
+                unsafe { slot.empty(false) };
                 assert_eq!(life.get(), ALIVE);
             });
             visitors.into_iter().for_each(|one| one.join().unwrap());
@@ -164,13 +169,13 @@ mod loom_models {
     }
 
     #[test]
-    fn a_seat_is_filled_again_only_after_its_last_call() {
+    fn a_slot_is_filled_again_only_after_its_last_call() {
         explore(2, || {
-            let seat = Rc::new(Seat::new());
+            let slot = Rc::new(HookSlot::new());
             let (first, first_life) = probe();
-            assert!(seat.fill(first).is_ok());
-            let visitor = visitor(&seat);
-            let rival = seat.clone();
+            assert!(slot.fill(first).is_ok());
+            let visitor = visitor(&slot);
+            let rival = slot.clone();
             let rival = spawn(move || {
                 let (second, life) = probe();
                 if rival.fill(second).is_ok() {
@@ -180,7 +185,7 @@ mod loom_models {
                 assert_eq!(life.get(), ALIVE + 1);
             });
             // SAFETY: it was filled above.
-            unsafe { seat.empty(false) };
+            unsafe { slot.empty(false) };
             visitor.join().unwrap();
             rival.join().unwrap();
             assert_eq!(first_life.get(), ALIVE + 1);

@@ -1,0 +1,106 @@
+//! Tells the calls that the dynamic loader and the unwinder make to `malloc` from the program's, by their
+//! return address. Both call with locks held that we might otherwise ask for.
+//!
+//! The fast path must end in a jump here, or the address would be our own. The tests of `ffi/malloc`
+//! check that it does.
+
+use super::{EntryPoint, slow};
+use crate::os::loader::{self, jump_with_return_address};
+use crate::process;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+struct Libraries {
+    /// `None` if its calls cannot be told apart, because another `free` stands in front of ours.
+    loader: Option<Range<usize>>,
+    #[cfg(feature = "track")]
+    unwinder: Option<Range<usize>>,
+}
+
+static LIBRARIES: OnceLock<Libraries> = OnceLock::new();
+
+/// For the constructor of the library that replaces `malloc`.
+pub fn serve_as_malloc() {
+    process::on_load();
+    let own = loader::library_at((&raw const LIBRARIES).addr());
+    let is_first = loader::library_with(c"free") == own;
+    _ = LIBRARIES.set(Libraries {
+        loader: loader::library_with(c"_rtld_global").filter(|_| is_first),
+        #[cfg(feature = "track")]
+        unwinder: loader::library_with(c"_Unwind_Find_FDE"),
+    });
+}
+
+/// As the slow path of [`super::allocate`] or [`super::allocate_zeroed`].
+#[unsafe(naked)]
+pub(super) extern "C" fn allocate<D: EntryPoint>(
+    size: usize,
+    align: usize,
+    zeroed: bool,
+) -> *mut u8 {
+    jump_with_return_address!(allocate_for::<D>)
+}
+
+extern "C" fn allocate_for<D: EntryPoint>(
+    size: usize,
+    align: usize,
+    zeroed: bool,
+    caller: usize,
+) -> *mut u8 {
+    minding_the_unwinder::<D, _>(caller, || {
+        if zeroed {
+            slow::allocate_zeroed::<D>(size, align)
+        } else {
+            slow::allocate::<D>(size, align)
+        }
+    })
+}
+
+/// As the slow path of [`super::free_or`].
+///
+/// # Safety
+/// As for that; and `foreign` can be called with any pointer that is not ours.
+#[unsafe(naked)]
+pub(super) unsafe extern "C" fn free_or<D: EntryPoint>(block: *mut u8, foreign: Foreign) {
+    jump_with_return_address!(free_for::<D>)
+}
+
+pub(super) type Foreign = unsafe extern "C" fn(*mut u8);
+
+/// # Safety
+/// As for [`free_or`]. The third argument is whatever its register held.
+unsafe extern "C" fn free_for<D: EntryPoint>(
+    block: *mut u8,
+    foreign: Foreign,
+    _: std::mem::MaybeUninit<usize>,
+    caller: usize,
+) {
+    // The loader frees a thread's variables under the lock on glibc's cache of stacks.
+    let loader = LIBRARIES.get().and_then(|found| found.loader.as_ref());
+    let in_loader = &D::slot().in_loader;
+    let outer = in_loader.get();
+    in_loader.set(outer || loader.is_none_or(|loader| loader.contains(&caller)));
+    // SAFETY: the block is given up, to whichever of the two heaps made it.
+    minding_the_unwinder::<D, _>(caller, || unsafe {
+        slow::free_or::<D>(block, || foreign(block))
+    });
+    in_loader.set(outer);
+}
+
+/// libgcc allocates and frees under its lock on the unwind tables that a JIT compiler has registered.
+/// Checked mode must not take a stack then.
+#[inline(always)]
+#[cfg_attr(not(feature = "track"), expect(unused_variables))]
+fn minding_the_unwinder<D: EntryPoint, T>(caller: usize, call: impl FnOnce() -> T) -> T {
+    #[cfg(feature = "track")]
+    if process::is_checked()
+        && let Some(unwinder) = LIBRARIES.get().and_then(|found| found.unwinder.as_ref())
+        && unwinder.contains(&caller)
+    {
+        let outer = D::slot().inside_tracker.replace(true);
+        let result = call();
+        D::slot().inside_tracker.set(outer);
+        return result;
+    }
+    call()
+}

@@ -1,0 +1,225 @@
+//! Starts the background thread from inside an allocation: without waiting for the program, and without
+//! passing on the priority or the cores of whichever thread happened to be calling.
+
+use super::loader::LoadLock;
+use super::{Linux, System, find_symbol, keeping_errno};
+use crate::address::MIB;
+use libc::{c_int, c_void, cpu_set_t, pthread_attr_t};
+use std::mem::{self, MaybeUninit};
+use std::ptr::{self, NonNull};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicI32, AtomicU8, Ordering::Relaxed};
+use std::time::Duration;
+
+/// The sweep needs little, but a wrapped `madvise` runs on this stack too.
+const STACK: usize = MIB;
+
+/// For a C library that does not say how much of a stack the thread-local variables take.
+const USUAL_STACK: usize = 8 * MIB;
+
+/// A thread that has left is dropped within microseconds. If its id still exists after this long, we
+/// assume that it was reused.
+const EXIT_PATIENCE: Duration = Duration::from_millis(250);
+
+type LeastStack = unsafe extern "C" fn(*const pthread_attr_t) -> usize;
+
+/// What [`prepare`] found out.
+struct Facts {
+    load_lock: Option<LoadLock>,
+    /// glibc's `__libc_single_threaded`, from 2.32.
+    single_threaded: Option<NonNull<AtomicU8>>,
+    /// glibc takes the program's thread-local variables out of each new stack.
+    least_stack: Option<LeastStack>,
+    scheduling: Scheduling,
+}
+
+// SAFETY: the pointers lead to a mutex and an atomic of the C library's, which any thread may use.
+unsafe impl Send for Facts {}
+// SAFETY: as above.
+unsafe impl Sync for Facts {}
+
+static FACTS: OnceLock<Facts> = OnceLock::new();
+
+/// The id of the last thread that was started, or 0. Whoever reads it has seen that thread leave.
+static LAST_THREAD: AtomicI32 = AtomicI32::new(0);
+
+/// The id of the thread that started it. There is one start at a time, and `pthread_create` orders this.
+static CREATOR: AtomicI32 = AtomicI32::new(0);
+
+struct Scheduling {
+    policy: c_int,
+    nice: c_int,
+    cores: Option<cpu_set_t>,
+}
+
+impl Scheduling {
+    /// Of the thread with this id, or with 0 of the caller.
+    fn of(thread: c_int) -> Self {
+        // SAFETY: zeros are an empty set, and the calls write nothing but that set.
+        unsafe {
+            let mut cores: cpu_set_t = mem::zeroed();
+            let known = libc::sched_getaffinity(thread, size_of_val(&cores), &mut cores) == 0;
+            Self {
+                policy: libc::syscall(libc::SYS_sched_getscheduler, thread) as c_int,
+                nice: libc::getpriority(libc::PRIO_PROCESS, thread as _),
+                cores: known.then_some(cores),
+            }
+        }
+    }
+}
+
+fn thread_id() -> c_int {
+    // SAFETY: the call has no arguments and cannot fail.
+    unsafe { libc::syscall(libc::SYS_gettid) as c_int }
+}
+
+/// Looks up what [`spawn`] needs, and notes how the main thread is scheduled. Call it at load time: it
+/// takes the loader's locks.
+pub(crate) fn prepare() {
+    let mut scheduling = keeping_errno(|| Scheduling::of(super::process_id() as c_int));
+    if ![libc::SCHED_BATCH, libc::SCHED_IDLE].contains(&scheduling.policy) {
+        scheduling.policy = libc::SCHED_OTHER;
+    }
+    let least_stack = find_symbol(c"__pthread_get_minstack");
+    _ = FACTS.set(Facts {
+        load_lock: LoadLock::find(),
+        single_threaded: find_symbol(c"__libc_single_threaded").map(NonNull::cast),
+        // SAFETY: glibc defines it with the type of this field.
+        least_stack: unsafe {
+            mem::transmute::<Option<NonNull<c_void>>, Option<LeastStack>>(least_stack)
+        },
+        scheduling,
+    });
+}
+
+/// True if the C library does not say.
+pub(crate) fn has_had_threads() -> bool {
+    // SAFETY: it is a byte of the C library's, which is never unloaded.
+    let has_had = |flag: NonNull<AtomicU8>| unsafe { flag.as_ref() }.load(Relaxed) == 0;
+    FACTS
+        .get()
+        .is_some_and(|facts| facts.single_threaded.is_none_or(has_had))
+}
+
+/// Runs `job` on a new thread that takes no signals. False if that cannot be done now. The C library
+/// allocates to do so.
+pub(crate) fn spawn(job: fn(Privileges)) -> bool {
+    let Some(facts) = FACTS.get() else {
+        return false;
+    };
+    let (mut all, mut own) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is written by one call before a later one reads it.
+    keeping_errno(|| unsafe {
+        // A thread inherits its creator's mask, so no signal can reach it even at its start.
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), own.as_mut_ptr());
+        let started = match facts.load_lock {
+            Some(lock) => lock.try_with(|| create(facts, job)) == Some(true),
+            None => create(facts, job),
+        };
+        libc::pthread_sigmask(libc::SIG_SETMASK, own.as_ptr(), ptr::null_mut());
+        started
+    })
+}
+
+/// Scheduling is set only where it differs from the caller's, as a seccomp filter may forbid the calls.
+fn create(facts: &Facts, job: fn(Privileges)) -> bool {
+    let (wanted, inherited) = (&facts.scheduling, Scheduling::of(0));
+    let (mut thread, mut attributes) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    CREATOR.store(thread_id(), Relaxed);
+    // SAFETY: the attributes are initialised first, and the thread is used only once it has been created
+    // and until it is detached. `begin` takes its argument for what it is.
+    unsafe {
+        let attributes = attributes.as_mut_ptr();
+        libc::pthread_attr_init(attributes);
+        let stack = facts.least_stack.map(|least| least(attributes) + STACK);
+        libc::pthread_attr_setstacksize(attributes, stack.unwrap_or(USUAL_STACK));
+        if inherited.policy != wanted.policy {
+            // A thread that may not leave the idle policy cannot create ours, and another will.
+            libc::pthread_attr_setinheritsched(attributes, libc::PTHREAD_EXPLICIT_SCHED);
+            libc::pthread_attr_setschedpolicy(attributes, libc::SCHED_OTHER);
+            libc::pthread_attr_setschedparam(attributes, &mem::zeroed());
+        }
+        let error =
+            libc::pthread_create(thread.as_mut_ptr(), attributes, begin, job as *mut c_void);
+        libc::pthread_attr_destroy(attributes);
+        if error != 0 {
+            return false;
+        }
+        // Not left to the thread itself: on a real-time creator's core it might never run.
+        if let Some((cores, own)) = wanted.cores.as_ref().zip(inherited.cores.as_ref())
+            && !libc::CPU_EQUAL(cores, own)
+        {
+            libc::pthread_setaffinity_np(thread.assume_init(), size_of_val(cores), cores);
+        }
+        libc::pthread_detach(thread.assume_init());
+    }
+    true
+}
+
+extern "C" fn begin(job: *mut c_void) -> *mut c_void {
+    LAST_THREAD.store(thread_id(), Relaxed);
+    // SAFETY: the name is a C string that fits, and `job` is the function that was given to `spawn`.
+    let job = unsafe {
+        if let Some(nice) = FACTS.get().map(|facts| facts.scheduling.nice)
+            && libc::getpriority(libc::PRIO_PROCESS, 0) != nice
+        {
+            libc::setpriority(libc::PRIO_PROCESS, 0, nice);
+        }
+        libc::prctl(libc::PR_SET_NAME, c"ndalloc-sweep".as_ptr());
+        mem::transmute::<*mut c_void, fn(Privileges)>(job)
+    };
+    job(Privileges::inherited_from(CREATOR.load(Relaxed)));
+    ptr::null_mut()
+}
+
+/// Waits until the kernel no longer counts the last thread, which has been told to leave.
+pub(crate) fn wait_until_gone() {
+    let thread = LAST_THREAD.load(Relaxed);
+    // SAFETY: signal 0 only asks whether the thread exists.
+    let exists = || unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, 0) == 0 };
+    if thread != 0 {
+        let deadline = Linux.now() + EXIT_PATIENCE;
+        while keeping_errno(exists) && Linux.now() < deadline {
+            super::Futex::new().wait(0, Some(Duration::from_micros(20)));
+        }
+        _ = LAST_THREAD.compare_exchange(thread, 0, Relaxed, Relaxed);
+    }
+}
+
+/// In a child, where the last thread was the parent's.
+pub(crate) fn forget() {
+    LAST_THREAD.store(0, Relaxed);
+}
+
+/// The capabilities of the new thread. Linux keeps them for each thread, so a program that has dropped
+/// its own has not dropped ours.
+pub(crate) struct Privileges {
+    creator: c_int,
+}
+
+impl Privileges {
+    fn inherited_from(creator: c_int) -> Self {
+        Self { creator }
+    }
+
+    /// Whether this thread has any that its creator, or if that is gone the main thread, no longer has.
+    pub(crate) fn are_dropped(&self) -> bool {
+        let theirs =
+            capabilities(self.creator).or_else(|| capabilities(super::process_id() as c_int));
+        let has_more = |(own, theirs): ([u32; 6], [u32; 6])| {
+            own.iter()
+                .zip(theirs)
+                .any(|(own, theirs)| own & !theirs != 0)
+        };
+        capabilities(0).zip(theirs).is_some_and(has_more)
+    }
+}
+
+fn capabilities(thread: c_int) -> Option<[u32; 6]> {
+    const VERSION_3: c_int = 0x2008_0522;
+    let (mut header, mut sets) = ([VERSION_3, thread], [0; 6]);
+    // SAFETY: for this version the kernel reads two words and writes six.
+    let result = unsafe { libc::syscall(libc::SYS_capget, &raw mut header, &raw mut sets) };
+    (result == 0).then_some(sets)
+}

@@ -1,0 +1,295 @@
+//! The background thread: when it starts, its loop, and how it is paused. It knows the heap and the
+//! system only as a [`World`], so that loom and a fake clock run this very code.
+//!
+//! | flag        | set by                                     | cleared by                        |
+//! |-------------|--------------------------------------------|-----------------------------------|
+//! | `ALIVE`     | the one caller that then starts the thread | the thread, as it leaves          |
+//! | `WOKEN`     | anyone, to make the thread look again      | the thread, before it looks       |
+//! | `WANTED`    | a caller that could not start the thread   | the next one that tries           |
+//! | `FORBIDDEN` | the user's setting                         | the same                          |
+//! | `PAUSE`     | a count of callers that need the thread gone | each of them, when done         |
+//!
+//! No work is overlooked. A caller publishes its work, makes a light fence, and reads the flags. A thread
+//! that leaves clears `ALIVE`, fences all threads, and looks for work. So one of the two sees the other.
+//! Changes of the flags are `AcqRel`, so that each sees what was done before the last.
+
+mod schedule;
+#[cfg(test)]
+mod tests;
+
+use crate::address::MIB;
+use crate::sync::Ordering::{AcqRel, Acquire, Relaxed};
+use crate::sync::gauge::AtomicU64;
+use crate::sync::{Futex, constructor, light_fence};
+use schedule::{Schedule, Sight, Step, WORTH_SWEEPING};
+use std::time::Duration;
+
+const ALIVE: u32 = 1;
+const WOKEN: u32 = 2;
+const WANTED: u32 = 4;
+const FORBIDDEN: u32 = 8;
+const PAUSE: u32 = 16;
+/// Any of these keeps the thread away.
+const DISMISSED: u32 = !(ALIVE | WOKEN | WANTED);
+
+/// The most that stays cached with no thread to return it, unless the user has forbidden one. A process
+/// that has never had a second thread gets one only for this much: once it has, glibc locks in `getc`,
+/// and C++ uses atomics in `shared_ptr`, for good.
+const MUCH: usize = 32 * MIB;
+
+/// Keeps an idle time of zero from making the thread spin.
+const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
+
+/// How long to go without the thread after failing to start it.
+const RETRY_AFTER: Duration = Duration::from_millis(10);
+
+/// The heap and the system, as one thread sees them.
+pub(super) trait World {
+    fn now(&self) -> Duration;
+    fn idle_time(&self) -> Option<Duration>;
+    fn reclaimable(&self) -> usize;
+    fn sweep(&self);
+    fn trim(&self);
+    /// Lets the cache give way to other allocators, and says how soon to do so again.
+    fn watch_outside_growth(&self) -> Duration;
+    fn fence_all_threads(&self);
+    /// Sleeps while the word is `expected`. It may return early.
+    fn sleep(&self, word: &Futex, expected: u32, time: Option<Duration>);
+
+    fn has_had_threads(&self) -> bool;
+    /// False if the call in progress may hold a lock that starting a thread needs.
+    fn may_spawn(&self) -> bool;
+    /// Starts a thread that calls [`Background::run`]. It never waits for the program.
+    fn spawn(&self) -> bool;
+    /// Makes the calling thread's next allocation a slow one.
+    fn come_back_soon(&self);
+    /// Asked on the background thread. See [`Sight::is_unwelcome`].
+    fn is_unwelcome(&self) -> bool;
+}
+
+/// A time, to the microsecond. It guards no other memory: a stale one makes a sweep early or late.
+struct Time(AtomicU64);
+
+impl Time {
+    fn get(&self) -> Duration {
+        Duration::from_micros(self.0.load(Relaxed))
+    }
+
+    fn set(&self, time: Duration) {
+        self.0.store(time.as_micros() as u64, Relaxed);
+    }
+
+    /// False if another thread has changed it from `old` first.
+    fn advance(&self, old: Duration, new: Duration) -> bool {
+        let [old, new] = [old, new].map(|time| time.as_micros() as u64);
+        self.0.compare_exchange(old, new, Relaxed, Relaxed).is_ok()
+    }
+}
+
+pub(super) struct Background {
+    flags: Futex,
+    last_sweep: Time,
+    /// About when a slow path last found work and no thread.
+    last_call: Time,
+    no_start_until: Time,
+}
+
+fn period(world: &impl World) -> Option<Duration> {
+    Some(world.idle_time()?.max(SHORTEST_PERIOD))
+}
+
+/// What the program's threads call.
+impl Background {
+    constructor! {
+        pub(super) fn new() -> Self {
+            Self {
+                flags: Futex::new(),
+                last_sweep: Time(AtomicU64::new(0)),
+                last_call: Time(AtomicU64::new(0)),
+                no_start_until: Time(AtomicU64::new(0)),
+            }
+        }
+    }
+
+    /// Ends every slow path, with no lock held. While the thread runs, this is one load.
+    #[inline(always)]
+    pub(super) fn after_call(&self, world: &impl World) {
+        light_fence();
+        let flags = self.flags.load(Relaxed);
+        if flags & ALIVE == 0 && (flags & WANTED != 0 || world.reclaimable() >= WORTH_SWEEPING) {
+            self.without_thread(world, flags);
+        }
+    }
+
+    /// Starts the thread, or failing that, does its work.
+    #[cold]
+    #[inline(never)]
+    fn without_thread(&self, world: &impl World, flags: u32) {
+        let Some(period) = period(world).filter(|_| flags < PAUSE) else {
+            return;
+        };
+        let is_due = flags & WANTED != 0 || world.has_had_threads() || world.reclaimable() >= MUCH;
+        if flags & FORBIDDEN == 0 && is_due {
+            if self.try_start(world) {
+                return;
+            }
+            if flags & WANTED == 0 {
+                self.flags.fetch_or(WANTED, AcqRel);
+                world.come_back_soon();
+            }
+            // This may be the program's last call.
+            if world.reclaimable() >= MUCH {
+                return world.trim();
+            }
+        }
+        self.sweep_if_due(world, period);
+    }
+
+    /// True if the thread runs, or whoever keeps it away will look for work afterwards.
+    fn try_start(&self, world: &impl World) -> bool {
+        if !world.may_spawn() || world.now() < self.no_start_until.get() {
+            return false;
+        }
+        // The claim also keeps out the allocations that starting a thread makes.
+        if !self.claim() || world.spawn() {
+            return true;
+        }
+        self.no_start_until.set(world.now() + RETRY_AFTER);
+        self.give_up(world);
+        false
+    }
+
+    fn claim(&self) -> bool {
+        let claim = |flags| (flags & (ALIVE | DISMISSED) == 0).then_some(ALIVE);
+        self.flags.try_update(AcqRel, Acquire, claim).is_ok()
+    }
+
+    /// The caller must then look for work, as others may have counted on the thread.
+    fn give_up(&self, world: &impl World) {
+        if self.flags.fetch_and(!ALIVE, AcqRel) & DISMISSED != 0 {
+            self.flags.wake_all();
+        }
+        world.fence_all_threads();
+    }
+
+    fn sweep_if_due(&self, world: &impl World, period: Duration) {
+        let (now, last_call, last_sweep) =
+            (world.now(), self.last_call.get(), self.last_sweep.get());
+        // Seldom written, so that busy threads do not fight over it.
+        if now >= last_call.saturating_add(period / 16) || last_call < last_sweep {
+            self.last_call.set(now);
+        }
+        if now >= last_sweep.saturating_add(period) && self.last_sweep.advance(last_sweep, now) {
+            // If the program made no call for a whole period since the last sweep, all that is cached has
+            // lain unused for long enough, and there may be no later call to return it.
+            let rested = last_call >= last_sweep && now >= last_call.saturating_add(period);
+            if rested && !last_call.is_zero() {
+                world.trim();
+            } else {
+                world.sweep();
+            }
+        }
+    }
+
+    /// Makes the thread look again, as a setting has changed.
+    pub(super) fn wake(&self) {
+        if self.flags.fetch_or(WOKEN, AcqRel) & ALIVE != 0 {
+            self.flags.wake_all();
+        }
+    }
+
+    /// Once this has returned with `allowed` false, the thread has left and none starts.
+    pub(super) fn allow(&self, world: &impl World, allowed: bool) {
+        if allowed {
+            self.flags.fetch_and(!FORBIDDEN, AcqRel);
+        } else {
+            self.flags.fetch_or(FORBIDDEN, AcqRel);
+            self.pause(world, None);
+            self.flags.fetch_sub(PAUSE, AcqRel);
+            self.flags.fetch_and(!WANTED, AcqRel);
+        }
+    }
+
+    /// Makes the thread leave, and waits for that as long as `patience`. None starts until
+    /// [`Background::resume`]. True if there was one.
+    pub(super) fn pause(&self, world: &impl World, patience: Option<Duration>) -> bool {
+        let mut flags = self.flags.fetch_add(PAUSE, AcqRel) + PAUSE;
+        if flags & ALIVE == 0 {
+            return false;
+        }
+        self.flags.wake_all();
+        let deadline = patience.map(|patience| world.now() + patience);
+        while flags & ALIVE != 0 && deadline.is_none_or(|deadline| world.now() < deadline) {
+            let time = deadline.map(|deadline| deadline.saturating_sub(world.now()));
+            world.sleep(&self.flags, flags, time);
+            flags = self.flags.load(Acquire);
+        }
+        true
+    }
+
+    /// Undoes one [`Background::pause`]. The thread starts again at once only for much memory, as a
+    /// program may count its threads after a fork.
+    pub(super) fn resume(&self, world: &impl World) {
+        // A signal handler may have forked in between, and this be its child, where the count is 0.
+        let less = |flags: u32| flags.checked_sub(PAUSE);
+        _ = self.flags.try_update(AcqRel, Acquire, less);
+        crate::sync::fence(crate::sync::Ordering::SeqCst);
+        if world.reclaimable() >= MUCH {
+            self.after_call(world);
+        } else {
+            self.look_again_soon(world);
+        }
+    }
+
+    /// Has the calling thread's next allocation start the thread, if there is work for one.
+    pub(super) fn look_again_soon(&self, world: &impl World) {
+        if world.reclaimable() >= WORTH_SWEEPING {
+            world.come_back_soon();
+        }
+    }
+
+    /// In a child, where the parent's thread and those that paused it are gone.
+    pub(super) fn forget_thread(&self) {
+        self.flags.fetch_and(FORBIDDEN, AcqRel);
+    }
+}
+
+/// What the thread itself calls.
+impl Background {
+    pub(super) fn run(&self, world: &impl World) {
+        let mut schedule = Schedule::default();
+        loop {
+            let flags = self.flags.fetch_and(!WOKEN, AcqRel) & !WOKEN;
+            let period = period(world).filter(|_| flags & DISMISSED == 0);
+            let sight = Sight {
+                now: world.now(),
+                next_sweep: period.map(|period| self.last_sweep.get().saturating_add(period)),
+                reclaimable: world.reclaimable(),
+                is_unwelcome: world.is_unwelcome(),
+            };
+            match schedule.next(&sight) {
+                Step::Sweep => {
+                    world.sweep();
+                    self.last_sweep.set(world.now());
+                }
+                Step::Sleep(time) => world.sleep(&self.flags, flags, Some(time)),
+                Step::Watch(time) => {
+                    let time = time.min(world.watch_outside_growth());
+                    world.sleep(&self.flags, flags, Some(time));
+                }
+                Step::TrimAndLeave => {
+                    world.trim();
+                    return self.give_up(world);
+                }
+                Step::Leave => {
+                    self.give_up(world);
+                    let has_work = world.reclaimable() >= WORTH_SWEEPING;
+                    if !(has_work && world.idle_time().is_some() && self.claim()) {
+                        return;
+                    }
+                    schedule = Schedule::default();
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! What the background thread does next, as a state machine with no clock, lock or system call.
+//!
+//! Each sweep returns what has lain unused since the one before, and they come one idle time apart.
+//! So memory is kept for between one and two idle times.
+
+use crate::address::{KIB, MIB};
+use std::time::Duration;
+
+/// A program that has less than this cached gets no thread and no sweeps.
+pub(super) const WORTH_SWEEPING: usize = 8 * MIB;
+
+/// With less than this left, the thread's work is done.
+const NEXT_TO_NOTHING: usize = 256 * KIB;
+
+/// The longest sleep. On waking, the thread checks that the program still wants it.
+const LONGEST_SLEEP: Duration = Duration::from_millis(50);
+
+/// What the thread sees when it looks around.
+pub(super) struct Sight {
+    pub(super) now: Duration,
+    /// `None` if there are to be no sweeps, or the thread has been told to leave.
+    pub(super) next_sweep: Option<Duration>,
+    pub(super) reclaimable: usize,
+    /// Whether it would do harm by staying, and nobody would start another to finish its work.
+    pub(super) is_unwelcome: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    Sweep,
+    Sleep(Duration),
+    /// Lets the cache give way to other allocators, and sleeps for at most this long.
+    Watch(Duration),
+    TrimAndLeave,
+    Leave,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) enum Schedule {
+    #[default]
+    Busy,
+    Swept,
+    /// The last sweep left too little to start a thread for. That gets one more period to grow old in.
+    Calm,
+    SweptWhenCalm,
+}
+
+impl Schedule {
+    pub(super) fn next(&mut self, sight: &Sight) -> Step {
+        let Some(next_sweep) = sight.next_sweep else {
+            return Step::Leave;
+        };
+        if sight.is_unwelcome {
+            return Step::TrimAndLeave;
+        }
+        let is_calm = sight.reclaimable < WORTH_SWEEPING;
+        *self = match *self {
+            Self::Swept if sight.reclaimable < NEXT_TO_NOTHING => return Step::Leave,
+            Self::SweptWhenCalm if is_calm => return Step::Leave,
+            _ if !is_calm => Self::Busy,
+            Self::Swept => Self::Calm,
+            state => state,
+        };
+        let wait = next_sweep.saturating_sub(sight.now).min(LONGEST_SLEEP);
+        if !wait.is_zero() {
+            return if is_calm {
+                Step::Sleep(wait)
+            } else {
+                Step::Watch(wait)
+            };
+        }
+        *self = match *self {
+            Self::Calm => Self::SweptWhenCalm,
+            _ => Self::Swept,
+        };
+        Step::Sweep
+    }
+}

@@ -1,0 +1,1 @@
+//! The background thread under a fake clock, and under loom.

@@ -1,0 +1,198 @@
+//! The fork handlers, and the way through the [gate](super::gate) for everyone else.
+
+use super::gate::{Gate, Inside};
+use super::heaps::heap;
+use super::thread::Slot;
+use super::{postponed, start, sweeper};
+use crate::cache::Cache;
+use crate::os::{self, Linux, System};
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicU64, AtomicUsize, Futex};
+use std::time::Duration;
+
+/// How long after the gate shuts a thread waits for it. Most forks are over by then, and one that is
+/// not may be waiting for this very thread.
+const SHORT_WAIT: Duration = Duration::from_millis(20);
+
+/// How long a fork waits for other threads to leave the heap. One may be stuck in a wrapped `madvise`,
+/// on a lock that another fork handler has taken.
+const LONG_WAIT: Duration = Duration::from_secs(2);
+
+/// The same for a fork by a signal handler that interrupted the heap: the others may need a lock that
+/// the interrupted call holds.
+const INTERRUPTED_WAIT: Duration = Duration::from_millis(100);
+
+/// Most calls are over in less. Yielding would not let a thread of lower priority finish.
+const NAP: Duration = Duration::from_micros(20);
+
+pub(super) static GATE: Gate = Gate::new();
+
+/// When the gate was last shut, in microseconds. A stale value only changes the length of a wait.
+static SHUT_AT: AtomicU64 = AtomicU64::new(0);
+
+fn count_of(cache: &'static Cache) -> &'static AtomicUsize {
+    &cache.calls_in_progress
+}
+
+fn current_cache() -> Option<&'static Cache> {
+    Slot::current()?.cache()
+}
+
+pub(super) fn is_interrupting_the_heap() -> bool {
+    current_cache().is_some_and(|cache| count_of(cache).load(Relaxed) > 0)
+}
+
+/// How long the calling thread may wait for others to leave the heap.
+pub(super) fn patience() -> Duration {
+    if is_interrupting_the_heap() {
+        INTERRUPTED_WAIT
+    } else {
+        LONG_WAIT
+    }
+}
+
+/// `None` if a fork keeps the thread out. `cache` is its own.
+#[inline(always)]
+pub(super) fn enter(cache: Option<&'static Cache>) -> Option<Inside<'static>> {
+    #[cold]
+    fn after_waiting(count: Option<&'static AtomicUsize>) -> Option<Inside<'static>> {
+        let deadline = Duration::from_micros(SHUT_AT.load(Relaxed)) + SHORT_WAIT;
+        loop {
+            GATE.wait(deadline.checked_sub(Linux.now())?);
+            if let Some(inside) = GATE.try_enter(count, os::thread_name) {
+                return Some(inside);
+            }
+        }
+    }
+    let count = cache.map(count_of);
+    (GATE.try_enter(count, os::thread_name)).or_else(|| after_waiting(count))
+}
+
+pub(super) fn enter_as_current() -> Option<Inside<'static>> {
+    enter(current_cache())
+}
+
+pub(super) extern "C" fn before() {
+    // This may itself be a child that has not noticed yet.
+    if start::has_started() {
+        start::start();
+    }
+    let (interrupting, patience) = (is_interrupting_the_heap(), patience());
+    sweeper::pause_for_fork(patience);
+    let own = current_cache();
+    if let Some(slot) = Slot::current() {
+        slot.forker.set(Linux.current_thread());
+        // A thread with no cache has no count, so it cannot tell whether it holds a lock of the heap's.
+        if !interrupting && let Some(_inside) = enter(own) {
+            // SAFETY: the cache is this thread's.
+            unsafe { heap().before_fork(own) };
+        }
+    }
+    let now = Linux.now();
+    SHUT_AT.store(now.as_micros() as u64, Relaxed);
+    let is_other = |cache: &&Cache| own.is_none_or(|own| !std::ptr::eq(own, *cache));
+    let others = || heap().caches().filter(is_other).map(count_of);
+    GATE.shut(os::thread_name(), others, || {
+        Futex::new().wait(0, Some(NAP));
+        Linux.now() < now + patience
+    });
+}
+
+pub(super) extern "C" fn in_parent() {
+    GATE.open(os::thread_name());
+    let interrupting = is_interrupting_the_heap();
+    if !interrupting {
+        postponed::run();
+    }
+    sweeper::resume_after_fork(interrupting);
+}
+
+pub(super) extern "C" fn in_child() {
+    start::note_child();
+    if let Some(slot) = Slot::current()
+        && !is_interrupting_the_heap()
+        && let Some(_inside) = enter(slot.cache())
+    {
+        heap().forget_other_threads(slot.forker.get());
+        sweeper::look_again_soon(slot);
+    }
+}
+
+/// Forgets what the parent's threads were doing. It runs once in each child, however that was made.
+pub(super) fn recover() {
+    // SAFETY: no thread of this process has come past the start yet.
+    unsafe { postponed::forget() };
+    GATE.reset(current_cache().map(count_of), || {
+        heap().caches().map(count_of)
+    });
+}
+
+/// Runs `work`, which does not wait for anything outside the allocator, so that no fork comes in the
+/// middle. `None` if a fork keeps the thread out.
+#[cfg(feature = "track")]
+fn outside_forks<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let _inside = start::start().then(enter_as_current)??;
+    Some(work())
+}
+
+/// A value under a lock, which a child process finds whole.
+#[cfg(feature = "track")]
+pub(crate) struct ForkSafe<T> {
+    lock: postponed::ResettableLock,
+    value: std::cell::UnsafeCell<T>,
+}
+
+// SAFETY: the value is reached only under the lock.
+#[cfg(feature = "track")]
+unsafe impl<T: Send> Sync for ForkSafe<T> {}
+
+#[cfg(feature = "track")]
+impl<T> ForkSafe<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self {
+            lock: postponed::ResettableLock::new(),
+            value: std::cell::UnsafeCell::new(value),
+        }
+    }
+
+    /// `None` if a fork keeps the thread out.
+    pub(crate) fn change<R>(&self, change: impl FnOnce(&mut T) -> R) -> Option<R> {
+        outside_forks(|| {
+            let _lock = self.lock.lock();
+            // SAFETY: the lock is held.
+            change(unsafe { &mut *self.value.get() })
+        })
+    }
+
+    /// For the rare calls that can neither be left out nor postponed. A fork that waits for this thread
+    /// will not come in the middle, so after a long wait the change is made regardless.
+    pub(crate) fn change_after_any_fork<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
+        let deadline = Linux.now() + LONG_WAIT;
+        start::start();
+        let mut inside = enter_as_current();
+        while inside.is_none()
+            && let Some(time) = deadline.checked_sub(Linux.now())
+        {
+            GATE.wait(time);
+            inside = enter_as_current();
+        }
+        let _lock = self.lock.lock();
+        // SAFETY: the lock is held.
+        change(unsafe { &mut *self.value.get() })
+    }
+
+    /// A fork may come in the middle of this, as it leaves only the lock to be mended.
+    pub(crate) fn read<R>(&self, read: impl FnOnce(&T) -> R) -> R {
+        start::start();
+        let _lock = self.lock.lock();
+        // SAFETY: the lock is held.
+        read(unsafe { &*self.value.get() })
+    }
+
+    /// # Safety
+    /// As for [`postponed::ResettableLock::reset`].
+    pub(crate) unsafe fn unlock_in_child(&self) {
+        // SAFETY: the conditions are the same.
+        unsafe { self.lock.reset() }
+    }
+}

@@ -1,0 +1,49 @@
+//! Which heap serves the process.
+//!
+//! Checked mode must see every call, also those that a fast path would answer from the page map alone.
+//! So it has a heap of its own, and leaves the one that the fast paths consult empty.
+
+use crate::heap::Heap;
+use crate::os::Linux;
+
+/// The heap whose page map the fast paths read.
+pub(crate) static FAST: Heap<Linux> = Heap::new(Linux);
+
+#[cfg(not(feature = "track"))]
+#[inline(always)]
+pub(crate) fn heap() -> &'static Heap<Linux> {
+    &FAST
+}
+
+#[cfg(feature = "track")]
+pub(crate) use either::{choose, heap, is_checked};
+
+#[cfg(feature = "track")]
+mod either {
+    use super::{FAST, Heap, Linux};
+    use crate::settings::{parse_switch, variable};
+    use crate::sync::{AtomicBool, Ordering::Relaxed};
+
+    static CHECKED: Heap<Linux> = Heap::new(Linux);
+
+    /// Set while the heap starts, which every thread waits for, and never changed again.
+    static IS_CHECKED: AtomicBool = AtomicBool::new(false);
+
+    pub(crate) fn choose() {
+        if variable(c"NDALLOC_CHECK", parse_switch) == Some(true) {
+            CHECKED.force_slow_path(true);
+            IS_CHECKED.store(true, Relaxed);
+        }
+    }
+
+    /// False until the heap has started.
+    #[inline(always)]
+    pub(crate) fn is_checked() -> bool {
+        IS_CHECKED.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn heap() -> &'static Heap<Linux> {
+        if is_checked() { &CHECKED } else { &FAST }
+    }
+}

@@ -1,0 +1,101 @@
+//! One heap for several copies of ndalloc in a process.
+//!
+//! The preloaded library exports a table of functions. A copy that adopts it never gives a thread a
+//! cache and never maps a page, so all its fast paths miss, and its slow paths call the host.
+
+use crate::heap::Stats;
+use crate::os;
+use crate::settings::Setting;
+use crate::sync::AtomicPtr;
+use crate::sync::Ordering::Relaxed;
+use std::ptr;
+use std::time::Duration;
+
+/// What the preloaded library exports as `ndalloc_host_v1`. Changing this table or the size classes
+/// makes a new version, with a new name.
+#[repr(C)]
+pub struct Host {
+    pub(crate) allocate: extern "C" fn(size: usize, align: usize, zeroed: bool) -> *mut u8,
+    pub(crate) free: unsafe extern "C" fn(block: *mut u8),
+    pub(crate) reallocate:
+        unsafe extern "C" fn(block: *mut u8, size: usize, align: usize) -> *mut u8,
+    /// 0 if the block is not the host's.
+    pub(crate) usable_size: extern "C" fn(block: *const u8) -> usize,
+    pub(crate) owns: extern "C" fn(address: *const u8) -> bool,
+    pub(crate) trim: extern "C" fn() -> usize,
+    pub(crate) reset_peak: extern "C" fn(),
+    pub(crate) stats: extern "C" fn(fields: &mut [usize; 5]),
+    pub(crate) configure: extern "C" fn(setting: HostSetting),
+}
+
+/// A [`Setting`] as it crosses between libraries. [`usize::MAX`] stands for `None`.
+#[repr(C, u32)]
+pub(crate) enum HostSetting {
+    Limit(usize),
+    CacheLimit(usize),
+    IdleMicros(usize),
+    HelperThread(bool),
+    HugePages(bool),
+    ZerosAreArrays,
+}
+
+/// It points to a constant that the loader wrote before any of our code ran, so `Relaxed` is enough.
+static HOST: AtomicPtr<Host> = AtomicPtr::new(ptr::null_mut());
+
+#[inline]
+pub(crate) fn get() -> Option<&'static Host> {
+    if !cfg!(feature = "internal") {
+        return None;
+    }
+    // SAFETY: it is null or the table of a library that stays loaded.
+    unsafe { HOST.load(Relaxed).as_ref() }
+}
+
+/// Uses the preloaded library's heap from now on, if there is one. It has no effect once this copy has
+/// allocated from its own.
+pub fn adopt_host() {
+    if let Some(table) = os::find_symbol(c"ndalloc_host_v1")
+        && !super::start::has_started()
+    {
+        HOST.store(table.as_ptr().cast(), Relaxed);
+    }
+}
+
+impl Host {
+    pub(crate) fn usable_size(&self, block: *const u8) -> Option<usize> {
+        Some((self.usable_size)(block)).filter(|&size| size > 0)
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        let (mut values, mut stats) = ([0; 5], Stats::default());
+        (self.stats)(&mut values);
+        for (field, value) in fields_of(&mut stats).into_iter().zip(values) {
+            *field = value;
+        }
+        stats
+    }
+
+    pub(crate) fn configure(&self, setting: Setting) {
+        let micros = |time: Duration| time.as_micros().try_into().ok();
+        (self.configure)(match setting {
+            Setting::Limit(bytes) => HostSetting::Limit(bytes.unwrap_or(usize::MAX)),
+            Setting::CacheLimit(bytes) => HostSetting::CacheLimit(bytes.unwrap_or(usize::MAX)),
+            Setting::IdleTime(time) => {
+                HostSetting::IdleMicros(time.and_then(micros).unwrap_or(usize::MAX))
+            }
+            Setting::HelperThread(on) => HostSetting::HelperThread(on),
+            Setting::HugePages(on) => HostSetting::HugePages(on),
+            Setting::ZerosAreArrays => HostSetting::ZerosAreArrays,
+        });
+    }
+}
+
+pub(crate) fn fields_of(stats: &mut Stats) -> [&mut usize; 5] {
+    [
+        &mut stats.live_bytes,
+        &mut stats.cached_bytes,
+        &mut stats.peak_live_bytes,
+        &mut stats.metadata_bytes,
+        &mut stats.mapped_bytes,
+    ]
+}

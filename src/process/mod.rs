@@ -1,0 +1,184 @@
+//! The process's one heap, and all that it must know of the process around it: threads, forks, a host
+//! heap, and the background thread.
+//!
+//! Every call into the heap that may take a lock is made here, inside the fork [`gate`].
+
+mod background;
+mod fork;
+mod gate;
+mod heaps;
+pub(crate) mod host;
+mod postponed;
+mod start;
+mod sweeper;
+pub(crate) mod thread;
+
+#[cfg(feature = "track")]
+pub(crate) use fork::ForkSafe;
+pub(crate) use heaps::FAST;
+#[cfg(feature = "track")]
+pub(crate) use heaps::{heap, is_checked};
+#[cfg(feature = "track")]
+pub(crate) use postponed::postpone;
+pub use start::{on_load, register_fork_handlers};
+#[cfg(feature = "track")]
+pub(crate) use start::{on_new_process, start};
+pub use sweeper::without_background_thread;
+
+use crate::address::Block;
+use crate::cache::Cache;
+use crate::heap::Stats;
+use crate::os::{Linux, System};
+use crate::settings::Setting;
+#[cfg(not(feature = "track"))]
+use heaps::heap;
+use std::ptr;
+use thread::Slot;
+
+/// Makes a call into the heap with the thread's cache, and then sees that what it left cached will be
+/// returned. `None` if a fork keeps the thread out.
+#[inline(always)]
+fn call<T>(slot: Option<&Slot>, call: impl FnOnce(Option<&'static Cache>) -> T) -> Option<T> {
+    let cache = slot.and_then(Slot::cache);
+    let inside = fork::enter(cache)?;
+    let result = call(cache);
+    if inside.leave() {
+        sweeper::after_call(slot);
+    }
+    Some(result)
+}
+
+/// A block, or null. `slot` is the calling thread's, as is true of every `Slot` that can be named.
+#[inline(never)]
+pub(crate) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> *mut u8 {
+    if let Some(host) = host::get() {
+        return (host.allocate)(size, align, zeroed);
+    }
+    // SAFETY: `call` passes the calling thread's own cache.
+    let allocate = |cache| unsafe { heap().allocate(cache, size, align, zeroed) };
+    let block = slot.prepare().then(|| call(Some(slot), allocate)).flatten();
+    let block = block.unwrap_or_else(|| heap().allocate_without_locks(size, align));
+    block.map_or(ptr::null_mut(), Block::as_ptr)
+}
+
+/// # Safety
+/// The caller gives up the block, which is not null.
+#[inline(never)]
+pub(crate) unsafe fn free(slot: &Slot, block: *mut u8) {
+    // SAFETY: the block is given up once, to the host, the heap or the postponed list. `call` passes
+    // the calling thread's own cache.
+    unsafe {
+        if let Some(host) = host::get() {
+            return (host.free)(block);
+        }
+        let free = |cache| heap().free(cache, Block::from_ptr(block));
+        if !slot.prepare() || call(Some(slot), free).is_none() {
+            free_later(block);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`free`].
+#[cold]
+unsafe fn free_later(block: *mut u8) {
+    unsafe fn free_now(block: *mut u8) {
+        // SAFETY: the block was given up to `free_later`, which passes it on once.
+        unsafe {
+            let free = |cache| heap().free(cache, Block::from_ptr(block));
+            if call(Slot::current(), free).is_none() {
+                postponed::postpone(free_now, block);
+            }
+        }
+    }
+    // A thread that goes on allocating and freeing through a slow fork must not pile up memory.
+    let size = heap().usable_size(Block::from_ptr(block)).unwrap_or(0);
+    let pages = crate::address::Pages::at(block.addr(), size).inner(Linux.page_size());
+    // SAFETY: the pages lie within the block, whose contents nobody needs now.
+    unsafe {
+        if !pages.is_empty() {
+            Linux.purge(pages);
+        }
+        postponed::postpone(free_now, block);
+    }
+}
+
+/// Null means failure, and the block is then as it was.
+///
+/// # Safety
+/// The caller owns the block, which is not null, and gives it up on success.
+#[inline(never)]
+pub(crate) unsafe fn reallocate(slot: &Slot, block: *mut u8, size: usize, align: usize) -> *mut u8 {
+    let old = Block::from_ptr(block);
+    // SAFETY: the block is the caller's until a new one has its contents, and the copy fits both.
+    // `call` passes the calling thread's own cache.
+    unsafe {
+        if let Some(host) = host::get() {
+            return (host.reallocate)(block, size, align);
+        }
+        let resize = |cache| heap().reallocate(cache, old, size, align);
+        let new = slot.prepare().then(|| call(Some(slot), resize)).flatten();
+        let new = new.unwrap_or_else(|| {
+            let old_size = heap().usable_size(old);
+            let kept = size.min(old_size.unwrap_or_else(|| heap().bad_pointer(old)));
+            let new = heap().allocate_without_locks(size, align)?;
+            new.as_ptr().copy_from_nonoverlapping(block, kept);
+            free_later(block);
+            Some(new)
+        });
+        new.map_or(ptr::null_mut(), Block::as_ptr)
+    }
+}
+
+/// Makes a call that comes through no entry point, and so gives the thread no cache.
+fn control<T>(control: impl FnOnce(Option<&'static Cache>) -> T) -> Option<T> {
+    start::start().then(|| call(Slot::current(), control))?
+}
+
+pub(crate) fn stats() -> Stats {
+    if let Some(host) = host::get() {
+        return host.stats();
+    }
+    // Reading the figures neither starts the heap nor sweeps it. While a fork keeps us out, they are
+    // the two that can be had with no lock.
+    let inside = start::has_started().then(|| start::start().then(fork::enter_as_current)?);
+    match inside {
+        Some(None) => Stats {
+            live_bytes: heap().active(),
+            cached_bytes: heap().reclaimable(),
+            ..Stats::default()
+        },
+        _ => heap().stats(),
+    }
+}
+
+pub(crate) fn reset_peak() {
+    match host::get() {
+        Some(host) => (host.reset_peak)(),
+        None => _ = control(|_| heap().reset_peak()),
+    }
+}
+
+pub(crate) fn trim() -> usize {
+    match host::get() {
+        Some(host) => (host.trim)(),
+        // SAFETY: `control` passes the calling thread's own cache.
+        None => control(|cache| unsafe { heap().trim(cache) }).unwrap_or(0),
+    }
+}
+
+pub(crate) fn configure(setting: Setting) {
+    if let Some(host) = host::get() {
+        return host.configure(setting);
+    }
+    // The environment is read first, so that it cannot undo this later.
+    start::start();
+    store(setting);
+    // SAFETY: `control` passes the calling thread's own cache.
+    control(|cache| unsafe { heap().configure(cache, setting) });
+}
+
+fn store(setting: Setting) {
+    heap().store(setting);
+    sweeper::note_setting(setting);
+}

@@ -1,0 +1,191 @@
+//! The [background thread](super::background) of the real heap and the real system.
+
+use super::background::{Background, World};
+use super::heaps::heap;
+use super::thread::Slot;
+use super::{fork, start};
+use crate::cache::Cache;
+use crate::os::{self, Linux, System, spawn};
+use crate::settings::Setting;
+use crate::sync::Futex;
+use std::cell::Cell;
+use std::time::Duration;
+
+/// How often the thread asks whether it is the last of its process, which may cost a system call for
+/// each thread.
+const LAST_THREAD_CHECK: Duration = Duration::from_secs(1);
+
+static BACKGROUND: Background = Background::new();
+
+/// The process, as the calling thread sees it.
+#[derive(Default)]
+struct Process<'a> {
+    slot: Option<&'a Slot>,
+    /// Set if the thread may hold a lock of the heap's, and so must not call it.
+    is_interrupting: bool,
+    /// Only on the background thread.
+    own: Option<&'a Own>,
+}
+
+/// What the background thread keeps for itself.
+struct Own {
+    privileges: spawn::Privileges,
+    next_last_thread_check: Cell<Duration>,
+}
+
+impl<'a> Process<'a> {
+    #[inline(always)]
+    fn of(slot: Option<&'a Slot>) -> Self {
+        Self {
+            slot,
+            ..Self::default()
+        }
+    }
+
+    fn in_heap<T>(&self, call: impl FnOnce(Option<&'static Cache>) -> T) -> Option<T> {
+        let cache = self.slot.and_then(Slot::cache);
+        let _inside = (!self.is_interrupting).then(|| fork::enter(cache))??;
+        Some(call(cache))
+    }
+
+    fn is_last_thread(&self, own: &Own) -> bool {
+        let now = self.now();
+        if now < own.next_last_thread_check.get() {
+            return false;
+        }
+        own.next_last_thread_check.set(now + LAST_THREAD_CHECK);
+        let is_last = |_| !heap().main_thread_has_cache() && !heap().has_live_owner();
+        self.in_heap(is_last) == Some(true)
+    }
+}
+
+impl World for Process<'_> {
+    fn now(&self) -> Duration {
+        Linux.now()
+    }
+
+    fn idle_time(&self) -> Option<Duration> {
+        heap().idle_time()
+    }
+
+    #[inline(always)]
+    fn reclaimable(&self) -> usize {
+        heap().reclaimable()
+    }
+
+    fn sweep(&self) {
+        self.in_heap(|_| heap().sweep());
+    }
+
+    fn trim(&self) {
+        // SAFETY: `in_heap` passes the calling thread's own cache.
+        self.in_heap(|cache| unsafe { heap().trim(cache) });
+    }
+
+    fn watch_outside_growth(&self) -> Duration {
+        let wait = self.in_heap(|_| heap().watch_outside_growth());
+        wait.unwrap_or(Duration::MAX)
+    }
+
+    fn fence_all_threads(&self) {
+        // Where that is refused, work that comes within nanoseconds of this waits for the next slow path.
+        Linux.fence_all_threads();
+    }
+
+    fn sleep(&self, word: &Futex, expected: u32, time: Option<Duration>) {
+        word.wait(expected, time);
+    }
+
+    fn has_had_threads(&self) -> bool {
+        spawn::has_had_threads()
+    }
+
+    fn may_spawn(&self) -> bool {
+        !self.is_interrupting && self.slot.is_none_or(|slot| !slot.in_loader.get())
+    }
+
+    fn spawn(&self) -> bool {
+        // A thread that a `vfork` child starts would die at its `exec`, with the parent's heap in hand.
+        start::is_own_process() && spawn::spawn(run)
+    }
+
+    fn come_back_soon(&self) {
+        self.in_heap(|cache| cache.map(|cache| heap().force_slow_allocation(cache)));
+    }
+
+    fn is_unwelcome(&self) -> bool {
+        let is_unwelcome = |own: &Own| own.privileges.are_dropped() || self.is_last_thread(own);
+        self.own.is_some_and(is_unwelcome)
+    }
+}
+
+fn run(privileges: spawn::Privileges) {
+    let own = Own {
+        privileges,
+        next_last_thread_check: Cell::new(Linux.now() + LAST_THREAD_CHECK),
+    };
+    BACKGROUND.run(&Process {
+        own: Some(&own),
+        ..Process::default()
+    });
+}
+
+#[inline(always)]
+pub(super) fn after_call(slot: Option<&Slot>) {
+    BACKGROUND.after_call(&Process::of(slot));
+}
+
+pub(super) fn look_again_soon(slot: &Slot) {
+    BACKGROUND.look_again_soon(&Process::of(Some(slot)));
+}
+
+pub(super) fn forget_thread() {
+    BACKGROUND.forget_thread();
+    spawn::forget();
+}
+
+pub(super) fn note_setting(setting: Setting) {
+    match setting {
+        Setting::HelperThread(allowed) => {
+            BACKGROUND.allow(&Process::default(), allowed);
+            if !allowed {
+                spawn::wait_until_gone();
+            }
+        }
+        _ => BACKGROUND.wake(),
+    }
+}
+
+pub(super) fn pause_for_fork(patience: Duration) {
+    BACKGROUND.pause(&Process::default(), Some(patience));
+    spawn::wait_until_gone();
+}
+
+pub(super) fn resume_after_fork(is_interrupting: bool) {
+    BACKGROUND.resume(&Process {
+        is_interrupting,
+        ..Process::of(Slot::current())
+    });
+}
+
+/// Makes a call that needs the process to have no thread of ours: one that changes its privileges or
+/// its namespaces.
+///
+/// If there was one, the cache is returned first. So none starts again until the program has freed much
+/// more, and the calls that usually follow, such as `capset` and `seccomp`, find none either.
+pub fn without_background_thread<T>(call: impl FnOnce() -> T) -> T {
+    if !start::has_started() || !start::start() || !start::is_own_process() {
+        return call();
+    }
+    let process = Process {
+        is_interrupting: fork::is_interrupting_the_heap(),
+        ..Process::of(Slot::current())
+    };
+    if BACKGROUND.pause(&process, Some(fork::patience())) {
+        process.trim();
+    }
+    spawn::wait_until_gone();
+    let result = call();
+    os::keeping_errno(|| BACKGROUND.resume(&process));
+    result
+}

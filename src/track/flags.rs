@@ -1,0 +1,110 @@
+//! What is being tracked, in one word that the slow paths test.
+//!
+//! The word guards no other memory, so it is `Relaxed`. A change reaches the other threads by way of
+//! [`publish`], which sends them down the slow path.
+
+use super::{checked, hooks, sampler};
+use crate::process::{self, ForkSafe};
+use crate::sync::AtomicU8;
+use crate::sync::Ordering::Relaxed;
+
+/// `NDALLOC_CHECK` has not been read yet.
+const UNDECIDED: u8 = 1;
+/// Never changes once it is decided.
+const CHECKED: u8 = 2;
+const HOOKED: u8 = 4;
+/// A profile has been started. This stays, because a sampled block may outlive it.
+const SAMPLED: u8 = 8;
+
+static FLAGS: AtomicU8 = AtomicU8::new(UNDECIDED);
+
+/// Taken before the heap's locks, and never while waiting for a hook.
+static PUBLISHING: ForkSafe<()> = ForkSafe::new(());
+
+/// Whether a slow path must turn to [`calls`](super::calls). A thread that was handed a sampled block
+/// finds this true, as the thread that sampled it did.
+#[inline(always)]
+pub(crate) fn is_tracking() -> bool {
+    FLAGS.load(Relaxed) != 0
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Flags(u8);
+
+impl Flags {
+    #[inline]
+    pub(super) fn now() -> Self {
+        match FLAGS.load(Relaxed) {
+            UNDECIDED => decide(),
+            word => Self(word),
+        }
+    }
+
+    #[inline]
+    pub(super) fn checked(self) -> bool {
+        self.0 & CHECKED != 0
+    }
+
+    #[inline]
+    pub(super) fn hooked(self) -> bool {
+        self.0 & HOOKED != 0
+    }
+
+    #[inline]
+    pub(super) fn sampled(self) -> bool {
+        self.0 & SAMPLED != 0
+    }
+}
+
+#[inline]
+pub(super) fn is_only_sampled() -> bool {
+    FLAGS.load(Relaxed) == SAMPLED
+}
+
+#[cold]
+fn decide() -> Flags {
+    // A call that the start itself makes is not tracked.
+    if !process::start() {
+        return Flags(0);
+    }
+    process::on_new_process(recover);
+    let word = if process::is_checked() { CHECKED } else { 0 };
+    let earlier = FLAGS.compare_exchange(UNDECIDED, word, Relaxed, Relaxed);
+    Flags(earlier.err().unwrap_or(word))
+}
+
+/// Notes whether there is any hook, and makes at least the next allocation of every thread a slow one.
+pub(super) fn publish() {
+    Flags::now();
+    let published = PUBLISHING.change(|()| {
+        let word = match hooks::any() {
+            true => FLAGS.fetch_or(HOOKED, Relaxed) | HOOKED,
+            false => FLAGS.fetch_and(!HOOKED, Relaxed) & !HOOKED,
+        };
+        process::heap().force_slow_path(word & (CHECKED | HOOKED) != 0);
+    });
+    if published.is_none() {
+        // SAFETY: the function is a safe one.
+        unsafe { process::postpone(|_| publish(), std::ptr::null_mut()) };
+    }
+}
+
+pub(super) fn announce_profile() {
+    Flags::now();
+    FLAGS.fetch_or(SAMPLED, Relaxed);
+    publish();
+}
+
+/// Forgets, in a child, what the parent's other threads were doing.
+fn recover() {
+    // SAFETY: `process` calls this in a new child, before any call of its threads goes on.
+    unsafe {
+        checked::LEDGER.unlock_in_child();
+        sampler::SAMPLES.unlock_in_child();
+    }
+    let had_hooks = hooks::forget_other_threads();
+    // The fork may have come between a change to the hooks and its publication.
+    if had_hooks || Flags::now().hooked() {
+        publish();
+    }
+}
