@@ -1,33 +1,12 @@
-//! NumPy's data handler (NEP 49): the four functions, and the two ways to select them.
-//!
-//! An array keeps a reference to a capsule, and NumPy reads the [`Handler`] out of that capsule on
-//! every call. So a mode is a static `Handler`, changing mode is one store into a capsule, and no
-//! call tests a flag. There are two capsules:
-//!
-//! | capsule | used by | points to |
-//! |---|---|---|
-//! | ours | `scope()` and the constructors | [`HEAP`] |
-//! | NumPy's default | every other context, and arrays of any age | [`STOCK`] at first, then [`HEAP`] or [`UNINSTALLED`] |
-//!
-//! The default capsule never points to `STOCK` again, because arrays that hold it may hold our
-//! blocks. For the same reason both of ours pass a block that is not the heap's on to `STOCK`.
-//!
-//! During a profile and in checked mode, [`OBSERVED`] stands in for `HEAP`.
+//! NumPy's data handler (NEP 49) on the heap. `capsules.rs` decides when NumPy uses it.
 
 use std::ffi::{CStr, c_void};
 use std::ptr::{self, NonNull};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use ndalloc::entry::{self, Loadable};
-use pyo3::exceptions::PyRuntimeError;
-use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::PyCapsule;
-
-use crate::numpy::NumPy;
-use crate::observer::OBSERVED;
-use crate::profile;
 
 const CAPSULE_NAME: &CStr = c"mem_handler";
 
@@ -59,7 +38,7 @@ pub(crate) static HEAP: Handler = Handler {
 };
 
 /// New blocks are NumPy's again; the heap's can still be resized and freed.
-static UNINSTALLED: Handler = Handler {
+pub(crate) static UNINSTALLED: Handler = Handler {
     name: padded(b"default_allocator"),
     malloc: stock_malloc,
     calloc: stock_calloc,
@@ -67,7 +46,7 @@ static UNINSTALLED: Handler = Handler {
 };
 
 /// What the default capsule pointed to before the first `install()`.
-static STOCK: OnceLock<&'static Handler> = OnceLock::new();
+pub(crate) static STOCK: OnceLock<&'static Handler> = OnceLock::new();
 
 const fn padded(name: &[u8]) -> [u8; 127] {
     let mut padded = [0; 127];
@@ -140,117 +119,4 @@ impl Handler {
     pub fn in_capsule(capsule: &Bound<'_, PyCapsule>) -> PyResult<NonNull<Self>> {
         Ok(capsule.pointer_checked(Some(CAPSULE_NAME))?.cast())
     }
-}
-
-fn heap() -> &'static Handler {
-    match profile::is_running() || ndalloc::track::is_checked() {
-        true => &OBSERVED,
-        false => &HEAP,
-    }
-}
-
-/// The capsule that leads to the heap whether or not it is installed.
-pub(crate) fn own_capsule(py: Python<'_>) -> PyResult<&Bound<'_, PyCapsule>> {
-    static CAPSULE: PyOnceLock<Py<PyCapsule>> = PyOnceLock::new();
-    let capsule = CAPSULE.get_or_try_init(py, || heap().to_capsule(py).map(Bound::unbind))?;
-    Ok(capsule.bind(py))
-}
-
-/// Makes the default capsule ours to change, unless it must be left alone. This imports NumPy.
-pub(crate) fn claim_default_capsule(py: Python<'_>) -> PyResult<Option<&Bound<'_, PyCapsule>>> {
-    let capsule = NumPy::get(py)?.default_capsule.bind(py);
-    // SAFETY: arrays use the default capsule until the process ends, so its handler lasts as long.
-    let current = unsafe { Handler::in_capsule(capsule)?.as_ref() };
-    let stock = *STOCK.get_or_init(|| current);
-    if ![stock, &HEAP, &OBSERVED, &UNINSTALLED]
-        .into_iter()
-        .any(|known| ptr::eq(known, current))
-    {
-        // Its blocks would reach the stock handler's `free`.
-        return Err(PyRuntimeError::new_err(
-            "another library has replaced NumPy's default allocator since ndalloc.install(); \
-             use ndalloc.scope()",
-        ));
-    }
-    if ptr::eq(current, stock) && points_inside_our_blocks(stock) {
-        // We could not tell its blocks from ours, and it draws on the heap as it is.
-        return Ok(None);
-    }
-    Ok(Some(capsule))
-}
-
-/// Points our capsule, and the default one once it is claimed, where they belong now. `install` is
-/// the program's new wish, if it has one; a profile installs the heap while it runs in any case.
-pub(crate) fn select(py: Python<'_>, install: Option<bool>) -> PyResult<()> {
-    static INSTALLED: Mutex<bool> = Mutex::new(false);
-    let own = own_capsule(py)?;
-    let default = STOCK
-        .get()
-        .map_or(Ok(None), |_| claim_default_capsule(py))?;
-    // Nothing below runs Python code or detaches, so `os.fork()` never finds this lock held.
-    let mut installed = INSTALLED.lock().unwrap_or_else(PoisonError::into_inner);
-    *installed = install.unwrap_or(*installed);
-    let default = default.map(|capsule| match *installed || profile::is_running() {
-        true => (capsule, heap()),
-        false => (capsule, &UNINSTALLED),
-    });
-    for (capsule, handler) in default.into_iter().chain([(own, heap())]) {
-        // SAFETY: the handler is static, is only ever read, and can free all that the one before
-        // it made. The call fails only for a null pointer or an object that is no capsule.
-        unsafe { ffi::PyCapsule_SetPointer(capsule.as_ptr(), ptr::from_ref(handler) as _) };
-    }
-    Ok(())
-}
-
-/// True when ndalloc is also `malloc` and something between adds a header. CPython's debug hooks do,
-/// and from 2.5 on NumPy allocates through them.
-fn points_inside_our_blocks(handler: &Handler) -> bool {
-    // For a block this large, `usable_size` accepts only the exact start.
-    const SIZE: usize = 1 << 20;
-    // SAFETY: our callers are attached, as NumPy's are, and the block goes back unused.
-    unsafe {
-        let block = (handler.malloc)(handler.context, SIZE);
-        let inside = entry::owns(block) && entry::usable_size(block).is_none();
-        (handler.free)(handler.context, block, SIZE);
-        inside
-    }
-}
-
-/// Runs `make` with the heap as this context's handler.
-pub(crate) fn on_heap<T>(py: Python<'_>, make: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
-    let (numpy, own) = (NumPy::get(py)?, own_capsule(py)?);
-    if Handler::in_capsule(&numpy.handler(py)?)? == Handler::in_capsule(own)? {
-        return make();
-    }
-    let previous = numpy.replace_handler(own)?;
-    let made = make();
-    numpy.replace_handler(&previous)?;
-    made
-}
-
-#[pyfunction]
-pub(crate) fn install(py: Python<'_>) -> PyResult<()> {
-    NumPy::get(py)?.follow_huge_page_switch(py)?;
-    claim_default_capsule(py)?;
-    select(py, Some(true))
-}
-
-#[pyfunction]
-pub(crate) fn uninstall(py: Python<'_>) -> PyResult<()> {
-    select(py, Some(false))
-}
-
-/// Returns what `leave_scope` must be given.
-#[pyfunction]
-pub(crate) fn enter_scope(py: Python<'_>) -> PyResult<Bound<'_, PyCapsule>> {
-    let numpy = NumPy::get(py)?;
-    numpy.follow_huge_page_switch(py)?;
-    numpy.replace_handler(own_capsule(py)?)
-}
-
-#[pyfunction]
-pub(crate) fn leave_scope(previous: &Bound<'_, PyCapsule>) -> PyResult<()> {
-    NumPy::get(previous.py())?
-        .replace_handler(previous)
-        .map(drop)
 }

@@ -3,6 +3,7 @@
 //! Loading it changes nothing in the process and does not import NumPy; the first call that needs
 //! NumPy does.
 
+mod capsules;
 mod checked;
 mod construct;
 mod extension;
@@ -12,6 +13,7 @@ mod numba;
 mod numpy;
 mod observer;
 mod profile;
+mod recording;
 mod settings;
 mod stats;
 
@@ -24,10 +26,11 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        capsules::{enter_scope, install, leave_scope, uninstall},
         checked::check,
-        handler::{enter_scope, install, leave_scope, uninstall},
         numba::{numba_allocator, serve_numba},
-        profile::{Recording, profile_chart, profile_pprof},
+        profile::{profile_chart, profile_pprof},
+        recording::Recording,
         settings::{set_cache_limit, set_helper_thread, set_huge_pages, set_idle_time, set_limit},
         stats::{Stats, owns, reset_peak, stats, trim},
     };

@@ -83,7 +83,7 @@ class profile:
         return self._read().text()
 
     def _repr_html_(self) -> str | None:
-        from ndalloc._profile.files import render
+        from ndalloc._profile.html import render
 
         if self._recording is None and self._report is None:
             return None

@@ -6,15 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ndalloc import _native
-from ndalloc._profile.line import COLUMNS, place, printable
+from ndalloc._profile.html import render
+from ndalloc._profile.line import printable
 from ndalloc._profile.report import Report
-
-# The chart's areas from below, in colours that stay apart in colour-blind sight.
-AREAS = {
-    "rest of the process": (176, 180, 186),
-    "live": (0, 114, 178),
-    "cached": (230, 159, 0),
-}
 
 # The first three have the names that tools know from Go's heap profiles.
 PPROF_COLUMNS = {
@@ -25,23 +19,6 @@ PPROF_COLUMNS = {
     "temporary_bytes": ("temporary_space", "bytes"),
     "tiny_arrays": ("tiny_objects", "count"),
 }
-
-
-def render(template: str, *, report: Report | None, **values: object) -> str:
-    import jinja2
-
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"place": place, "printable": printable}
-    chart = report and _native.profile_chart(report.samples, list(AREAS.values()))
-    return templates.get_template(template).render(
-        report=report, chart=chart, areas=AREAS, columns=COLUMNS, **values
-    )
 
 
 def _page(report: Report) -> bytes:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Literal, SupportsIndex, get_args
 
+from ndalloc._profile.html import render
 from ndalloc._profile.line import COLUMNS, Line, place, printable, size
 
 SortKey = Literal[
@@ -35,8 +36,6 @@ class Table(list[Line]):
         return f"{table}\n{advice}" if advice else table
 
     def _repr_html_(self) -> str:
-        from ndalloc._profile.files import render
-
         return render("cell.html", report=None, lines=self)
 
 

@@ -17,7 +17,8 @@ use pyo3::types::{PyCapsule, PyType};
 
 use super::dtypes::Dtype;
 use super::{Made, inline};
-use crate::handler::{Handler, own_capsule};
+use crate::capsules::own_capsule;
+use crate::handler::Handler;
 use crate::numpy::{Array, NumPy, Release, flag};
 
 const TESTED: RangeInclusive<Release> = (1, 26)..=(2, 5);

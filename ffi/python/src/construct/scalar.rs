@@ -13,7 +13,7 @@ use super::call::{Argument, Constructor};
 use super::dtypes::Dtype;
 use super::shaped::exact_int;
 use super::{Known, Made};
-use crate::handler::on_heap;
+use crate::capsules::on_heap;
 use crate::numpy::{Array, flag};
 
 pub(super) struct FromScalar;

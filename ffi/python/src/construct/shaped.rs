@@ -9,7 +9,7 @@ use pyo3::{ffi, intern};
 
 use super::call::{Argument, Constructor};
 use super::{Known, Made};
-use crate::handler::on_heap;
+use crate::capsules::on_heap;
 
 /// Shapes of more axes than this are rare enough for the general path.
 const MOST_AXES: usize = 8;

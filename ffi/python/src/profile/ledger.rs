@@ -60,7 +60,7 @@ impl Birth {
     }
 }
 
-pub(super) struct Entry {
+pub(crate) struct Entry {
     site: Site,
     size: usize,
     birth: Option<Birth>,
@@ -68,7 +68,7 @@ pub(super) struct Entry {
 
 /// The names are those of the Python class `Line`.
 #[derive(Clone, Copy, Default, IntoPyObject)]
-pub(super) struct Figures {
+pub(crate) struct Figures {
     pub arrays: u64,
     allocated_bytes: u64,
     peak_bytes: usize,
@@ -96,7 +96,7 @@ impl Account {
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(crate) struct Ledger {
     /// By `LineId`.
     accounts: Vec<Account>,
     entries: FxHashMap<usize, Entry>,

@@ -8,11 +8,17 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::time::Instant;
 
-use super::LINES;
 use super::ledger::Ledger;
 use super::timeline::{Sample, Sampler, Timeline};
+use crate::lines::{Lines, MemoSlot};
 
-pub(super) struct Running {
+thread_local! {
+    static MEMO: MemoSlot = const { Cell::new(None) };
+}
+
+pub(crate) static LINES: Lines = Lines::new(&MEMO);
+
+pub(crate) struct Running {
     /// Also tells this profile from any other.
     pub start: Instant,
     pub ledger: Ledger,
@@ -37,7 +43,7 @@ fn lock() -> Guard {
 }
 
 /// Runs `action` on the profile that began at `start`, if that is still running.
-pub(super) fn with<T>(start: Instant, action: impl FnOnce(&mut Running) -> T) -> Option<T> {
+pub(crate) fn with<T>(start: Instant, action: impl FnOnce(&mut Running) -> T) -> Option<T> {
     lock()
         .as_mut()
         .filter(|running| running.start == start)
@@ -45,7 +51,7 @@ pub(super) fn with<T>(start: Instant, action: impl FnOnce(&mut Running) -> T) ->
 }
 
 /// None if one is running already.
-pub(super) fn begin() -> Option<Instant> {
+pub(crate) fn begin() -> Option<Instant> {
     static FORK_HANDLERS: Once = Once::new();
     // SAFETY: the library is never unloaded. The heap registered earlier, so it is locked later.
     FORK_HANDLERS.call_once(|| unsafe {
@@ -70,7 +76,7 @@ pub(super) fn begin() -> Option<Instant> {
 }
 
 /// Ends the profile that began at `start`.
-pub(super) fn end(start: Instant) {
+pub(crate) fn end(start: Instant) {
     let mut slot = lock();
     let Some(running) = slot.take_if(|running| running.start == start) else {
         return;

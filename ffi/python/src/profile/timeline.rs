@@ -43,7 +43,7 @@ impl Sample {
     }
 }
 
-pub(super) struct Timeline {
+pub(crate) struct Timeline {
     pub samples: Vec<Sample>,
     pub interval: Duration,
 }
@@ -71,7 +71,7 @@ impl Timeline {
 }
 
 /// A native thread, so that it needs no GIL and sees into long NumPy calls.
-pub(super) struct Sampler {
+pub(crate) struct Sampler {
     stop: Sender<()>,
     thread: JoinHandle<libc::pid_t>,
 }
