@@ -26,6 +26,9 @@ mod array_count;
 #[cfg(not(all(test, loom)))]
 mod global;
 
+#[cfg(not(all(test, loom)))]
+mod python;
+
 #[cfg(all(feature = "internal", not(all(test, loom))))]
 #[doc(hidden)]
 pub mod entry;
@@ -77,6 +80,7 @@ pub use {
     },
     global::NdAlloc,
     heap::Stats,
+    python::PythonAlloc,
 };
 
 /// What the targets in `tests/fuzz` call.

@@ -2,7 +2,7 @@
 need_python --group lint
 
 # The benchmarks' peers are features, and stay off: they are C builds with no Rust of ours in them.
-for manifest in Cargo.toml benches/*/Cargo.toml tests/*/Cargo.toml; do
+for manifest in Cargo.toml benches/*/Cargo.toml tests/*/Cargo.toml ffi/python/examples/*/Cargo.toml; do
     echo "-- $manifest"
     cargo fmt --manifest-path "$manifest" --all --check
     case $manifest in

@@ -1,0 +1,70 @@
+"""`PythonAlloc`, through the PyO3 example."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import ndalloc
+import pytest
+from support import ROOT, run_python
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    target = ROOT / "target/pyo3-example"
+    manifest = ROOT / "ffi/python/examples/pyo3/Cargo.toml"
+    command = ["cargo", "build", "--quiet", "--manifest-path", manifest, "--target-dir", target]
+    subprocess.run(command, env=os.environ | {"PYO3_PYTHON": sys.executable}, check=True)
+    folder = tmp_path_factory.mktemp("series")
+    shutil.copy(target / "debug/libseries.so", folder / "series.so")
+    return str(folder)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {},
+        {"LD_PRELOAD": str(Path(ndalloc.__file__).with_name("libndalloc_malloc.so"))},
+    ],
+    ids=["plain", "preloaded"],
+)
+def test_stats_trim_and_the_limit_see_the_module(folder, variables):
+    source = """
+        import ndalloc, series
+        MB = 10**6
+        before = ndalloc.stats().live_bytes
+        numbers = series.Series(MB)
+        assert ndalloc.stats().live_bytes >= before + 8 * MB and numbers.total() == 0
+        numbers.repeat(2, 2 * MB)
+        assert ndalloc.stats().live_bytes >= before + 24 * MB
+
+        ndalloc.set_limit(ndalloc.stats().live_bytes + 50 * MB)
+        try:
+            numbers.repeat(1, 20 * MB)
+        except MemoryError as error:
+            print(error)
+        assert numbers.total() == 4 * MB
+
+        del numbers
+        ndalloc.trim()
+        assert ndalloc.stats().live_bytes < before + MB
+    """
+    printed = run_python(source, PYTHONPATH=folder, **variables)
+    assert printed == "no room for 20000000 more numbers\n"
+
+
+def test_without_the_package_the_import_fails_and_can_be_tried_again(folder):
+    source = """
+        import sys
+        sys.modules["ndalloc"] = None
+        try:
+            import series
+        except ImportError as error:
+            print(error)
+        del sys.modules["ndalloc"]
+        import series
+        assert series.Series(1000).total() == 0
+    """
+    assert "ndalloc" in run_python(source, PYTHONPATH=folder)
