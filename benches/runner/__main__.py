@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from . import arrays, memory, programs, runtimes, rust, threads
+from . import arrays, jobs, memory, programs, runtimes, rust, threads
 from .comparison import Options, run
 from .shell import BenchError, machine
 from .table import render
@@ -17,6 +17,7 @@ SUITES = {
     "numpy": arrays,
     "malloc": programs,
     "runtimes": runtimes,
+    "jobs": jobs,
 }
 
 
