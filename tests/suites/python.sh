@@ -11,7 +11,7 @@ also_on() {
     uv venv --quiet --clear --no-project --python "$1" "$venv"
     uv pip install --quiet --python "$venv/bin/python" pytest "$2" "$wheel"
     "$venv/bin/pytest" -q -p no:cacheprovider \
-        ffi/python/tests/test_{install,handler,constructors,from_scalar,preloaded,profile}.py \
+        ffi/python/tests/test_{install,handler,constructors,from_scalar,preloaded,profile,reach}.py \
         ffi/python/tests/test_memory.py::test_fork_does_not_warn_of_the_helper_thread
 }
 

@@ -1,4 +1,4 @@
-# The wheel with Numba, PyTensor, Awkward Array, PyArrow and Dask. `tests/matrix` has arrow-rs and PyTorch.
+# The wheel with Numba, PyTensor, Awkward Array, PyArrow, pandas and Dask. `tests/matrix` has arrow-rs and PyTorch.
 source ffi/python/tests/wheel.sh
 build_wheel
 

@@ -1,19 +1,25 @@
-"""A memory allocator for NumPy: it keeps memory while you work and returns it when you rest.
+"""A memory allocator for arrays: it keeps memory while you work and returns it when you rest.
 
-Call `install()` once; arrays made from then on use it. Importing the package changes nothing.
+Call `install()` once; NumPy, Numba, PyTorch and Arrow use it from then on. Importing the package
+changes nothing.
 """
 
 # Every process that uses ndalloc pays for this import, so it loads neither NumPy nor `typing`.
 
 from ndalloc._include import get_include
-from ndalloc._install import install, uninstall
+from ndalloc._install import (
+    install,
+    is_installed,
+    load_ipython_extension,
+    uninstall,
+    unload_ipython_extension,
+)
 from ndalloc._native import (
     Stats,
     __version__,
     check,
     empty,
     from_scalar,
-    owns,
     reset_peak,
     set_cache_limit,
     set_helper_thread,
@@ -24,7 +30,9 @@ from ndalloc._native import (
     trim,
     zeros,
 )
+from ndalloc._owns import owns
 from ndalloc._profile import profile
+from ndalloc._reach import reach
 from ndalloc._scope import scope
 
 __all__ = [
@@ -35,8 +43,11 @@ __all__ = [
     "from_scalar",
     "get_include",
     "install",
+    "is_installed",
+    "load_ipython_extension",
     "owns",
     "profile",
+    "reach",
     "reset_peak",
     "scope",
     "set_cache_limit",
@@ -47,5 +58,6 @@ __all__ = [
     "stats",
     "trim",
     "uninstall",
+    "unload_ipython_extension",
     "zeros",
 ]

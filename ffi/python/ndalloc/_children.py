@@ -3,10 +3,12 @@
 import os
 import sys
 
+from ndalloc import _names, _serving
+
 VARIABLE = "NDALLOC_INSTALL"
 
 NO_STARTUP = (
-    "this Python has not run ndalloc_startup.pth, so ndalloc cannot install itself in a new "
+    "this Python has not run ndalloc's start-up file, so ndalloc cannot install itself in a new "
     "process; install the package in site-packages, not on PYTHONPATH, and do not use python -S"
 )
 
@@ -19,13 +21,23 @@ def startup_file_is_read() -> bool:
     return hasattr(sys, "_ndalloc_startup")
 
 
-def include() -> None:
+def check_possible() -> None:
     if not startup_file_is_read():
         raise RuntimeError(NO_STARTUP)
+
+
+def obey(value: str) -> None:
+    """Act on a value of the variable, and leave it to the program to import each library."""
+    word = value.strip().lower()
+    if word not in ("", "0", "false", "no", "off"):
+        _serving.begin(_names.choose(None if word in ("1", "true", "yes", "on") else word))
+
+
+def include(value: str) -> None:
     _before.setdefault(VARIABLE, os.environ.get(VARIABLE))
-    os.environ[VARIABLE] = "1"
+    os.environ[VARIABLE] = value
     if "multiprocessing.forkserver" in sys.modules:
-        _inherited()[VARIABLE] = _Request()
+        _inherited()[VARIABLE] = _Request(value)
 
 
 def exclude() -> None:
@@ -47,12 +59,13 @@ def _inherited() -> dict[str, object]:
 class _Request:
     """Installs where it is unpickled: a fork server that is running has the old environment."""
 
-    def __reduce__(self) -> tuple[object, tuple[()]]:
-        return _obey, ()
+    def __init__(self, value: str) -> None:
+        self._value = value
+
+    def __reduce__(self) -> tuple[object, tuple[str]]:
+        return _inherit, (self._value,)
 
 
-def _obey() -> None:
-    from ndalloc._install import install_on_import
-
-    os.environ[VARIABLE] = "1"
-    install_on_import()
+def _inherit(value: str) -> None:
+    os.environ[VARIABLE] = value
+    obey(value)

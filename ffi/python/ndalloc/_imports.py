@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_waiting: dict[str, Callable[[], None]] = {}
+_waiting: dict[str, Callable[[str], None]] = {}
 
 
-def when_imported(name: str, action: Callable[[], None]) -> None:
-    """Call `action` once the top-level module `name` is imported: now, if it already is.
+def when_imported(name: str, action: Callable[[str], None]) -> None:
+    """Call `action(name)` once the top-level module `name` is imported: now, if it already is.
 
     It replaces any action that is waiting for that module.
     """
@@ -37,7 +37,7 @@ def cancel() -> None:
 
 def _act(name: str) -> None:
     if action := _waiting.pop(name, None):
-        action()
+        action(name)
 
 
 class _Finder:

@@ -1,54 +1,50 @@
 """Switching the whole process to ndalloc, and back."""
 
-from ndalloc import _children, _imports, _native, _numba
+from __future__ import annotations
 
-_installed = False
+from ndalloc import _children, _names, _native, _serving
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
 
-def install(*, children: bool = False) -> None:
-    """Use ndalloc for the arrays that NumPy and Numba make from now on, on every thread.
+def install(libraries: str | Iterable[str] | None = None, *, children: bool = False) -> None:
+    """Use ndalloc for what NumPy, Numba, PyTorch and Arrow allocate from now on, on every thread.
 
-    With `children`, so do the Python processes started from now on. Older arrays stay valid, and
-    functions that Numba has already compiled keep its allocator. Calling it again is harmless.
+    They may be imported before or after. `libraries` names the only ones to serve, such as
+    `["numpy", "torch"]`; "auto" among them stands for the rest. While a limit is set, PyTorch and
+    Arrow are served only if they are named. `reach()` tells what was served.
+
+    With `children`, the Python processes started from now on do the same. Older data stays valid,
+    and functions that Numba has already compiled keep its allocator. A further call adds to this.
     """
+    choice = _names.choose(libraries)
     if children:
-        _children.include()
-    _native.install()
-    _begin()
+        _children.check_possible()
+    if "numpy" in choice:
+        _native.install()
+    _serving.begin(choice)
+    if children:
+        _children.include(_names.spell(_serving.chosen))
 
 
 def uninstall() -> None:
-    """Leave new arrays to NumPy and Numba again, and undo `children`. Live ones stay valid."""
-    global _installed
-    _imports.cancel()
+    """Leave new data to each library's allocator, and undo `children`. Live data stays valid."""
     _children.exclude()
-    _native.uninstall()
-    _native.serve_numba(False)
-    _installed = False
-
-
-def install_on_import() -> None:
-    """Do as `install()` would, but leave it to the program to import NumPy."""
-    _imports.when_imported("numpy", _install_or_warn)
-    _begin()
+    _serving.end()
 
 
 def is_installed() -> bool:
-    return _installed
+    """Tell whether `install()` or `ndalloc run` is in effect. `reach()` has the details."""
+    return bool(_serving.chosen)
 
 
-def _begin() -> None:
-    global _installed
-    _installed = True
-    _native.serve_numba(True)
-    _imports.when_imported("numba", _numba.link)
+def load_ipython_extension(shell: object) -> None:
+    """What IPython calls for `%load_ext ndalloc`."""
+    install()
 
 
-def _install_or_warn() -> None:
-    # The program asked for NumPy, and must get it.
-    try:
-        _native.install()
-    except (ImportError, RuntimeError) as error:
-        import warnings
-
-        warnings.warn(f"ndalloc is not in use: {error}", RuntimeWarning, stacklevel=1)
+def unload_ipython_extension(shell: object) -> None:
+    """What IPython calls for `%unload_ext ndalloc`."""
+    uninstall()

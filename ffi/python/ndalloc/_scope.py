@@ -6,8 +6,10 @@ from ndalloc import _native
 class scope:
     """Use ndalloc for the NumPy arrays made inside a `with` block.
 
-    It reaches this thread or asyncio task only, and uses only NumPy's documented interface.
-    The arrays stay valid after the block.
+    It sets a context variable, by NumPy's documented interface, so it reaches this thread or
+    asyncio task. It also reaches whatever takes a copy of the context inside the block, for as long
+    as that runs: a new task, `asyncio.to_thread`, and a new thread where threads inherit the
+    context, as on free-threaded Python. The arrays stay valid after the block.
     """
 
     __slots__ = ("_previous",)

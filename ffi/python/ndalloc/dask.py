@@ -13,10 +13,10 @@ from weakref import WeakSet
 from distributed import Worker, WorkerPlugin
 
 import ndalloc
-from ndalloc import _install
+from ndalloc import _names
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
 
 __all__ = ["Plugin", "dask_setup"]
 
@@ -30,16 +30,25 @@ _installed_for: WeakSet[Worker] = WeakSet()
 class Plugin(WorkerPlugin):
     """Installs ndalloc in every worker, present and future, and adds the metric "ndalloc".
 
-    Cached memory is given back before it can make a worker spill or pause.
+    `libraries` is as for `ndalloc.install()`. Cached memory is given back before it can make a
+    worker spill or pause.
     """
 
     name = "ndalloc"
     idempotent = True
 
+    _libraries: str | None = None
+
+    def __init__(self, libraries: str | Iterable[str] | None = None) -> None:
+        # A wrong name is an error here, in the client, and not in every worker.
+        choice = _names.choose(libraries)
+        if any(choice.values()):
+            self._libraries = _names.spell(choice)
+
     def setup(self, worker: Worker) -> None:
-        if _installed_for or not _install.is_installed():
+        if _installed_for or not ndalloc.is_installed():
             _installed_for.add(worker)
-        ndalloc.install()
+        ndalloc.install(self._libraries)
         worker.metrics[self.name] = _figures
         # Dask takes this reading before it spills or pauses, and again after each key it spills.
         vars(worker.monitor)["get_process_memory"] = partial(

@@ -9,10 +9,10 @@ mod construct;
 mod extension;
 mod handler;
 mod lines;
-mod numba;
 mod numpy;
 mod observer;
 mod profile;
+mod reach;
 mod recording;
 mod settings;
 mod stats;
@@ -28,11 +28,14 @@ mod _native {
     use crate::{
         capsules::{enter_scope, install, leave_scope, uninstall},
         checked::check,
-        numba::{numba_allocator, serve_numba},
         profile::{profile_chart, profile_pprof},
+        reach::{
+            advises_huge_pages, has_limit, is_malloc, link_arrow, link_pandas, link_python,
+            link_torch, numba_allocator, serve,
+        },
         recording::Recording,
         settings::{set_cache_limit, set_helper_thread, set_huge_pages, set_idle_time, set_limit},
-        stats::{Stats, owns, reset_peak, stats, trim},
+        stats::{Stats, owns_address, owns_array, reset_peak, stats, trim},
     };
 
     #[pymodule_init]
@@ -52,7 +55,7 @@ fn refuse_subinterpreter(_: Python<'_>) -> PyResult<()> {
     // SAFETY: the thread is attached, so it has an interpreter.
     match unsafe { pyo3::ffi::PyInterpreterState_GetID(pyo3::ffi::PyInterpreterState_Get()) } {
         0 => Ok(()),
-        // `ndalloc_startup.pth` looks for the last word, which CPython's message has too.
+        // `_ndalloc_startup.py` looks for the last word, which CPython's message has too.
         _ => Err(PyImportError::new_err(
             "ndalloc cannot be loaded in a subinterpreter",
         )),

@@ -93,6 +93,8 @@ impl NumPy {
         let numpy = Self::bind(py)?;
         numpy.follow_huge_page_switch(py)?;
         ndalloc::entry::treat_zeros_as_arrays();
+        // The heap has read its variables by now, and the program may go on to change them.
+        crate::reach::read_limit_variable();
         Ok(NUMPY.get_or_init(py, || numpy))
     }
 
@@ -167,7 +169,7 @@ impl NumPy {
     /// NumPy consults `NUMPY_MADVISE_HUGEPAGE` inside its own handler, which ours bypasses.
     pub fn follow_huge_page_switch(&self, py: Python<'_>) -> PyResult<()> {
         if !self.wants_huge_pages.bind(py).call0()?.is_truthy()? {
-            ndalloc::set_huge_pages(false);
+            crate::settings::set_huge_pages(false);
         }
         Ok(())
     }

@@ -7,13 +7,16 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDelta, PyString};
 
+use crate::reach;
+
 /// Keep live plus cached memory under `limit`; past it, allocation raises `MemoryError`.
 ///
-/// It is a number of bytes, text such as "2GiB" or "80%", or None for no limit.
+/// It is a number of bytes, text such as "2GiB" or "80%", or None for no limit. While there is
+/// one, PyTorch and Arrow keep their own allocators, unless `install()` has named them.
 #[pyfunction]
 pub(crate) fn set_limit(limit: &Bound<'_, PyAny>) -> PyResult<()> {
     let bytes = size(limit)?;
-    limit.py().detach(|| ndalloc::set_limit(bytes));
+    limit.py().detach(|| reach::set_limit(bytes));
     Ok(())
 }
 
@@ -47,6 +50,7 @@ pub(crate) fn set_helper_thread(py: Python<'_>, allowed: bool) {
 #[pyfunction]
 pub(crate) fn set_huge_pages(allowed: bool) {
     ndalloc::set_huge_pages(allowed);
+    reach::allow_huge_pages(allowed);
 }
 
 fn size(value: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {

@@ -1,6 +1,5 @@
 //! Questions about the heap, and `trim`.
 
-use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 
@@ -127,15 +126,15 @@ pub(crate) fn trim(py: Python<'_>) -> usize {
     py.detach(ndalloc::trim)
 }
 
-/// Tell whether the data of a NumPy array, or of a view, lies in ndalloc's heap.
+/// Whether the data of a NumPy array lies in the heap, or None for any other object.
 #[pyfunction]
-pub(crate) fn owns(array: &Bound<'_, PyAny>) -> PyResult<bool> {
-    match NumPy::get(array.py())?.as_array(array) {
-        // SAFETY: these are the fields of a live array.
-        Some(fields) => Ok(ndalloc::entry::owns(unsafe { (*fields).data })),
-        None => Err(PyTypeError::new_err(format!(
-            "owns() takes a numpy.ndarray, not {}; numpy.asarray() gives one",
-            array.get_type().name()?
-        ))),
-    }
+pub(crate) fn owns_array(array: &Bound<'_, PyAny>) -> PyResult<Option<bool>> {
+    let fields = NumPy::get(array.py())?.as_array(array);
+    // SAFETY: these are the fields of a live array.
+    Ok(fields.map(|fields| ndalloc::entry::owns(unsafe { (*fields).data })))
+}
+
+#[pyfunction]
+pub(crate) fn owns_address(address: usize) -> bool {
+    ndalloc::entry::owns(std::ptr::without_provenance(address))
 }

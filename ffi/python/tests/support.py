@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,7 @@ import numpy as np
 MIB = 1 << 20
 TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parents[2]
+HAS_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage").exists()
 
 multiarray = np.core.multiarray if np.__version__.startswith("1.") else np._core.multiarray
 
@@ -60,3 +62,10 @@ def resident():
 
 def address(array):
     return array.__array_interface__["data"][0]
+
+
+def advised_ranges():
+    """The addresses for which huge pages have been asked."""
+    mapping = r"^(\w+)-(\w+) .*?^VmFlags:([^\n]*)"
+    found = re.findall(mapping, Path("/proc/self/smaps").read_text(), re.M | re.S)
+    return [range(int(start, 16), int(end, 16)) for start, end, flags in found if " hg" in flags]

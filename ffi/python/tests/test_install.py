@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import ctypes
 import queue
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -167,6 +168,22 @@ def test_scope_follows_its_asyncio_task():
     assert asyncio.run(both()) == [True, False]
 
 
+def test_scope_goes_on_in_what_copies_the_context_inside_it():
+    async def later():
+        return new_array_is_ours()
+
+    async def start():
+        with ndalloc.scope():
+            in_thread = await asyncio.to_thread(new_array_is_ours)
+            task = asyncio.create_task(later())
+        return in_thread, await task, new_array_is_ours()
+
+    assert asyncio.run(start()) == (True, True, False)
+    with ndalloc.scope(), ThreadPoolExecutor(1) as new:
+        inherits = getattr(sys.flags, "thread_inherit_context", False)
+        assert new.submit(new_array_is_ours).result() == inherits
+
+
 def test_scope_and_install_are_independent(installed):
     with ndalloc.scope():
         ndalloc.uninstall()
@@ -185,10 +202,17 @@ def test_owns_goes_by_where_the_data_is():
     assert ndalloc.owns(newer.view(np.recarray))
 
 
-def test_owns_takes_only_arrays():
+def test_owns_takes_anything_with_the_buffer_protocol():
+    ours = ndalloc.zeros((100, 100))
+    views = memoryview(ours), memoryview(ours.T), memoryview(ours[::-2])
+    assert all(map(ndalloc.owns, [*views, (ctypes.c_char * 8).from_buffer(ours, 80)]))
+    assert not any(map(ndalloc.owns, [b"", b"bytes", bytearray(9999), np.float64(1)]))
+
+
+def test_owns_refuses_what_has_no_data():
     class Impostor:
         __class__ = np.ndarray
 
-    for value in [1.0], b"bytes", None, np.float64(1), Impostor():
+    for value in [1.0], "text", None, Impostor():
         with pytest.raises(TypeError, match=r"takes a numpy\.ndarray"):
             ndalloc.owns(value)

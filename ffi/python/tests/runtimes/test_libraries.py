@@ -1,7 +1,6 @@
-"""PyTensor, Awkward Array, PyArrow and PyTorch, none of which needs code of ours."""
+"""PyTensor, Awkward Array, and sharing arrays with PyArrow, none of which needs code of ours."""
 
 import gc
-import importlib.util
 import re
 
 import ndalloc
@@ -76,38 +75,6 @@ def test_pyarrow_shares_our_buffers_and_keeps_them_alive():
         assert ndalloc.stats().live_bytes >= 8 * MIB and shared[-1].as_py() == 7
         del shared
         assert ndalloc.stats().live_bytes < MIB
-
-
-def test_pyarrow_s_pool_is_ours_under_malloc_unless_another_is_chosen():
-    source = """if True:
-        import ndalloc, numpy as np, pyarrow as pa, pyarrow.compute as pc
-        table = pa.table({"key": [n % 100 for n in range(10_000)], "one": [1] * 10_000})
-        doubled = pc.multiply(table["one"], 2).chunk(0)
-        totals = table.group_by("key").aggregate([("one", "sum")])["one_sum"].chunk(0)
-        assert totals.to_pylist() == [100] * 100
-        print(*(ndalloc.owns(np.frombuffer(each.buffers()[1])) for each in (doubled, totals)))
-    """
-    assert output(*RUN, "--malloc", "-c", source) == "True True"
-    assert output(*RUN, "-c", source) == "False False"
-    chosen = output(*RUN, "--malloc", "-c", source, ARROW_DEFAULT_MEMORY_POOL="mimalloc")
-    assert chosen == "False False"
-
-
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="`tests/matrix torch` runs it")
-def test_torch_shares_our_arrays_and_its_tensors_are_ours_under_malloc():
-    source = """if True:
-        import ndalloc, numpy as np, torch
-        array = np.ones(1000)
-        assert ndalloc.owns(array)
-        for shared in torch.from_numpy(array), torch.from_dlpack(array):
-            assert shared.data_ptr() == array.ctypes.data
-        x = torch.ones(500, 500, requires_grad=True)
-        (x @ x).sum().backward()
-        assert (x.grad == 1000).all() and x.grad.data_ptr() % 64 == 0
-        print(ndalloc.owns(x.grad.numpy()))
-    """
-    assert output(*RUN, "-c", source) == "False"
-    assert output(*RUN, "--malloc", "-c", source) == "True"
 
 
 def test_the_examples_in_the_manual_run(tmp_path):

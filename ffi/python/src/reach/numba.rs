@@ -1,6 +1,6 @@
 //! Arrays made in code that Numba compiled, which never meet NumPy's handler.
 //!
-//! That code calls `NRT_MemInfo_alloc_aligned`, and `_numba.py` has it linked to [`allocate_array`]
+//! That code calls `NRT_MemInfo_alloc_aligned`, and `_linking.py` has it linked to [`allocate_array`]
 //! instead. Each record that we make names [`HEAP`] as its allocator, so Numba frees ours through us
 //! and its own by itself, whenever and wherever they were made.
 //!
@@ -87,7 +87,7 @@ static STOCK: OnceLock<AllocateArray> = OnceLock::new();
 
 /// Linked code calls us for ever, so `uninstall()` can only have us pass the call on. Either way
 /// gives a valid array, so this orders nothing.
-static INSTALLED: AtomicBool = AtomicBool::new(false);
+pub(super) static INSTALLED: AtomicBool = AtomicBool::new(false);
 
 /// Compiled code calls this on any thread, without the GIL. Null becomes `MemoryError`.
 unsafe extern "C" fn allocate_array(size: usize, align: c_uint) -> *mut MemInfo {
@@ -184,7 +184,7 @@ unsafe fn layout_matches(api: &Api, stock: AllocateArray) -> bool {
 /// The arguments are the addresses of `NRT_get_api` and `NRT_MemInfo_alloc_aligned`.
 #[pyfunction]
 pub(crate) fn numba_allocator(get_api: usize, stock: usize) -> Option<usize> {
-    // SAFETY: `_numba.py` takes the addresses from Numba's table of its own functions, and the API
+    // SAFETY: `_linking.py` takes the addresses from Numba's table of its own functions, and the API
     // is static.
     let stock = unsafe {
         let get_api: unsafe extern "C" fn() -> &'static Api = std::mem::transmute(get_api);
@@ -193,9 +193,4 @@ pub(crate) fn numba_allocator(get_api: usize, stock: usize) -> Option<usize> {
     };
     STOCK.get_or_init(|| stock);
     Some(allocate_array as AllocateArray as usize)
-}
-
-#[pyfunction]
-pub(crate) fn serve_numba(installed: bool) {
-    INSTALLED.store(installed, Relaxed);
 }

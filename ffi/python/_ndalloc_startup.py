@@ -1,0 +1,18 @@
+"""What `ndalloc_startup.start` and `ndalloc_startup.pth` run when Python starts.
+
+It stands outside the package, so that a process that has not asked for ndalloc does not load it.
+"""
+
+import os
+import sys
+
+
+def start() -> None:
+    vars(sys)["_ndalloc_startup"] = True
+    if os.environ.get("NDALLOC_INSTALL") or "ndalloc_first" in sys._xoptions:
+        try:
+            __import__("ndalloc._startup")
+        except ImportError as error:
+            # A subinterpreter cannot load ndalloc, and is left in peace.
+            if "subinterpreter" not in str(error):
+                raise

@@ -1,0 +1,69 @@
+"""The libraries that ndalloc knows, and reading a user's choice among them."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+# Those that have an allocator for us to serve, by the name of their module.
+SERVED = "numpy", "numba", "torch", "pyarrow", "pandas", "python"
+
+# Naming one of these names what holds its data.
+BUILT_ON = {
+    "pandas": ("numpy", "pyarrow"),
+    "scipy": ("numpy",),
+    "sklearn": ("numpy",),
+    "skimage": ("numpy",),
+    "xarray": ("numpy",),
+    "awkward": ("numpy",),
+    "pytensor": ("numpy", "numba"),
+}
+
+OUT_OF_REACH = {"polars": "its allocator is built in, and cannot be replaced"}
+
+_SPELLINGS = {
+    "pytorch": "torch",
+    "arrow": "pyarrow",
+    "scikit-learn": "sklearn",
+    "scikit-image": "skimage",
+}
+
+# The libraries to serve, and for each whether the user named it. Only then does the limit count it.
+Choice = dict[str, bool]
+
+EVERYTHING: Choice = dict.fromkeys(SERVED, False)
+
+
+def choose(libraries: str | Iterable[str] | None) -> Choice:
+    """Read names, which may also stand in one string, with commas or spaces between them."""
+    if libraries is None:
+        return dict(EVERYTHING)
+    expected = "libraries is None, or names such as ['numpy', 'torch']"
+    try:
+        text = libraries if isinstance(libraries, str) else " ".join(libraries)
+    except TypeError:
+        raise TypeError(f"{expected}, not {libraries!r}") from None
+    choice: Choice = {}
+    for word in text.lower().replace(",", " ").split():
+        name = _SPELLINGS.get(word, word)
+        if name == "auto":
+            choice = EVERYTHING | choice
+        elif name in OUT_OF_REACH:
+            raise ValueError(f"ndalloc cannot serve {name}: {OUT_OF_REACH[name]}")
+        elif name in SERVED or name in BUILT_ON:
+            choice |= {each: True for each in (name, *BUILT_ON.get(name, ())) if each in SERVED}
+        else:
+            known = ", ".join(dict.fromkeys([*SERVED, *BUILT_ON]))
+            raise ValueError(f"ndalloc knows no library {word!r}; it knows {known}")
+    if not choice:
+        raise ValueError(f"{expected}, but it is empty")
+    return choice
+
+
+def spell(choice: Choice) -> str:
+    """The value of NDALLOC_INSTALL that makes this choice."""
+    named = [name for name in choice if choice[name]]
+    if not named:
+        return "1"
+    return ",".join(named if all(choice.values()) else ["auto", *named])

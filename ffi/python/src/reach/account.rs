@@ -1,0 +1,149 @@
+//! Whether PyTorch and Arrow are served at this moment, and what they mean for the limit.
+//!
+//! The heap has one limit, and a program that sets it has sized it for its arrays. So a library that
+//! the program did not name is served only while there is no limit. What such a library still holds
+//! is added to the heap's limit, and taken off again as it is freed.
+
+use std::sync::Once;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
+
+use ndalloc::entry::{self, Loadable};
+
+pub(super) static TORCH: Account = Account::new();
+pub(super) static ARROW: Account = Account::new();
+
+const NO_LIMIT: usize = usize::MAX;
+
+/// The limit that the program asked for.
+static LIMIT: AtomicUsize = AtomicUsize::new(NO_LIMIT);
+
+/// `NDALLOC_LIMIT` is read once, and not after a call has set the limit.
+static VARIABLE: Once = Once::new();
+
+/// One library's use of the heap.
+pub(super) struct Account {
+    installed: AtomicBool,
+    named: AtomicBool,
+    /// Its live blocks, at the sizes that the limit counts.
+    held: AtomicUsize,
+}
+
+impl Account {
+    const fn new() -> Self {
+        Self {
+            installed: AtomicBool::new(false),
+            named: AtomicBool::new(false),
+            held: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn set(&self, installed: bool, named: bool) {
+        if installed {
+            read_limit_variable();
+        }
+        self.named.store(named, SeqCst);
+        self.installed.store(installed, SeqCst);
+        if has_limit() && self.held.load(SeqCst) > 0 {
+            update_heap_limit();
+        }
+    }
+
+    /// Whether new blocks are ours. Either answer gives a valid block, so this orders nothing.
+    #[inline]
+    pub fn is_served(&self) -> bool {
+        self.installed.load(Relaxed) && (self.named.load(Relaxed) || !has_limit())
+    }
+
+    /// A block, or null. `align` is a power of two.
+    #[inline]
+    pub fn allocate(&self, size: usize, align: usize) -> *mut u8 {
+        let block = entry::allocate::<Loadable>(size, align);
+        if let Some(size) = entry::usable_size(block) {
+            self.count(size as isize);
+        }
+        block
+    }
+
+    /// Null means failure, and the block is then as it was.
+    ///
+    /// # Safety
+    /// The block is a live one of this account's, which the caller gives up on success.
+    pub unsafe fn reallocate(&self, block: *mut u8, size: usize, align: usize) -> *mut u8 {
+        let before = entry::usable_size(block).unwrap_or(0);
+        // SAFETY: this account's blocks are the heap's, and the caller gives this one up.
+        let block = unsafe { entry::reallocate::<Loadable>(block, size, align) };
+        if let Some(after) = entry::usable_size(block) {
+            self.count(after as isize - before as isize);
+        }
+        block
+    }
+
+    /// Frees a block of this account's, and gives false for any other.
+    ///
+    /// # Safety
+    /// If the block is the heap's, it is this account's, and the caller gives it up.
+    #[inline]
+    pub unsafe fn free(&self, block: *mut u8) -> bool {
+        let Some(size) = entry::usable_size(block) else {
+            return false;
+        };
+        // SAFETY: only a block of the heap has a size, and the caller gives it up.
+        unsafe { entry::free::<Loadable>(block) };
+        self.count(-(size as isize));
+        true
+    }
+
+    #[inline]
+    fn count(&self, change: isize) {
+        self.held.fetch_add(change as usize, SeqCst);
+        if has_limit() && !self.named.load(SeqCst) {
+            update_heap_limit();
+        }
+    }
+
+    fn uncounted(&self) -> usize {
+        match self.named.load(SeqCst) {
+            true => 0,
+            false => self.held.load(SeqCst),
+        }
+    }
+}
+
+#[inline]
+pub(super) fn has_limit() -> bool {
+    LIMIT.load(SeqCst) != NO_LIMIT
+}
+
+/// The heap reads the variable too, and reports a value that is wrong.
+pub(crate) fn read_limit_variable() {
+    VARIABLE.call_once(|| {
+        let text = std::env::var("NDALLOC_LIMIT").unwrap_or_default();
+        if let Ok(Some(bytes)) = entry::parse_size(&text) {
+            LIMIT.store(bytes, SeqCst);
+        }
+    });
+}
+
+/// As `ndalloc::set_limit`, for the blocks that count.
+pub(crate) fn set_limit(bytes: Option<usize>) {
+    VARIABLE.call_once(|| ());
+    LIMIT.store(bytes.unwrap_or(NO_LIMIT), SeqCst);
+    update_heap_limit();
+}
+
+/// Follows each change to the limit or to what is uncounted. Threads may overtake each other here,
+/// so each looks again afterwards: the last to set the heap's limit has then set the right one.
+#[cold]
+fn update_heap_limit() {
+    let wanted = || {
+        let uncounted = TORCH.uncounted() + ARROW.uncounted();
+        LIMIT.load(SeqCst).saturating_add(uncounted)
+    };
+    loop {
+        let bytes = wanted();
+        ndalloc::set_limit((bytes != NO_LIMIT).then_some(bytes));
+        if wanted() == bytes {
+            return;
+        }
+    }
+}
