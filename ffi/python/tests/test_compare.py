@@ -10,8 +10,9 @@ import subprocess
 import termios
 
 import pytest
-from commands import NDALLOC, outcome, output, write
-from ndalloc._cli import verdict
+from commands import NDALLOC, PYTHON, outcome, output, write
+from ndalloc._cli import recommendation, verdict
+from support import MIB
 
 COMPARE = [NDALLOC, "compare"]
 
@@ -45,6 +46,94 @@ def test_chance_seldom_passes_for_a_difference():
     assert found.count("noise") >= 980
 
 
+def side(*seconds, peak=100 * MIB, kernel=0.3):
+    figures = {"total_peak_bytes": peak, "peak_bytes": peak, "page_faults": 1}
+    return [{"seconds": each, "kernel_share": kernel, **figures} for each in seconds]
+
+
+STEADY, FAST, FASTER = (10, 10.1, 10.2), (8, 8.1, 8.2), (5, 5.1, 5.2)
+
+
+@pytest.mark.parametrize(
+    ("sides", "rest", "expected", "words"),
+    [
+        ((side(*STEADY), side(*FAST), side(*FAST)), 100, "with", "1.25x as fast"),
+        ((side(*STEADY), side(*FAST), side(*FASTER)), 100, "malloc", "1.98x as fast"),
+        ((side(*STEADY), side(*STEADY), side(*FAST, peak=200 * MIB)), 100, "malloc", "2.00x as l"),
+        ((side(*STEADY, kernel=0.03), side(*STEADY)), 100, "without", "at most 3% of this job, so"),
+        ((side(*STEADY), side(*STEADY)), 100, "without", "reach()"),
+        ((side(*STEADY), side(*STEADY)), 20, "with", "80.0 MiB less at rest"),
+        ((side(*FAST), side(*STEADY)), 20, "without", "at most 30%"),
+        ((side(*STEADY), side(*STEADY, peak=50 * MIB)), 100, "with", "50.0 MiB less at its peak"),
+        ((side(10, 20, 30, 40, 50), side(5, 15, 25, 35, 45)), 100, None, "more --runs"),
+        ((side(10, 20), side(5, 15)), 100, None, "--runs 5"),
+    ],
+)
+def test_recommendations(sides, rest, expected, words):
+    sides = dict(zip(verdict.SIDES, sides, strict=False))
+    resting = {name: (100 if name == "without" else rest) * MIB for name in sides}
+    found = recommendation.recommend(sides, resting, clear=recommendation.is_clear(sides))
+    assert found.side == expected and words in found.reason
+
+
+def test_chance_seldom_ends_it_early_with_a_gain():
+    draw, gains = random.Random(2).lognormvariate, 0
+    for _ in range(2000):
+        sides = {name: side(*(draw(0, 0.1) for _ in range(3))) for name in ("without", "with")}
+        if recommendation.is_clear(sides):
+            gains += recommendation.recommend(sides, dict.fromkeys(sides), clear=True)[0] == "with"
+    assert gains <= 20
+
+
+def test_it_stops_once_the_answer_is_clear(tmp_path):
+    """With a stand-in for the measurement, as real times are never sure to be clear."""
+    source = """
+        import sys
+        from ndalloc._cli import main, trial, verdict
+
+        def measure(command, variables):
+            seconds = 1 if "NDALLOC_INSTALL" in variables else 2
+            return {**dict.fromkeys(verdict.MEASURES, 1), "seconds": seconds, "kernel_share": 0.5}
+
+        trial.measure, trial.memory_at_rest = measure, lambda *_: None
+        sys.exit(main())
+    """
+    command = *PYTHON, write(tmp_path / "stand_in.py", source), "compare"
+    *_, count, _, advice = output(*command, "python", "x.py").splitlines()
+    assert "of 3 each" in count and advice == "Use `ndalloc run`: it is 2.00x as fast."
+    assert "of 6 each" in output(*command, "--runs", "6", "x.py")
+    assert json.loads(output(*command, "--json", "x.py"))["runs"] == 5
+
+
+def test_it_sums_a_pool_s_processes_and_reads_memory_at_rest(tmp_path):
+    source = """
+        import os, time
+        for _ in range(3):
+            if not os.fork():
+                data = b"x" * (80 << 20)
+                time.sleep(1)
+                os._exit(0)
+        for _ in range(3):
+            os.wait()
+        import numpy
+        arrays = [numpy.ones(1 << 20) for _ in range(12)]
+        del arrays[6:]
+    """
+    script = write(tmp_path / "script.py", source)
+    report = json.loads(output(*COMPARE, "--runs", "1", "--malloc", "--json", "python", script))
+    for name in "without", "with":
+        assert report["peak_bytes"][name]["median"] < 160 * MIB
+        assert 240 * MIB < report["total_peak_bytes"][name]["median"] < 300 * MIB
+    assert 48 * MIB < report["rest_bytes"]["with"] < report["peak_bytes"]["with"]["min"] - 40 * MIB
+
+
+def test_a_program_that_fails_only_under_malloc_is_still_compared():
+    source = "import os; assert 'ndalloc' not in os.environ.get('LD_PRELOAD', ''), 'not here'"
+    table = output(*COMPARE, "--runs", "1", "-c", source)
+    assert "With --malloc, the program ended with status 1: AssertionError: not here" in table
+    assert "--malloc" not in table.splitlines()[0]
+
+
 def test_it_sees_the_page_faults_that_ndalloc_saves(tmp_path):
     source = """
         import numpy as np
@@ -59,6 +148,7 @@ def test_it_sees_the_page_faults_that_ndalloc_saves(tmp_path):
     faults = report["page_faults"]
     assert faults["verdict"] == "better" and faults["ratio"] < 0.5
     assert len(faults["with"]["values"]) == len(faults["without"]["values"]) == 5
+    assert report["malloc"]["page_faults"]["ratio"] < 0.5 and report["recommendation"]["reason"]
     assert 20e6 < report["peak_bytes"]["with"]["median"] < 200e6
 
 
@@ -100,7 +190,7 @@ def test_a_terminal_gets_a_progress_bar():
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     command = [*COMPARE, "--runs", "1", "-c", "pass"]
     subprocess.run(command, stdout=subprocess.DEVNULL, stderr=theirs, check=True)
-    assert b"0/4" in os.read(ours, 65536)
+    assert b"0/6" in os.read(ours, 65536)
     os.close(ours), os.close(theirs)
 
 

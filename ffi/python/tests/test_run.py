@@ -19,6 +19,7 @@ DESCRIBE = """
     print([signal.getsignal(number) for number in sorted(signal.valid_signals())])
     print("numpy" in sys.modules, sys._getframe().f_back is None)
 """
+ONE_ARRAY = "import numpy; numpy.empty(1000)"
 AWKWARD_ARGUMENTS = ["--limit", "-m", "--", "", "a b", "--help", "--version", "é\udcff"]
 
 
@@ -84,6 +85,40 @@ def test_arrays_are_ours():
     assert output(*RUN, "-c", OWNED, NDALLOC_INSTALL="0") == "True"
 
 
+def test_python_and_its_commands_can_be_named_with_no_environment_activated(tmp_path):
+    write(tmp_path / "test_it.py", f"def test_it(): {OWNED}")
+    # A folder of that name is not a program.
+    (tmp_path / "pytest").mkdir()
+    options = {"cwd": tmp_path, "PATH": "/usr/bin:/bin"}
+    assert "True" in output(*RUN, "pytest", "-qs", "-p", "no:cacheprovider", **options)
+    for python in "python", "python3", *PYTHON:
+        assert output(*RUN, python, "-O", "-c", f"assert 0; {OWNED}", **options) == "True"
+    assert "<string>:1" in output(NDALLOC, "profile", "python", "-c", ONE_ARRAY, **options)
+
+
+def test_ipython_runs(tmp_path):
+    pytest.importorskip("IPython")
+    assert output(*RUN, "ipython", "-c", OWNED, IPYTHONDIR=str(tmp_path)).endswith("True")
+
+
+def test_any_other_command_runs_as_it_would_and_passes_ndalloc_on():
+    script = 'yes | head -1; "$0" -c "$1"'
+    assert output(*RUN, "sh", "-c", script, *PYTHON, OWNED) == "y\nTrue"
+
+
+def test_a_script_comes_before_a_command_of_its_name(tmp_path):
+    write(tmp_path / "pytest", "#!/bin/sh\nprint('mine')").chmod(0o755)
+    assert output(*RUN, "pytest", cwd=tmp_path) == "mine"
+
+
+def test_a_command_of_a_python_without_ndalloc_is_refused(tmp_path):
+    output(*PYTHON, "-m", "venv", "--without-pip", tmp_path)
+    write(tmp_path / "bin/tool", f"#!{tmp_path}/bin/python\nprint(1)").chmod(0o755)
+    for command in "tool", tmp_path / "bin/python":
+        status, _, errors = outcome(*RUN, command, PATH=str(tmp_path / "bin"))
+        assert status == 2 and f"{tmp_path}/bin/python, where ndalloc is not installed" in errors
+
+
 def test_the_limit_holds_in_the_program_and_its_children():
     inner = "import numpy; numpy.ones(10**6); print('fits'); numpy.ones(10**7)"
     outer = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {inner!r}]); {inner}"
@@ -101,6 +136,8 @@ def test_the_limit_holds_in_the_program_and_its_children():
         (["run", "--limit", "", "x.py"], "2GiB"),
         (["run", "--lim", "1g", "x.py"], "unrecognized arguments: --lim"),
         (["run", "-u", "x.py"], "python [Python's] -m ndalloc run"),
+        (["run", "--serve", "numpi", "x.py"], "it knows numpy"),
+        (["profile", "true"], "not a Python program"),
         (["compare", "--runs", "0", "x.py"], "from 1 to 1000"),
     ],
 )
@@ -171,4 +208,4 @@ def test_the_examples_in_the_manual_print_what_they_say(tmp_path):
     printed = output("bash", "-ec", commands, cwd=tmp_path, PATH=path).splitlines()
     promised = re.findall("# prints: (.*)", commands)
     assert promised and printed[: len(promised)] == promised
-    assert printed[-1] in page
+    assert "Median of 5 each way, +- half the range." in set(printed) & set(page.splitlines())

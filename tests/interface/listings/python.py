@@ -39,6 +39,8 @@ def lines(_: Path) -> Iterator[str]:
     table = profile.top()
     yield from describe("ndalloc.profile.top()", table)
     yield from describe("ndalloc.profile.top()[0]", table[0])
+    yield from describe("ndalloc.reach()", ndalloc.reach())
+    yield from describe("ndalloc.reach()[name]", ndalloc.reach()["numpy"])
 
     for script in importlib.metadata.distribution("ndalloc").entry_points:
         yield f"entry point {script.group} {script.name}"

@@ -1,7 +1,7 @@
 """The `ndalloc` command.
 
-A subcommand is a module with `SUMMARY`, `add_arguments(parser)` and `main(options, program)`, which
-returns the exit status. Each takes a Python program after its own options.
+A subcommand is a module with `SUMMARY`, `add_arguments(parser)` and `main(options)`, which returns
+the exit status.
 """
 
 import argparse
@@ -9,10 +9,10 @@ import signal
 from collections.abc import Sequence
 
 from ndalloc import __version__, _children
-from ndalloc._cli import compare, profile, run
-from ndalloc._cli.program import Program, UsageError
+from ndalloc._cli import compare, kernel, profile, run
+from ndalloc._cli.program import UsageError
 
-COMMANDS = {"run": run, "compare": compare, "profile": profile}
+COMMANDS = {"run": run, "compare": compare, "profile": profile, "kernel": kernel}
 
 
 def main(python_options: Sequence[str] = ()) -> int:
@@ -26,22 +26,22 @@ def main(python_options: Sequence[str] = ()) -> int:
             name,
             help=command.SUMMARY,
             description=command.__doc__,
-            usage="%(prog)s [options] (script.py | -m module | -c code) [arguments]",
             allow_abbrev=False,
         )
         command.add_arguments(subparser)
-        Program.add_arguments(subparser)
     options, unknown = parser.parse_known_args()
     try:
         if unknown:
-            raise UsageError(
-                f"unrecognized arguments: {' '.join(unknown)}\noptions go as in: python [Python's] "
-                f"-m ndalloc {options.command} [ndalloc's] script.py [the program's]"
+            order = (
+                f"\noptions go as in: python [Python's] -m ndalloc {options.command} "
+                "[ndalloc's] script.py [the program's]"
             )
+            hint = order if "words" in options else ""
+            raise UsageError(f"unrecognized arguments: {' '.join(unknown)}{hint}")
         if not _children.startup_file_is_read():
             raise UsageError(_children.NO_STARTUP)
-        program = Program.from_options(options, python_options)
-        status: int = COMMANDS[options.command].main(options, program)
+        options.python_options = python_options
+        status: int = COMMANDS[options.command].main(options)
     except UsageError as error:
         commands.choices[options.command].error(str(error))
     except KeyboardInterrupt:

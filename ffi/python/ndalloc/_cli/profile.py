@@ -4,6 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
+from ndalloc import _names
 from ndalloc._cli.program import Program, UsageError, add_heap_options, environment
 from ndalloc._profile import profile, whole
 
@@ -43,11 +44,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     libraries.add_argument("--all-libraries", action="store_true", help="do so for every package")
     add_heap_options(parser)
+    Program.add_arguments(parser)
 
 
-def main(options: argparse.Namespace, program: Program) -> int:
+def main(options: argparse.Namespace) -> int:
+    program = Program.from_options(options)
+    if options.serve and "numpy" not in _names.choose(options.serve):
+        raise UsageError("a profile is of NumPy's arrays, so --serve must have numpy")
     # A module that is run is the user's code, even if it is installed.
-    package = program.words[1].partition(".")[0] if program.words[0] == "-m" else ""
+    kind, module, *_ = *program.words, "", ""
+    package = module.partition(".")[0] if kind == "-m" else ""
     libraries = options.all_libraries or options.library + [package] * package.isidentifier()
     try:
         profile(libraries=libraries)

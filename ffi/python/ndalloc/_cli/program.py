@@ -1,16 +1,16 @@
-"""The Python program that a subcommand runs, and the environment that puts it on ndalloc."""
+"""The program that a subcommand runs, and the environment that puts it on ndalloc."""
 
 import argparse
-import json
 import os
 import re
+import signal
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from ndalloc import _children, _native
+from ndalloc import _children, _names, _native
+from ndalloc._cli import commands
 
 MALLOC_LIBRARY = Path(_native.__file__).absolute().with_name("libndalloc_malloc.so")
 
@@ -19,15 +19,29 @@ class UsageError(Exception):
     """The command cannot be carried out as it was given."""
 
 
-@dataclass(frozen=True)
-class Program:
-    """What `python` is given: its own options, then a script or module and its arguments."""
+# A module, one of its functions, and arguments that JSON can carry.
+Call = tuple[str, str, Sequence[object]]
 
-    python_options: Sequence[str]
-    words: Sequence[str]
+
+class Program:
+    """What `python` is given: its own options, then a script or module and its arguments.
+
+    For a command that is not known to be Python, `python` is None, and `words` is all of it.
+    """
+
+    def __init__(
+        self,
+        python_options: Sequence[str],
+        words: Sequence[str],
+        python: str | None = sys.executable,
+    ) -> None:
+        self.python_options = python_options
+        self.words = words
+        self.python = python
 
     @staticmethod
     def add_arguments(parser: argparse.ArgumentParser) -> None:
+        parser.usage = "%(prog)s [options] (script.py | -m module | -c code | command) [arguments]"
         # These two take no value, so that all that follows them is the program's, as for `python`.
         kinds = parser.add_mutually_exclusive_group()
         for flag, what in ("-m", "a module"), ("-c", "Python code"):
@@ -37,49 +51,81 @@ class Program:
         parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
     @classmethod
-    def from_options(cls, options: argparse.Namespace, python_options: Sequence[str]) -> "Program":
+    def from_options(cls, options: argparse.Namespace) -> "Program":
         if options.words in ([], ["--"]):
-            raise UsageError("name a script, or a module after -m")
-        return cls(
-            python_options, [options.kind, *options.words] if options.kind else options.words
-        )
+            raise UsageError("name a script, a command, or a module after -m")
+        if options.kind:
+            return cls(options.python_options, [options.kind, *options.words])
+        first, *arguments = options.words[options.words[0] == "--" :]
+        command = commands.find(first)
+        if command is None:
+            return cls(options.python_options, options.words)
+        python = commands.python_of(command)
+        if python and not commands.has_ndalloc(python):
+            raise UsageError(f"{first} runs {python}, where ndalloc is not installed")
+        if options.python_options and not python:
+            raise UsageError(f"Python's options cannot be passed on to {first}")
+        words = arguments if commands.is_python(command) else [command, *arguments]
+        return cls(options.python_options, words, python)
 
-    def command(self, *more_options: str) -> list[str]:
-        return [sys.executable, *self.python_options, *more_options, *self.words]
+    def command(self, first: Call | None = None) -> list[str]:
+        """`first` is called before the program begins, in that process alone."""
+        if self.python is None:
+            if first:
+                raise UsageError(f"{self.words[0]} is not a Python program")
+            return list(self.words)
+        more_options = []
+        if first:
+            import json
 
-    def become(
-        self, variables: Mapping[str, str], first: tuple[str, str, Sequence[object]] | None = None
-    ) -> NoReturn:
-        """Replace this process with the program, which so runs exactly as under `python`.
+            more_options = ["-X", f"ndalloc_first={json.dumps(first)}"]
+        return [self.python, *self.python_options, *more_options, *self.words]
 
-        `first` is a module, one of its functions, and arguments that JSON can carry. It is called
-        before the program begins, in that process alone. `variables` come from `environment()`.
-        """
-        more_options = ["-X", f"ndalloc_first={json.dumps(first)}"] if first else []
-        os.execve(sys.executable, self.command(*more_options), variables)
+    def become(self, variables: Mapping[str, str], first: Call | None = None) -> NoReturn:
+        """Replace this process with the program, which so runs exactly as it would by itself."""
+        command = self.command(first)
+        if self.python is None:
+            # Python ignores these, and other programs do not expect to inherit that.
+            for number in signal.SIGPIPE, signal.SIGXFSZ:
+                signal.signal(number, signal.SIG_DFL)
+        try:
+            os.execve(command[0], command, variables)
+        except OSError as error:
+            raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
 
 
-def add_heap_options(parser: argparse.ArgumentParser) -> None:
-    """Add the options that `environment()` reads."""
+def add_limit_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--limit",
         type=_limit,
         metavar="SIZE",
         help="the most that each process may hold, such as 2GiB or 80%%; past it, MemoryError",
     )
+
+
+def add_heap_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `environment()` reads."""
+    add_limit_option(parser)
+    parser.add_argument(
+        "--serve",
+        type=_libraries,
+        metavar="LIBRARIES",
+        help="serve only these, such as numpy,torch, and count them against the limit; "
+        "'auto' among them stands for the rest",
+    )
     parser.add_argument(
         "--malloc",
         action="store_true",
-        help="replace malloc too, which reaches C and C++ libraries, PyArrow and PyTorch",
+        help="replace malloc too, which reaches C and C++ libraries and Python's large objects",
     )
 
 
-def environment(options: argparse.Namespace) -> dict[str, str]:
+def environment(options: argparse.Namespace, *, malloc: bool = False) -> dict[str, str]:
     """The variables under which a program and its children use ndalloc."""
-    variables = {**os.environ, _children.VARIABLE: "1"}
+    variables = {**os.environ, _children.VARIABLE: options.serve or "1"}
     if options.limit is not None:
         variables["NDALLOC_LIMIT"] = options.limit
-    if options.malloc:
+    if options.malloc or malloc:
         _preload(variables)
         # Otherwise PyArrow uses an allocator that it carries.
         variables.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
@@ -103,6 +149,13 @@ def _limit(text: str) -> str:
     finally:
         _native.set_limit(None)
     return text
+
+
+def _libraries(text: str) -> str:
+    try:
+        return _names.spell(_names.choose(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _other_preloads() -> list[str]:

@@ -9,7 +9,8 @@ SUMMARY = "run a program on ndalloc"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_heap_options(parser)
+    Program.add_arguments(parser)
 
 
-def main(options: argparse.Namespace, program: Program) -> int:
-    program.become(environment(options))
+def main(options: argparse.Namespace) -> int:
+    Program.from_options(options).become(environment(options))

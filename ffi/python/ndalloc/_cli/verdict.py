@@ -23,23 +23,32 @@ class Measure(NamedTuple):
     worse: str
 
 
+def mebibytes(size: float) -> str:
+    return f"{size / 2**20:,.1f} MiB"
+
+
 MEASURES = {
     "seconds": Measure("time", lambda x: f"{x:.3f} s", "faster", "slower"),
-    "peak_bytes": Measure("peak memory", lambda x: f"{x / 2**20:,.1f} MiB", "smaller", "larger"),
+    "total_peak_bytes": Measure("peak memory", mebibytes, "smaller", "larger"),
+    "peak_bytes": Measure("largest process", mebibytes, "smaller", "larger"),
     "page_faults": Measure("page faults", lambda x: f"{x:,.0f}", "fewer", "more"),
 }
 
+SIDES = {"without": "without ndalloc", "with": "with ndalloc", "malloc": "with --malloc"}
 
-def compare(without: Sequence[Run], ours: Sequence[Run]) -> Results:
+
+def compare(without: Sequence[Run], ours: Sequence[Run], *, stopped_early: bool = False) -> Results:
     """For each measure: both sides' figures, their ratio and the verdict."""
     results = {}
     for name in MEASURES:
         before, after = [run[name] for run in without], [run[name] for run in ours]
         # A sandbox may report no faults at all.
         ratio = median(after) / median(before) if median(before) and median(after) else 1.0
-        if len(before) < FEWEST_RUNS:
+        is_enough = len(before) >= FEWEST_RUNS
+        is_real = _chance(before, after) <= FALSE_ALARMS if is_enough else lie_apart(before, after)
+        if not (is_enough or stopped_early):
             verdict = "unknown"
-        elif max(ratio, 1 / ratio) < SMALLEST_RATIO or _chance(before, after) > FALSE_ALARMS:
+        elif max(ratio, 1 / ratio) < SMALLEST_RATIO or not is_real:
             verdict = "noise"
         else:
             verdict = "better" if ratio < 1 else "worse"
@@ -52,22 +61,39 @@ def compare(without: Sequence[Run], ours: Sequence[Run]) -> Results:
     return results
 
 
-def table(results: Results) -> str:
-    rows = [("", "without ndalloc", "with ndalloc", "")]
+def lie_apart(these: Sequence[float], those: Sequence[float]) -> bool:
+    """Whether the gap between two sides is wider than either side's own spread."""
+    gap = max(min(these) - max(those), min(those) - max(these))
+    return gap > max(max(these) - min(these), max(those) - min(those))
+
+
+def table(*sides: Results, rest: Sequence[int | None] = ()) -> str:
+    """A column for the runs without ndalloc, and two for each of `sides`."""
+    stock, *ours = list(SIDES.values())[: 1 + len(sides)]
+    rows = [["", stock, *(cell for title in ours for cell in (title, ""))]]
+    is_one_process = all(side["peak_bytes"] == side["total_peak_bytes"] for side in sides)
     for name, measure in MEASURES.items():
-        result = results[name]
-        without, ours = (_cell(measure, result[side]) for side in ("without", "with"))
-        words = {
-            "better": f"{1 / result['ratio']:.2f}x {measure.better}",
-            "worse": f"{result['ratio']:.2f}x {measure.worse}",
-            "noise": "the difference is noise",
-            "unknown": f"cannot tell from fewer than {FEWEST_RUNS} runs",
-        }
-        rows.append((measure.title, without, ours, words[result["verdict"]]))
+        if name == "peak_bytes" and is_one_process:
+            continue
+        rows.append([measure.title, _cell(measure, sides[0][name]["without"])])
+        for side in sides:
+            rows[-1] += _cell(measure, side[name]["with"]), _words(measure, side[name])
+    if any(rest):
+        stock, *ours = (mebibytes(size) if size else "" for size in rest)
+        rows.append(["at rest", stock, *(cell for size in ours for cell in (size, ""))])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    runs = len(results["seconds"]["with"]["values"])
-    return "\n".join([*lines, f"Median (least to most) of {runs} each way."])
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    runs = len(sides[0]["seconds"]["with"]["values"])
+    return "\n".join([*lines, f"Median of {runs} each way, +- half the range."])
+
+
+def _words(measure: Measure, result: dict[str, Any]) -> str:
+    return {
+        "better": f"{1 / result['ratio']:.2f}x {measure.better}",
+        "worse": f"{result['ratio']:.2f}x {measure.worse}",
+        "noise": "within noise",
+        "unknown": f"fewer than {FEWEST_RUNS} runs",
+    }[result["verdict"]]
 
 
 def _summary(values: Sequence[float]) -> dict[str, Any]:
@@ -75,8 +101,8 @@ def _summary(values: Sequence[float]) -> dict[str, Any]:
 
 
 def _cell(measure: Measure, summary: dict[str, Any]) -> str:
-    least, most = (measure.show(summary[end]).split()[0] for end in ("min", "max"))
-    return f"{measure.show(summary['median'])} ({least} to {most})"
+    spread = (summary["max"] - summary["min"]) / 2 / (summary["median"] or 1)
+    return f"{measure.show(summary['median'])} +-{spread:.0%}"
 
 
 def _chance(these: Sequence[float], those: Sequence[float]) -> float:
