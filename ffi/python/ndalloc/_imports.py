@@ -30,6 +30,10 @@ def when_imported(name: str, action: Callable[[str], None]) -> None:
         _act(name)
 
 
+def is_waiting(name: str) -> bool:
+    return name in _waiting
+
+
 def cancel() -> None:
     """Forget every action that is waiting."""
     _waiting.clear()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ndalloc import _native
+from ndalloc import _imports, _native
 from ndalloc._linking import USE_MALLOC
 from ndalloc._names import BUILT_ON, OUT_OF_REACH, SERVED
 from ndalloc._serving import chosen, obstacles
@@ -75,6 +75,8 @@ def _with_own_allocator(name: str) -> Library:
     naming = f"call ndalloc.install([{name!r}]), or give `ndalloc run` --serve auto,{name}"
     if name not in chosen:
         return Library(False, "it is not among the libraries that were named", naming)
+    if _imports.is_waiting(name) and name in sys.modules:
+        return Library(False, "another import hook loaded it", "call ndalloc.install() now")
     if name in ("torch", "pyarrow") and _native.has_limit() and not chosen[name]:
         return Library(False, "a limit is set, which counts it only if it is named", naming)
     return Library(True, _WHAT_IS_SERVED[name])

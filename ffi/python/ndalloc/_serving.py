@@ -59,6 +59,7 @@ def _serve(name: str) -> None:
 def _serve_numpy() -> None:
     try:
         _native.install()
+        obstacles.pop("numpy", None)
     except (ImportError, RuntimeError) as error:
         obstacles["numpy"] = Obstacle(str(error))
         _warn(f"ndalloc is not in use: {error}")

@@ -75,6 +75,18 @@ def test_a_module_of_the_user_s_own_under_a_known_name_imports_in_silence(tmp_pa
     )
 
 
+def test_reach_notices_an_import_that_went_past_us():
+    source = """if True:
+        import importlib.machinery, sys, ndalloc
+        sys.meta_path.insert(0, importlib.machinery.PathFinder)
+        import numpy
+        for step in int, ndalloc.install:
+            step()
+            print(ndalloc.reach()["numpy"].served, ndalloc.owns(numpy.ones(1000)))
+    """
+    assert output(*RUN, "-c", source) == "False False\nTrue True"
+
+
 def test_under_malloc_reach_says_that_python_is_served():
     source = "import numpy, ndalloc; print(*map(bool, ndalloc.reach().values()))"
     assert output(*RUN, "-c", source) == "True False"

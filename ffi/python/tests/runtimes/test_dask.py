@@ -7,6 +7,7 @@ import ndalloc
 import ndalloc.dask
 import numpy as np
 import psutil
+import pytest
 from distributed import Client, LocalCluster, wait
 from support import MIB, isolated
 
@@ -51,6 +52,21 @@ async def spilled_after_a_look(dask_worker):
     return len(dask_worker.data.slow)
 
 
+def arrow_is_ours():
+    import pyarrow as pa
+
+    return ndalloc.owns(pa.allocate_buffer(1000))
+
+
+@isolated()
+def test_the_plugin_serves_the_libraries_that_it_names():
+    with pytest.raises(ValueError, match="no library"):
+        ndalloc.dask.Plugin(["numpi"])
+    with local_cluster(processes=False) as cluster, Client(cluster) as client:
+        client.register_plugin(ndalloc.dask.Plugin(["pyarrow"]))
+        assert client.submit(arrow_is_ours).result() and not client.submit(owned).result()
+
+
 @isolated()
 def test_the_plugin_reaches_present_and_future_workers_and_reports():
     with local_cluster() as cluster, Client(cluster) as client:
@@ -60,7 +76,7 @@ def test_the_plugin_reaches_present_and_future_workers_and_reports():
         client.wait_for_workers(2)
         workers = list(client.nthreads())
         assert all(client.submit(owned, workers=[w], pure=False).result() for w in workers)
-        assert not owned()
+        assert client.submit(arrow_is_ours).result() and not owned()
 
         held = client.submit(np.ones, MIB, workers=workers[1:])
         wait(held)
