@@ -1,5 +1,6 @@
 """Naming libraries, `reach()`, and what is done for the blocks that stay with glibc."""
 
+import re
 import sys
 import sysconfig
 from pathlib import Path
@@ -126,17 +127,18 @@ def test_large_objects_get_no_huge_pages_if_a_variable_refuses_them(variable):
     assert output(*RUN, "-c", source, cwd=Path(__file__).parent, **{variable: "0"}) == "False"
 
 
+@objects_are_glibc_s
 @isolated()
 def test_a_growing_object_is_moved_and_not_copied():
-    import resource
+    def peak():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
     ndalloc.install()
     data = bytearray(64 * MIB)
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    before = peak()
     for _ in range(16):
         data += bytes(MIB)
-    growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
-    assert FREE_THREADED or growth < 40 * MIB
+    assert 8 * MIB < peak() - before < 40 * MIB
 
 
 @isolated("-X", "tracemalloc")

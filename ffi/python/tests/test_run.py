@@ -137,6 +137,7 @@ def test_the_limit_holds_in_the_program_and_its_children():
         (["run", "--lim", "1g", "x.py"], "unrecognized arguments: --lim"),
         (["run", "-u", "x.py"], "python [Python's] -m ndalloc run"),
         (["run", "--serve", "numpi", "x.py"], "it knows numpy"),
+        (["run", "no-such-tool"], "no script or command named 'no-such-tool'"),
         (["profile", "true"], "not a Python program"),
         (["compare", "--runs", "0", "x.py"], "from 1 to 1000"),
     ],

@@ -59,6 +59,8 @@ class Program:
         first, *arguments = options.words[options.words[0] == "--" :]
         command = commands.find(first)
         if command is None:
+            if re.fullmatch(r"\w[\w-]*", first) and not os.path.exists(first):
+                raise UsageError(f"there is no script or command named {first!r}")
             return cls(options.python_options, options.words)
         python = commands.python_of(command)
         if python and not commands.has_ndalloc(python):
