@@ -3,11 +3,11 @@
 mod common;
 
 use common::concurrent::{fork, while_threads_run};
-use common::{EMULATED, MIB, alone, eventually, fill, resident, threads};
+use common::{EMULATED, Filled, MIB, alone, eventually, fill, resident, threads};
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 #[test]
 fn two_hundred_forks_while_other_threads_allocate() {
@@ -43,48 +43,142 @@ fn two_hundred_forks_while_other_threads_allocate() {
     });
 }
 
-#[test]
-fn a_handler_that_runs_under_our_locks_may_allocate_and_end_its_threads() {
-    static STOP: AtomicBool = AtomicBool::new(true);
-    static WORKER: Mutex<Option<JoinHandle<()>>> = Mutex::new(None);
-    extern "C" fn end_worker() {
-        if !STOP.swap(true, Relaxed) {
-            drop(fill(1, MIB, 16, MIB / 4));
-            WORKER.lock().unwrap().take().unwrap().join().unwrap();
-        }
+/// What the handler below does, once.
+static BEFORE_FORK: Mutex<Option<Box<dyn FnOnce() + Send>>> = Mutex::new(None);
+
+/// This comes before ndalloc registers its handlers, as a library's that was loaded earlier would. So
+/// the handler runs while the gate is shut.
+#[used]
+#[unsafe(link_section = ".init_array.00001")]
+static REGISTER: extern "C" fn() = {
+    extern "C" fn before_fork() {
+        let work = BEFORE_FORK.lock().unwrap().take();
+        work.into_iter().for_each(|work| work());
     }
     extern "C" fn register() {
         // SAFETY: the handler is a safe function.
-        unsafe { libc::pthread_atfork(Some(end_worker), None, None) };
+        unsafe { libc::pthread_atfork(Some(before_fork), None, None) };
     }
-    // It runs before ndalloc registers its own, as a library's that was loaded earlier would.
-    #[used]
-    #[unsafe(link_section = ".init_array.00001")]
-    static REGISTER: extern "C" fn() = register;
+    register
+};
 
+/// Forks, with a handler that allocates, lets a thread do `work` with what it holds, and waits for its end.
+fn fork_waiting_for<T>(work: fn(Vec<Filled>) -> T) -> T
+where
+    T: Send + 'static,
+{
+    let ((go, has_to_go), (done, is_done)) = (mpsc::channel(), mpsc::channel());
+    let worker = thread::spawn(move || {
+        let held = fill(2, 30 * MIB, 16, MIB);
+        done.send(None).unwrap();
+        has_to_go.recv().unwrap();
+        done.send(Some(work(held))).unwrap();
+    });
+    is_done.recv().unwrap();
+    *BEFORE_FORK.lock().unwrap() = Some(Box::new(move || {
+        drop(fill(1, MIB, 16, MIB / 4));
+        go.send(()).unwrap();
+        worker.join().unwrap();
+    }));
+    // SAFETY: this only turns a deadlock into a failure.
+    unsafe { libc::alarm(120) };
+    fork(|| drop(fill(3, MIB, 16, 4096)), || ());
+    is_done.recv().unwrap().unwrap()
+}
+
+/// The blocks that it makes are used, resized and freed after the fork.
+fn wait_for_a_thread_that_uses_the_heap() {
+    let mut made = fork_waiting_for(|mut held| {
+        held.truncate(held.len() / 2);
+        held.iter_mut()
+            .step_by(3)
+            .for_each(|block| block.resize(700));
+        held.extend([8, 100, 5000, 3 * MIB].map(|size| Filled::new(size, 64, true, 7)));
+        held.extend(thread::spawn(|| fill(4, MIB / 8, 16, 4096)).join().unwrap());
+        ndalloc::set_cache_limit(Some(500 * MIB));
+        assert!(ndalloc::trim() == 0 && ndalloc::stats().live_bytes > MIB);
+        held
+    });
+    made.iter_mut()
+        .step_by(2)
+        .for_each(|block| block.resize(24));
+    drop(made);
+    drop(fill(5, MIB, 16, 4096));
+    ndalloc::trim();
+}
+
+#[test]
+fn an_earlier_handler_may_wait_for_a_thread_that_uses_the_heap() {
     alone(&[], || {
-        STOP.store(false, Relaxed);
-        let (started, has_started) = mpsc::channel();
-        *WORKER.lock().unwrap() = Some(thread::spawn(move || {
-            drop(fill(2, MIB, 16, 4096));
-            let many = vec![vec![3_u8; 40_000]; 3000];
-            let held = (vec![1_u8; 5000], vec![2_u8; 20 * MIB], many);
-            started.send(()).unwrap();
-            while !STOP.load(Relaxed) {
-                thread::yield_now();
-            }
-            drop(held);
-        }));
-        has_started.recv().unwrap();
-        // SAFETY: this only turns a deadlock into a failure.
-        unsafe { libc::alarm(60) };
-        fork(|| drop(fill(3, MIB, 16, 4096)), || ());
-        assert!(ndalloc::stats().live_bytes < MIB);
+        wait_for_a_thread_that_uses_the_heap();
+        assert!(ndalloc::stats().live_bytes < MIB, "{:?}", ndalloc::stats());
     });
 }
 
 #[test]
-fn no_helper_outlives_a_fork_and_each_side_gets_its_memory_back() {
+fn what_a_thread_frees_during_a_slow_fork_does_not_pile_up() {
+    alone(&[], || {
+        fork_waiting_for(|_held| {
+            let before = resident();
+            (0..20).for_each(|_| drop(Filled::new(10 * MIB, 8, false, 1)));
+            assert!(resident() < before + 20 * MIB);
+        });
+    });
+}
+
+#[cfg(feature = "track")]
+mod while_tracking {
+    use super::*;
+    use ndalloc::track::{Allocation, HeapProfile, Hook, add_hook};
+
+    #[test]
+    fn an_earlier_handler_may_wait_for_a_thread_in_checked_mode() {
+        alone(
+            &[("NDALLOC_CHECK", "1")],
+            wait_for_a_thread_that_uses_the_heap,
+        );
+    }
+
+    #[test]
+    fn an_earlier_handler_may_wait_for_a_thread_that_frees_sampled_blocks() {
+        alone(&[], || {
+            let profile = HeapProfile::with_interval(4096).unwrap();
+            wait_for_a_thread_that_uses_the_heap();
+            assert!(profile.totals().live_bytes < MIB as u64);
+        });
+    }
+
+    #[test]
+    fn a_hook_that_is_added_during_a_fork_hears_of_calls_after_it() {
+        static CALLS: AtomicU64 = AtomicU64::new(0);
+        struct Counter;
+        impl Hook for Counter {
+            fn allocated(&self, _: Allocation) {
+                CALLS.fetch_add(1, Relaxed);
+            }
+        }
+        alone(&[], || {
+            let _hook = fork_waiting_for(|_| add_hook(Counter).unwrap());
+            let before = CALLS.load(Relaxed);
+            (0..100).for_each(|_| drop(Filled::new(8, 8, false, 1)));
+            assert!(CALLS.load(Relaxed) >= before + 100);
+        });
+    }
+}
+
+#[test]
+fn several_threads_may_fork_at_once() {
+    alone(&[], || {
+        let fork_and_allocate = |seed| {
+            let allocate = || drop(fill(seed, MIB / 4, 16, MIB / 4));
+            fork(allocate, allocate);
+        };
+        while_threads_run(fork_and_allocate, || (0..40).for_each(fork_and_allocate));
+    });
+}
+
+#[test]
+fn no_background_thread_outlives_a_fork_and_each_side_gets_its_memory_back() {
     alone(&[("NDALLOC_IDLE_MS", "300")], || {
         let (before, threads_before) = (resident(), threads());
         let kept = ManuallyDrop::new(fill(1, 50 * MIB, 16, MIB));

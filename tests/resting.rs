@@ -11,12 +11,14 @@ use std::{fs, thread};
 const SOON: &[(&str, &str)] = &[("NDALLOC_IDLE_MS", "100"), ("NDALLOC_HUGE_PAGES", "0")];
 
 /// Runs `work`, and then, with no further call, waits until at most `allowed` bytes more are resident
-/// than before and the helper has gone. What `work` gives is kept until then.
+/// than before and the background thread has gone. What `work` gives is kept until then.
 fn comes_back_to<T>(allowed: usize, work: impl FnOnce() -> T) {
     let (before, threads_before) = (resident(), threads());
     let kept = work();
     eventually("memory is returned", || resident() <= before + allowed);
-    eventually("the helper leaves", || threads() == threads_before);
+    eventually("the background thread leaves", || {
+        threads() == threads_before
+    });
     drop(kept);
 }
 
@@ -135,7 +137,7 @@ fn trim_returns_everything_at_once_for_every_thread() {
 }
 
 #[test]
-fn a_small_program_has_no_helper() {
+fn a_small_program_has_no_background_thread() {
     alone(&[], || {
         let before = threads();
         (0..200).for_each(|seed| drop(fill(seed, 200 * KIB, 16, 4 * KIB)));
@@ -145,7 +147,7 @@ fn a_small_program_has_no_helper() {
 }
 
 #[test]
-fn the_helper_blocks_every_signal_and_can_be_sent_away() {
+fn the_background_thread_blocks_every_signal_and_can_be_sent_away() {
     alone(&[("NDALLOC_IDLE_MS", "1h")], || {
         let before = threads();
         drop(fill(1, 50 * MIB, KIB, MIB));
@@ -155,7 +157,7 @@ fn the_helper_blocks_every_signal_and_can_be_sent_away() {
                 tasks.map(|task| fs::read_to_string(task.unwrap().path().join("status")).unwrap());
             statuses.find(|status| status.contains("ndalloc-sweep"))
         };
-        eventually("the helper starts", || status().is_some());
+        eventually("the background thread starts", || status().is_some());
         let status = status().unwrap();
         let blocked = status
             .lines()
@@ -177,7 +179,40 @@ fn the_helper_blocks_every_signal_and_can_be_sent_away() {
 }
 
 #[test]
-fn a_new_idle_time_reaches_a_sleeping_helper() {
+fn freeing_in_a_listing_of_libraries_beside_dlopen_neither_hangs_nor_keeps_memory() {
+    unsafe extern "C" fn free_much(
+        _: *mut libc::dl_phdr_info,
+        _: usize,
+        _: *mut libc::c_void,
+    ) -> i32 {
+        // By now the other threads hold the loader's locks, and wait for this callback.
+        thread::sleep(Duration::from_millis(20));
+        drop(Filled::new(48 * MIB, 8, false, 1));
+        1
+    }
+    let open_and_close = |_| {
+        // SAFETY: the library is part of glibc, and nothing of it is used.
+        unsafe { libc::dlclose(libc::dlopen(c"libresolv.so.2".as_ptr(), libc::RTLD_NOW)) };
+    };
+    alone(SOON, || {
+        // SAFETY: this only turns a deadlock into a failure.
+        unsafe { libc::alarm(120) };
+        comes_back_to(16 * MIB, || {
+            common::concurrent::while_threads_run(open_and_close, || {
+                for _ in 0..5 {
+                    ndalloc::set_helper_thread(false);
+                    ndalloc::trim();
+                    ndalloc::set_helper_thread(true);
+                    // SAFETY: the callback ignores its arguments.
+                    unsafe { libc::dl_iterate_phdr(Some(free_much), std::ptr::null_mut()) };
+                }
+            });
+        });
+    });
+}
+
+#[test]
+fn a_new_idle_time_reaches_a_sleeping_background_thread() {
     alone(&[("NDALLOC_IDLE_MS", "1h")], || {
         comes_back_to(2 * MIB, || {
             drop(fill(1, 50 * MIB, KIB, MIB));
@@ -187,7 +222,7 @@ fn a_new_idle_time_reaches_a_sleeping_helper() {
 }
 
 #[test]
-fn with_the_helper_switched_off_slow_paths_sweep() {
+fn with_the_background_thread_switched_off_slow_paths_sweep() {
     alone(&[SOON[0], ("NDALLOC_HELPER_THREAD", "off")], || {
         let (before, threads_before) = (resident(), threads());
         drop(fill(1, 100 * MIB, 16, MIB));

@@ -9,11 +9,13 @@ compile_error!(
 );
 
 mod container;
+mod environment;
 #[cfg(any(all(test, not(loom)), fuzzing))]
 pub(crate) mod fake;
 mod futex;
 mod linux;
 pub(crate) mod loader;
+mod privileges;
 mod process;
 mod report;
 pub(crate) mod spawn;
@@ -21,11 +23,12 @@ pub(crate) mod spawn;
 pub(crate) mod tls;
 
 pub(crate) use container::memory_size;
+pub(crate) use environment::find_variable;
 pub(crate) use futex::Futex;
 pub(crate) use linux::Linux;
+pub(crate) use privileges::Privileges;
 pub(crate) use process::{
-    ExitKey, at_load, find_symbol, map_wiped_by_fork, on_fork, process_id, stay_loaded,
-    thread_name, with_variable,
+    ExitKey, at_load, find_symbol, map_wiped_by_fork, on_fork, process_id, stay_loaded, thread_name,
 };
 pub(crate) use report::{fatal, warn};
 

@@ -1,4 +1,4 @@
-//! The process around the heap: its environment, its symbols, and word of forks and thread exits.
+//! The process around the heap: its id, its symbols, and word of forks and thread exits.
 
 use super::{Linux, System, keeping_errno};
 use std::ffi::{CStr, c_void};
@@ -25,16 +25,6 @@ pub(crate) fn map_wiped_by_fork() -> Option<&'static AtomicUsize> {
         libc::madvise(word.cast(), bytes, libc::MADV_WIPEONFORK);
         Some(&*word.cast())
     })
-}
-
-/// Passes the value of an environment variable, if it is set, to `read`.
-pub(crate) fn with_variable<T>(name: &CStr, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
-    // SAFETY: the result is null or a C string, which lasts until the environment is changed; whoever
-    // changes it has promised that no other thread is reading.
-    unsafe {
-        let value = libc::getenv(name.as_ptr());
-        (!value.is_null()).then(|| read(CStr::from_ptr(value).to_bytes()))
-    }
 }
 
 /// Looks for a symbol that the program or a preloaded library exports. The C library may allocate.

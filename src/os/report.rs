@@ -13,8 +13,16 @@ pub(crate) fn warn(message: Arguments) {
     let _ = write!(cursor, "ndalloc: {message}");
     let length = cursor.position() as usize;
     line[length] = b'\n';
+    // Not `write`, where a thread can be cancelled.
     // SAFETY: the bytes lie within `line`.
-    keeping_errno(|| unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), length + 1) });
+    keeping_errno(|| unsafe {
+        libc::syscall(
+            libc::SYS_write,
+            libc::STDERR_FILENO,
+            line.as_ptr(),
+            length + 1,
+        )
+    });
 }
 
 /// Stops the program, because going on would corrupt memory.

@@ -2,7 +2,8 @@
 //! passing on the priority or the cores of whichever thread happened to be calling.
 
 use super::loader::LoadLock;
-use super::{Linux, System, find_symbol, keeping_errno};
+use super::privileges::{self, Privileges};
+use super::{Futex, Linux, System, find_symbol, keeping_errno};
 use crate::address::MIB;
 use libc::{c_int, c_void, cpu_set_t, pthread_attr_t};
 use std::mem::{self, MaybeUninit};
@@ -17,9 +18,9 @@ const STACK: usize = MIB;
 /// For a C library that does not say how much of a stack the thread-local variables take.
 const USUAL_STACK: usize = 8 * MIB;
 
-/// A thread that has left is dropped within microseconds. If its id still exists after this long, we
-/// assume that it was reused.
-const EXIT_PATIENCE: Duration = Duration::from_millis(250);
+/// A thread gets ready within microseconds, and is dropped as soon after it has left. If its id still exists
+/// after this long, we assume that it was reused.
+const PATIENCE: Duration = Duration::from_millis(250);
 
 type LeastStack = unsafe extern "C" fn(*const pthread_attr_t) -> usize;
 
@@ -40,8 +41,8 @@ unsafe impl Sync for Facts {}
 
 static FACTS: OnceLock<Facts> = OnceLock::new();
 
-/// The id of the last thread that was started, or 0. Whoever reads it has seen that thread leave.
-static LAST_THREAD: AtomicI32 = AtomicI32::new(0);
+/// The id of the last thread that was started, or 0 until it is ready. It guards no other memory.
+static LAST_THREAD: Futex = Futex::new();
 
 /// The id of the thread that started it. There is one start at a time, and `pthread_create` orders this.
 static CREATOR: AtomicI32 = AtomicI32::new(0);
@@ -107,6 +108,8 @@ pub(crate) fn spawn(job: fn(Privileges)) -> bool {
     let Some(facts) = FACTS.get() else {
         return false;
     };
+    // Its predecessor may not have ended yet, and nobody would know to wait for that one.
+    wait_until_gone();
     let (mut all, mut own) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each set is written by one call before a later one reads it.
     keeping_errno(|| unsafe {
@@ -117,6 +120,10 @@ pub(crate) fn spawn(job: fn(Privileges)) -> bool {
             Some(lock) => lock.try_with(|| create(facts, job)) == Some(true),
             None => create(facts, job),
         };
+        // The program's next call may be `setuid`.
+        if started && privileges::caller_has_any() {
+            LAST_THREAD.wait(0, Some(PATIENCE));
+        }
         libc::pthread_sigmask(libc::SIG_SETMASK, own.as_ptr(), ptr::null_mut());
         started
     })
@@ -158,7 +165,6 @@ fn create(facts: &Facts, job: fn(Privileges)) -> bool {
 }
 
 extern "C" fn begin(job: *mut c_void) -> *mut c_void {
-    LAST_THREAD.store(thread_id(), Relaxed);
     // SAFETY: the name is a C string that fits, and `job` is the function that was given to `spawn`.
     let job = unsafe {
         if let Some(nice) = FACTS.get().map(|facts| facts.scheduling.nice)
@@ -166,10 +172,17 @@ extern "C" fn begin(job: *mut c_void) -> *mut c_void {
         {
             libc::setpriority(libc::PRIO_PROCESS, 0, nice);
         }
-        libc::prctl(libc::PR_SET_NAME, c"ndalloc-sweep".as_ptr());
+        libc::syscall(
+            libc::SYS_prctl,
+            libc::PR_SET_NAME,
+            c"ndalloc-sweep".as_ptr(),
+        );
         mem::transmute::<*mut c_void, fn(Privileges)>(job)
     };
-    job(Privileges::inherited_from(CREATOR.load(Relaxed)));
+    let privileges = Privileges::following(CREATOR.load(Relaxed));
+    LAST_THREAD.store(thread_id() as u32, Relaxed);
+    LAST_THREAD.wake_all();
+    job(privileges);
     ptr::null_mut()
 }
 
@@ -178,10 +191,11 @@ pub(crate) fn wait_until_gone() {
     let thread = LAST_THREAD.load(Relaxed);
     // SAFETY: signal 0 only asks whether the thread exists.
     let exists = || unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, 0) == 0 };
+    // A thread that used the heap calls it again as it ends.
     if thread != 0 {
-        let deadline = Linux.now() + EXIT_PATIENCE;
-        while keeping_errno(exists) && Linux.now() < deadline {
-            super::Futex::new().wait(0, Some(Duration::from_micros(20)));
+        let deadline = Linux.now() + PATIENCE;
+        while thread != thread_id() as u32 && keeping_errno(exists) && Linux.now() < deadline {
+            Futex::new().wait(0, Some(Duration::from_micros(20)));
         }
         _ = LAST_THREAD.compare_exchange(thread, 0, Relaxed, Relaxed);
     }
@@ -190,36 +204,4 @@ pub(crate) fn wait_until_gone() {
 /// In a child, where the last thread was the parent's.
 pub(crate) fn forget() {
     LAST_THREAD.store(0, Relaxed);
-}
-
-/// The capabilities of the new thread. Linux keeps them for each thread, so a program that has dropped
-/// its own has not dropped ours.
-pub(crate) struct Privileges {
-    creator: c_int,
-}
-
-impl Privileges {
-    fn inherited_from(creator: c_int) -> Self {
-        Self { creator }
-    }
-
-    /// Whether this thread has any that its creator, or if that is gone the main thread, no longer has.
-    pub(crate) fn are_dropped(&self) -> bool {
-        let theirs =
-            capabilities(self.creator).or_else(|| capabilities(super::process_id() as c_int));
-        let has_more = |(own, theirs): ([u32; 6], [u32; 6])| {
-            own.iter()
-                .zip(theirs)
-                .any(|(own, theirs)| own & !theirs != 0)
-        };
-        capabilities(0).zip(theirs).is_some_and(has_more)
-    }
-}
-
-fn capabilities(thread: c_int) -> Option<[u32; 6]> {
-    const VERSION_3: c_int = 0x2008_0522;
-    let (mut header, mut sets) = ([VERSION_3, thread], [0; 6]);
-    // SAFETY: for this version the kernel reads two words and writes six.
-    let result = unsafe { libc::syscall(libc::SYS_capget, &raw mut header, &raw mut sets) };
-    (result == 0).then_some(sets)
 }

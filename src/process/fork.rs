@@ -1,4 +1,7 @@
 //! The fork handlers, and the way through the [gate](super::gate) for everyone else.
+//!
+//! A signal handler may fork. It may have interrupted a slow path, which the thread's count shows, or a
+//! fast path, which nothing shows. So the handlers treat the thread's own cache as they would another's.
 
 use super::gate::{Gate, Inside};
 use super::heaps::heap;
@@ -54,18 +57,27 @@ pub(super) fn patience() -> Duration {
 /// `None` if a fork keeps the thread out. `cache` is its own.
 #[inline(always)]
 pub(super) fn enter(cache: Option<&'static Cache>) -> Option<Inside<'static>> {
-    #[cold]
-    fn after_waiting(count: Option<&'static AtomicUsize>) -> Option<Inside<'static>> {
-        let deadline = Duration::from_micros(SHUT_AT.load(Relaxed)) + SHORT_WAIT;
-        loop {
-            GATE.wait(deadline.checked_sub(Linux.now())?);
-            if let Some(inside) = GATE.try_enter(count, os::thread_name) {
-                return Some(inside);
-            }
+    let count = cache.map(count_of);
+    (GATE.try_enter(count, os::thread_name)).or_else(|| enter_after_waiting(count, SHORT_WAIT))
+}
+
+#[cold]
+fn enter_after_waiting(
+    count: Option<&'static AtomicUsize>,
+    wait: Duration,
+) -> Option<Inside<'static>> {
+    let deadline = Duration::from_micros(SHUT_AT.load(Relaxed)) + wait;
+    loop {
+        GATE.wait(deadline.checked_sub(Linux.now())?);
+        if let Some(inside) = GATE.try_enter(count, os::thread_name) {
+            return Some(inside);
         }
     }
-    let count = cache.map(count_of);
-    (GATE.try_enter(count, os::thread_name)).or_else(|| after_waiting(count))
+}
+
+#[cfg(feature = "track")]
+pub(super) fn enter_patiently() -> Option<Inside<'static>> {
+    enter_as_current().or_else(|| enter_after_waiting(current_cache().map(count_of), 2 * LONG_WAIT))
 }
 
 pub(super) fn enter_as_current() -> Option<Inside<'static>> {
@@ -84,8 +96,8 @@ pub(super) extern "C" fn before() {
         slot.forker.set(Linux.current_thread());
         // A thread with no cache has no count, so it cannot tell whether it holds a lock of the heap's.
         if !interrupting && let Some(_inside) = enter(own) {
-            // SAFETY: the cache is this thread's.
-            unsafe { heap().before_fork(own) };
+            // SAFETY: no cache is named.
+            unsafe { heap().before_fork(None) };
         }
     }
     let now = Linux.now();
@@ -100,11 +112,10 @@ pub(super) extern "C" fn before() {
 
 pub(super) extern "C" fn in_parent() {
     GATE.open(os::thread_name());
-    let interrupting = is_interrupting_the_heap();
-    if !interrupting {
+    if !is_interrupting_the_heap() {
         postponed::run();
     }
-    sweeper::resume_after_fork(interrupting);
+    sweeper::resume();
 }
 
 pub(super) extern "C" fn in_child() {
@@ -125,74 +136,4 @@ pub(super) fn recover() {
     GATE.reset(current_cache().map(count_of), || {
         heap().caches().map(count_of)
     });
-}
-
-/// Runs `work`, which does not wait for anything outside the allocator, so that no fork comes in the
-/// middle. `None` if a fork keeps the thread out.
-#[cfg(feature = "track")]
-fn outside_forks<T>(work: impl FnOnce() -> T) -> Option<T> {
-    let _inside = start::start().then(enter_as_current)??;
-    Some(work())
-}
-
-/// A value under a lock, which a child process finds whole.
-#[cfg(feature = "track")]
-pub(crate) struct ForkSafe<T> {
-    lock: postponed::ResettableLock,
-    value: std::cell::UnsafeCell<T>,
-}
-
-// SAFETY: the value is reached only under the lock.
-#[cfg(feature = "track")]
-unsafe impl<T: Send> Sync for ForkSafe<T> {}
-
-#[cfg(feature = "track")]
-impl<T> ForkSafe<T> {
-    pub(crate) const fn new(value: T) -> Self {
-        Self {
-            lock: postponed::ResettableLock::new(),
-            value: std::cell::UnsafeCell::new(value),
-        }
-    }
-
-    /// `None` if a fork keeps the thread out.
-    pub(crate) fn change<R>(&self, change: impl FnOnce(&mut T) -> R) -> Option<R> {
-        outside_forks(|| {
-            let _lock = self.lock.lock();
-            // SAFETY: the lock is held.
-            change(unsafe { &mut *self.value.get() })
-        })
-    }
-
-    /// For the rare calls that can neither be left out nor postponed. A fork that waits for this thread
-    /// will not come in the middle, so after a long wait the change is made regardless.
-    pub(crate) fn change_after_any_fork<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
-        let deadline = Linux.now() + LONG_WAIT;
-        start::start();
-        let mut inside = enter_as_current();
-        while inside.is_none()
-            && let Some(time) = deadline.checked_sub(Linux.now())
-        {
-            GATE.wait(time);
-            inside = enter_as_current();
-        }
-        let _lock = self.lock.lock();
-        // SAFETY: the lock is held.
-        change(unsafe { &mut *self.value.get() })
-    }
-
-    /// A fork may come in the middle of this, as it leaves only the lock to be mended.
-    pub(crate) fn read<R>(&self, read: impl FnOnce(&T) -> R) -> R {
-        start::start();
-        let _lock = self.lock.lock();
-        // SAFETY: the lock is held.
-        read(unsafe { &*self.value.get() })
-    }
-
-    /// # Safety
-    /// As for [`postponed::ResettableLock::reset`].
-    pub(crate) unsafe fn unlock_in_child(&self) {
-        // SAFETY: the conditions are the same.
-        unsafe { self.lock.reset() }
-    }
 }

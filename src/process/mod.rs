@@ -5,6 +5,7 @@
 
 mod background;
 mod fork;
+mod fork_safe;
 mod gate;
 mod heaps;
 pub(crate) mod host;
@@ -14,7 +15,7 @@ mod sweeper;
 pub(crate) mod thread;
 
 #[cfg(feature = "track")]
-pub(crate) use fork::ForkSafe;
+pub(crate) use fork_safe::ForkSafe;
 pub(crate) use heaps::FAST;
 #[cfg(feature = "track")]
 pub(crate) use heaps::{heap, is_checked};
@@ -25,7 +26,7 @@ pub use start::{on_load, register_fork_handlers};
 pub(crate) use start::{on_new_process, start};
 pub use sweeper::without_background_thread;
 
-use crate::address::Block;
+use crate::address::{Block, Pages};
 use crate::cache::Cache;
 use crate::heap::Stats;
 use crate::os::{Linux, System};
@@ -48,10 +49,11 @@ fn call<T>(slot: Option<&Slot>, call: impl FnOnce(Option<&'static Cache>) -> T) 
     Some(result)
 }
 
-/// A block, or null. `slot` is the calling thread's, as is true of every `Slot` that can be named.
+/// A block, or null.
 #[inline(never)]
 pub(crate) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> *mut u8 {
     if let Some(host) = host::get() {
+        slot.prepare_as_guest();
         return (host.allocate)(size, align, zeroed);
     }
     // SAFETY: `call` passes the calling thread's own cache.
@@ -85,15 +87,15 @@ unsafe fn free_later(block: *mut u8) {
     unsafe fn free_now(block: *mut u8) {
         // SAFETY: the block was given up to `free_later`, which passes it on once.
         unsafe {
-            let free = |cache| heap().free(cache, Block::from_ptr(block));
-            if call(Slot::current(), free).is_none() {
-                postponed::postpone(free_now, block);
+            match start::start().then(fork::enter_as_current).flatten() {
+                Some(_inside) => heap().free(None, Block::from_ptr(block)),
+                None => postponed::postpone(free_now, block),
             }
         }
     }
     // A thread that goes on allocating and freeing through a slow fork must not pile up memory.
     let size = heap().usable_size(Block::from_ptr(block)).unwrap_or(0);
-    let pages = crate::address::Pages::at(block.addr(), size).inner(Linux.page_size());
+    let pages = Pages::at(block.addr(), size).inner(Linux.page_size());
     // SAFETY: the pages lie within the block, whose contents nobody needs now.
     unsafe {
         if !pages.is_empty() {
@@ -139,16 +141,14 @@ pub(crate) fn stats() -> Stats {
     if let Some(host) = host::get() {
         return host.stats();
     }
-    // Reading the figures neither starts the heap nor sweeps it. While a fork keeps us out, they are
-    // the two that can be had with no lock.
-    let inside = start::has_started().then(|| start::start().then(fork::enter_as_current)?);
-    match inside {
-        Some(None) => Stats {
+    match start::start().then(fork::enter_as_current).flatten() {
+        Some(_inside) => heap().stats(),
+        // While a fork keeps us out, the figures are the two that can be had with no lock.
+        None => Stats {
             live_bytes: heap().active(),
             cached_bytes: heap().reclaimable(),
             ..Stats::default()
         },
-        _ => heap().stats(),
     }
 }
 

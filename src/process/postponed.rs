@@ -3,11 +3,11 @@
 //! The list is made of pages of its own, as the heap cannot be asked for any.
 
 use super::fork::GATE;
+use super::fork_safe::ResettableLock;
 use crate::address::{PAGE, Pages};
 use crate::os::{Linux, System};
-use crate::sync::{Guard, Lock};
 use std::cell::UnsafeCell;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
 type Job = (unsafe fn(*mut u8), *mut u8);
 
@@ -95,26 +95,5 @@ pub(super) unsafe fn forget() {
     unsafe {
         LIST.lock.reset();
         LIST.first.get().write(None);
-    }
-}
-
-/// A lock that may be held at the moment of a fork.
-pub(super) struct ResettableLock(UnsafeCell<Lock<()>>);
-
-impl ResettableLock {
-    pub(super) const fn new() -> Self {
-        Self(UnsafeCell::new(Lock::new(())))
-    }
-
-    pub(super) fn lock(&self) -> Guard<'_, ()> {
-        // SAFETY: it is replaced only while no thread uses it.
-        unsafe { &*self.0.get() }.lock()
-    }
-
-    /// # Safety
-    /// This is a new child process, none of whose threads has used the lock yet.
-    pub(super) unsafe fn reset(&self) {
-        // SAFETY: whoever held it is a thread of the parent.
-        unsafe { ptr::write(self.0.get(), Lock::new(())) }
     }
 }

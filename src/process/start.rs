@@ -93,7 +93,9 @@ fn advance(goal: usize) -> bool {
     if goal == READY && !has_started() {
         #[cfg(feature = "track")]
         super::heaps::choose();
-        Setting::at_start().for_each(super::store);
+        if super::host::get().is_none() {
+            Setting::at_start().for_each(super::store);
+        }
         _ = KEY.set(ExitKey::new(thread::at_thread_exit));
     }
     state().store(if has_started() { READY } else { KNOWN }, Release);
@@ -103,7 +105,6 @@ fn advance(goal: usize) -> bool {
         // SAFETY: only `on_new_process` stores there, and it stores such a function.
         unsafe { std::mem::transmute::<ptr::NonNull<()>, fn()>(recover)() };
     }
-    register_fork_handlers();
     true
 }
 
@@ -132,13 +133,14 @@ pub fn on_load() {
     static DONE: AtomicBool = AtomicBool::new(false);
     if !DONE.swap(true, Relaxed) {
         advance(KNOWN);
+        register_fork_handlers();
         os::stay_loaded();
         os::spawn::prepare();
     }
 }
 
-/// Happens by itself, at load time or at the first call if that is sooner. The earlier it does, the
-/// later the gate shuts before a fork, and the more of other libraries' handlers have run by then.
+/// Happens by itself at load time. The earlier it does, the later the gate shuts before a fork, and the more
+/// of other libraries' handlers have run by then.
 pub fn register_fork_handlers() {
     // It guards no other memory.
     static REGISTERED: AtomicBool = AtomicBool::new(false);

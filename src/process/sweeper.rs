@@ -5,7 +5,7 @@ use super::heaps::heap;
 use super::thread::Slot;
 use super::{fork, start};
 use crate::cache::Cache;
-use crate::os::{self, Linux, System, spawn};
+use crate::os::{self, Linux, Privileges, System, spawn};
 use crate::settings::Setting;
 use crate::sync::Futex;
 use std::cell::Cell;
@@ -23,13 +23,15 @@ struct Process<'a> {
     slot: Option<&'a Slot>,
     /// Set if the thread may hold a lock of the heap's, and so must not call it.
     is_interrupting: bool,
+    /// Set if this may be a signal handler, which must leave the thread's stacks alone.
+    may_be_handler: bool,
     /// Only on the background thread.
     own: Option<&'a Own>,
 }
 
 /// What the background thread keeps for itself.
 struct Own {
-    privileges: spawn::Privileges,
+    privileges: Privileges,
     next_last_thread_check: Cell<Duration>,
 }
 
@@ -39,6 +41,15 @@ impl<'a> Process<'a> {
         Self {
             slot,
             ..Self::default()
+        }
+    }
+
+    /// For a call that a signal handler may make.
+    fn in_handler() -> Self {
+        Self {
+            is_interrupting: fork::is_interrupting_the_heap(),
+            may_be_handler: true,
+            ..Self::of(Slot::current())
         }
     }
 
@@ -79,7 +90,7 @@ impl World for Process<'_> {
 
     fn trim(&self) {
         // SAFETY: `in_heap` passes the calling thread's own cache.
-        self.in_heap(|cache| unsafe { heap().trim(cache) });
+        self.in_heap(|cache| unsafe { heap().trim(cache.filter(|_| !self.may_be_handler)) });
     }
 
     fn watch_outside_growth(&self) -> Duration {
@@ -106,7 +117,7 @@ impl World for Process<'_> {
 
     fn spawn(&self) -> bool {
         // A thread that a `vfork` child starts would die at its `exec`, with the parent's heap in hand.
-        start::is_own_process() && spawn::spawn(run)
+        start::is_own_process() && Slot::without_stacks(|| spawn::spawn(run))
     }
 
     fn come_back_soon(&self) {
@@ -114,12 +125,12 @@ impl World for Process<'_> {
     }
 
     fn is_unwelcome(&self) -> bool {
-        let is_unwelcome = |own: &Own| own.privileges.are_dropped() || self.is_last_thread(own);
+        let is_unwelcome = |own: &Own| own.privileges.follow() || self.is_last_thread(own);
         self.own.is_some_and(is_unwelcome)
     }
 }
 
-fn run(privileges: spawn::Privileges) {
+fn run(privileges: Privileges) {
     let own = Own {
         privileges,
         next_last_thread_check: Cell::new(Linux.now() + LAST_THREAD_CHECK),
@@ -161,11 +172,8 @@ pub(super) fn pause_for_fork(patience: Duration) {
     spawn::wait_until_gone();
 }
 
-pub(super) fn resume_after_fork(is_interrupting: bool) {
-    BACKGROUND.resume(&Process {
-        is_interrupting,
-        ..Process::of(Slot::current())
-    });
+pub(super) fn resume() {
+    BACKGROUND.resume(&Process::in_handler());
 }
 
 /// Makes a call that needs the process to have no thread of ours: one that changes its privileges or
@@ -177,10 +185,7 @@ pub fn without_background_thread<T>(call: impl FnOnce() -> T) -> T {
     if !start::has_started() || !start::start() || !start::is_own_process() {
         return call();
     }
-    let process = Process {
-        is_interrupting: fork::is_interrupting_the_heap(),
-        ..Process::of(Slot::current())
-    };
+    let process = Process::in_handler();
     if BACKGROUND.pause(&process, Some(fork::patience())) {
         process.trim();
     }

@@ -2,22 +2,25 @@
 //!
 //! Thread-local storage holds only a [`Slot`], which has no destructor and so is usable until the
 //! thread is gone. It is new, then has a cache, then has exited; in the first and last states it points
-//! to stacks that always miss, so the fast path needs no test for them.
+//! to stacks that always miss, so the fast path needs no test for them. In a copy that has joined a host,
+//! the stacks always miss.
 
 use super::heaps::heap;
 use super::{fork, start, sweeper};
+use crate::address::Pages;
 use crate::cache::{Cache, Stacks};
-use crate::os::Thread;
+use crate::os::{Linux, System, Thread};
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 
 static EMPTY: Stacks = Stacks::empty();
 
-/// A new one is the address of [`EMPTY`] and three zero words.
+/// A new one is the address of [`EMPTY`] and four zero words.
 #[repr(C)]
 pub struct Slot {
     stacks: Cell<*const Stacks>,
+    cache: Cell<Option<&'static Cache>>,
     /// The same thread's slot for another entry point. They share one cache.
     next: Cell<*const Slot>,
     /// The ids that the thread had when it last began a fork.
@@ -74,6 +77,7 @@ unsafe impl EntryPoint for Native {
             static SLOT: Slot = const {
                 Slot {
                     stacks: Cell::new(&EMPTY),
+                    cache: Cell::new(None),
                     next: Cell::new(ptr::null()),
                     forker: Cell::new(Thread::NONE),
                     exited: Cell::new(false),
@@ -100,7 +104,7 @@ mod shared_library {
     use super::{EntryPoint, Slot, Stacks};
 
     crate::os::tls::thread_words!(super::EMPTY);
-    const _: () = assert!(size_of::<Slot>() == 4 * size_of::<usize>());
+    const _: () = assert!(size_of::<Slot>() == 5 * size_of::<usize>());
 
     /// For a library that may be loaded into a running program.
     pub struct Loadable;
@@ -152,30 +156,71 @@ mod shared_library {
 impl Slot {
     #[inline(always)]
     pub(crate) fn stacks(&self) -> &'static Stacks {
-        // SAFETY: it points to a static or to a cache, and neither is ever freed.
+        // SAFETY: it points to a static, a cache, or a guest's stacks, which last until it is changed.
         unsafe { &*self.stacks.get() }
     }
 
-    /// The first of the calling thread's slots that have a cache.
+    /// The first of the calling thread's slots that have stacks of their own.
     pub(super) fn current() -> Option<&'static Self> {
-        // SAFETY: only `attach` sets the key, to a slot of this thread's. Or it did so for the last thread
+        // SAFETY: only `link` sets the key, to a slot of this thread's. Or it did so for the last thread
         // on this stack, from a `free` that glibc made after clearing the keys; that slot is now ours, and new.
         let slot = unsafe { start::exit_key()?.get().cast::<Self>().as_ref() };
-        slot.filter(|slot| slot.cache().is_some())
+        slot.filter(|slot| slot.has_stacks())
     }
 
-    /// The calling thread's slots that have a cache.
+    /// The calling thread's slots that have stacks of their own.
     #[cfg(feature = "track")]
     pub(crate) fn attached() -> impl Iterator<Item = &'static Self> {
-        // SAFETY: `attach` links only slots of this thread's.
+        // SAFETY: `link` links only slots of this thread's.
         std::iter::successors(Self::current(), |slot| unsafe { slot.next.get().as_ref() })
     }
 
     #[inline(always)]
+    fn has_stacks(&self) -> bool {
+        !ptr::eq(self.stacks.get(), &EMPTY)
+    }
+
+    #[inline(always)]
     pub(super) fn cache(&self) -> Option<&'static Cache> {
-        let stacks = self.stacks.get();
-        // SAFETY: any other pointer was made from a whole cache, which is never freed.
-        (!ptr::eq(stacks, &EMPTY)).then(|| unsafe { &*stacks.cast() })
+        self.cache.get()
+    }
+
+    /// Runs `work`, which may allocate, so that it leaves the thread's stacks alone. A signal handler that
+    /// forks may have interrupted a fast path.
+    pub(super) fn without_stacks<T>(work: impl FnOnce() -> T) -> T {
+        let Some(slot) = Self::current() else {
+            return work();
+        };
+        let (stacks, cache) = (slot.stacks.replace(&EMPTY), slot.cache.take());
+        let exited = slot.exited.replace(true);
+        let result = work();
+        slot.exited.set(exited);
+        slot.cache.set(cache);
+        slot.stacks.set(stacks);
+        result
+    }
+
+    /// A pop that misses still writes to the stacks, so a guest's threads would fight over [`EMPTY`].
+    #[inline(always)]
+    pub(super) fn prepare_as_guest(&self) {
+        #[cold]
+        fn attach(slot: &Slot) {
+            // Mapping may call a wrapped `mmap`, which may allocate. That call goes without.
+            if slot.exited.replace(true) {
+                return;
+            }
+            let pages = start::start().then(|| Linux.map_records(size_of::<Stacks>()));
+            slot.exited.set(false);
+            if let Some(pages) = pages.flatten() {
+                let stacks = pages.first_block().as_ptr().cast::<Stacks>();
+                // SAFETY: the mapping is new and large enough.
+                unsafe { stacks.write(Stacks::empty()) };
+                slot.link(stacks);
+            }
+        }
+        if !self.has_stacks() {
+            attach(self);
+        }
     }
 
     /// Starts the heap and gets the thread a cache, if need be. False if the heap cannot be used yet.
@@ -199,13 +244,17 @@ impl Slot {
         let acquire = || fork::enter(None).and_then(|_inside| heap().acquire_cache());
         let cache = other.and_then(Self::cache).or_else(acquire);
         self.exited.set(false);
-        let Some(cache) = cache else {
-            return;
-        };
-        debug_assert!(ptr::addr_eq(cache, cache.stacks()));
-        // The slot is ready before the key is set, as that may allocate.
-        self.stacks.set(ptr::from_ref(cache).cast());
-        self.next.set(other.map_or(ptr::null(), ptr::from_ref));
+        if let Some(cache) = cache {
+            self.cache.set(Some(cache));
+            self.link(cache.stacks());
+        }
+    }
+
+    /// The slot is ready before the key is set, as that may allocate.
+    fn link(&self, stacks: *const Stacks) {
+        self.next
+            .set(Self::current().map_or(ptr::null(), ptr::from_ref));
+        self.stacks.set(stacks);
         if let Some(key) = start::exit_key() {
             // SAFETY: `at_thread_exit` expects this thread's slot.
             unsafe { key.set(ptr::from_ref(self).cast()) };
@@ -216,14 +265,19 @@ impl Slot {
 /// Calls that come later, from other exit handlers, go without a cache.
 ///
 /// # Safety
-/// `slot` is the value that [`Slot::attach`] gave the key on this thread.
+/// `slot` is the value that [`Slot::link`] gave the key on this thread.
 pub(super) unsafe extern "C" fn at_thread_exit(slot: *mut c_void) {
     let (mut slot, mut cache) = (slot.cast::<Slot>().cast_const(), None);
     // SAFETY: these are this thread's slots, which last until it is gone.
     while let Some(this) = unsafe { slot.as_ref() } {
-        cache = this.cache();
-        this.stacks.set(&EMPTY);
+        let had_stacks = this.has_stacks();
+        let stacks = this.stacks.replace(&EMPTY);
+        cache = this.cache.take();
         this.exited.set(true);
+        if had_stacks && cache.is_none() {
+            // SAFETY: a guest's stacks are a mapping of their own, to which nothing leads now.
+            unsafe { Linux.unmap(Pages::at(stacks.addr(), size_of::<Stacks>())) };
+        }
         slot = this.next.get();
     }
     // The cache may have a new owner before this call ends, so its count cannot be used. If a fork

@@ -1,5 +1,6 @@
 //! What a user can set, and how it is read from the environment.
 
+mod names;
 mod parse;
 
 pub use parse::{SettingError, parse_idle, parse_size, parse_switch};
@@ -42,6 +43,7 @@ impl Setting {
 
     /// The defaults, and then what the environment says.
     pub(crate) fn at_start() -> impl Iterator<Item = Self> {
+        names::warn_of_unknown();
         let memory = os::memory_size();
         let size = |text: &str| parse_size(text, memory);
         let given = [
@@ -59,12 +61,12 @@ impl Setting {
 /// The value of a variable. A blank one counts as unset, and one that makes no sense gets a warning.
 pub(crate) fn variable<T>(
     name: &CStr,
-    parse: impl FnOnce(&str) -> Result<T, SettingError>,
+    parse: impl Fn(&str) -> Result<T, SettingError>,
 ) -> Option<T> {
     /// Leaves room in the line for the accepted forms.
     const SHOWN_BYTES: usize = 48;
 
-    os::with_variable(name, |bytes| {
+    let read = |bytes: &[u8]| {
         if bytes.trim_ascii().is_empty() {
             return None;
         }
@@ -75,5 +77,6 @@ pub(crate) fn variable<T>(
         };
         let text = str::from_utf8(bytes).unwrap_or_default();
         parse(text).inspect_err(warn).ok()
-    })?
+    };
+    os::find_variable(|found, bytes| (found == name.to_bytes()).then(|| read(bytes)))?
 }

@@ -3,7 +3,7 @@
 //! The word guards no other memory, so it is `Relaxed`. A change reaches the other threads by way of
 //! [`publish`], which sends them down the slow path.
 
-use super::{checked, hooks, sampler};
+use super::{checked, hooks, sampler, symbols};
 use crate::process::{self, ForkSafe};
 use crate::sync::AtomicU8;
 use crate::sync::Ordering::Relaxed;
@@ -102,6 +102,7 @@ fn recover() {
         checked::LEDGER.unlock_in_child();
         sampler::SAMPLES.unlock_in_child();
     }
+    symbols::forget_other_threads();
     let had_hooks = hooks::forget_other_threads();
     // The fork may have come between a change to the hooks and its publication.
     if had_hooks || Flags::now().hooked() {

@@ -96,9 +96,18 @@ impl<T: ?Sized> HookSlot<T> {
     /// In the child of a fork, forgets the calls of threads that are gone.
     pub(super) fn forget_other_threads(&self, is_visiting: impl FnOnce() -> bool) {
         // There is no other thread to pair with.
-        if self.is_open() {
-            let references = 1 + u32::from(is_visiting());
-            self.word.store(TAKEN + OPEN + references, Relaxed);
+        if self.word.load(Relaxed) != 0 {
+            // A slot that is not open was being filled or emptied by a thread that is gone, with its guard.
+            let references = u32::from(self.is_open()) + u32::from(is_visiting());
+            let state = self.word.load(Relaxed) & (TAKEN | OPEN);
+            self.word.store(
+                if references > 0 {
+                    state + references
+                } else {
+                    0
+                },
+                Relaxed,
+            );
         }
     }
 }

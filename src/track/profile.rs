@@ -3,7 +3,9 @@
 use super::Error;
 use super::pprof::Writer;
 use super::sampler::{self, MAX_INTERVAL, SAMPLES, Samples, Weight};
+use super::sites::Sites;
 use super::symbols::Symbols;
+use super::table;
 use crate::address::MIB;
 use crate::process::thread::{EntryPoint, Native};
 use std::collections::BTreeMap;
@@ -99,10 +101,9 @@ impl HeapProfile {
 
     /// The profile as it stands now, in the gzipped format of the `pprof` tool. It goes on running.
     pub fn to_pprof(&self) -> Vec<u8> {
-        let samples = self.read(Samples::clone);
         // Looking up names allocates a lot, which is none of the program's doing.
         let was_inside = Native::slot().inside_tracker.replace(true);
-        let bytes = encode(&samples);
+        let bytes = encode(self.read(|samples| samples.interval));
         Native::slot().inside_tracker.set(was_inside);
         bytes
     }
@@ -133,16 +134,21 @@ fn columns(allocated: Weight, live: Weight) -> [i64; COLUMNS.len()] {
     [allocated.blocks, allocated.bytes, live.blocks, live.bytes].map(|value| value.round() as i64)
 }
 
-fn encode(samples: &Samples) -> Vec<u8> {
+fn encode(interval: usize) -> Vec<u8> {
+    // In this order, so that each copy has all that the one before refers to.
+    let samples = table::copy(&SAMPLES, |samples| Some(&samples.as_ref()?.live));
+    let allocated = table::copy(&SAMPLES, |samples| Some(&samples.as_ref()?.allocated));
+    let sites = Sites::copy(&SAMPLES, |samples| Some(&samples.as_ref()?.sites));
+
     let mut live = BTreeMap::<_, Weight>::new();
-    for sample in samples.live.values() {
+    for sample in samples.values() {
         *live.entry(sample.site).or_default() += sample.weight;
     }
     let mut writer = Writer::new(&COLUMNS, "inuse_space");
-    writer.set_interval(samples.interval);
+    writer.set_interval(interval);
     let mut symbols = Symbols::default();
-    for (site, &allocated) in &samples.allocated {
-        let frames = symbols.frames(samples.sites.origin(*site).words());
+    for (site, &allocated) in &allocated {
+        let frames = symbols.frames(sites.origin(*site).words());
         let live = live.get(site).copied().unwrap_or_default();
         writer.add(&frames, &columns(allocated, live));
     }

@@ -1,4 +1,4 @@
-//! Chooses blocks by their bytes, and keeps the books of those chosen.
+//! Chooses blocks by their bytes, and keeps records of those chosen.
 //!
 //! Each thread counts its allocations off against a distance drawn from an exponential distribution, and
 //! the block in which that runs out is sampled. That happens to a block of `size` bytes with probability
@@ -9,7 +9,7 @@
 
 use super::flags::{self, Flags};
 use super::sites::{MAX_DEPTH, Origin, Site, Sites};
-use super::table::{Table, insert, table};
+use super::table::{Table, has_room, insert, make_room, table};
 use crate::address::{MIB, PAGE};
 use crate::class::Class;
 use crate::process::ForkSafe;
@@ -55,7 +55,6 @@ pub(super) struct Sample {
     profile: u8,
 }
 
-#[derive(Clone)]
 pub(super) struct Samples {
     pub(super) interval: usize,
     pub(super) sites: Sites,
@@ -71,7 +70,11 @@ impl Samples {
         (-(1.0 - self.random.f64()).ln() * self.interval as f64) as i32
     }
 
-    /// If there is no memory for the books, the sample is lost.
+    fn has_room(&self) -> bool {
+        self.sites.has_room() && has_room(&self.allocated) && has_room(&self.live)
+    }
+
+    /// If there is no room in the tables, the sample is lost.
     fn record(&mut self, block: *mut u8, size: usize, origin: &Origin) -> Option<()> {
         let blocks = -1.0 / (-(size as f64) / self.interval as f64).exp_m1();
         let bytes = blocks * size as f64;
@@ -80,8 +83,10 @@ impl Samples {
             weight: Weight { blocks, bytes },
             profile: PROFILE.load(Relaxed),
         };
-        self.allocated.try_reserve(1).ok()?;
-        *self.allocated.entry(sample.site).or_default() += sample.weight;
+        match self.allocated.get_mut(&sample.site) {
+            Some(weight) => *weight += sample.weight,
+            None => insert(&mut self.allocated, sample.site, sample.weight)?,
+        }
         insert(&mut self.live, block.addr(), sample)
     }
 }
@@ -116,6 +121,17 @@ fn with_running<T>(profile: u8, change: impl FnOnce(&mut Samples) -> T) -> Optio
     SAMPLES.change(|samples| samples.as_mut().filter(|_| is_current()).map(change))?
 }
 
+/// As [`with_running`], for a change that adds to the tables.
+fn with_room<T>(profile: u8, add: impl Fn(&mut Samples) -> T) {
+    while with_running(profile, |samples| {
+        samples.has_room().then(|| add(samples)).is_none()
+    }) == Some(true)
+        && Sites::make_room(&SAMPLES, |samples| Some(&mut samples.as_mut()?.sites))
+        && make_room(&SAMPLES, |samples| Some(&mut samples.as_mut()?.allocated))
+        && make_room(&SAMPLES, |samples| Some(&mut samples.as_mut()?.live))
+    {}
+}
+
 /// Gets a block from `obtain`, which takes an alignment, and samples it if its turn has come. `counted`
 /// says whether the size has been taken off the countdown already.
 #[inline(always)]
@@ -144,7 +160,7 @@ pub(super) fn sample<D: EntryPoint>(
         return if needs_marking { obtain(align) } else { block };
     }
     let origin = Origin::stack(MAX_DEPTH);
-    with_running(slot.profile.get(), |samples| {
+    with_room(slot.profile.get(), |samples| {
         samples.record(block, size, &origin)
     });
     block
@@ -205,7 +221,7 @@ pub(super) fn take(flags: Flags, block: *mut u8) -> Option<Option<Sample>> {
 
 /// Undoes [`take`].
 pub(super) fn put_back(block: *mut u8, sample: Sample) {
-    with_running(sample.profile, |samples| {
+    with_room(sample.profile, |samples| {
         insert(&mut samples.live, block.addr(), sample)
     });
 }

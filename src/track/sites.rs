@@ -2,12 +2,13 @@
 //!
 //! Nothing here uses the heap.
 
-use super::table::{Table, insert, table};
+use super::table::{self, Table, has_room, insert, table};
 use crate::os::keeping_errno;
+use crate::process::ForkSafe;
 use std::fmt;
 
 /// Frames beyond this many, counted from the innermost, are left out.
-pub(super) const MAX_DEPTH: usize = 64;
+pub(super) const MAX_DEPTH: usize = table::ROOM;
 
 const WORD: usize = size_of::<usize>();
 
@@ -88,7 +89,6 @@ impl Site {
 }
 
 /// A tree with a word on each edge, in which stacks share their outer frames.
-#[derive(Clone)]
 pub(super) struct Sites {
     children: Table<(Site, usize), Site>,
     parents: Table<Site, (Site, usize)>,
@@ -102,7 +102,25 @@ impl Sites {
         }
     }
 
-    /// If there is no memory to store it, the origin becomes unknown.
+    pub(super) fn has_room(&self) -> bool {
+        has_room(&self.children) && has_room(&self.parents)
+    }
+
+    /// As [`table::make_room`].
+    pub(super) fn make_room<T>(owner: &ForkSafe<T>, find: fn(&mut T) -> Option<&mut Self>) -> bool {
+        table::make_room(owner, |owner| Some(&mut find(owner)?.children))
+            && table::make_room(owner, |owner| Some(&mut find(owner)?.parents))
+    }
+
+    /// A copy that can give origins, but not store them.
+    pub(super) fn copy<T>(owner: &ForkSafe<T>, find: fn(&T) -> Option<&Self>) -> Self {
+        Self {
+            children: table(),
+            parents: table::copy(owner, |owner| Some(&find(owner)?.parents)),
+        }
+    }
+
+    /// If there is no room to store it, the origin becomes unknown.
     pub(super) fn store(&mut self, origin: &Origin) -> Site {
         let root = [Site::UNKNOWN, Site::TEXT][usize::from(origin.is_text)];
         let site = origin.words().iter().try_rfold(root, |parent, &word| {
@@ -132,9 +150,16 @@ impl Sites {
 mod tests {
     use super::*;
 
+    fn roomy() -> Sites {
+        let mut sites = Sites::new();
+        sites.children.reserve(1000);
+        sites.parents.reserve(1000);
+        sites
+    }
+
     #[test]
     fn text_comes_back_as_it_was_stored_up_to_the_limit() {
-        let mut sites = Sites::new();
+        let mut sites = roomy();
         let mut round_trip = |write| {
             let site = sites.store(&Origin::written_by(write).unwrap());
             sites.origin(site).text().unwrap()
@@ -150,7 +175,7 @@ mod tests {
 
     #[test]
     fn equal_stacks_are_one_site_and_others_are_not() {
-        let mut sites = Sites::new();
+        let mut sites = roomy();
         let stacks: [&[usize]; 5] = [&[1, 2, 3], &[2, 3], &[1, 2], &[], &[1, 2, 3]];
         let stored = stacks.map(|stack| {
             let mut origin = Origin::UNKNOWN;

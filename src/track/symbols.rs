@@ -4,6 +4,27 @@ use super::pprof::Frame;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_void};
 use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+/// How many threads are in `backtrace`, which has a lock and a cache that a fork would copy as they are.
+static RESOLVING: AtomicUsize = AtomicUsize::new(0);
+
+/// Set in a child that was forked at such a moment. Its frames are named by file and offset.
+static IS_LOCKED_FOR_GOOD: AtomicBool = AtomicBool::new(false);
+
+fn in_backtrace(call: impl FnOnce()) {
+    // A child may not have noticed yet that it is one.
+    crate::process::start();
+    if !IS_LOCKED_FOR_GOOD.load(SeqCst) {
+        RESOLVING.fetch_add(1, SeqCst);
+        call();
+        RESOLVING.fetch_sub(1, SeqCst);
+    }
+}
+
+pub(super) fn forget_other_threads() {
+    IS_LOCKED_FOR_GOOD.fetch_or(RESOLVING.load(SeqCst) > 0, SeqCst);
+}
 
 /// Looks each address up once.
 #[derive(Default)]
@@ -29,7 +50,7 @@ impl Symbols {
 impl Drop for Symbols {
     /// The parsed debugging information can be larger than the program's own data.
     fn drop(&mut self) {
-        backtrace::clear_symbol_cache();
+        in_backtrace(backtrace::clear_symbol_cache);
     }
 }
 
@@ -58,14 +79,15 @@ fn is_plumbing(frame: &Frame) -> bool {
 
 fn resolve(address: usize) -> Vec<Frame> {
     let mut frames = Vec::new();
-    backtrace::resolve(ptr::without_provenance_mut(address), |symbol| {
+    let add = |symbol: &backtrace::Symbol| {
         frames.extend(symbol.name().map(|name| Frame {
             // The alternate form leaves out the hash.
             function: format!("{name:#}"),
             file: (symbol.filename()).map_or_else(String::new, |file| file.display().to_string()),
             line: symbol.lineno().unwrap_or(0),
         }));
-    });
+    };
+    in_backtrace(|| backtrace::resolve(ptr::without_provenance_mut(address), add));
     if frames.is_empty() {
         frames.push(Frame {
             function: place_in_file(address).unwrap_or_else(|| format!("{address:#x}")),

@@ -1,8 +1,11 @@
 //! Hash tables that take their memory straight from the system. So they can grow inside a call to the
 //! allocator, and count against neither its figures nor its limit.
+//!
+//! Each lies under a lock, and no system call is made there: a larger table is mapped beforehand.
 
 use crate::address::{PAGE, Pages};
 use crate::os::{Linux, System};
+use crate::process::ForkSafe;
 use hashbrown_allocator::alloc::{AllocError, Allocator, Layout};
 use rustc_hash::FxBuildHasher;
 use std::hash::Hash;
@@ -14,11 +17,69 @@ pub(super) const fn table<K, V>() -> Table<K, V> {
     Table::with_hasher_in(FxBuildHasher, Mapped)
 }
 
-/// Inserts, or gives `None` if there is no memory for that.
+/// The most entries that one call adds to a table: one for each frame of a stack.
+pub(super) const ROOM: usize = 64;
+
+pub(super) fn has_room<K, V>(table: &Table<K, V>) -> bool {
+    table.capacity() - table.len() >= ROOM
+}
+
+/// Inserts, or gives `None` if the table is full.
 pub(super) fn insert<K: Hash + Eq, V>(table: &mut Table<K, V>, key: K, value: V) -> Option<()> {
-    table.try_reserve(1).ok()?;
-    table.insert(key, value);
-    Some(())
+    (table.len() < table.capacity()).then(|| _ = table.insert(key, value))
+}
+
+/// Replaces the table that `find` gives with a larger one, if it lacks room. False if the system has no
+/// memory for that.
+pub(super) fn make_room<T, K: Hash + Eq, V>(
+    owner: &ForkSafe<T>,
+    find: impl Fn(&mut T) -> Option<&mut Table<K, V>>,
+) -> bool {
+    let if_full = |owner: &mut T| {
+        find(owner)
+            .filter(|old| !has_room(old))
+            .map(|old| old.len())
+    };
+    let Some(entries) = owner.change(if_full).flatten() else {
+        return true;
+    };
+    let mut new = table();
+    if new.try_reserve(entries + entries / 2 + 2 * ROOM).is_err() {
+        return false;
+    }
+    owner.change(|owner| {
+        if let Some(old) =
+            find(owner).filter(|old| !has_room(old) && old.len() + ROOM <= new.capacity())
+        {
+            new.extend(old.drain());
+            std::mem::swap(old, &mut new);
+        }
+    });
+    true
+}
+
+/// A copy of the table that `find` gives.
+pub(super) fn copy<T, K: Hash + Eq + Copy, V: Copy>(
+    owner: &ForkSafe<T>,
+    find: impl Fn(&T) -> Option<&Table<K, V>>,
+) -> Table<K, V> {
+    let mut copy = table();
+    let fill = |owner: &T, copy: &mut Table<K, V>| match find(owner) {
+        Some(table) if table.len() > copy.capacity() => Some(table.len()),
+        table => {
+            copy.extend(
+                table
+                    .into_iter()
+                    .flatten()
+                    .map(|(&key, &value)| (key, value)),
+            );
+            None
+        }
+    };
+    while let Some(entries) = owner.read(|owner| fill(owner, &mut copy)) {
+        copy.reserve(entries + ROOM);
+    }
+    copy
 }
 
 #[derive(Clone, Copy)]

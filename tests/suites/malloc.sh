@@ -8,7 +8,8 @@ preloaded() { LD_PRELOAD=$library "$@"; }
 echo "-- exports, and thread-local storage"
 same exports "$(printf '%s\n' malloc calloc realloc reallocarray free cfree free_sized free_aligned_sized \
     aligned_alloc memalign posix_memalign valloc pvalloc malloc_usable_size malloc_trim \
-    mallinfo mallinfo2 malloc_stats malloc_info __register_atfork ndalloc_host_v1 | sort)" "$(exports "$library")"
+    mallinfo mallinfo2 malloc_stats malloc_info __register_atfork ndalloc_host_v1 unshare setns \
+    setuid setgid seteuid setegid setreuid setregid setresuid setresgid setgroups initgroups capset prctl | sort)" "$(exports "$library")"
 tls=$(readelf --wide --segments "$library" | awk '$1 == "TLS" { print $6 }')
 ((tls > 0 && tls <= 256)) || fail "the TLS segment, which every thread carries, has $((tls)) bytes"
 compile "$tests/tls_calls.c" -o tls_calls -rdynamic
@@ -36,6 +37,36 @@ c++ linked.o -o linked-shared -Lprefix/lib -lndalloc -Wl,-rpath,"$PWD/prefix/lib
 c++ linked.o -o linked-static prefix/lib/libndalloc.a -pthread -ldl
 preloaded ./linked-shared
 preloaded ./linked-static
+
+echo "-- a guest that no program notices, as malloc and as the C library"
+compile -shared -fPIC "$tests/registers.c" -o registers.so
+compile -rdynamic "$tests/reentry.c" -o reentry -ldl -lgcc_s
+preloaded ./reentry
+NDALLOC_CHECK=1 preloaded ./reentry
+linked=(-DLINKED -Iprefix/include -Lprefix/lib -lndalloc -Wl,-rpath,"$PWD/prefix/lib")
+for program in starting privileges first_call; do
+    compile -DTHREAD_LOCAL_BYTES=1042000 "$tests/$program.c" -o "$program" -ldl
+    compile -DTHREAD_LOCAL_BYTES=3000000 "$tests/$program.c" -o "$program-linked" -ldl "${linked[@]}"
+done
+as_malloc() { preloaded "./$1" "${@:2}"; }
+as_library() { "./$1-linked" "${@:2}"; }
+for run in as_malloc as_library; do
+    $run starting
+    NDALLOC_IDLE_MS=1h $run privileges
+    NDALLOC_IDLE_MS=300 $run privileges rest
+    same "a limit from the first call" refused "$(NDALLOC_LIMIT=32MiB $run first_call)"
+    same "a misspelt variable" $'ndalloc: ignoring NDALLOC_LIMT: there is no such setting; the nearest is NDALLOC_LIMIT\ngiven' \
+        "$(NDALLOC_LIMT=32MiB NDALLOC_INSTALL=1 $run first_call 2>&1)"
+done
+same "warnings from a host and its guest" 1 "$(NDALLOC_LIMT=1 NDALLOC_IDLE_MS=50 preloaded ./privileges-linked rest 2>&1 | grep -c ignoring)"
+# It becomes setgid to a group that is not ours, which gives it no rights.
+compile -DLINKED -Iprefix/include "$tests/first_call.c" -o first_call-setgid prefix/lib/libndalloc.a -ldl -lm
+cp "$(command -v id)" id-setgid
+if chgrp 65534 ./*-setgid 2>/dev/null && chmod g+s ./*-setgid && [ "$(./id-setgid -g)" != "$(id -g)" ]; then
+    same "a setgid program" given "$(NDALLOC_LIMIT=32MiB NDALLOC_LIMT=1 ./first_call-setgid 2>&1)"
+else
+    echo "skipped: a setgid program"
+fi
 
 echo "-- real programs give the same results"
 "$tests/programs" --library "$library" git gcc sqlite python_quick

@@ -24,8 +24,8 @@ for trace in 'ndalloc::track' '(entry|process)::.*(sampling|CHECKED)' '^backtrac
     (($(count "$out") == 0)) || fail "'$trace' is there without the feature"
 done
 
-echo "-- compiled in and unused, it costs a branch at doors that sample, and nothing at the others"
-# costs PROBE: a line for each door and call, with the instructions and conditional branches of 1000 calls.
+echo "-- compiled in and unused, it costs a branch at entry points that sample, and nothing at the others"
+# costs PROBE: a line for each entry point and call, with the instructions and conditional branches of 1000 calls.
 costs() {
     local part=1 name
     valgrind --quiet --tool=callgrind --branch-sim=yes --toggle-collect='probe::counted' \
@@ -38,9 +38,9 @@ costs() {
 costs "$out" >costs-out
 costs "$in" >costs-in
 same "calls counted" 29 "$(wc -l <costs-in)"
-while read -r door call instructions branches _ _ more_instructions more_branches; do
-    ((instructions > 5000 && more_instructions > 5000)) || fail "$door $call: nothing was counted"
-    case $door in
+while read -r entry_point call instructions branches _ _ more_instructions more_branches; do
+    ((instructions > 5000 && more_instructions > 5000)) || fail "$entry_point $call: nothing was counted"
+    case $entry_point in
     Native | Profiled) ((more_branches <= branches + 1000)) ;;
     *) ((more_instructions <= instructions)) ;;
     esac || fail "out, and in:"$'\n'"$(paste costs-out costs-in)"

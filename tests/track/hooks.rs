@@ -261,3 +261,42 @@ fn a_child_can_remove_a_hook_that_another_thread_was_in_at_the_fork() {
         stuck.join().unwrap();
     });
 }
+
+#[test]
+fn a_child_forked_while_a_hook_is_being_removed_is_rid_of_it() {
+    alone(&[], || {
+        static INSIDE: AtomicBool = AtomicBool::new(false);
+        static CALLS: AtomicUsize = AtomicUsize::new(0);
+        let hook = on(|_, _| {
+            CALLS.fetch_add(1, SeqCst);
+            if WATCHED.replace(false) {
+                INSIDE.store(true, SeqCst);
+                eventually("let go", || !INSIDE.load(SeqCst));
+            }
+        });
+        let stuck = thread::spawn(|| {
+            WATCHED.set(true);
+            allocate(1);
+        });
+        eventually("inside", || INSIDE.load(SeqCst));
+        let remover = thread::spawn(|| drop(hook));
+        eventually("the removal begins", || {
+            let calls = CALLS.load(SeqCst);
+            allocate(1);
+            CALLS.load(SeqCst) == calls
+        });
+        let child = || {
+            // With a hook, a block is never resized by the heap itself, which would shrink it in place.
+            let mut block = Filled::new(8 * MIB, 8, false, 1);
+            let start = block.start();
+            block.resize(3 * MIB);
+            assert_eq!(block.start(), start);
+            let _all_sixteen = [(); 16].map(|()| on(|_, _| ()));
+        };
+        fork(child, || ());
+        INSIDE.store(false, SeqCst);
+        [stuck, remover]
+            .into_iter()
+            .for_each(|one| one.join().unwrap());
+    });
+}

@@ -1,4 +1,4 @@
-//! Makes each call through each door, for callgrind to count what `counted` executes. After each it
+//! Makes each call through each entry point, for callgrind to count what `counted` executes. After each it
 //! prints their names and calls `getppid`, at which callgrind writes out its counts.
 //!
 //! `tests/suites/track.sh` builds this with and without the feature `track`.
@@ -49,7 +49,7 @@ unsafe fn counted(call: Call, block: *mut u8, size: usize, new_size: usize) -> *
     black_box(unsafe { call(block, size, new_size) })
 }
 
-fn run_all<D: EntryPoint>(door: &str) {
+fn run_all<D: EntryPoint>(entry_point: &str) {
     let calls: [(&str, Call); 8] = [
         ("allocate", allocate::<D>),
         ("allocate_zeroed", allocate_zeroed::<D>),
@@ -66,9 +66,9 @@ fn run_all<D: EntryPoint>(door: &str) {
     black_box(unsafe { entry::reallocate::<D>(entry::allocate::<D>(1, 16), 1, black_box(16)) });
     for (name, call) in calls {
         // Only Rust has this call.
-        if door == "Native" || name != "reallocate_sized" {
+        if entry_point == "Native" || name != "reallocate_sized" {
             run::<D>(name, call);
-            println!("{door} {name}");
+            println!("{entry_point} {name}");
             black_box(std::os::unix::process::parent_id());
         }
     }

@@ -200,6 +200,20 @@ fn a_profile_goes_on_in_a_child_forked_while_threads_are_sampled() {
     });
 }
 
+#[test]
+fn a_child_forked_while_a_profile_is_being_written_can_write_its_own() {
+    alone(&[], || {
+        let profile = HeapProfile::with_interval(MIB).unwrap();
+        allocate(64 * MIB);
+        let write = || assert!(profile.to_pprof().len() > 100);
+        let writes = |thread| match thread {
+            0 => write(),
+            _ => thread::sleep(std::time::Duration::from_millis(10)),
+        };
+        while_threads_run(writes, || (0..4).for_each(|_| fork(write, || ())));
+    });
+}
+
 #[inline(never)]
 fn keeps_memory() -> Vec<Vec<u8>> {
     let mut kept = Vec::new();

@@ -8,8 +8,8 @@
 
 mod aligned;
 mod displaced;
-mod fork;
 mod report;
+mod wrapped;
 
 use core::ffi::{c_int, c_void};
 use core::ptr;
@@ -28,9 +28,9 @@ static HOST: Host = Host::of::<Malloc>();
 static ON_LOAD: extern "C" fn() = on_load;
 
 extern "C" fn on_load() {
-    entry::serve_as_malloc();
+    wrapped::prepare();
     displaced::prepare();
-    fork::register_handlers();
+    entry::serve_as_malloc();
 }
 
 #[cold]

@@ -35,7 +35,7 @@ const DISMISSED: u32 = !(ALIVE | WOKEN | WANTED);
 /// The most that stays cached with no thread to return it, unless the user has forbidden one. A process
 /// that has never had a second thread gets one only for this much: once it has, glibc locks in `getc`,
 /// and C++ uses atomics in `shared_ptr`, for good.
-const MUCH: usize = 32 * MIB;
+const MUCH: usize = 24 * MIB;
 
 /// Keeps an idle time of zero from making the thread spin.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);

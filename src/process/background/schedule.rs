@@ -21,7 +21,7 @@ pub(super) struct Sight {
     /// `None` if there are to be no sweeps, or the thread has been told to leave.
     pub(super) next_sweep: Option<Duration>,
     pub(super) reclaimable: usize,
-    /// Whether it would do harm by staying, and nobody would start another to finish its work.
+    /// Whether it would do harm by staying: it is the last thread, or the program's privileges have changed.
     pub(super) is_unwelcome: bool,
 }
 

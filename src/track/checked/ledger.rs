@@ -1,12 +1,13 @@
-//! The books of checked mode: every block that is live or in quarantine, by its address.
+//! The records of checked mode: every block that is live or in quarantine, by its address.
 //!
 //! Always: the heap has not been given back any block that has an entry, and the quarantined blocks form a
 //! queue from `oldest` to `newest`, whose costs add up to `quarantined_bytes`.
 
 use super::damage;
 use super::report::{Fault, Finding};
+use crate::process::ForkSafe;
 use crate::track::sites::{Origin, Site, Sites};
-use crate::track::table::{Table, insert, table};
+use crate::track::table::{Table, has_room, insert, make_room, table};
 
 /// What a quarantined block costs beyond its own bytes: its guards and its entry.
 const OVERHEAD: usize = 256;
@@ -51,6 +52,24 @@ impl Ledger {
             oldest: NOWHERE,
             newest: NOWHERE,
             quarantined_bytes: 0,
+        }
+    }
+
+    /// Makes a change that adds to the tables. They have room unless the system has no memory. `None` if a
+    /// fork is in the way.
+    pub(super) fn with_room<T>(ledger: &ForkSafe<Self>, add: impl Fn(&mut Self) -> T) -> Option<T> {
+        loop {
+            let try_add = |this: &mut Self| {
+                (has_room(&this.entries) && this.sites.has_room()).then(|| add(this))
+            };
+            if let Some(result) = ledger.change(try_add)? {
+                return Some(result);
+            }
+            if !make_room(ledger, |this| Some(&mut this.entries))
+                || !Sites::make_room(ledger, |this| Some(&mut this.sites))
+            {
+                return ledger.change(add);
+            }
         }
     }
 

@@ -14,6 +14,7 @@ mod ledger;
 mod report;
 
 use super::flags::Flags;
+use super::sampler::ALIGN as NO_CLASS;
 use super::sites::Origin;
 use crate::address::{Block, MIB};
 use crate::class::Class;
@@ -126,7 +127,7 @@ pub(super) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> 
     };
     let origin = here(Some(slot));
     let address = block.expose_provenance();
-    let added = LEDGER.change(|ledger| ledger.add(address, size, front, &origin));
+    let added = Ledger::with_room(&LEDGER, |ledger| ledger.add(address, size, front, &origin));
     if added.flatten().is_some() {
         return block;
     }
@@ -139,7 +140,7 @@ pub(super) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> 
         return (host.allocate)(size, align, zeroed);
     }
     HAS_UNCHECKED.store(true, Relaxed);
-    let block = process::heap().allocate_without_locks(size, align);
+    let block = process::heap().allocate_without_locks(size, align.max(NO_CLASS));
     block.map_or(ptr::null_mut(), Block::as_ptr)
 }
 
@@ -164,7 +165,7 @@ pub(super) unsafe fn free(slot: &Slot, block: *mut u8, size: Option<usize>) -> b
     #[expect(clippy::result_large_err, reason = "a box would allocate")]
     let begin = |ledger: &mut Ledger| ledger.begin_free(block.addr(), size, &origin);
     let is_anothers = || host::get().is_some() || unchecked_size(block).is_some();
-    match LEDGER.change(begin) {
+    match Ledger::with_room(&LEDGER, begin) {
         None => return false,
         Some(Ok(size)) => {
             // SAFETY: the ledger had a live block of this size here, and now it is ours.

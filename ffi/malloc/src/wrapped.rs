@@ -1,0 +1,102 @@
+//! Functions of glibc's that are not ours to replace, but that we must hear of. Each is passed on.
+
+use core::ffi::{CStr, c_char, c_int, c_ulong, c_void};
+use core::ptr;
+use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use libc::{gid_t, uid_t};
+use ndalloc::entry::{register_fork_handlers, without_background_thread};
+
+use crate::displaced;
+
+/// The definition that comes after ours.
+struct Next(&'static CStr, AtomicPtr<c_void>);
+
+impl Next {
+    /// Only a constructor that runs before ours has to look it up here. That takes the loader's lock, and
+    /// clears the error that `dlerror` was about to report.
+    fn address(&self) -> *mut c_void {
+        // Every thread that sees null finds the same address, of code that the loader has made ready.
+        if self.1.load(Relaxed).is_null() {
+            // SAFETY: glibc defines each of the names below, and any symbol has an address.
+            self.1.store(unsafe { displaced::next(self.0) }, Relaxed);
+        }
+        self.1.load(Relaxed)
+    }
+}
+
+/// Exports each function, which gives its wrapper a closure that calls glibc's.
+macro_rules! wrap {
+    ($($name:ident($($argument:ident: $type:ty),*) by $wrapper:expr;)*) => {
+        $(mod $name {
+            use super::*;
+
+            pub(super) static NEXT: Next = Next(
+                match CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
+                    Ok(name) => name,
+                    Err(_) => unreachable!(),
+                },
+                AtomicPtr::new(ptr::null_mut()),
+            );
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
+                type Function = unsafe extern "C" fn($($type),*) -> c_int;
+                // SAFETY: glibc's function has this type, and asks the same of its caller.
+                $wrapper(|| unsafe {
+                    core::mem::transmute::<*mut c_void, Function>(NEXT.address())($($argument),*)
+                })
+            }
+        })*
+
+        /// Looks them all up, while it is safe to.
+        pub(crate) fn prepare() {
+            $($name::NEXT.address();)*
+        }
+    };
+}
+
+type Handler = Option<unsafe extern "C" fn()>;
+
+wrap! {
+    // What `pthread_atfork` calls.
+    __register_atfork(before: Handler, parent: Handler, child: Handler, library: *const c_void) by after_our_handlers;
+
+    // The kernel refuses most of these to a process with a second thread.
+    unshare(flags: c_int) by without_background_thread;
+    setns(file: c_int, kind: c_int) by without_background_thread;
+
+    // These would leave our thread with privileges that the program has dropped, or abort because of it.
+    setuid(user: uid_t) by without_background_thread;
+    setgid(group: gid_t) by without_background_thread;
+    seteuid(user: uid_t) by without_background_thread;
+    setegid(group: gid_t) by without_background_thread;
+    setreuid(real: uid_t, effective: uid_t) by without_background_thread;
+    setregid(real: gid_t, effective: gid_t) by without_background_thread;
+    setresuid(real: uid_t, effective: uid_t, saved: uid_t) by without_background_thread;
+    setresgid(real: gid_t, effective: gid_t, saved: gid_t) by without_background_thread;
+    setgroups(count: usize, groups: *const gid_t) by without_background_thread;
+    initgroups(user: *const c_char, group: gid_t) by without_background_thread;
+    capset(header: *mut c_void, sets: *const c_void) by without_background_thread;
+    // It is variadic, but on our targets that does not change where numbers are passed.
+    prctl(option: c_int, a: c_ulong, b: c_ulong, c: c_ulong, d: c_ulong) by |call| by_option(option, call);
+}
+
+/// Handlers run before a fork in the reverse of the order in which they were registered. With ours last,
+/// the others can wait for threads that allocate at no cost.
+fn after_our_handlers(register: impl FnOnce() -> c_int) -> c_int {
+    register_fork_handlers();
+    register()
+}
+
+fn by_option(option: c_int, prctl: impl FnOnce() -> c_int) -> c_int {
+    match option {
+        libc::PR_SET_KEEPCAPS
+        | libc::PR_SET_SECUREBITS
+        | libc::PR_CAPBSET_DROP
+        | libc::PR_CAP_AMBIENT
+        | libc::PR_SET_NO_NEW_PRIVS
+        | libc::PR_SET_SECCOMP => without_background_thread(prctl),
+        _ => prctl(),
+    }
+}
