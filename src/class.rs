@@ -4,28 +4,42 @@
 //! A request is rounded up to its alignment first. Within a doubling every multiple of the step is a
 //! class, so a multiple of the alignment lands in a class that is a multiple of it too; and since
 //! spans start on a page, every block of that class is aligned.
+//!
+//! A *small* block lies in a span. A *medium* one is an extent of its own, as a large one is, but still has
+//! a class, so that threads can cache it.
 
 use crate::address::{KIB, PAGE};
 use crate::sync::MODEL;
 
-/// The largest block that has a class. Larger ones are extents of their own.
+/// The largest block that lies in a span. Libraries that join a host's heap count on these classes.
 pub(crate) const MAX_SMALL: usize = if MODEL { 16 } else { 32 * KIB };
 
+/// The largest block that has a class.
+pub(crate) const MAX_MEDIUM: usize = if MODEL { 2 * PAGE } else { 256 * KIB };
+
+/// Up to this size a block always has the class of its size, and can be freed with no lookup. A larger
+/// one may have been given room to grow.
+pub(crate) const MAX_EXACT: usize = if MODEL { MAX_SMALL } else { 4 * KIB };
+
 /// The length of a table indexed by class. Entry 0 stands for [`Class::NONE`].
-pub(crate) const CLASSES: usize = {
+pub(crate) const CLASSES: usize = table_length(MAX_MEDIUM);
+pub(crate) const SMALL_CLASSES: usize = table_length(MAX_SMALL);
+
+const fn table_length(largest: usize) -> usize {
     let (mut count, mut size) = (1, 0);
-    while size < MAX_SMALL {
+    while size < largest {
         size = next_size(size);
         count += 1;
     }
     count
-};
+}
 
 /// Every class is a multiple of this.
 const GRAIN: usize = 8;
 
 const fn next_size(size: usize) -> usize {
     size + match size {
+        MAX_SMALL if MODEL => MAX_MEDIUM - size,
         0..64 => GRAIN,
         _ => (1 << size.ilog2()) / 8,
     }
@@ -56,19 +70,22 @@ pub(crate) const SIZES: [u32; CLASSES] = {
     sizes
 };
 
-/// The class of each size, indexed by the offset of its last byte over [`GRAIN`].
-const BY_LAST_BYTE: [Class; MAX_SMALL / GRAIN] = {
-    let mut table = [Class::NONE; MAX_SMALL / GRAIN];
+/// The class of each size, indexed by the offset of its last byte over `step`.
+const fn by_last_byte<const N: usize>(step: usize) -> [Class; N] {
+    let mut table = [Class::NONE; N];
     let (mut entry, mut index) = (0, 1);
-    while entry < table.len() {
-        if entry * GRAIN >= SIZES[index] as usize {
+    while entry < N {
+        while (SIZES[index] as usize) < (entry + 1) * step {
             index += 1;
         }
         table[entry] = Class(index as u8);
         entry += 1;
     }
     table
-};
+}
+
+const SMALL: [Class; MAX_SMALL / GRAIN] = by_last_byte(GRAIN);
+const MEDIUM: [Class; MAX_MEDIUM / PAGE] = by_last_byte(PAGE);
 
 /// Always less than [`CLASSES`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,11 +96,35 @@ impl Class {
     /// free can look up any address and push, with no test in between.
     pub(crate) const NONE: Self = Self(0);
 
-    /// `None` for a large block, and for size 0, which is left to slow paths to save a test here.
+    /// The class of a small block. Size 0 has none: it is left to slow paths, to save a test here.
     #[inline]
     pub(crate) fn of(size: usize, align: usize) -> Option<Self> {
         let last_byte = size.wrapping_sub(1) | align.wrapping_sub(1);
-        (last_byte < MAX_SMALL && align <= PAGE).then(|| BY_LAST_BYTE[last_byte / GRAIN])
+        (last_byte < MAX_SMALL && align <= PAGE).then(|| SMALL[last_byte / GRAIN])
+    }
+
+    /// The class that a live block of this size is certain to have. See [`MAX_EXACT`].
+    #[inline]
+    pub(crate) fn exact(size: usize, align: usize) -> Option<Self> {
+        let last_byte = size.wrapping_sub(1) | align.wrapping_sub(1);
+        (last_byte < MAX_EXACT).then(|| SMALL[last_byte / GRAIN])
+    }
+
+    /// The class of a medium block.
+    #[inline]
+    pub(crate) fn medium(size: usize, align: usize) -> Option<Self> {
+        (MAX_SMALL < size && size <= MAX_MEDIUM && align <= PAGE).then(|| MEDIUM[(size - 1) / PAGE])
+    }
+
+    /// The class of a small or a medium block.
+    #[inline]
+    pub(crate) fn any(size: usize, align: usize) -> Option<Self> {
+        Self::of(size.max(1), align).or_else(|| Self::medium(size, align))
+    }
+
+    #[inline]
+    pub(crate) fn is_small(self) -> bool {
+        self.index() < SMALL_CLASSES
     }
 
     pub(crate) fn all() -> impl Iterator<Item = Self> {
@@ -127,9 +168,14 @@ mod tests {
     #[test]
     fn every_request_gets_the_smallest_class_that_is_big_enough_and_aligned() {
         for align in (0..=PAGE.ilog2()).map(|shift| 1 << shift) {
-            for size in 1..=MAX_SMALL {
+            for size in 1..=MAX_MEDIUM {
                 let best = Class::all().find(|c| c.size() >= size && c.size() % align == 0);
-                assert_eq!(Class::of(size, align), best, "{size} at {align}");
+                assert_eq!(Class::any(size, align), best, "{size} at {align}");
+                assert_eq!(Class::of(size, align), best.filter(|c| c.is_small()));
+                assert_eq!(
+                    Class::exact(size, align),
+                    best.filter(|c| c.size() <= MAX_EXACT)
+                );
             }
         }
     }

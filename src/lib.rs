@@ -58,14 +58,17 @@ mod heap;
 
 mod cache;
 
-mod span;
+mod arena;
 
+mod backend;
 mod extent;
 
-mod record;
+mod meta;
+mod pagemap;
 mod settings;
 
 mod class;
+mod policy;
 mod sync;
 
 mod os;
@@ -75,8 +78,8 @@ mod address;
 #[cfg(not(all(test, loom)))]
 pub use {
     entry::control::{
-        reset_peak, set_cache_limit, set_helper_thread, set_huge_pages, set_idle_time, set_limit,
-        stats, trim,
+        pinned_bytes, reset_peak, set_cache_limit, set_helper_thread, set_huge_pages,
+        set_idle_time, set_limit, stats, trim,
     },
     global::NdAlloc,
     heap::Stats,

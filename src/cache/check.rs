@@ -1,39 +1,51 @@
 //! The caches' part of the heap checker.
 
 use super::Caches;
-use crate::address::{Block, Pages};
+use crate::address::Block;
 use crate::class::Class;
-use crate::os::Thread;
 use crate::os::fake::Fake;
+use crate::sync::AtomicPtr;
 use crate::sync::Ordering::Relaxed;
 
 impl Caches<Fake> {
-    /// Checks every invariant of this layer and those below, and that each small block is in exactly
-    /// one place: `live`, a cache or its span. The result is the extents of the large blocks.
-    pub(crate) fn check(&self, live: Vec<(Block, Class)>) -> Vec<Pages> {
-        let idle = std::iter::successors(self.registry.lock().idle, |cache| cache.next_idle.get());
-        let unowned = self
-            .all()
-            .filter(|cache| cache.state.lock().owner == Thread::NONE);
-        assert_eq!(idle.count(), unowned.count());
+    /// Checks every invariant of this layer and those below, and that each block is in exactly one place:
+    /// in use, in a cache, or free in an arena. `small` and `large` are those in use.
+    pub(crate) fn check(&self, mut small: Vec<(Block, Class)>, mut large: Vec<Block>) {
+        let owned = self.owners().count();
+        assert_eq!(self.budget.threads.get(), owned);
+        assert_eq!(self.registry.idle_count() + owned, self.all().count());
 
-        let (mut out, mut granted) = (live, 0);
+        let map = self.arenas.backend().map();
+        assert!(
+            large
+                .iter()
+                .all(|&block| !map.large(block).unwrap().large.is_cached())
+        );
+        let mut granted = 0;
         for cache in self.all() {
-            let locked = self.lock(cache);
+            let (locked, stacks) = (self.lock(cache), cache.stacks());
+            let mut capacity = 0;
             for class in Class::all() {
-                let blocks = cache.slots(class, locked.blocks(class));
-                let room = cache.slots(class, 0..locked.state.sizing.capacity(class));
-                let stack = |pointers: &[_]| -> *const _ {
-                    crate::sync::AtomicPtr::load(&pointers[class.index()], Relaxed)
-                };
-                assert!(stack(&cache.stacks.bottom) >= blocks.as_ptr());
-                assert!(stack(&cache.stacks.top) == blocks.as_ptr_range().end);
-                assert!(stack(&cache.stacks.limit) <= room.as_ptr_range().end);
-                out.extend(blocks.iter().map(|slot| (slot.get(), class)));
-                granted += room.len() * class.size();
+                let (blocks, room) = (locked.blocks(class), locked.room(class));
+                let read = |pointers: &[AtomicPtr<_>]| pointers[class.index()].load(Relaxed);
+                assert!(read(&stacks.bottom) >= cache.slot(blocks.start));
+                assert!(read(&stacks.top) == cache.slot(blocks.end));
+                assert!(read(&stacks.limit) <= cache.slot(room.end));
+                for block in cache.slots(blocks).iter().map(|slot| slot.get()) {
+                    match map.large(block).map(|entry| entry.large) {
+                        Some(entry) if !class.is_small() => {
+                            assert!(entry.is_cached() && entry.class() == class);
+                            large.push(block);
+                        }
+                        _ => small.push((block, class)),
+                    }
+                }
+                capacity += room.len() * class.size();
             }
+            assert!(capacity <= locked.state.sizing.allowance());
+            granted += locked.state.sizing.allowance();
         }
         assert_eq!(self.granted(), granted);
-        self.spans.check(out)
+        self.arenas.check(small, large);
     }
 }

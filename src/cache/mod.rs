@@ -1,270 +1,307 @@
 //! Threads' caches, and the registry that hands them out, takes them back and sweeps them.
 //!
 //! A block goes to the cache of the thread that frees it, whoever allocated it.
+//!
+//! A sweep makes a *request* of each cache, which sends its owner's next allocation down the slow path. A
+//! running thread then shrinks its own idle stacks. One that has not answered by the next sweep is asleep,
+//! and all such caches are drained behind one fence. A trim does both steps at once.
 
 #[cfg(any(all(test, not(loom)), fuzzing))]
 mod check;
+mod growth;
+mod local;
+mod registry;
 mod sizing;
-mod slow;
 mod stack;
 
-pub(crate) use slow::Cache;
+pub(crate) use local::Cache;
 pub use stack::Stacks;
 
 use crate::address::Block;
+use crate::arena::Arenas;
+use crate::backend::AllocError;
 use crate::class::Class;
-use crate::extent::Refusal;
+use crate::extent::Age;
 use crate::os::{System, Thread};
-use crate::span::{Shard, Source, Spans};
-use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::gauge::AtomicUsize;
-use crate::sync::{AtomicPtr, Cell, Lock, constructor};
+use crate::policy::THREAD_CACHE;
+use crate::sync::Ordering::{Acquire, Release};
+use crate::sync::{AtomicUsize, Counter, constructor};
 use crossbeam_utils::CachePadded;
-use slow::{Detour, Locked};
-use std::{ptr, slice};
-
-/// A thread that first calls us after its exit handlers have run never gives its cache back. Looking
-/// at this many before making a new one keeps such orphans to a bounded share.
-const ORPHAN_PROBES: usize = 2;
-
-/// Always: a cache is in the `idle` list exactly when it has no owner.
-struct Registry {
-    /// The newest cache. The list only grows at this end, so it can be walked without the lock.
-    all: Option<&'static Cache>,
-    idle: Option<&'static Cache>,
-    next_to_probe: Option<&'static Cache>,
-    main_thread_has_one: bool,
-    /// What a new cache starts with.
-    detour: Detour,
-}
-
-fn list(first: Option<&'static Cache>) -> impl Iterator<Item = &'static Cache> {
-    std::iter::successors(first, |cache| cache.next)
-}
+use local::{Forced, Locked, Request};
+use registry::Registry;
+use sizing::Budget;
+use std::ptr;
 
 pub(crate) struct Caches<S> {
-    pub(crate) spans: Spans<S>,
-    /// Taken before a cache's lock.
-    registry: Lock<Registry>,
-    /// A copy of the registry's `all`, stored with `Release` for readers that take no lock.
-    newest: AtomicPtr<Cache>,
-    /// The sum of all capacities, in bytes. It guards no other memory.
-    granted: CachePadded<AtomicUsize>,
+    arenas: Arenas<S>,
+    registry: Registry,
+    budget: CachePadded<Budget>,
+    /// The number of the last request. Drawing one is `Release`, so that a thread that reads it with
+    /// `Acquire` and then fences knows that those requests came before its fence.
+    requests: AtomicUsize,
+    /// Whether every call is to take the slow path. It changes under the registry's lock.
+    is_always_slow: Counter,
 }
 
 impl<S: System> Caches<S> {
     constructor! {
         pub(crate) fn new(system: S) -> Self {
             Self {
-                spans: Spans::new(system),
-                registry: Lock::new(Registry {
-                    all: None,
-                    idle: None,
-                    next_to_probe: None,
-                    main_thread_has_one: false,
-                    detour: Detour::None,
-                }),
-                newest: AtomicPtr::new(ptr::null_mut()),
-                granted: CachePadded::new(AtomicUsize::new(0)),
+                arenas: Arenas::new(system),
+                registry: Registry::new(),
+                budget: CachePadded::new(Budget::new()),
+                requests: AtomicUsize::new(0),
+                is_always_slow: Counter::new(),
             }
         }
     }
 
+    #[cfg(any(all(test, not(loom)), fuzzing))]
+    pub(crate) const SYSTEM_OFFSET: usize =
+        std::mem::offset_of!(Self, arenas) + Arenas::<S>::SYSTEM_OFFSET;
+
+    #[inline]
+    pub(crate) fn arenas(&self) -> &Arenas<S> {
+        &self.arenas
+    }
+
     fn system(&self) -> &S {
-        &self.spans.extents.space.system
+        self.arenas.backend().system()
     }
 
     #[inline]
     fn lock<'a>(&'a self, cache: &'a Cache) -> Locked<'a, S> {
-        Locked::new(cache, &self.spans, &self.granted)
+        Locked {
+            cache,
+            state: cache.state.lock(),
+            arenas: &self.arenas,
+            budget: &self.budget,
+        }
     }
 
+    /// Every cache, with or without a thread. It takes no lock.
     pub(crate) fn all(&self) -> impl Iterator<Item = &'static Cache> + use<S> {
-        // SAFETY: it is null or a cache, which is never freed.
-        list(unsafe { self.newest.load(Acquire).as_ref() })
+        self.registry.all()
+    }
+
+    /// What all caches together may hold. It follows the cores, and not the threads.
+    #[inline]
+    fn total_budget(&self) -> usize {
+        let cache_limit = self.arenas.backend().usage().cache_limit();
+        (self.arenas.most() * THREAD_CACHE)
+            .min(cache_limit / 2)
+            .max(THREAD_CACHE / 8)
+    }
+
+    /// The most that all caches can be holding, in bytes.
+    #[inline]
+    pub(crate) fn granted(&self) -> usize {
+        self.budget.granted.get()
     }
 
     /// A cache for the calling thread.
     pub(crate) fn acquire(&self) -> Option<&'static Cache> {
         let thread = self.system().current_thread();
-        let mut registry = self.registry.lock();
-        let cache = if let Some(idle) = registry.idle {
-            registry.idle = idle.next_idle.get();
-            idle
-        } else if let Some(orphan) = self.find_orphan(&mut registry) {
-            orphan
-        } else {
-            let new = Cache::new(&self.spans, registry.all)?;
-            self.lock(new).set_detour(registry.detour);
-            self.newest.store(ptr::from_ref(new).cast_mut(), Release);
-            registry.all.insert(new)
-        };
-        registry.main_thread_has_one |= thread.is_main();
+        if let Some(orphan) = self.registry.adopt_orphan(thread, self.system()) {
+            return Some(orphan);
+        }
+        let cache = self.registry.take_idle().or_else(|| {
+            let cache = Cache::new(
+                self.arenas.assign(self.registry.next_number())?,
+                self.system(),
+            )?;
+            self.registry
+                .add(cache, || self.lock(cache).force(self.forced()));
+            Some(cache)
+        })?;
         cache.state.lock().owner = thread;
+        self.budget.threads.add(1);
         Some(cache)
     }
 
-    fn find_orphan(&self, registry: &mut Registry) -> Option<&'static Cache> {
-        (0..ORPHAN_PROBES).find_map(|_| {
-            let cache = registry.next_to_probe.or(registry.all)?;
-            registry.next_to_probe = cache.next;
-            let owner = cache.state.lock().owner;
-            self.system().is_gone(owner).then_some(cache)
-        })
+    fn forced(&self) -> Forced {
+        match self.is_always_slow.get() {
+            0 => Forced::NextAllocation,
+            _ => Forced::Everything,
+        }
     }
 
-    /// Takes back the cache of a thread that is exiting, and names that thread.
+    /// Takes back the cache of a thread that is exiting.
     ///
     /// # Safety
     /// The caller owns the cache, and does not use it again.
-    pub(crate) unsafe fn retire(&self, cache: &'static Cache) -> Thread {
-        // SAFETY: the caller's promise.
-        unsafe { self.lock(cache).flush(Source::Program) };
-        let mut registry = self.registry.lock();
-        let owner = std::mem::replace(&mut cache.state.lock().owner, Thread::NONE);
-        registry.main_thread_has_one &= !owner.is_main();
-        cache.next_idle.set(registry.idle.replace(cache));
-        owner
+    pub(crate) unsafe fn retire(&self, cache: &'static Cache) {
+        let mut locked = self.lock(cache);
+        // SAFETY: the caller is the only thread that uses the stacks.
+        unsafe { locked.answer(Request::FlushAll, Age::Young) };
+        locked.state.owner = Thread::NONE;
+        drop(locked);
+        self.budget.threads.sub(1);
+        self.registry.put_idle(cache);
     }
 
-    /// If so, the main thread is alive, and we will hear when it exits.
-    pub(crate) fn main_thread_has_one(&self) -> bool {
-        self.registry.lock().main_thread_has_one
+    /// In a child, makes idle every cache but those of `forker`, the one thread that is left. An owner from
+    /// another process is left alone: after an earlier fork that skipped the handlers, it may be the forker
+    /// under its old numbers.
+    pub(crate) fn forget_other_threads(&self, forker: Thread) {
+        let thread = self.system().current_thread();
+        for cache in self.all() {
+            let mut locked = self.lock(cache);
+            if locked.state.owner == forker {
+                locked.state.owner = thread;
+            } else if locked.state.owner.process() == forker.process() {
+                // Its blocks wait for a sweep or a new owner, as the child may be about to exec.
+                locked.state.owner = Thread::NONE;
+                locked.undo_missed_pop();
+                drop(locked);
+                self.budget.threads.sub(1);
+                self.registry.put_idle(cache);
+            }
+        }
     }
 
-    pub(crate) fn any_owner_is_alive(&self) -> bool {
-        let mut owners = self.all().map(|cache| cache.state.lock().owner);
-        owners.any(|owner| owner != Thread::NONE && !self.system().is_gone(owner))
-    }
-
-    /// The slow path of a small allocation. A thread with no cache goes straight to the spans.
+    /// The slow path of an allocation that has a class. `None` if it is medium, and its arena has no dirty
+    /// pages ready for it. A medium block is still marked as cached.
     ///
     /// # Safety
     /// The caller owns `cache`.
     #[inline]
     pub(crate) unsafe fn allocate(
         &self,
-        cache: Option<&Cache>,
+        cache: &Cache,
         class: Class,
-    ) -> Result<Block, Refusal> {
-        let Some(cache) = cache else {
-            let slot = Cell::new(Block(0));
-            self.spans
-                .refill(Shard::default(), class, slice::from_ref(&slot))?;
-            return Ok(slot.get());
-        };
-        // SAFETY: the caller's promise.
-        unsafe { self.lock(cache).allocate(class) }
+    ) -> Result<Option<Block>, AllocError> {
+        // SAFETY: the caller owns the cache.
+        let block = unsafe { self.lock(cache).allocate(class, self.total_budget()) };
+        if block.is_some() || !class.is_small() {
+            return Ok(block);
+        }
+        // This may make system calls, so the cache is not locked meanwhile.
+        let (block, arena) = self.arenas.small().provide(cache.arena(), class)?;
+        // SAFETY: the caller owns the cache.
+        unsafe { self.lock(cache).top_up(class, arena) };
+        Ok(Some(block))
     }
 
-    /// The slow path of a small free.
+    /// The slow path of a free that has a class.
     ///
     /// # Safety
-    /// The caller owns `cache`, and gives up the block, which is of this class.
+    /// As for [`Locked::free`].
     #[inline]
-    pub(crate) unsafe fn free(&self, cache: Option<&Cache>, class: Class, block: Block) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match cache {
-                Some(cache) => self.lock(cache).free(class, block),
-                None => {
-                    _ = self
-                        .spans
-                        .spill(class, &[Cell::new(block)], Source::Program)
-                }
-            }
+    pub(crate) unsafe fn free(&self, cache: &Cache, class: Class, block: Block) {
+        // SAFETY: the caller owns the cache and gives up the block.
+        unsafe { self.lock(cache).free(class, block, self.total_budget()) }
+    }
+
+    /// Shrinks the idle stacks if the heap's peak has moved since the last time, so that blocks of sizes
+    /// that the program has left behind do not add to it.
+    ///
+    /// # Safety
+    /// The caller owns `cache`.
+    pub(crate) unsafe fn shrink_at_new_peak(&self, cache: &Cache) {
+        let peak = self.arenas.backend().usage().peak();
+        if cache.peak_seen.replace(peak) < peak {
+            // SAFETY: the caller is the only thread that uses the stacks.
+            unsafe { self.lock(cache).answer(Request::ShrinkIdle, Age::Young) };
         }
     }
 
     /// Sends the next allocation from `cache` down the slow path.
-    pub(crate) fn detour_next_allocation(&self, cache: &Cache) {
+    pub(crate) fn force_slow_allocation(&self, cache: &Cache) {
         let mut cache = self.lock(cache);
-        cache.set_detour(cache.state.detour.max(Detour::Allocation));
+        cache.force(cache.state.forced.max(Forced::NextAllocation));
     }
 
-    /// Sends every call of every thread down the slow path, or stops doing so. A thread that learns of
-    /// this call's return is on the detour.
+    /// Sends every call of every thread down the slow path, or only each one's next allocation. A thread
+    /// that learns of this call's return is affected.
     #[cfg(feature = "track")]
-    pub(crate) fn detour_everything(&self, on: bool) {
-        let mut registry = self.registry.lock();
-        registry.detour = if on {
-            Detour::Everything
-        } else {
-            Detour::Allocation
-        };
-        list(registry.all).for_each(|cache| self.lock(cache).set_detour(registry.detour));
+    pub(crate) fn force_slow_path(&self, on: bool) {
+        self.registry.while_fixed(|| {
+            self.is_always_slow.set(on.into());
+            self.all()
+                .for_each(|cache| self.lock(cache).force(self.forced()));
+        });
     }
 
-    /// Empties the stacks that were idle since the last sweep, or all if `everything`. The result is
-    /// the bytes of the spans that this emptied.
+    /// Drains the caches that have slept since the last sweep, and makes a request of the others.
+    pub(crate) fn sweep(&self) {
+        self.drain();
+        self.clear_idle();
+        self.all()
+            .for_each(|cache| self.ask(cache, Request::ShrinkIdle));
+    }
+
+    /// Empties every cache.
     ///
     /// # Safety
     /// The caller owns `own`.
-    pub(crate) unsafe fn sweep(&self, own: Option<&Cache>, everything: bool) -> usize {
-        let is_own = |cache| own.is_some_and(|own| ptr::eq(own, cache));
-        // The first fence of a process takes milliseconds, for which no cache should be locked.
-        if !self.all().all(|cache| is_own(cache)) {
-            self.system().fence_all_threads();
+    pub(crate) unsafe fn trim(&self, own: Option<&Cache>) {
+        self.clear_idle();
+        for cache in self.all() {
+            match own.is_some_and(|own| ptr::eq(own, cache)) {
+                // SAFETY: the caller is the only thread that uses these stacks.
+                true => unsafe { self.lock(cache).answer(Request::FlushAll, Age::Old) },
+                false => self.ask(cache, Request::FlushAll),
+            }
         }
-        let sweep = |cache: &'static Cache| {
-            let mut locked = self.lock(cache);
-            let unowned = locked.state.owner == Thread::NONE;
-            if !unowned && !is_own(cache) {
-                return locked.steal(everything);
-            }
-            // SAFETY: the cache is the caller's, or cannot get an owner while it is locked. The slots
-            // of one that has none are of no use once it is empty.
-            unsafe {
-                let emptied = locked.flush(Source::Sweep);
-                if unowned {
-                    self.system()
-                        .purge(cache.slot_memory().inner(self.system().page_size()));
-                }
-                emptied
-            }
-        };
-        self.all().map(sweep).sum()
+        self.drain();
     }
 
-    /// The most that all caches can be holding, in bytes.
-    #[inline]
-    pub(crate) fn granted(&self) -> usize {
-        self.granted.load(Relaxed)
+    fn ask(&self, cache: &Cache, request: Request) {
+        let mut locked = self.lock(cache);
+        if locked.state.sizing.allowance() > 0 || locked.bytes() > 0 {
+            locked.ask(request, || self.requests.fetch_add(1, Release) + 1);
+        }
+    }
+
+    /// Drains the caches that have not answered a request.
+    fn drain(&self) {
+        let last = self.requests.load(Acquire);
+        let is_waiting = |locked: &Locked<S>| {
+            locked
+                .state
+                .request
+                .is_some_and(|(_, number)| number <= last)
+        };
+        if self.all().any(|cache| is_waiting(&self.lock(cache))) {
+            let is_fenced = self.system().fence_all_threads();
+            for mut locked in self.all().map(|cache| self.lock(cache)).filter(is_waiting) {
+                // SAFETY: its request drew a number up to `last`, and so was made before the fence.
+                unsafe { locked.drain(is_fenced) };
+            }
+        }
+    }
+
+    /// Empties the caches that have no thread, and returns the memory of their slots.
+    fn clear_idle(&self) {
+        self.registry.clear_idle(|cache| {
+            let slots = cache.slot_memory().inner(self.system().page_size());
+            // SAFETY: the cache is in no list, so no thread can get it, and empty stacks need no slots.
+            unsafe {
+                self.lock(cache).answer(Request::FlushAll, Age::Old);
+                let _ = slots.is_empty() || self.system().purge(slots);
+            }
+        });
     }
 
     /// The bytes of the blocks in all caches, and of the caches themselves.
     pub(crate) fn totals(&self) -> (usize, usize) {
         self.all().fold((0, 0), |(blocks, metadata), cache| {
-            let cache = self.lock(cache);
-            let held: usize = Class::all()
-                .map(|class| cache.blocks(class).len() * class.size())
-                .sum();
-            let slots = match cache.state.owner {
-                Thread::NONE => cache.cache.slot_memory().bytes(),
+            let locked = self.lock(cache);
+            let slots = match locked.state.owner {
+                Thread::NONE => cache.slot_memory().bytes(),
                 _ => 0,
             };
-            (blocks + held, metadata + size_of::<Cache>() - slots)
+            (
+                blocks + locked.bytes(),
+                metadata + size_of::<Cache>() - slots,
+            )
         })
     }
 
-    /// In a child, makes idle every cache but those of `forker`, the one thread that is left. It runs
-    /// while the forking thread passes through the locks. An owner from another process is left alone:
-    /// after an earlier fork that skipped the handlers, it may be the forker under its old numbers.
-    pub(crate) fn forget_other_threads(&self, forker: Thread) {
-        let thread = self.system().current_thread();
-        let mut registry = self.registry.lock();
-        registry.main_thread_has_one = false;
-        for cache in list(registry.all) {
-            let mut locked = self.lock(cache);
-            if locked.state.owner == forker {
-                locked.state.owner = thread;
-                registry.main_thread_has_one = true;
-            } else if locked.state.owner.process() == forker.process() {
-                // Its blocks wait for a sweep or a new owner, as the child may be about to exec.
-                locked.state.owner = Thread::NONE;
-                locked.undo_missed_pop();
-                cache.next_idle.set(registry.idle.replace(cache));
-            }
-        }
+    /// The threads that have a cache. One that vanished without a word is still among them.
+    pub(crate) fn owners(&self) -> impl Iterator<Item = Thread> + use<S> {
+        let owners = self.all().map(|cache| cache.state.lock().owner);
+        owners.filter(|&owner| owner != Thread::NONE)
     }
 }

@@ -1,39 +1,71 @@
-//! How many blocks each stack may hold. A stack starts short and doubles on a miss, within one budget
-//! for the whole thread.
+//! How many blocks each stack may hold. A stack starts with no room and grows as it misses, within an
+//! allowance that the thread draws from one budget for all threads.
 //!
-//! Always: `granted` is the sum of the capacities, in bytes.
+//! Always: `total` is the sum of the capacities, in bytes.
 
-use crate::address::{KIB, MIB};
-use crate::class::{CLASSES, Class, per_class};
-use crate::sync::MODEL;
+use crate::class::{CLASSES, Class, MAX_SMALL, per_class};
+use crate::policy::{HABIT, REPORT_STEP, STACK_BYTES, THREAD_CACHE};
+use crate::sync::{Counter, MODEL};
 
-/// Room for a dozen busy classes at their longest.
-const BUDGET: usize = 2 * MIB;
-
-/// This many misses of one kind in a row are no accident.
-const STREAK: i8 = 3;
+/// A stack of up to this many blocks lies with the other short ones, so that a thread that allocates
+/// little touches few pages of its cache.
+pub(super) const SHORT: usize = if MODEL { 2 } else { 16 };
 
 const fn blocks_in(bytes: usize, size: usize, fewest: usize, most: usize) -> u16 {
     (match bytes / size {
         _ if MODEL => 2,
+        _ if size > MAX_SMALL => SHORT,
         blocks if blocks < fewest => fewest,
         blocks if blocks > most => most,
         blocks => blocks,
     }) as u16
 }
 
-/// Enough that a class used once pins little, and a busy one is soon at its longest.
-const SHORTEST: [u16; CLASSES] = per_class!(0, |size| blocks_in(8 * KIB, size, 2, 64));
-
-/// Beyond this, a longer stack no longer makes the slow path a smaller share.
+const SHORTEST: [u16; CLASSES] = per_class!(0, |size| blocks_in(STACK_BYTES / 32, size, 2, SHORT));
 pub(super) const LONGEST: [u16; CLASSES] =
-    per_class!(0, |size| blocks_in(128 * KIB, size, 8, 2048));
+    per_class!(0, |size| blocks_in(STACK_BYTES, size, 8, 2048));
+
+/// What all threads' caches may hold together. It is written only when a thread's allowance changes.
+pub(super) struct Budget {
+    /// The sum of the allowances.
+    pub(super) granted: Counter,
+    /// How many caches have a thread.
+    pub(super) threads: Counter,
+}
+
+impl Budget {
+    pub(super) const fn new() -> Self {
+        Self {
+            granted: Counter::new(),
+            threads: Counter::new(),
+        }
+    }
+
+    /// The allowance for a thread that has `current` and wants `wanted`, out of `total` for all.
+    ///
+    /// A thread may always have an equal share. It may have more while the budget lasts, and gives that
+    /// back once it is overdrawn. So only threads that sleep on more than their share can overdraw it.
+    fn allow(&self, current: usize, wanted: usize, total: usize) -> usize {
+        let share = total / self.threads.get().max(1);
+        let most = (current + total).saturating_sub(self.granted.get());
+        let wanted = match wanted > current {
+            true => wanted.next_multiple_of(REPORT_STEP),
+            false => current,
+        };
+        wanted.min(most.max(share)).min(THREAD_CACHE)
+    }
+}
 
 pub(super) struct Sizing {
     capacities: [u16; CLASSES],
+    /// How many times each stack has missed, up to [`HABIT`].
+    misses: [u8; CLASSES],
     /// How many times in a row each stack has run empty, or if negative, full.
     streaks: [i8; CLASSES],
-    granted: usize,
+    /// Which stacks have missed since [`Sizing::shrink_if_idle`].
+    busy: [bool; CLASSES],
+    total: usize,
+    allowance: usize,
     last_victim: Class,
 }
 
@@ -41,38 +73,96 @@ impl Sizing {
     pub(super) fn new() -> Self {
         Self {
             capacities: [0; CLASSES],
+            misses: [if MODEL { HABIT } else { 0 }; CLASSES],
             streaks: [0; CLASSES],
-            granted: 0,
+            busy: [false; CLASSES],
+            total: 0,
+            allowance: 0,
             last_victim: Class::NONE,
         }
     }
 
+    #[inline]
     pub(super) fn capacity(&self, class: Class) -> usize {
         self.capacities[class.index()].into()
     }
 
-    pub(super) fn granted(&self) -> usize {
-        self.granted
+    pub(super) fn allowance(&self) -> usize {
+        self.allowance
     }
 
+    #[inline]
     pub(super) fn set(&mut self, class: Class, capacity: usize) {
-        self.granted = self.granted - self.capacity(class) * class.size() + capacity * class.size();
+        self.total = self.total - self.capacity(class) * class.size() + capacity * class.size();
         self.capacities[class.index()] = capacity as u16;
     }
 
-    pub(super) fn grow(&mut self, class: Class) {
-        let (shortest, longest) = (SHORTEST[class.index()], LONGEST[class.index()]);
-        self.set(
-            class,
-            (2 * self.capacity(class))
-                .max(shortest.into())
-                .min(longest.into()),
-        );
+    /// Gives the budget back what the stacks no longer use.
+    pub(super) fn release_allowance(&mut self, budget: &Budget) {
+        let allowance = self.allowance.min(self.total.next_multiple_of(REPORT_STEP));
+        budget.granted.shift(self.allowance, allowance);
+        self.allowance = allowance;
+    }
+
+    /// Answers a miss with a longer stack. A small class doubles, and may take its room from others, as it
+    /// saves many calls for few bytes. A medium one gains a block, if the allowance has room for that.
+    #[inline]
+    pub(super) fn grow(&mut self, class: Class, budget: &Budget, total: usize) {
+        let (index, capacity) = (class.index(), self.capacity(class));
+        self.busy[index] = true;
+        if self.misses[index] < HABIT {
+            self.misses[index] += 1;
+            return;
+        }
+        let wanted = match class.is_small() {
+            true => (2 * capacity).max(SHORTEST[index].into()),
+            false => capacity + 1,
+        };
+        let wanted = wanted.min(LONGEST[index].into());
+        let needed = self.total + (wanted - capacity) * class.size();
+        if needed > self.allowance || budget.granted.get() > total {
+            let allowance = budget.allow(self.allowance, needed, total);
+            budget.granted.shift(self.allowance, allowance);
+            self.allowance = allowance;
+        }
+        if needed <= self.allowance
+            || class.is_small() && 8 * wanted * class.size() <= self.allowance
+        {
+            self.set(class, wanted);
+        }
+    }
+
+    /// While the stacks are over the allowance, halves the next one and names it. Going round lets a class
+    /// that has become busy take over from those that were.
+    #[inline]
+    pub(super) fn shrink_next(&mut self) -> Option<Class> {
+        while self.total > self.allowance {
+            let victim = self.last_victim.next();
+            self.last_victim = victim;
+            if self.capacity(victim) > 0 {
+                self.set(victim, self.capacity(victim) / 2);
+                return Some(victim);
+            }
+        }
+        None
+    }
+
+    /// Halves a stack that has not missed since the last call. True if that changed it. One that is in use
+    /// and always hits looks the same, but it keeps its newest blocks, and a miss or two restore it.
+    pub(super) fn shrink_if_idle(&mut self, class: Class) -> bool {
+        let is_idle = !std::mem::take(&mut self.busy[class.index()]) && self.capacity(class) > 0;
+        if is_idle {
+            self.set(class, self.capacity(class) / 2);
+        }
+        is_idle
     }
 
     /// How many blocks a stack that has run empty, or else full, should hold next. That is half, unless
-    /// the program is building or dropping something, and will want to go on in the same direction.
+    /// the program is building or dropping something, and will want to go on in the same direction. Medium
+    /// blocks move one at a time until then.
+    #[inline]
     pub(super) fn next_level(&mut self, class: Class, empty: bool) -> usize {
+        const STREAK: i8 = HABIT as i8;
         let (capacity, streak) = (self.capacity(class), &mut self.streaks[class.index()]);
         *streak = if empty {
             (*streak).clamp(0, STREAK) + 1
@@ -82,21 +172,9 @@ impl Sizing {
         match *streak {
             STREAK.. => capacity - capacity / 8,
             streak if streak <= -STREAK => capacity / 8,
-            _ => capacity / 2,
+            _ if class.is_small() => capacity / 2,
+            _ if empty => 1,
+            _ => capacity.saturating_sub(1),
         }
-    }
-
-    /// While the thread is over its budget, halves the next stack other than `spared` and names it.
-    /// Going round lets a class that has become busy take over from those that were.
-    pub(super) fn shrink_another(&mut self, spared: Class) -> Option<Class> {
-        while self.granted > BUDGET {
-            let victim = self.last_victim.next();
-            self.last_victim = victim;
-            if victim != spared && self.capacity(victim) > 0 {
-                self.set(victim, self.capacity(victim) / 2);
-                return Some(victim);
-            }
-        }
-        None
     }
 }

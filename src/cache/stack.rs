@@ -4,8 +4,8 @@
 //!
 //! | pointer  | written by                                                              |
 //! |----------|-------------------------------------------------------------------------|
-//! | `top`    | the owner alone, with `Release`, for a thief that reads it with `Acquire` |
-//! | `bottom` | the holder of the cache's lock: a thief raises it to take what lies below |
+//! | `top`    | the owner alone, with `Release`, for a sweep that reads it with `Acquire` |
+//! | `bottom` | the holder of the cache's lock: a sweep raises it to stop every pop       |
 //! | `limit`  | the holder of the cache's lock                                          |
 //!
 //! One comparison covers every rare event: `bottom` at [`NO_BLOCKS`] sends the next allocation down the
@@ -47,7 +47,7 @@ impl Stacks {
     #[inline(always)]
     pub(crate) unsafe fn pop(&self, class: Class) -> Option<Block> {
         let (top, bottom) = (&self.top[class.index()], &self.bottom[class.index()]);
-        // Claim the slot first and look afterwards. A thief does the same from its side, so with the
+        // Claim the slot first and look afterwards. A sweep does the same from its side, so with the
         // fence between, at least one of the two sees the other.
         let slot = top.load(Relaxed).wrapping_sub(1);
         top.store(slot, Release);
@@ -57,7 +57,7 @@ impl Stacks {
             top.store(slot.wrapping_add(1), Release);
             return None;
         }
-        // SAFETY: the slot lay in `bottom..top`, so it holds a block, and no thief takes it now.
+        // SAFETY: the slot lay in `bottom..top`, so it holds a block, and no sweep takes it now.
         unsafe {
             let block = (*slot).get();
             std::hint::assert_unchecked(block.0 != 0);
@@ -71,13 +71,29 @@ impl Stacks {
     /// As for [`Stacks::pop`]; and the block is of this class, and the caller gives it up.
     #[inline(always)]
     pub(crate) unsafe fn push(&self, class: Class, block: Block) -> bool {
+        // SAFETY: this function requires the same.
+        unsafe { self.push_after(class, block, || ()) }
+    }
+
+    /// As [`Stacks::push`], but if there is room it calls `prepare` first.
+    ///
+    /// # Safety
+    /// As for [`Stacks::push`].
+    #[inline(always)]
+    pub(crate) unsafe fn push_after(
+        &self,
+        class: Class,
+        block: Block,
+        prepare: impl FnOnce(),
+    ) -> bool {
         let top = &self.top[class.index()];
         let slot = top.load(Relaxed);
         if slot >= self.limit[class.index()].load(Relaxed) {
             std::hint::cold_path();
             return false;
         }
-        // SAFETY: no `limit` lies past the array, and a thief stays below `top`.
+        prepare();
+        // SAFETY: no `limit` lies past the array, and a sweep stays below `top`.
         unsafe { (*slot).set(block) };
         top.store(slot.wrapping_add(1), Release);
         true

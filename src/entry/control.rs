@@ -11,6 +11,14 @@ pub fn stats() -> Stats {
     process::stats()
 }
 
+/// How much of [`Stats::cached_bytes`] shares its pages with blocks in use, so that [`trim`] cannot return
+/// it. Blocks in threads' caches count as returnable.
+///
+/// It looks at every partly used run of small blocks, which can take milliseconds in a fragmented heap.
+pub fn pinned_bytes() -> usize {
+    process::pinned_bytes()
+}
+
 /// Starts [`Stats::peak_live_bytes`] again from what is in use now.
 pub fn reset_peak() {
     process::reset_peak();

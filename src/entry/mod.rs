@@ -12,6 +12,7 @@
 mod caller;
 pub(crate) mod control;
 mod host;
+mod medium;
 mod slow;
 
 pub use crate::process::host::{Host, adopt_host};
@@ -101,7 +102,7 @@ pub fn allocate_zeroed<D: EntryPoint>(size: usize, align: usize) -> *mut u8 {
     }
 }
 
-/// Frees a block with no lookup.
+/// Frees a block, with no lookup if it is small enough.
 ///
 /// # Safety
 /// The caller gives up the block, which was last allocated or reallocated with this size and alignment.
@@ -109,7 +110,7 @@ pub fn allocate_zeroed<D: EntryPoint>(size: usize, align: usize) -> *mut u8 {
 pub unsafe fn free_sized<D: EntryPoint>(block: *mut u8, size: usize, align: usize) {
     // SAFETY: the caller's promise.
     unsafe {
-        let push = || Class::of(size, align).is_some_and(|class| push::<D>(class, block));
+        let push = || Class::exact(size, align).is_some_and(|class| push::<D>(class, block));
         #[cfg(feature = "track")]
         if D::SAMPLES {
             if may_be_sampled(block) || !push() {
@@ -118,7 +119,7 @@ pub unsafe fn free_sized<D: EntryPoint>(block: *mut u8, size: usize, align: usiz
             return;
         }
         if !push() {
-            slow::free::<D>(block);
+            slow::free_by_address::<D>(block);
         }
     }
 }
@@ -245,7 +246,7 @@ pub unsafe fn reallocate_sized<D: EntryPoint>(
         if flags::is_tracking() {
             return slow::reallocate_tracked::<D>(block, size, new_size, align);
         }
-        let class = Class::of(size, align).unwrap_or(Class::NONE);
+        let class = Class::exact(size, align).unwrap_or(Class::NONE);
         resize_in_cache::<D>(block, class, size, new_size, align)
             .unwrap_or_else(|| slow::reallocate::<D>(block, new_size, align))
     }
@@ -267,6 +268,8 @@ unsafe fn resize_in_cache<D: EntryPoint>(
     if Class::of(new_size, align) == Some(class) {
         return Some(block);
     }
+    // A block that grows past this size may be given room to go on.
+    Class::exact(new_size, align)?;
     let new = pop::<D>(new_size, align)?;
     // SAFETY: the caller's promise; the copy fits both blocks.
     unsafe {

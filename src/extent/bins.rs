@@ -4,16 +4,16 @@
 //! was freed last comes first, as the likeliest to be in the CPU's cache still.
 //! Always: a bin's bit in `occupied` is set exactly when the bin is not empty.
 
-use super::pool::{BY_SIZE, Extent};
+use super::record::{BY_SIZE, Extent};
 use crate::address::PAGE;
-use crate::record::{List, Record};
+use crate::meta::{List, Record};
+use crate::pagemap::ADDRESS_SPACE;
+use crate::policy::SEARCH_LENGTH;
 
 const PER_DOUBLING: usize = 16;
-const BINS: usize = bin_of(super::map::ADDRESS_SPACE) + 1;
+const BINS: usize = bin_of(ADDRESS_SPACE) + 1;
 
-/// How many extents of a request's own bin are tried before one from a larger bin, which must fit.
-const TRIES: usize = 8;
-
+#[inline]
 const fn bin_of(bytes: usize) -> usize {
     let pages = bytes / PAGE;
     let shift = ((pages / PER_DOUBLING) | 1).ilog2() as usize;
@@ -33,24 +33,29 @@ impl Bins {
         }
     }
 
+    #[inline]
     pub(super) fn insert(&mut self, extent: Record<Extent>) {
-        let bin = bin_of(extent.bytes());
+        let bin = bin_of(extent.bytes()).min(BINS - 1);
+        extent.bin.set(bin as u16);
         self.bins[bin].push_front(extent);
         self.occupied[bin / 64] |= 1 << (bin % 64);
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, extent: Record<Extent>) {
-        let bin = bin_of(extent.bytes());
+        let bin = usize::from(extent.bin.get()).min(BINS - 1);
         self.bins[bin].remove(extent);
         if self.bins[bin].front().is_none() {
             self.occupied[bin / 64] &= !(1 << (bin % 64));
         }
     }
 
+    /// Some of the request's own bin are tried, and then one from a larger bin, which must fit.
+    #[inline]
     pub(super) fn best_fit(&self, bytes: usize) -> Option<Record<Extent>> {
         let bin = bin_of(bytes);
         let mut best: Option<Record<Extent>> = None;
-        for extent in self.bins.get(bin)?.iter().take(TRIES) {
+        for extent in self.bins.get(bin)?.iter().take(SEARCH_LENGTH) {
             if extent.bytes() == bytes {
                 return Some(extent);
             }
@@ -61,6 +66,7 @@ impl Bins {
         best.or_else(|| self.bins[self.first_occupied_after(bin)?].front())
     }
 
+    #[inline]
     fn first_occupied_after(&self, bin: usize) -> Option<usize> {
         let mut wanted = u64::MAX << (bin % 64) << 1;
         (bin / 64..self.occupied.len()).find_map(|word| {

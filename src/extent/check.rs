@@ -1,108 +1,49 @@
-//! The pool's part of the heap checker.
+//! The extents' part of the heap checker.
 
-use super::Extents;
-use super::huge::is_advised;
-use super::policy::Books;
-use super::pool::{Extent, State};
-use crate::address::{HUGE_PAGE, PAGE, Pages};
-use crate::class::Class;
-use crate::os::System;
-use crate::os::fake::Fake;
-use crate::record::Record;
+use super::{Extent, Extents, State};
+use crate::address::{PAGE, Pages};
+use crate::meta::Record;
 
-impl Extents<Fake> {
-    /// Checks every invariant of the pool, given the bytes that spans say are hollow. The result is the
-    /// extents of the large blocks and those of the spans, in address order.
-    pub(crate) fn check(&self, hollow: usize) -> (Vec<Pages>, Vec<Pages>) {
-        let (pool, map, system) = (self.pool.lock(), &self.space.map, &self.space.system);
-        let mut extents = pool.records.records();
-        extents.sort_by_key(|extent| extent.pages().start);
-        assert!(
-            extents
-                .windows(2)
-                .all(|pair| pair[0].pages().end <= pair[1].pages().start)
-        );
-
-        let (mut sums, mut large, mut spans) = (Books::new(), Vec::new(), Vec::new());
+impl Extents {
+    /// Checks every invariant of this layer, on a system with pages of `page_size`, and lists the extents.
+    pub(crate) fn check(&self, page_size: usize) -> Vec<(Pages, State)> {
+        let (extents, mut sums) = (self.records.records(), [0; State::COUNT]);
         for &extent in &extents {
-            let pages = extent.pages();
-            assert!(!pages.is_empty() && pages == pages.inner(PAGE));
-            assert!(map.owns(pages.start) && map.owns(pages.end - 1));
+            let (pages, state) = (extent.pages(), extent.state());
+            let unit = if state == State::Clean {
+                page_size
+            } else {
+                PAGE
+            };
+            assert!(!pages.is_empty() && pages == pages.inner(unit) && state != State::Busy);
             assert!(
                 extent
-                    .before
-                    .get()
-                    .is_none_or(|before| before.after.get() == Some(extent))
+                    .before()
+                    .is_none_or(|before| before.after() == Some(extent))
             );
-            if let Some(after) = extent.after.get() {
-                assert!(after.before.get() == Some(extent) && after.pages().start == pages.end);
-                assert!(
-                    !extent.is_free() || !after.is(extent.state.get()),
-                    "not merged"
-                );
+            if let Some(after) = extent.after() {
+                assert!(after.before() == Some(extent) && after.pages().start == pages.end);
+                assert!(!extent.is_free() || after.state() != state, "not merged");
             }
-            *sums.bytes_in(extent.state.get()) += pages.bytes();
-            match (extent.state.get(), map.span(pages.first_block())) {
-                (State::InUse, Some((Class::NONE, _))) => {
-                    assert_eq!(map.large(pages.first_block()), Some(extent.erase()));
-                    large.push(pages);
-                }
-                (State::InUse, Some(_)) => spans.push(pages),
-                (State::Clean, None) => {
-                    assert_eq!(pages, pages.inner(system.page_size()));
-                    let around = pages.outer(HUGE_PAGE);
-                    assert!(
-                        system
-                            .state()
-                            .advised
-                            .range(around.start..around.end)
-                            .next()
-                            .is_none()
-                    );
-                }
-                (State::Dirty | State::Stuck, None) => {}
-                other => panic!("{pages:x?} is {other:?}"),
-            }
-            for at in pages.outer(HUGE_PAGE).steps(HUGE_PAGE) {
-                assert_eq!(
-                    is_advised(at, &self.space),
-                    system.state().advised.contains(&at)
-                );
-            }
+            sums[state as usize] += pages.bytes();
         }
+        assert_eq!(self.bytes, sums);
 
-        let books = &pool.books;
-        let by_state = |books: &Books| {
-            [
-                books.in_use,
-                books.dirty,
-                books.stuck,
-                books.clean,
-                books.returning,
-            ]
+        let check = |list: &mut dyn Iterator<Item = Record<Extent>>, states: &[State]| {
+            let list = list.inspect(|extent| assert!(states.contains(&extent.state())));
+            let expected: usize = states.iter().map(|&state| self.bytes(state)).sum();
+            assert_eq!(list.map(|extent| extent.bytes()).sum::<usize>(), expected);
         };
-        assert_eq!(by_state(books), by_state(&sums));
-        assert_eq!(books.hollow, hollow);
-        assert_eq!(books.large, large.iter().map(|pages| pages.bytes()).sum());
-        assert_eq!(books.mapped(), system.state().mapped_for_blocks());
-        assert_eq!(books.over_limits(0), 0);
-        assert_eq!(
-            (self.gauges.used(), self.gauges.dirty()),
-            (books.used(), books.dirty)
+        check(&mut self.dirty.iter(), &[State::Dirty]);
+        check(&mut self.unpurgeable.iter(), &[State::Unpurgeable]);
+        check(&mut self.clean.largest(), &[State::Clean]);
+        check(
+            &mut self.cached.largest(),
+            &[State::Dirty, State::Unpurgeable],
         );
-
-        let listed = |list: &mut dyn Iterator<Item = Record<Extent>>, states: &[State]| -> usize {
-            let list = list.inspect(|extent| assert!(states.contains(&extent.state.get())));
-            list.map(|extent| extent.bytes()).sum()
-        };
-        assert_eq!(listed(&mut pool.dirty.iter(), &[State::Dirty]), books.dirty);
-        assert_eq!(listed(&mut pool.stuck.iter(), &[State::Stuck]), books.stuck);
-        assert_eq!(
-            listed(&mut pool.clean.largest(), &[State::Clean]),
-            books.clean
-        );
-        let cached = listed(&mut pool.cached.largest(), &[State::Dirty, State::Stuck]);
-        assert_eq!(cached, books.dirty + books.stuck);
-        (large, spans)
+        extents
+            .iter()
+            .map(|extent| (extent.pages(), extent.state()))
+            .collect()
     }
 }

@@ -1,240 +1,229 @@
-//! Extents: runs of pages, from one pool that serves both spans and large blocks.
+//! Extents: runs of pages that are split to fit a request and merged when they are free.
 //!
-//! A freed extent is kept, whatever its size, and merged with its neighbours. It goes back to the
-//! system for one of three reasons: keeping it would raise the peak, a limit says so, or a sweep finds
-//! it idle.
+//! This layer only keeps the lists. It makes no system call and takes no lock: an arena's lock guards
+//! each set of extents. Each region of address space is cut into a chain of extents, in address order.
+//! Always:
+//!
+//! - no two free neighbours have the same state;
+//! - a clean extent is made of whole pages of the system's.
 
 mod bins;
 #[cfg(any(all(test, not(loom)), fuzzing))]
 mod check;
 mod claim;
-mod density;
-mod huge;
-mod large;
-mod map;
-mod policy;
-mod pool;
-mod region;
-mod shed;
-mod widen;
-mod zero;
+mod purge;
+mod record;
 
-pub(crate) use map::Map;
-pub(crate) use policy::Refusal;
-pub(crate) use pool::Extent;
+pub(crate) use claim::{Lease, Site};
+pub(crate) use purge::Order;
+pub(crate) use record::{Extent, State};
 
-use crate::address::PAGE;
-use crate::os::System;
-use crate::record::Record;
-use crate::sync::Ordering::Relaxed;
-use crate::sync::gauge::{AtomicBool, AtomicUsize};
-use crate::sync::{Lock, constructor};
-use crossbeam_utils::CachePadded;
-use pool::{Age, Pool, State};
-use shed::Reason;
+use crate::address::Pages;
+use crate::meta::{List, Record, Slab};
+use bins::Bins;
+use record::{BY_AGE, chain};
 
-/// What an extent is wanted for, which says how densely it is likely to be used.
+/// The most records that one change needs: a new region has one, and a lease cuts each end three times.
+pub(crate) const RECORDS: usize = 7;
+
+/// Which end of the queue for purging a dirty extent joins.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Usage {
-    /// Filled from its start.
-    Span,
-    Block,
-    Zeroed,
-    /// A very large block that has grown, and may again.
-    Growing,
+pub(crate) enum Age {
+    Young,
+    /// It has lain unused for a period already.
+    Old,
 }
 
-/// The address space: the system that provides it, and our map of it.
-pub(crate) struct Space<S> {
-    pub(crate) system: S,
-    pub(crate) map: Map,
+pub(crate) struct Extents {
+    records: Slab<Extent>,
+    /// The oldest is first.
+    dirty: List<Extent, BY_AGE>,
+    unpurgeable: List<Extent, BY_AGE>,
+    /// Dirty and unpurgeable extents.
+    cached: Bins,
+    clean: Bins,
+    bytes: [usize; State::COUNT],
 }
 
-impl<S: System> Space<S> {
-    /// The most that rounding both ends of an extent to the system's pages can add.
-    fn rounding(&self) -> usize {
-        2 * (self.system.page_size() - PAGE)
-    }
-}
-
-/// Copies of the pool's figures that can be read without its lock. They guard no other memory.
-pub(crate) struct Gauges {
-    used: AtomicUsize,
-    large: AtomicUsize,
-    dirty: AtomicUsize,
-    over_limits: AtomicBool,
-}
-
-impl Gauges {
-    /// Bytes in spans and large blocks.
-    pub(crate) fn used(&self) -> usize {
-        self.used.load(Relaxed)
-    }
-
-    pub(crate) fn large(&self) -> usize {
-        self.large.load(Relaxed)
-    }
-
-    /// Bytes in free extents that could be returned.
-    pub(crate) fn dirty(&self) -> usize {
-        self.dirty.load(Relaxed)
-    }
-
-    fn over_limits(&self) -> bool {
-        self.over_limits.load(Relaxed)
-    }
-}
-
-/// The pool's figures at one moment, in bytes.
-pub(crate) struct Totals {
-    pub(crate) held: usize,
-    pub(crate) large: usize,
-    pub(crate) mapped: usize,
-    pub(crate) metadata: usize,
-}
-
-pub(crate) struct Extents<S> {
-    pub(crate) space: Space<S>,
-    pub(crate) gauges: CachePadded<Gauges>,
-    /// Taken before the pool's lock.
-    returning: Lock<()>,
-    pool: CachePadded<Lock<Pool>>,
-}
-
-impl<S: System> Extents<S> {
-    constructor! {
-        pub(crate) fn new(system: S) -> Self {
-            Self {
-                space: Space { system, map: Map::new() },
-                gauges: CachePadded::new(Gauges {
-                    used: AtomicUsize::new(0),
-                    large: AtomicUsize::new(0),
-                    dirty: AtomicUsize::new(0),
-                    over_limits: AtomicBool::new(false),
-                }),
-                returning: Lock::new(()),
-                pool: CachePadded::new(Lock::new(Pool::new())),
-            }
+impl Extents {
+    pub(crate) const fn new() -> Self {
+        Self {
+            records: Slab::new(),
+            dirty: List::new(),
+            unpurgeable: List::new(),
+            cached: Bins::new(),
+            clean: Bins::new(),
+            bytes: [0; _],
         }
     }
 
-    /// Changes the pool under its lock.
+    /// Whatever splits an extent needs room for [`RECORDS`] here. Without it, the extent stays whole.
     #[inline]
-    fn with_pool<T>(&self, change: impl FnOnce(&mut Pool) -> T) -> T {
-        let mut pool = self.pool.lock();
-        let result = change(&mut pool);
-        pool.books.observe();
-        let (books, gauges) = (&pool.books, &self.gauges);
-        gauges.used.store(books.used(), Relaxed);
-        gauges.large.store(books.large, Relaxed);
-        gauges.dirty.store(books.dirty, Relaxed);
-        gauges.over_limits.store(books.over_limits(0) > 0, Relaxed);
-        result
+    pub(crate) fn records(&mut self) -> &mut Slab<Extent> {
+        &mut self.records
     }
 
-    /// Makes a change that puts up to `bytes` more in use. Dirty memory gives way to it: beforehand at
-    /// the limit, and afterwards, but before the new pages are touched, at the peak.
     #[inline]
-    fn grow<T>(
-        &self,
-        bytes: usize,
-        change: impl Fn(&mut Pool) -> Result<T, Refusal>,
-    ) -> Result<T, Refusal> {
-        loop {
-            let (result, crowded) = self.with_pool(|pool| {
-                let held = pool.books.held();
-                let result = change(pool);
-                let books = &mut pool.books;
-                books.observe();
-                let crowded = match result {
-                    Ok(_) => books.held() > held && books.passes_peak(),
-                    Err(refusal) => refusal == Refusal::Limit && books.dirty + books.returning > 0,
-                };
-                (result, crowded)
-            });
-            if !crowded {
-                return result;
-            }
-            if result.is_ok() {
-                self.shed(Reason::Peak, &|books, _| books.over_peak());
-                return result;
-            }
-            let fresh = bytes + self.space.rounding();
-            self.shed(Reason::Demand, &|books, _| books.over_limits(fresh));
-        }
+    pub(crate) fn bytes(&self, state: State) -> usize {
+        self.bytes[state as usize]
     }
 
-    pub(crate) fn allocate_span(&self, bytes: usize) -> Result<Record<Extent>, Refusal> {
-        let claim = self.grow(bytes, |pool| {
-            pool.allocate(bytes, PAGE, Usage::Span, &self.space)
-        });
-        claim.map(|claim| claim.extent)
+    pub(crate) fn mapped(&self) -> usize {
+        self.bytes.iter().sum()
     }
 
-    /// Takes back a span's extent, of which `hollow` bytes were returned to the system.
+    /// Adds a new region, as one clean extent.
+    pub(crate) fn add_region(&mut self, pages: Pages, arena: u8) -> Option<Site> {
+        let extent = self.records.insert(Extent::new(pages, arena))?;
+        self.list(extent, State::Clean, Age::Young);
+        Some(Site::at(extent))
+    }
+
+    /// Frees an extent that is in use or busy. The result is what it has merged into.
+    #[inline]
+    pub(crate) fn free(
+        &mut self,
+        extent: Record<Extent>,
+        state: State,
+        age: Age,
+    ) -> Record<Extent> {
+        self.unlist(extent);
+        self.merge_and_list(extent, state, age)
+    }
+
+    /// Frees all of an extent in use that lies outside `keep`, as `state`.
+    #[inline]
+    pub(crate) fn shrink(&mut self, extent: Record<Extent>, keep: Pages, state: State) {
+        self.unlist(extent);
+        self.split(extent, keep, state, Age::Young);
+        self.list(extent, State::InUse, Age::Young);
+    }
+
+    /// Joins two neighbours that are in use. `after` is gone afterwards.
+    pub(crate) fn extend(&mut self, extent: Record<Extent>, after: Record<Extent>) {
+        self.merge(extent, after);
+    }
+
+    /// Records that an extent in use now lies at `pages`, as a region of its own. The result is the
+    /// neighbours that it has left.
+    pub(crate) fn relocate(
+        &mut self,
+        extent: Record<Extent>,
+        pages: Pages,
+    ) -> [Option<Record<Extent>>; 2] {
+        self.unlist(extent);
+        let neighbours = extent.unchain();
+        extent.set_pages(pages);
+        self.list(extent, State::InUse, Age::Young);
+        neighbours
+    }
+
+    /// Forgets a busy extent whose addresses are gone, which may cut its region in two.
     ///
     /// # Safety
-    /// The extent came from [`Extents::allocate_span`], and the caller gives it up with all its blocks.
-    pub(crate) unsafe fn free_span(&self, extent: Record<Extent>, hollow: usize) {
-        self.with_pool(|pool| {
-            pool.books.hollow -= hollow;
-            pool.books.note_freed(extent.bytes());
-            pool.unlist(extent);
-            pool.put(extent, State::Dirty, Age::Young);
-        });
+    /// The caller does not use the record again.
+    pub(crate) unsafe fn remove(&mut self, extent: Record<Extent>) {
+        self.unlist(extent);
+        extent.unchain();
+        // SAFETY: it is in no list and has no neighbours, and the caller drops its copy.
+        unsafe { self.records.remove(extent) };
     }
 
-    /// Records that a span has returned `bytes` more of its pages.
-    pub(crate) fn note_hollow(&self, bytes: usize) {
-        self.with_pool(|pool| pool.books.hollow += bytes);
+    /// Counts an extent under `state`, and puts it in that state's lists.
+    #[inline(always)]
+    fn list(&mut self, extent: Record<Extent>, state: State, age: Age) {
+        extent.set_state(state);
+        self.bytes[state as usize] += extent.bytes();
+        match state {
+            State::Dirty if age == Age::Old => self.dirty.push_front(extent),
+            State::Dirty => self.dirty.push_back(extent),
+            State::Unpurgeable => self.unpurgeable.push_back(extent),
+            State::Clean => return self.clean.insert(extent),
+            State::InUse | State::Busy => return,
+        }
+        self.cached.insert(extent);
     }
 
-    /// Lets a span use the `bytes` that it had returned.
-    pub(crate) fn refill_hollow(&self, bytes: usize) -> Result<(), Refusal> {
-        self.grow(bytes, |pool| {
-            pool.books.admit(bytes, bytes)?;
-            pool.books.hollow -= bytes;
-            Ok(())
-        })
+    /// Undoes [`Extents::list`], as must be done while an extent's size changes.
+    #[inline(always)]
+    fn unlist(&mut self, extent: Record<Extent>) {
+        let state = extent.state();
+        self.bytes[state as usize] -= extent.bytes();
+        match state {
+            State::Dirty => self.dirty.remove(extent),
+            State::Unpurgeable => self.unpurgeable.remove(extent),
+            State::Clean => return self.clean.remove(extent),
+            State::InUse | State::Busy => return,
+        }
+        self.cached.remove(extent);
     }
 
-    pub(crate) fn set_limit(&self, limit: Option<usize>) {
-        self.with_pool(|pool| pool.books.limit = limit);
+    /// Lists an unlisted extent as free, merged with its like on either side. A dirty one also takes in
+    /// unpurgeable neighbours, which gives them another chance.
+    #[inline(always)]
+    fn merge_and_list(
+        &mut self,
+        mut extent: Record<Extent>,
+        state: State,
+        age: Age,
+    ) -> Record<Extent> {
+        let merges = |other: &Record<Extent>| {
+            other.state() == state || state == State::Dirty && other.state() == State::Unpurgeable
+        };
+        while let Some(after) = extent.after().filter(merges) {
+            self.unlist(after);
+            self.merge(extent, after);
+        }
+        while let Some(before) = extent.before().filter(merges) {
+            self.unlist(before);
+            self.merge(before, extent);
+            extent = before;
+        }
+        self.list(extent, state, age);
+        extent
     }
 
-    pub(crate) fn set_cache_limit(&self, limit: Option<usize>) {
-        self.with_pool(|pool| pool.books.cache_limit = limit);
+    /// Joins two neighbours that are in no list. `after` is gone afterwards.
+    #[inline(always)]
+    fn merge(&mut self, extent: Record<Extent>, after: Record<Extent>) {
+        extent.set_pages(Pages::at(
+            extent.pages().start,
+            extent.bytes() + after.bytes(),
+        ));
+        chain(Some(extent), after.after());
+        // SAFETY: only its neighbours pointed to it, and callers drop their copy.
+        unsafe { self.records.remove(after) };
     }
 
-    /// Whether a freed extent is returned at once.
-    pub(crate) fn set_keeps_nothing(&self, nothing: bool) {
-        self.with_pool(|pool| pool.books.keeps_nothing = nothing);
+    /// Cuts an unlisted extent down to the part within `keep`, and frees its ends as `rest`.
+    #[inline(always)]
+    fn split(&mut self, extent: Record<Extent>, keep: Pages, rest: State, age: Age) {
+        let (whole, arena) = (extent.pages(), extent.arena());
+        // The ends must not merge with it again.
+        extent.set_state(State::InUse);
+        if keep.end < whole.end
+            && let Some(tail) =
+                (self.records).insert(Extent::new(Pages::between(keep.end, whole.end), arena))
+        {
+            extent.set_pages(Pages::between(whole.start, keep.end));
+            chain(Some(tail), extent.after());
+            chain(Some(extent), Some(tail));
+            self.merge_and_list(tail, rest, age);
+        }
+        if whole.start < keep.start {
+            self.split_head(extent, keep.start, rest, age);
+        }
     }
 
-    /// Has even the largest zeroed blocks put on huge pages, as NumPy does.
-    pub(crate) fn set_zeros_are_arrays(&self) {
-        self.with_pool(|pool| pool.books.zeros_are_arrays = true);
-    }
-
-    /// Switching them off also withdraws the advice that was given.
-    pub(crate) fn set_huge_pages(&self, on: bool) {
-        self.with_pool(|pool| {
-            pool.books.huge_pages = on && self.space.system.page_size() == PAGE;
-            if !on {
-                pool.advice.withdraw_all(&self.space);
-            }
-        });
-    }
-
-    pub(crate) fn totals(&self) -> Totals {
-        let pool = self.pool.lock();
-        let books = &pool.books;
-        let in_spans = books.in_use - books.large;
-        Totals {
-            held: books.held(),
-            large: books.large,
-            mapped: books.mapped(),
-            metadata: pool.records.bytes() + in_spans / PAGE * map::BYTES_PER_PAGE,
+    #[inline(never)]
+    fn split_head(&mut self, extent: Record<Extent>, at: usize, rest: State, age: Age) {
+        let whole = extent.pages();
+        let head = Extent::new(Pages::between(whole.start, at), extent.arena());
+        if let Some(head) = self.records.insert(head) {
+            extent.set_pages(Pages::between(at, whole.end));
+            chain(extent.before(), Some(head));
+            chain(Some(head), Some(extent));
+            self.merge_and_list(head, rest, age);
         }
     }
 }

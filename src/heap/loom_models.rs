@@ -1,23 +1,52 @@
-//! Loom models of the heap that ships, with its geometry shrunk: two classes, stacks of two blocks and
-//! spans of four. Block addresses are mere numbers here, which works as the heap never touches a block.
+//! Loom models of the heap that ships, with its geometry shrunk: two small classes and a medium one, stacks
+//! of two blocks, spans of four, and two arenas. Block addresses are mere numbers here, which works as the
+//! heap never touches a block.
 
-use super::{Caller, Heap};
+use super::{Heap, medium};
 use crate::address::{Block, PAGE, Pages};
-use crate::class::Class;
+use crate::cache::Cache;
+use crate::class::{Class, MAX_MEDIUM};
+use crate::extent::Order;
 use crate::os::{System, Thread};
 use crate::settings::Setting;
 use crate::sync::Ordering::{Relaxed, SeqCst};
-use crate::sync::{AtomicBool, Cell, explore, fence};
+use crate::sync::{Cell, explore, fence};
 use loom::thread::{self, JoinHandle};
-use std::rc::Rc;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicI32, AtomicUsize};
 use std::time::Duration;
 
 /// Its own state is hidden from loom, so that it adds no ordering that the kernel would not.
-#[derive(Default)]
 struct Model {
-    mapped: std::sync::atomic::AtomicUsize,
-    records: Mutex<Vec<Vec<[u128; 4]>>>,
+    mapped: AtomicUsize,
+    threads: AtomicI32,
+    /// The one thread that has vanished, if any.
+    gone: AtomicI32,
+    metadata: Mutex<Vec<Vec<[u128; 8]>>>,
+    /// One for each page. Loom objects if a page is purged while a block in it is being used.
+    pages: [Cell<()>; 64],
+}
+
+// SAFETY: loom checks every use of the cells.
+unsafe impl Sync for Model {}
+
+impl Model {
+    fn new() -> Self {
+        Self {
+            mapped: AtomicUsize::new(PAGE),
+            threads: AtomicI32::new(0),
+            gone: AtomicI32::new(0),
+            metadata: Mutex::default(),
+            pages: std::array::from_fn(|_| Cell::new(())),
+        }
+    }
+
+    fn cells(&self, pages: Pages) -> impl Iterator<Item = &Cell<()>> {
+        pages
+            .outer(PAGE)
+            .steps(PAGE)
+            .filter_map(|page| self.pages.get(page / PAGE))
+    }
 }
 
 impl System for Model {
@@ -25,21 +54,33 @@ impl System for Model {
         PAGE
     }
 
+    fn cores(&self) -> usize {
+        1
+    }
+
     fn address_space_is_scarce(&self) -> bool {
         false
     }
 
-    fn map(&self, bytes: usize) -> Option<Pages> {
-        Some(Pages::at(
-            PAGE + self.mapped.fetch_add(bytes, Relaxed),
-            bytes,
-        ))
+    fn reserve(&self, bytes: usize) -> Option<Pages> {
+        Some(Pages::at(self.mapped.fetch_add(bytes, Relaxed), bytes))
     }
 
-    fn map_records(&self, bytes: usize) -> Option<Pages> {
-        let mut memory = vec![[0; 4]; bytes / 64 + 2];
-        let start = memory.as_mut_ptr().expose_provenance().next_multiple_of(64);
-        self.records.lock().unwrap().push(memory);
+    fn commit(&self, _: Pages) -> bool {
+        true
+    }
+
+    unsafe fn decommit(&self, _: Pages) -> bool {
+        false
+    }
+
+    fn map_metadata(&self, bytes: usize) -> Option<Pages> {
+        let mut memory = vec![[0; 8]; bytes / 128 + 2];
+        let start = memory
+            .as_mut_ptr()
+            .expose_provenance()
+            .next_multiple_of(128);
+        self.metadata.lock().unwrap().push(memory);
         Some(Pages::at(start, bytes))
     }
 
@@ -51,7 +92,8 @@ impl System for Model {
         None
     }
 
-    unsafe fn purge(&self, _: Pages) -> bool {
+    unsafe fn purge(&self, pages: Pages) -> bool {
+        self.cells(pages).for_each(|cell| cell.set(()));
         true
     }
 
@@ -59,8 +101,20 @@ impl System for Model {
         false
     }
 
-    fn page_faults(&self) -> usize {
+    fn split_huge_page(&self, _: Pages) {}
+
+    fn reset_advice(&self, _: Pages) {}
+
+    fn resident_bytes(&self, _: Pages) -> usize {
         0
+    }
+
+    unsafe fn process_resident(&self) -> Option<usize> {
+        None
+    }
+
+    fn container_use(&self) -> Option<(usize, usize)> {
+        None
     }
 
     fn fence_all_threads(&self) -> bool {
@@ -73,11 +127,11 @@ impl System for Model {
     }
 
     fn current_thread(&self) -> Thread {
-        Thread::numbered(2)
+        Thread::numbered(self.threads.fetch_add(1, Relaxed) + 1)
     }
 
-    fn is_gone(&self, _: Thread) -> bool {
-        false
+    fn is_gone(&self, thread: Thread) -> bool {
+        thread == Thread::numbered(self.gone.load(Relaxed))
     }
 }
 
@@ -92,47 +146,68 @@ fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> JoinHa
 /// Explores `model` on a new heap. It frees what it allocates, and then nothing may be left.
 fn on_a_heap(preemptions: usize, model: fn(&'static Heap<Model>)) {
     let run = move || {
-        let owner = Box::into_raw(Box::new(Heap::new(Model::default())));
+        let owner = Box::into_raw(Box::new(Heap::new(Model::new())));
         // SAFETY: every model joins its threads, so nothing uses the heap after it is freed below.
         let heap = unsafe { &*owner };
-        heap.store(Setting::CacheLimit(None));
-        heap.store(Setting::IdleTime(None));
+        for setting in [
+            Setting::Limit(None),
+            Setting::CacheLimit(None),
+            Setting::IdleTime(None),
+        ] {
+            heap.store(setting);
+        }
         model(heap);
-        heap.trim_for(None);
-        assert_eq!(heap.extents().totals().held, 0, "a block is lost");
+        // SAFETY: it claims to own no cache.
+        unsafe { heap.trim(None) };
+        assert_eq!(heap.resident(), 0, "a block is lost");
         // SAFETY: as above.
         drop(unsafe { Box::from_raw(owner) });
     };
     explore(preemptions, move || spawn(run).join().unwrap());
 }
 
-/// A thread with a cache, making its calls as `entry` does.
+const SMALL: usize = 16;
+const LARGE: usize = MAX_MEDIUM + PAGE;
+
+/// A thread, making its calls as `entry` does. Each model uses one on one thread at a time.
 #[derive(Clone, Copy)]
-struct Client(&'static Heap<Model>, &'static crate::cache::Cache);
+struct Client(&'static Heap<Model>, Option<&'static Cache>);
 
 impl Client {
     fn new(heap: &'static Heap<Model>) -> Self {
-        Self(heap, heap.acquire_cache().unwrap())
+        Self(heap, heap.acquire_cache())
     }
 
-    fn caller(self) -> Caller {
-        Some(self.1)
+    fn try_allocate(self, size: usize) -> Option<Block> {
+        let Self(heap, cache) = self;
+        // SAFETY: no other thread is using this cache.
+        let block = unsafe {
+            let fast = cache.and_then(|cache| match Class::of(size, 8) {
+                Some(class) => cache.stacks().pop(class),
+                None => medium::pop(heap.page_map(), cache.stacks(), size, 8),
+            });
+            fast.or_else(|| heap.allocate(cache, size, 8, false))
+        }?;
+        heap.backend()
+            .system()
+            .cells(Pages::at(block.0, size))
+            .for_each(Cell::get);
+        Some(block)
     }
 
-    fn allocate(self) -> Block {
-        // SAFETY: each model uses a client on one thread at a time.
-        let fast = unsafe { self.1.stacks.pop(Class::of(16, 8).unwrap()) };
-        // SAFETY: as above.
-        fast.or_else(|| unsafe { self.0.allocate(self.caller(), 16, 8, false) })
-            .unwrap()
+    fn allocate(self, size: usize) -> Block {
+        self.try_allocate(size).unwrap()
     }
 
     /// A block that was handed out twice is freed twice, which stops the test.
     fn free(self, block: Block) {
-        // SAFETY: as above, and the models give the block up.
+        let (map, mut stacks) = (self.0.page_map(), self.1.iter().map(|cache| cache.stacks()));
+        // SAFETY: no other thread is using this cache, and the models give the block up.
         unsafe {
-            if !self.1.stacks.push(self.0.page_map().class(block), block) {
-                self.0.free(self.caller(), block);
+            if !stacks.any(|stacks| {
+                stacks.push(map.class(block), block) || medium::push(map, stacks, block)
+            }) {
+                self.0.free(self.1, block);
             }
         }
     }
@@ -144,118 +219,186 @@ impl Client {
     /// One whose stack holds two blocks.
     fn with_full_stack(heap: &'static Heap<Model>) -> Self {
         let client = Self::new(heap);
-        client.free_all([client.allocate(), client.allocate()]);
+        client.free_all([client.allocate(SMALL), client.allocate(SMALL)]);
         client
+    }
+
+    fn exit(self) {
+        // SAFETY: the client makes no more calls.
+        unsafe { self.0.retire_cache(self.1.unwrap()) };
     }
 }
 
-/// What a sweep does to the caches, without the long walk through the layers below.
-fn sweep_caches(heap: &'static Heap<Model>) -> JoinHandle<usize> {
+/// What a trim does to the caches, without the long walk through the layers below.
+fn drain_caches(heap: &'static Heap<Model>) -> JoinHandle<()> {
     // SAFETY: it claims to own no cache.
-    spawn(move || unsafe { heap.caches.sweep(None, true) })
+    spawn(move || unsafe { heap.caches.trim(None) })
+}
+
+fn assert_live(heap: &Heap<Model>, bytes: usize) {
+    assert_eq!(
+        heap.stats().live_bytes,
+        bytes,
+        "a block is both live and free"
+    );
 }
 
 #[test]
-fn spill_against_refill() {
-    on_a_heap(3, |heap| {
+fn flush_against_refill() {
+    on_a_heap(2, |heap| {
         let (producer, consumer) = (Client::new(heap), Client::new(heap));
-        let blocks = [(); 3].map(|()| producer.allocate());
-        let spilling = spawn(move || {
+        let blocks = [SMALL; 3].map(|size| producer.allocate(size));
+        let flushing = spawn(move || {
             consumer.free_all(blocks);
-            // SAFETY: the consumer makes no more calls.
-            unsafe { heap.retire_cache(consumer.1) };
+            consumer.exit();
         });
-        let [first, second] = [producer.allocate(), producer.allocate()];
+        let [first, second] = [SMALL; 2].map(|size| producer.allocate(size));
         assert_ne!(first, second);
-        spilling.join().unwrap();
+        flushing.join().unwrap();
         producer.free_all([first, second]);
     });
 }
 
 #[test]
-fn sweep_against_an_owner_that_pops() {
+fn drain_against_an_owner_that_pops() {
     on_a_heap(3, |heap| {
         let owner = Client::with_full_stack(heap);
-        let sweeping = sweep_caches(heap);
-        let blocks = [owner.allocate(), owner.allocate()];
-        sweeping.join().unwrap();
+        let draining = drain_caches(heap);
+        let blocks = [SMALL; 2].map(|size| owner.allocate(size));
+        draining.join().unwrap();
         assert_ne!(blocks[0], blocks[1]);
-        assert_eq!(heap.stats().live_bytes, 32, "a block is both live and free");
+        assert_live(heap, 2 * SMALL);
         owner.free_all(blocks);
     });
 }
 
 #[test]
-fn sweep_against_an_owner_that_pops_and_pushes() {
-    on_a_heap(3, |heap| {
+fn drain_against_an_owner_that_pops_and_pushes() {
+    fn model<const SIZE: usize>(heap: &'static Heap<Model>) {
         let owner = Client::new(heap);
-        let [cached, held] = [owner.allocate(), owner.allocate()];
+        let [cached, kept] = [SIZE; 2].map(|size| owner.allocate(size));
         owner.free(cached);
-        let sweeping = sweep_caches(heap);
-        let popped = owner.allocate();
-        owner.free(held);
-        sweeping.join().unwrap();
-        assert_eq!(heap.stats().live_bytes, 16, "a block is both live and free");
+        let draining = drain_caches(heap);
+        let popped = owner.allocate(SIZE);
+        owner.free(kept);
+        draining.join().unwrap();
+        assert_live(heap, SIZE);
         owner.free(popped);
+    }
+    on_a_heap(3, model::<SMALL>);
+    on_a_heap(2, model::<MAX_MEDIUM>);
+}
+
+#[test]
+fn a_drain_leaves_a_request_that_came_after_its_fence() {
+    on_a_heap(2, |heap| {
+        let (owner, _sleeper) = (Client::with_full_stack(heap), Client::with_full_stack(heap));
+        let sweeping = spawn(move || heap.caches.sweep());
+        heap.caches.sweep();
+        let popping = spawn(move || owner.allocate(SMALL));
+        heap.caches.sweep();
+        let block = popping.join().unwrap();
+        sweeping.join().unwrap();
+        assert_live(heap, SMALL);
+        owner.free(block);
     });
 }
 
 #[test]
-fn thread_exit_and_its_successor_against_the_sweep() {
+fn thread_exit_and_its_successor_against_a_drain() {
     on_a_heap(2, |heap| {
         let leaver = Client::with_full_stack(heap);
-        let sweeping = sweep_caches(heap);
-        // SAFETY: the leaver makes no more calls.
-        unsafe { heap.retire_cache(leaver.1) };
+        let draining = drain_caches(heap);
+        leaver.exit();
         let successor = Client::new(heap);
-        successor.free(successor.allocate());
-        let block = successor.allocate();
-        sweeping.join().unwrap();
-        assert_eq!(heap.stats().live_bytes, 16);
+        successor.free(successor.allocate(SMALL));
+        let block = successor.allocate(SMALL);
+        draining.join().unwrap();
+        assert_live(heap, SMALL);
         successor.free(block);
     });
 }
 
 #[test]
-fn address_map_growth_against_a_lookup() {
-    on_a_heap(3, |heap| {
-        // SAFETY: the cache, if any, is this thread's.
-        let old = unsafe { heap.allocate(None, PAGE, 8, false) }.unwrap();
-        let (in_new_leaf, foreign) = (Block(9 * PAGE), Block(14 * PAGE));
-        let looking = spawn(move || {
-            assert!(heap.page_map().owns(old.0) && !heap.page_map().owns(foreign.0));
-            assert_eq!(heap.page_map().class(in_new_leaf), Class::NONE);
-        });
-        // SAFETY: the cache, if any, is this thread's.
-        let new = unsafe { heap.allocate(None, 10 * PAGE, 8, false) }.unwrap();
-        looking.join().unwrap();
-        assert!(heap.page_map().owns(in_new_leaf.0));
-        // SAFETY: both are live.
-        unsafe {
-            heap.free(None, old);
-            heap.free(None, new);
-        }
+fn two_new_threads_do_not_adopt_one_orphan() {
+    on_a_heap(2, |heap| {
+        Client::new(heap);
+        heap.backend().system().gone.store(1, Relaxed);
+        let other = spawn(move || Client::new(heap));
+        let caches = [Client::new(heap), other.join().unwrap()].map(|client| client.1.unwrap());
+        assert!(!std::ptr::eq(caches[0], caches[1]));
     });
 }
 
 #[test]
-fn limit_under_threads_that_race_for_cached_and_fresh_pages() {
+fn two_threads_make_the_first_arena_and_the_first_leaf() {
     on_a_heap(2, |heap| {
-        // Either request fits once the cached page has gone, but not both.
-        heap.store(Setting::Limit(Some(3 * PAGE)));
-        let extents = heap.extents();
-        // SAFETY: the block is given up.
-        unsafe { extents.free_large(extents.allocate_large(PAGE, 8, false).unwrap()) };
-        let race = move || {
-            let block = extents.allocate_large(3 * PAGE, 8, false).ok();
-            assert!(extents.totals().held <= 3 * PAGE);
-            block
-        };
-        let other = spawn(race);
-        let blocks = [race(), other.join().unwrap()];
-        assert_eq!(blocks.iter().flatten().count(), 1);
-        // SAFETY: the block is given up.
-        unsafe { extents.free_large(blocks[0].or(blocks[1]).unwrap()) };
+        let client = Client(heap, None);
+        let other = spawn(move || client.allocate(LARGE));
+        let blocks = [client.allocate(LARGE), other.join().unwrap()];
+        assert_eq!(
+            blocks.map(|block| heap.usable_size(block)),
+            [Some(LARGE); 2]
+        );
+        client.free_all(blocks);
+    });
+}
+
+#[test]
+fn page_map_growth_against_a_lookup() {
+    on_a_heap(3, |heap| {
+        let client = Client(heap, None);
+        let old = client.allocate(LARGE);
+        let (in_new_leaf, foreign) = (Block(17 * PAGE), Block(30 * PAGE));
+        let looking = spawn(move || {
+            assert!(heap.page_map().owns(old.0) && !heap.page_map().owns(foreign.0));
+            assert_eq!(heap.page_map().class(in_new_leaf), Class::NONE);
+        });
+        let new = client.allocate(20 * PAGE);
+        looking.join().unwrap();
+        assert!(heap.page_map().owns(in_new_leaf.0));
+        client.free_all([old, new]);
+    });
+}
+
+#[test]
+fn purging_an_extent_against_its_neighbours_free_and_a_new_block() {
+    on_a_heap(3, |heap| {
+        let client = Client(heap, None);
+        client.free(client.allocate(3 * LARGE));
+        let neighbour = client.allocate(LARGE);
+        let purging = spawn(move || heap.arenas().purge(LARGE, Order::Oldest, || true));
+        client.free(neighbour);
+        let block = client.allocate(3 * LARGE);
+        purging.join().unwrap();
+        client.free(block);
+    });
+}
+
+#[test]
+fn two_leases_of_one_clean_extent() {
+    on_a_heap(3, |heap| {
+        let client = Client(heap, None);
+        client.free(client.allocate(3 * LARGE));
+        let survivor = client.allocate(LARGE);
+        heap.arenas().purge(usize::MAX, Order::Oldest, || true);
+        let other = spawn(move || client.allocate(LARGE));
+        let blocks = [client.allocate(LARGE), other.join().unwrap()];
+        assert!(blocks[0].0.abs_diff(blocks[1].0) >= LARGE);
+        client.free_all([blocks[0], blocks[1], survivor]);
+    });
+}
+
+#[test]
+fn purging_within_a_span_against_its_last_free_and_the_reuse_of_its_pages() {
+    on_a_heap(3, |heap| {
+        let client = Client(heap, None);
+        let last = client.allocate(SMALL);
+        let sweeping = spawn(move || heap.arenas().small().sweep(true));
+        client.free(last);
+        let block = client.allocate(MAX_MEDIUM);
+        sweeping.join().unwrap();
+        client.free(block);
     });
 }
 
@@ -263,12 +406,11 @@ fn limit_under_threads_that_race_for_cached_and_fresh_pages() {
 fn limit_under_threads_that_need_each_others_caches() {
     on_a_heap(2, |heap| {
         // The limit has room for one of the two, and only once a span that a cache pins has gone.
-        heap.store(Setting::Limit(Some(3 * PAGE)));
+        heap.store(Setting::Limit(Some(LARGE + PAGE)));
         let clients = [Client::with_full_stack(heap), Client::new(heap)];
         let race = move |client: Client| {
-            // SAFETY: the cache, if any, is this thread's.
-            let block = unsafe { heap.allocate(client.caller(), 3 * PAGE, 8, false) };
-            assert!(heap.extents().totals().held <= 3 * PAGE);
+            let block = client.try_allocate(LARGE);
+            assert!(heap.resident() <= LARGE + PAGE);
             block
         };
         let other = spawn(move || race(clients[0]));

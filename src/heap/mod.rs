@@ -1,11 +1,13 @@
-//! The heap: the one entry to the layers below. It routes a request by its size, tries again when
-//! memory is refused, and decides when to sweep.
+//! The heap: the one way in to the layers below. It routes a request by its size, and tries again when
+//! memory is refused. It knows nothing of background threads or forks.
 //!
-//! Locks are taken in this order: `sweeping`, the registry of caches, a cache, a bin of
-//! spans, the spans' records, `returning`, the pool.
+//! Locks are taken in this order: the registry of caches, a cache, and then one of an arena's. None is held
+//! during a system call, so a wrapper of `madvise` or `mmap` may call the heap again.
 
 #[cfg(all(test, loom))]
 mod loom_models;
+pub(crate) mod medium;
+mod resize;
 mod stats;
 mod sweep;
 #[cfg(any(all(test, not(loom)), fuzzing))]
@@ -13,105 +15,48 @@ pub mod testing;
 
 pub use stats::Stats;
 
-use crate::address::Block;
+use crate::address::{Block, Pages};
+use crate::arena::{Arena, Arenas};
+use crate::backend::{AllocError, Backend};
 use crate::cache::{Cache, Caches};
 use crate::class::Class;
-use crate::extent::{Extents, Map, Refusal};
+use crate::extent::Age;
 use crate::os::{System, Thread};
-use crate::settings::Setting;
-use crate::sync::Ordering::Relaxed;
-use crate::sync::gauge::AtomicUsize;
-use crate::sync::{Lock, constructor};
-use sweep::{Call, Schedule};
-
-/// The calling thread's own cache, if it has one.
-type Caller = Option<&'static Cache>;
+use crate::pagemap::{LargeEntry, PageMap};
+use crate::policy::HABIT;
+use crate::sync::{Cell, constructor};
+use sweep::Sweeper;
 
 /// A new heap is all zero bytes, so that a static one takes no room in a program's file, and no memory
-/// beyond what it touches. It needs [`Setting::defaults`] before its first use.
+/// beyond what it touches. It needs [`Setting::defaults`](crate::settings::Setting::defaults) before its
+/// first use.
+///
+/// Where a function takes a `cache`, that is the calling thread's own, if it has one.
 pub(crate) struct Heap<S> {
     caches: Caches<S>,
-    schedule: Schedule,
-    sweeping: Lock<()>,
-    peak_live: AtomicUsize,
+    sweeper: Sweeper,
 }
 
 impl<S: System> Heap<S> {
     constructor! {
         pub(crate) fn new(system: S) -> Self {
-            Self {
-                caches: Caches::new(system),
-                schedule: Schedule::new(),
-                sweeping: Lock::new(()),
-                peak_live: AtomicUsize::new(0),
-            }
+            Self { caches: Caches::new(system), sweeper: Sweeper::new() }
         }
     }
 
     #[inline]
-    fn extents(&self) -> &Extents<S> {
-        &self.caches.spans.extents
+    fn arenas(&self) -> &Arenas<S> {
+        self.caches.arenas()
     }
 
     #[inline]
-    fn system(&self) -> &S {
-        &self.extents().space.system
+    fn backend(&self) -> &Backend<S> {
+        self.arenas().backend()
     }
 
     #[inline]
-    pub(crate) fn page_map(&self) -> &Map {
-        &self.extents().space.map
-    }
-
-    /// Stores a setting. [`Heap::configure`] also acts on it.
-    pub(crate) fn store(&self, setting: Setting) {
-        let (extents, schedule) = (self.extents(), &self.schedule);
-        match setting {
-            Setting::Limit(limit) => extents.set_limit(limit),
-            Setting::CacheLimit(limit) => {
-                extents.set_cache_limit(limit);
-                schedule
-                    .cache_limit
-                    .store(limit.unwrap_or(usize::MAX), Relaxed);
-            }
-            Setting::IdleTime(time) => {
-                extents.set_keeps_nothing(time.is_some_and(|time| time.is_zero()));
-                schedule.set_idle_time(time);
-            }
-            Setting::HelperThread(_) => {}
-            Setting::ZerosAreArrays => extents.set_zeros_are_arrays(),
-            Setting::HugePages(on) => extents.set_huge_pages(on),
-        }
-    }
-
-    /// # Safety
-    /// The cache is the calling thread's.
-    pub(crate) unsafe fn configure(&'static self, caller: Caller, setting: Setting) {
-        self.store(setting);
-        match setting {
-            Setting::Limit(Some(limit)) if self.extents().gauges.used() > limit => {
-                _ = self.trim_for(caller)
-            }
-            Setting::CacheLimit(Some(limit)) if self.reclaimable() > limit => {
-                _ = self.trim_for(caller)
-            }
-            _ => {}
-        }
-        self.tend(caller, Call::Allocation);
-    }
-
-    pub(crate) fn acquire_cache(&self) -> Option<&'static Cache> {
-        self.caches.acquire()
-    }
-
-    /// Takes back the caller's cache, as its thread is exiting.
-    ///
-    /// # Safety
-    /// The thread does not use that cache again.
-    pub(crate) unsafe fn retire_cache(&'static self, cache: &'static Cache) {
-        // SAFETY: the caller owns it, and does not use it again.
-        unsafe { self.caches.retire(cache) };
-        self.tend(None, Call::Free);
+    pub(crate) fn page_map(&self) -> &PageMap {
+        self.backend().map()
     }
 
     /// Every cache, with or without a thread. It takes no lock.
@@ -119,16 +64,31 @@ impl<S: System> Heap<S> {
         self.caches.all()
     }
 
+    pub(crate) fn acquire_cache(&self) -> Option<&'static Cache> {
+        self.caches.acquire()
+    }
+
+    /// Takes back the cache of a thread that is exiting.
+    ///
+    /// # Safety
+    /// The caller owns the cache, and does not use it again.
+    pub(crate) unsafe fn retire_cache(&self, cache: &'static Cache) {
+        // SAFETY: the caller gives up its own cache, and then has none.
+        unsafe {
+            self.caches.retire(cache);
+            self.after_slow_path(None);
+        }
+    }
+
+    /// If so, the main thread is alive, and we will hear when it exits.
     pub(crate) fn main_thread_has_cache(&self) -> bool {
-        self.caches.main_thread_has_one()
+        self.caches.owners().any(Thread::is_main)
     }
 
     pub(crate) fn has_live_owner(&self) -> bool {
-        self.caches.any_owner_is_alive()
-    }
-
-    pub(crate) fn force_slow_allocation(&self, cache: &'static Cache) {
-        self.caches.detour_next_allocation(cache);
+        self.caches
+            .owners()
+            .any(|owner| !self.backend().system().is_gone(owner))
     }
 
     /// In a child, makes idle every cache but that of `forker`.
@@ -136,136 +96,190 @@ impl<S: System> Heap<S> {
         self.caches.forget_other_threads(forker);
     }
 
-    /// A zeroed block, for which this core still takes locks. Rust frees by size, so a small one will be
-    /// pushed on the stack of its size's class, and flushed from there.
-    pub(crate) fn allocate_without_locks(
-        &'static self,
-        size: usize,
-        align: usize,
-    ) -> Option<Block> {
-        // SAFETY: no cache is named.
-        unsafe { self.allocate(None, size, align, true) }
-    }
-
-    /// `align` is a power of two.
-    ///
-    /// # Safety
-    /// The cache is the calling thread's.
-    #[inline]
-    pub(crate) unsafe fn allocate(
-        &'static self,
-        caller: Caller,
-        size: usize,
-        align: usize,
-        zeroed: bool,
-    ) -> Option<Block> {
-        let Some(class) = Class::of(size.max(1), align) else {
-            return self.persist(caller, || {
-                self.extents().allocate_large(size, align, zeroed)
-            });
-        };
-        // SAFETY: a `Caller` owns its cache.
-        let block = self.persist(caller, || unsafe { self.caches.allocate(caller, class) })?;
-        if zeroed {
-            // SAFETY: the block is new and at least this long.
-            unsafe { block.as_ptr().write_bytes(0, size) };
-        }
-        Some(block)
-    }
-
-    /// Makes an attempt, and if it is refused, gives back all that is cached and makes another. No lock
-    /// is held in between, or two threads at the limit would wait for each other's caches.
-    #[inline]
-    fn persist(
-        &'static self,
-        caller: Caller,
-        attempt: impl Fn() -> Result<Block, Refusal>,
-    ) -> Option<Block> {
-        let mut reclaimed = false;
-        let block = loop {
-            match attempt() {
-                Err(refusal) if !reclaimed && refusal != Refusal::Impossible => {
-                    self.trim_for(caller);
-                    if refusal == Refusal::System {
-                        self.extents().unmap_clean();
-                    }
-                    reclaimed = true;
-                }
-                result => break result.ok(),
-            }
-        };
-        self.tend(caller, Call::Allocation);
-        block
-    }
-
-    /// Stops the program if it finds that `block` is not a block in use.
-    ///
-    /// # Safety
-    /// The caller gives the block up.
-    #[inline]
-    pub(crate) unsafe fn free(&'static self, caller: Caller, block: Block) {
-        // SAFETY: the caller's promise, and a `Caller` owns its cache.
-        unsafe {
-            match self.page_map().class(block) {
-                Class::NONE => self.extents().free_large(block),
-                class => self.caches.free(caller, class, block),
-            }
-        }
-        self.tend(caller, Call::Free);
-    }
-
-    /// Afterwards the block has the class of its new size, so that it can be freed by that size. On
-    /// failure it is as it was.
-    ///
-    /// # Safety
-    /// The caller owns the block, and gives it up on success.
-    pub(crate) unsafe fn reallocate(
-        &'static self,
-        caller: Caller,
-        block: Block,
-        size: usize,
-        align: usize,
-    ) -> Option<Block> {
-        let class = Class::of(size.max(1), align).unwrap_or(Class::NONE);
-        if class == self.page_map().class(block) {
-            return match class {
-                // SAFETY: the caller's promise.
-                Class::NONE => self.persist(caller, || unsafe {
-                    self.extents().reallocate_large(block, size, align)
-                }),
-                _ => Some(block),
-            };
-        }
-        let old_size = self
-            .usable_size(block)
-            .unwrap_or_else(|| self.bad_pointer(block));
-        // SAFETY: the cache is the calling thread's.
-        let new = unsafe { self.allocate(caller, size, align, false) }?;
-        // SAFETY: both blocks are the caller's and at least this long.
-        unsafe {
-            new.as_ptr()
-                .copy_from_nonoverlapping(block.as_ptr(), old_size.min(size));
-            self.free(caller, block);
-        }
-        Some(new)
-    }
-
-    /// `None` unless the address lies in a span or starts a large block.
-    #[inline]
-    pub(crate) fn usable_size(&self, block: Block) -> Option<usize> {
-        match self.page_map().class(block) {
-            Class::NONE => self.extents().large_size(block),
-            class => Some(class.size()),
-        }
-    }
-
-    pub(crate) fn bad_pointer(&self, block: Block) -> ! {
-        self.extents().bad_pointer(block)
+    /// Sends the next allocation from `cache` down the slow path.
+    pub(crate) fn force_slow_allocation(&self, cache: &Cache) {
+        self.caches.force_slow_allocation(cache);
     }
 
     /// Sends every call of every thread down the slow path, or stops doing so.
     #[cfg(feature = "track")]
     pub(crate) fn force_slow_path(&self, on: bool) {
-        self.caches.detour_everything(on);
+        self.caches.force_slow_path(on);
+    }
+
+    /// `align` is a power of two.
+    ///
+    /// # Safety
+    /// The caller owns `cache`.
+    #[inline]
+    pub(crate) unsafe fn allocate(
+        &self,
+        cache: Option<&Cache>,
+        size: usize,
+        align: usize,
+        zeroed: bool,
+    ) -> Option<Block> {
+        // SAFETY: the caller owns the cache, and the block is new and at least `size` long.
+        unsafe {
+            let (block, stale) =
+                self.retrying(cache, || self.try_allocate(cache, size, align, zeroed))?;
+            if zeroed {
+                self.backend().make_zero(stale);
+            }
+            Some(block)
+        }
+    }
+
+    /// A new block, and the part of it that may not be zero.
+    ///
+    /// # Safety
+    /// The caller owns `cache`.
+    #[inline]
+    unsafe fn try_allocate(
+        &self,
+        cache: Option<&Cache>,
+        size: usize,
+        align: usize,
+        zeroed: bool,
+    ) -> Result<(Block, Pages), AllocError> {
+        let class = Class::any(size, align);
+        if let Some((cache, class)) = cache.zip(class)
+            // SAFETY: the caller owns the cache.
+            && let Some(block) = unsafe { self.caches.allocate(cache, class) }?
+        {
+            if !class.is_small() {
+                medium::mark_in_use(self.page_map(), block);
+            }
+            return Ok((block, Pages::at(block.0, class.size())));
+        }
+        let home = self.home(cache)?;
+        match class.filter(|class| class.is_small()) {
+            Some(class) => self
+                .allocate_uncached(home, class)
+                .map(|block| (block, Pages::at(block.0, size))),
+            None => self.arenas().large().allocate(home, size, align, zeroed),
+        }
+    }
+
+    /// Threads that have no cache share the first arena.
+    #[inline]
+    fn home(&self, cache: Option<&Cache>) -> Result<&'static Arena, AllocError> {
+        let home = cache.map(Cache::arena).or_else(|| self.arenas().assign(0));
+        home.ok_or(AllocError::System)
+    }
+
+    #[cold]
+    fn allocate_uncached(&self, home: &'static Arena, class: Class) -> Result<Block, AllocError> {
+        let (small, slot) = (self.arenas().small(), [Cell::new(Block(0))]);
+        match small.refill(home, class, &slot) {
+            0 => small.provide(home, class).map(|(block, _)| block),
+            _ => Ok(slot[0].get()),
+        }
+    }
+
+    /// A zeroed block, for a thread that may take no lock. Any call can free it or resize it later.
+    pub(crate) fn allocate_without_locks(&self, size: usize, align: usize) -> Option<Block> {
+        self.arenas().direct().allocate(size, align, self.backend())
+    }
+
+    /// Makes an attempt, and ends the slow path. If memory is refused, it gives back what is cached and
+    /// tries again.
+    ///
+    /// # Safety
+    /// The caller owns `cache`.
+    #[inline]
+    unsafe fn retrying<T>(
+        &self,
+        cache: Option<&Cache>,
+        attempt: impl Fn() -> Result<T, AllocError>,
+    ) -> Option<T> {
+        let mut failures = 0;
+        let result = loop {
+            match attempt() {
+                // SAFETY: the caller owns the cache.
+                Err(error) if unsafe { self.make_room(cache, error, failures) } => failures += 1,
+                result => break result.ok(),
+            }
+        };
+        // SAFETY: the caller owns the cache.
+        unsafe { self.after_slow_path(cache) };
+        result
+    }
+
+    /// False if another attempt would be in vain. Dirty pages go first, and then all that is cached. Other
+    /// threads may fill the room before we do, so that is repeated a few times while it finds something.
+    ///
+    /// # Safety
+    /// The caller owns `cache`.
+    #[cold]
+    unsafe fn make_room(&self, cache: Option<&Cache>, error: AllocError, failures: u8) -> bool {
+        if error == AllocError::Impossible || failures > HABIT {
+            return false;
+        }
+        if error == AllocError::Limit && failures == 0 {
+            self.arenas().purge_cheapest(usize::MAX);
+            return true;
+        }
+        // SAFETY: the caller owns the cache.
+        let returned = unsafe { self.trim(cache) };
+        if error == AllocError::System {
+            self.arenas().unmap_clean();
+        }
+        returned > 0 || failures <= 1
+    }
+
+    /// The entry of a medium or large block. It stops the program unless that is in use.
+    #[inline]
+    fn large_in_use(&self, block: Block) -> LargeEntry<'_> {
+        let entry = self
+            .page_map()
+            .large(block)
+            .filter(|entry| !entry.large.is_cached());
+        entry.unwrap_or_else(|| self.bad_pointer(block))
+    }
+
+    /// Stops the program if it finds that `block` is not a block in use.
+    ///
+    /// # Safety
+    /// The caller owns `cache`, and gives the block up.
+    #[inline]
+    pub(crate) unsafe fn free(&self, cache: Option<&Cache>, block: Block) {
+        // SAFETY: the page map says what kind of block it is, and the caller owns the cache.
+        unsafe {
+            match (self.page_map().class(block), cache) {
+                (Class::NONE, _) => {
+                    let entry = self.large_in_use(block);
+                    match cache.filter(|_| entry.large.class() != Class::NONE) {
+                        Some(cache) => {
+                            entry.set_cached(true);
+                            self.caches.free(cache, entry.large.class(), block);
+                        }
+                        None => self.arenas().large().free(block, entry.large),
+                    }
+                }
+                (class, Some(cache)) => self.caches.free(cache, class, block),
+                (class, None) => {
+                    self.arenas()
+                        .small()
+                        .flush(class, &[Cell::new(block)], Age::Young)
+                }
+            }
+            self.after_slow_path(cache);
+        }
+    }
+
+    /// `None` unless the address lies in a span, or starts a medium or large block that is in use. It takes
+    /// no lock.
+    #[inline]
+    pub(crate) fn usable_size(&self, block: Block) -> Option<usize> {
+        let map = self.page_map();
+        match map.class(block) {
+            Class::NONE => (!map.large(block)?.large.is_cached()).then(|| map.large_size(block)),
+            class => Some(class.size()),
+        }
+    }
+
+    pub(crate) fn bad_pointer(&self, block: Block) -> ! {
+        self.backend().bad_pointer(block)
     }
 }

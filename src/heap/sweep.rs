@@ -1,166 +1,230 @@
-//! What a sweep does.
+//! When memory goes back: at a sweep, at a limit, and when the rest of the process needs it.
+//!
+//! Each sweep returns what has lain unused since the one before, and they come one idle time apart. So
+//! memory is kept for between one and two idle times. Any number of threads may sweep at once.
 
-use super::{Caller, Heap};
-use crate::address::MIB;
+use super::Heap;
+use crate::address::{HUGE_PAGE, PAGE};
+use crate::cache::Cache;
+use crate::extent::Order;
 use crate::os::System;
-use crate::sync::Ordering::Relaxed;
-use crate::sync::constructor;
-use crate::sync::gauge::{AtomicU64, AtomicUsize};
+use crate::policy::{self, THREAD_CACHE, Watch};
+use crate::settings::Setting;
+use crate::sync::{Counter, Lock, constructor};
 use std::time::Duration;
 
-/// Less than this is not worth the time that it takes to return.
-const WORTH_SWEEPING: usize = 8 * MIB;
+/// Stands for no limit, and for never.
+const NONE: usize = usize::MAX;
 
-/// Emptying caches and spans to meet the cache limit takes at most one part in this many of the time.
+/// Purging spans to meet the cache limit takes at most one part in this many of the time.
 const ENFORCEMENT_SHARE: u32 = 5;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Call {
-    Allocation,
-    Free,
+fn micros(time: Duration) -> usize {
+    time.as_micros().try_into().unwrap_or(NONE)
 }
 
-/// A time, to the microsecond, that any thread may read or set.
-struct Time(AtomicU64);
-
-impl Time {
-    const NEVER: Duration = Duration::from_micros(u64::MAX);
-
-    constructor! {
-        fn new() -> Self {
-            Self(AtomicU64::new(0))
-        }
-    }
-
-    fn get(&self) -> Duration {
-        Duration::from_micros(self.0.load(Relaxed))
-    }
-
-    fn set(&self, time: Duration) {
-        self.0
-            .store(time.min(Self::NEVER).as_micros() as u64, Relaxed);
-    }
+pub(super) struct Sweeper {
+    /// In microseconds, as are the times below.
+    idle_time: Counter,
+    /// As it was set. An idle time of zero overrides it.
+    cache_limit: Counter,
+    no_enforcement_until: Counter,
+    container_checked_at: Counter,
+    /// Meaningful only if it was updated lately.
+    watch: Lock<(Watch, Duration)>,
 }
 
-/// Settings and times. They guard no other memory, and a stale one only makes a sweep early or late.
-pub(super) struct Schedule {
-    pub(super) cache_limit: AtomicUsize,
-    idle_time: Time,
-    no_enforcement_until: Time,
-}
-
-impl Schedule {
+impl Sweeper {
     constructor! {
         pub(super) fn new() -> Self {
             Self {
-                cache_limit: AtomicUsize::new(0),
-                idle_time: Time::new(),
-                no_enforcement_until: Time::new(),
+                idle_time: Counter::new(),
+                cache_limit: Counter::new(),
+                no_enforcement_until: Counter::new(),
+                container_checked_at: Counter::new(),
+                watch: Lock::new((Watch::new(0, 0), Duration::ZERO)),
             }
         }
-    }
-
-    pub(super) fn set_idle_time(&self, time: Option<Duration>) {
-        self.idle_time.set(time.unwrap_or(Time::NEVER));
     }
 }
 
 impl<S: System> Heap<S> {
-    /// About how much a sweep could return.
+    /// Stores a setting. [`Heap::configure`] also acts on it.
+    pub(crate) fn store(&self, setting: Setting) {
+        let (backend, sweeper) = (self.backend(), &self.sweeper);
+        match setting {
+            Setting::Limit(limit) => backend.usage().set_limit(limit.unwrap_or(NONE)),
+            Setting::CacheLimit(limit) => sweeper.cache_limit.set(limit.unwrap_or(NONE)),
+            Setting::IdleTime(time) => sweeper.idle_time.set(time.map_or(NONE, micros)),
+            Setting::HelperThread(_) => {}
+            Setting::ZerosAreArrays => backend.huge_pages().set_follow_numpy(),
+            Setting::HugePages(on) => backend
+                .huge_pages()
+                .allow(on && backend.system().page_size() == PAGE),
+        }
+        let keeps_nothing = sweeper.idle_time.get() == 0;
+        (backend.usage()).set_cache_limit(if keeps_nothing {
+            0
+        } else {
+            sweeper.cache_limit.get()
+        });
+    }
+
+    /// # Safety
+    /// The caller owns `cache`.
+    pub(crate) unsafe fn configure(&self, cache: Option<&Cache>, setting: Setting) {
+        self.store(setting);
+        let is_passed = match setting {
+            Setting::Limit(Some(limit)) => self.arenas().active() > limit,
+            Setting::CacheLimit(Some(limit)) => self.reclaimable() > limit,
+            _ => false,
+        };
+        // SAFETY: the caller owns the cache.
+        unsafe {
+            if is_passed {
+                self.trim(cache);
+            }
+            self.after_slow_path(cache);
+        }
+    }
+
+    /// How long memory lies unused before it is returned. `None` is for ever.
+    pub(crate) fn idle_time(&self) -> Option<Duration> {
+        let micros = Some(self.sweeper.idle_time.get()).filter(|&micros| micros != NONE)?;
+        Some(Duration::from_micros(micros as u64))
+    }
+
+    /// At least what a sweep could return. It falls only at a sweep or a purge.
     #[inline]
     pub(crate) fn reclaimable(&self) -> usize {
-        self.extents().gauges.dirty() + self.caches.spans.gauges.loose() + self.caches.granted()
+        let usage = self.backend().usage();
+        usage.dirty.get() + usage.loose.get() + self.caches.granted()
     }
 
-    pub(crate) fn active(&self) -> usize {
-        self.extents().gauges.used()
+    /// The memory that the heap holds, in use or not.
+    #[inline]
+    pub(crate) fn resident(&self) -> usize {
+        self.backend().usage().resident()
     }
 
-    pub(crate) fn idle_time(&self) -> Option<Duration> {
-        Some(self.schedule.idle_time.get()).filter(|&time| time < Time::NEVER)
-    }
-
-    /// How long to wait before the next call.
-    pub(crate) fn watch_outside_growth(&self) -> Duration {
-        Duration::from_millis(50)
-    }
-
-    /// Once shared, a cached page costs a fault and a copy to use again, which is more than a fresh one.
+    /// Ends every slow path, with no lock held. In a steady state it only reads.
     ///
     /// # Safety
-    /// The cache is the calling thread's.
-    pub(crate) unsafe fn before_fork(&self, caller: Caller) {
-        if self.reclaimable() >= WORTH_SWEEPING && self.idle_time().is_some() {
-            self.trim_for(caller);
-        }
-    }
-
-    /// Ends every slow path, with no lock held.
+    /// The caller owns `cache`.
     #[inline]
-    pub(super) fn tend(&'static self, caller: Caller, call: Call) {
-        self.extents().enforce_limits();
-        if call == Call::Allocation {
-            self.note_peak();
-        }
-        let sweepable = self.reclaimable();
-        if sweepable >= WORTH_SWEEPING {
-            let excess = sweepable.saturating_sub(self.schedule.cache_limit.load(Relaxed));
-            if excess > 0 {
-                self.enforce_cache_limit(caller, excess);
+    pub(super) unsafe fn after_slow_path(&self, cache: Option<&Cache>) {
+        let usage = self.backend().usage();
+        self.backend().stop_at_bad_block();
+        if usage.has_grown() {
+            self.arenas().hold_peak();
+            if let Some(cache) = cache {
+                // SAFETY: the caller owns the cache.
+                unsafe { self.caches.shrink_at_new_peak(cache) };
             }
         }
+        if self.reclaimable() > usage.cache_limit() || usage.resident() > usage.limit() {
+            self.enforce_limits();
+        }
     }
 
-    /// The pool keeps itself within the cache limit. This also counts caches and spans.
+    /// Dirty pages are the cheapest to return, so they go first. But they keep half of the cache limit, or
+    /// a heap with many loose blocks would purge every span as it empties.
     #[cold]
-    fn enforce_cache_limit(&self, caller: Caller, excess: usize) {
-        let dirty = self.extents().gauges.dirty();
-        if dirty > 0 {
-            self.extents().shed_oldest(excess);
+    fn enforce_limits(&self) {
+        let (arenas, usage) = (self.arenas(), self.backend().usage());
+        let (limit, others) = (
+            usage.cache_limit(),
+            usage.loose.get() + self.caches.granted(),
+        );
+        let (dirty, room) = (arenas.dirty(), limit - others.min(limit / 2));
+        let over_cache_limit = match dirty.checked_sub(room) {
+            // A little more, so that the next few frees need no purge.
+            Some(excess @ 1..) => excess + (limit / 8).min(HUGE_PAGE),
+            _ => 0,
+        };
+        let excess = over_cache_limit.max(usage.resident().saturating_sub(usage.limit()));
+        if excess > 0 && dirty > 0 {
+            arenas.purge(excess, Order::Oldest, || true);
         }
-        let start = self.system().now();
-        if excess > dirty && start >= self.schedule.no_enforcement_until.get() {
-            self.trim_for(caller);
-            let took = self.system().now().saturating_sub(start);
-            self.schedule
-                .no_enforcement_until
-                .set(start + took * ENFORCEMENT_SHARE);
+        arenas.reset_marks();
+        if usage.loose.get() >= THREAD_CACHE && self.reclaimable() > limit {
+            self.purge_spans_now_and_then();
+        }
+    }
+
+    fn purge_spans_now_and_then(&self) {
+        let (system, until) = (self.backend().system(), &self.sweeper.no_enforcement_until);
+        let start = system.now();
+        // The swap leaves the work to one thread. The others see a time that has not come.
+        if micros(start) >= until.get()
+            && micros(start) >= until.swap(micros(start + Duration::from_secs(1)))
+        {
+            self.arenas().small().sweep(true);
+            until.set(micros(
+                start + system.now().saturating_sub(start) * ENFORCEMENT_SHARE,
+            ));
+        }
+    }
+
+    /// One periodic sweep. It goes from the top layer down, so that what one gives up the next can return.
+    pub(crate) fn sweep(&self) {
+        self.caches.sweep();
+        self.arenas().sweep(false);
+        self.sweeper.watch.lock().0.begin_period();
+        if self.reclaimable() > self.backend().usage().cache_limit() {
+            self.enforce_limits();
         }
     }
 
     /// Returns all that is cached, and says how many bytes the system took.
     ///
     /// # Safety
-    /// The cache is the calling thread's.
-    pub(crate) unsafe fn trim(&self, caller: Caller) -> usize {
-        self.trim_for(caller)
-    }
-
+    /// The caller owns `cache`.
     #[cold]
-    pub(super) fn trim_for(&self, caller: Caller) -> usize {
-        let _turn = self.sweeping.lock();
-        self.sweep_layers(caller, true)
+    pub(crate) unsafe fn trim(&self, cache: Option<&Cache>) -> usize {
+        // SAFETY: the caller owns the cache.
+        unsafe { self.caches.trim(cache) };
+        self.backend().stop_at_bad_block();
+        self.arenas().sweep(true)
     }
 
-    /// Returns what has lain unused since the last sweep.
-    pub(crate) fn sweep(&self) {
-        let _turn = self.sweeping.lock();
-        self.sweep_layers(None, false);
+    /// Purges what a child would otherwise inherit, as far as that is quick.
+    pub(crate) fn before_fork(&self) {
+        if self.reclaimable() >= THREAD_CACHE && self.idle_time().is_some() {
+            self.arenas().purge_for_fork();
+        }
     }
 
-    /// From the top layer down, so that what one gives up the next can return. The caller holds
-    /// `sweeping`.
-    fn sweep_layers(&self, caller: Caller, everything: bool) -> usize {
-        let extents = self.extents();
-        // SAFETY: a `Caller` owns its cache.
-        let emptied = unsafe { self.caches.sweep(caller, everything) };
-        let from_spans = self.caches.spans.sweep(everything);
-        let from_extents = if everything {
-            extents.unstick();
-            extents.sweep(usize::MAX)
-        } else {
-            extents.sweep(extents.idle_bytes() + emptied)
+    /// Purges dirty memory as the rest of the process grows, or as its container fills. The result is how
+    /// long to wait before the next call.
+    ///
+    /// # Safety
+    /// As for [`System::process_resident`].
+    pub(crate) unsafe fn watch_outside_growth(&self) -> Duration {
+        let (arenas, system) = (self.arenas(), self.backend().system());
+        // SAFETY: this function requires the same.
+        let Some(rss) = (unsafe { system.process_resident() }) else {
+            return Duration::from_secs(1);
         };
-        from_spans + from_extents
+        let (now, resident, dirty) = (system.now(), self.resident(), arenas.dirty());
+        let (mut excess, interval) = {
+            let (watch, updated) = &mut *self.sweeper.watch.lock();
+            if now > std::mem::replace(updated, now) + 4 * Watch::SLOWEST {
+                *watch = Watch::new(rss, resident);
+            }
+            (watch.look(rss, resident, dirty), watch.interval())
+        };
+        let checked_at = &self.sweeper.container_checked_at;
+        if dirty > 0 && micros(now) >= checked_at.get() + micros(Watch::SLOWEST) {
+            checked_at.set(micros(now));
+            let shortfall = system
+                .container_use()
+                .map(|(used, limit)| policy::shortfall(used, limit));
+            excess = excess.max(shortfall.unwrap_or(0));
+        }
+        if excess > 0 {
+            arenas.purge_cheapest(excess);
+        }
+        interval
     }
 }

@@ -1,4 +1,4 @@
-//! How much memory this process may use: its container's limit, or else the machine's memory.
+//! How much memory this process uses and may use, from `/proc` and its control groups.
 
 use super::keeping_errno;
 use std::fmt::Arguments;
@@ -8,16 +8,24 @@ use std::io::Write;
 const PATH_BYTES: usize = 1024;
 const LIST_BYTES: usize = 4096;
 
+/// The container's limit, or else the machine's memory.
 pub(crate) fn memory_size() -> usize {
     keeping_errno(|| {
-        // SAFETY: zeros are a valid `sysinfo`, and the call writes only that.
-        let machine = unsafe {
-            let mut info: libc::sysinfo = std::mem::zeroed();
-            (libc::sysinfo(&mut info) == 0).then(|| info.totalram as usize * info.mem_unit as usize)
-        };
-        let sizes = [machine, container_limit("")];
-        sizes.into_iter().flatten().min().unwrap_or(usize::MAX)
+        container_limit("")
+            .unwrap_or(usize::MAX)
+            .min(machine_memory())
     })
+}
+
+pub(super) fn machine_memory() -> usize {
+    // SAFETY: zeros are a valid `sysinfo`, and the call writes only that.
+    unsafe {
+        let mut info: libc::sysinfo = std::mem::zeroed();
+        match libc::sysinfo(&mut info) {
+            0 => info.totalram as usize * info.mem_unit as usize,
+            _ => usize::MAX,
+        }
+    }
 }
 
 /// Whether the kernel counts every writable mapping against the machine's memory.
@@ -25,30 +33,123 @@ pub(super) fn commits_strictly() -> bool {
     read(format_args!("/proc/sys/vm/overcommit_memory"), &mut [0]) == Some("2")
 }
 
-/// The lowest limit on this process's control group or any above it, in the file tree under `root`.
-fn container_limit(root: &str) -> Option<usize> {
+pub(super) fn resident_pages() -> Option<usize> {
+    let mut text = [0; 128];
+    // Unlike `/proc/self`, this outlasts the main thread.
+    let fields = read(format_args!("/proc/thread-self/statm"), &mut text)?;
+    fields.split(' ').nth(1)?.parse().ok()
+}
+
+/// What a version of control groups calls its files.
+struct Version {
+    mount: &'static str,
+    limits: &'static [&'static str],
+    usage: &'static str,
+    /// The lines of `memory.stat` that count cached files.
+    file_cache: [&'static str; 2],
+}
+
+const VERSION_1: Version = Version {
+    mount: "/memory",
+    limits: &["memory.limit_in_bytes"],
+    usage: "memory.usage_in_bytes",
+    file_cache: ["total_active_file", "total_inactive_file"],
+};
+
+const VERSION_2: Version = Version {
+    mount: "",
+    limits: &["memory.max", "memory.high"],
+    usage: "memory.current",
+    file_cache: ["active_file", "inactive_file"],
+};
+
+/// A control group, in the file tree under `root`.
+struct Group<'a> {
+    root: &'a str,
+    version: &'a Version,
+    name: &'a str,
+}
+
+impl Group<'_> {
+    fn read<'a>(&self, file: &str, buffer: &'a mut [u8]) -> Option<&'a str> {
+        let Self {
+            root,
+            version,
+            name,
+        } = self;
+        read(
+            format_args!("{root}/sys/fs/cgroup{}{name}/{file}", version.mount),
+            buffer,
+        )
+    }
+
+    fn number(&self, file: &str) -> Option<usize> {
+        self.read(file, &mut [0; 32])?.trim().parse().ok()
+    }
+
+    fn limit(&self) -> Option<usize> {
+        self.version
+            .limits
+            .iter()
+            .filter_map(|file| self.number(file))
+            .min()
+    }
+
+    /// Its usage less the cached files, which the kernel drops before it kills anything.
+    fn unreclaimable(&self) -> Option<usize> {
+        let mut text = [0; LIST_BYTES];
+        let lines = self
+            .read("memory.stat", &mut text)?
+            .lines()
+            .filter_map(|line| line.split_once(' '));
+        let files = lines.filter(|(name, _)| self.version.file_cache.contains(name));
+        let files = files.filter_map(|(_, bytes)| bytes.parse::<usize>().ok());
+        Some(files.fold(self.number(self.version.usage)?, usize::saturating_sub))
+    }
+}
+
+/// Visits this process's control group and all above it.
+fn each_group(root: &str, mut visit: impl FnMut(&Group)) -> Option<()> {
     let mut list = [0; LIST_BYTES];
-    let list = read(format_args!("{root}/proc/self/cgroup"), &mut list)?;
-    let lowest_in_hierarchy = |line: &str| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let (mount, files): (_, &[_]) = if controllers.is_empty() {
-            ("", &["memory.max", "memory.high"])
-        } else if controllers.split(',').any(|name| name == "memory") {
-            ("/memory", &["memory.limit_in_bytes"])
-        } else {
-            return None;
+    let lines = read(format_args!("{root}/proc/self/cgroup"), &mut list)?.lines();
+    for (controllers, name) in lines.filter_map(|line| line.split_once(':')?.1.split_once(':')) {
+        let version = match controllers {
+            "" => &VERSION_2,
+            _ if controllers.split(',').any(|name| name == "memory") => &VERSION_1,
+            _ => continue,
         };
         // A container may see its group at the top of the mount, whatever the list calls it.
-        let group = group.trim_end_matches('/');
-        let groups = std::iter::successors(Some(group), |group| Some(group.rsplit_once('/')?.0));
-        let limit = |(group, file)| {
-            let path = format_args!("{root}/sys/fs/cgroup{mount}{group}/{file}");
-            read(path, &mut [0; 32])?.trim().parse().ok()
-        };
-        let places = groups.flat_map(|group| files.iter().map(move |file| (group, file)));
-        places.filter_map(limit).min()
-    };
-    list.lines().filter_map(lowest_in_hierarchy).min()
+        let name = name.trim_end_matches('/');
+        for name in std::iter::successors(Some(name), |name| Some(name.rsplit_once('/')?.0)) {
+            visit(&Group {
+                root,
+                version,
+                name,
+            });
+        }
+    }
+    Some(())
+}
+
+/// The lowest limit on this process's control group or any above it.
+fn container_limit(root: &str) -> Option<usize> {
+    let mut lowest = None;
+    each_group(root, |group| {
+        lowest = lowest.into_iter().chain(group.limit()).min()
+    });
+    lowest
+}
+
+/// The unreclaimable memory and the limit of the group that is nearest to a limit under `machine` bytes.
+pub(super) fn fullest_group(root: &str, machine: usize) -> Option<(usize, usize)> {
+    let mut fullest = None;
+    each_group(root, |group| {
+        let limit = group.limit().filter(|&limit| limit < machine);
+        let figures = limit.and_then(|limit| Some((group.unreclaimable()?, limit)));
+        let room = |&(used, limit): &(usize, usize)| limit.saturating_sub(used);
+        fullest = fullest.into_iter().chain(figures).min_by_key(room);
+    });
+    fullest
 }
 
 /// The start of a text file.
@@ -76,6 +177,10 @@ mod tests {
     use std::fs;
 
     fn limit_with(list: &str, files: &[(&str, &str)]) -> Option<usize> {
+        in_tree(list, files, super::container_limit)
+    }
+
+    fn in_tree<T>(list: &str, files: &[(&str, &str)], read: fn(&str) -> T) -> T {
         let root = tempfile::tempdir().unwrap();
         let in_mount = |&(path, text)| (format!("sys/fs/cgroup/{path}"), text);
         let list = ("proc/self/cgroup".to_owned(), list);
@@ -84,7 +189,7 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        super::container_limit(root.path().to_str().unwrap())
+        read(root.path().to_str().unwrap())
     }
 
     #[test]
@@ -109,6 +214,35 @@ mod tests {
         let list = "5:cpu,cpuacct:/docker/1f\n4:hugetlb,memory:/docker/1f\n0::/\n";
         let files = [("memory/memory.limit_in_bytes", "536870912\n")];
         assert_eq!(limit_with(list, &files), Some(512 << 20));
+    }
+
+    #[test]
+    fn the_fullest_group_is_found_and_its_cached_files_do_not_count() {
+        let fullest = |root: &str| super::fullest_group(root, 10_000);
+        let files = [
+            ("a/memory.max", "9000\n"),
+            ("a/memory.current", "8900\n"),
+            (
+                "a/memory.stat",
+                "anon 8000\nfile 900\ninactive_file 600\nactive_file 200\n",
+            ),
+            ("a/b/memory.max", "5000\n"),
+            ("a/b/memory.current", "5000\n"),
+            ("a/b/memory.stat", "inactive_file 4000\n"),
+        ];
+        assert_eq!(in_tree("0::/a/b\n", &files, fullest), Some((8100, 9000)));
+
+        let mut files = [
+            ("memory/memory.limit_in_bytes", "4000\n"),
+            ("memory/memory.usage_in_bytes", "3900\n"),
+            (
+                "memory/memory.stat",
+                "inactive_file 1\ntotal_inactive_file 400\n",
+            ),
+        ];
+        assert_eq!(in_tree("4:memory:/\n", &files, fullest), Some((3500, 4000)));
+        files[0].1 = "9223372036854771712\n";
+        assert_eq!(in_tree("4:memory:/\n", &files, fullest), None);
     }
 
     #[test]

@@ -1,27 +1,39 @@
 //! A [`System`] for tests. Its memory is real, but any call can be made to fail, its pages can be of any
-//! size, its clock stands still until it is moved, and it objects to a call on memory that is not mapped.
+//! size, and its clock stands still until it is moved.
+//!
+//! It objects to a system call that is made under a lock or on memory that is not mapped, and to purging
+//! part of a huge page that has not been split.
 
 use super::{Linux, System, Thread};
-use crate::address::{MIB, Pages, round_up};
+use crate::address::{HUGE_PAGE, Pages, round_up};
+use crate::sync::audit;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Call {
-    Map,
-    MapRecords,
+    Reserve,
+    MapMetadata,
+    Commit,
+    Decommit,
     Unmap,
     Remap,
     Purge,
     Advise,
     Fence,
+    /// These cannot fail.
+    Split,
+    Reset,
+    Query,
 }
 
 impl Call {
-    pub(crate) const ALL: [Self; 7] = [
-        Self::Map,
-        Self::MapRecords,
+    pub(crate) const FALLIBLE: [Self; 9] = [
+        Self::Reserve,
+        Self::MapMetadata,
+        Self::Commit,
+        Self::Decommit,
         Self::Unmap,
         Self::Remap,
         Self::Purge,
@@ -30,54 +42,93 @@ impl Call {
     ];
 }
 
+/// A set of addresses, as the end of each run by its start.
+#[derive(Default)]
+struct Runs(BTreeMap<usize, usize>);
+
+impl Runs {
+    fn overlapping(&self, pages: Pages) -> impl Iterator<Item = Pages> {
+        let runs = self.0.range(..pages.end).rev();
+        runs.map(|(&start, &end)| Pages::between(start, end))
+            .take_while(move |run| run.end > pages.start)
+    }
+
+    fn covers(&self, pages: Pages) -> bool {
+        let parts = self
+            .overlapping(pages)
+            .map(|run| run.overlap(pages).bytes());
+        parts.sum::<usize>() == pages.bytes()
+    }
+
+    fn remove(&mut self, pages: Pages) {
+        for run in self.overlapping(pages).collect::<Vec<_>>() {
+            self.0.remove(&run.start);
+            let ends = [(run.start, pages.start), (pages.end, run.end)];
+            self.0
+                .extend(ends.into_iter().filter(|(start, end)| start < end));
+        }
+    }
+
+    fn insert(&mut self, pages: Pages) {
+        self.remove(pages);
+        self.0.insert(pages.start, pages.end);
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct State {
     /// Every call so far.
     pub(crate) calls: Vec<Call>,
     /// The number of the one call that is to fail.
     pub(crate) fail_at: Option<usize>,
-    /// The kind of call that always fails.
-    pub(crate) broken: Option<Call>,
+    /// The kinds of call that always fail.
+    pub(crate) broken: Vec<Call>,
     /// As `ulimit -v`, on the memory for blocks.
     pub(crate) address_limit: Option<usize>,
-    /// How many page faults there seem to have been since the heap last asked.
-    pub(crate) faults_per_look: usize,
-    faults: usize,
+    pub(crate) cores: usize,
+    /// What [`System::process_resident`] and [`System::container_use`] say.
+    pub(crate) rss: Option<usize>,
+    pub(crate) container: Option<(usize, usize)>,
     pub(crate) now: Duration,
     pub(crate) thread: i32,
     pub(crate) gone: BTreeSet<i32>,
-    /// The huge pages that are advised.
+    /// The chunks that are advised.
     pub(crate) advised: BTreeSet<usize>,
-    /// The end of each mapping and whether it is for blocks, by its start.
-    mappings: BTreeMap<usize, (usize, bool)>,
+    /// Those that have been, and have not been split or purged whole since.
+    huge: BTreeSet<usize>,
+    mapped: Runs,
+    for_blocks: Runs,
+    uncommitted: Runs,
 }
 
 impl State {
-    fn succeeds(&mut self, call: Call) -> bool {
-        self.calls.push(call);
-        self.fail_at != Some(self.calls.len() - 1) && self.broken != Some(call)
-    }
-
     #[cfg(test)]
     pub(crate) fn count(&self, call: Call) -> usize {
         self.calls.iter().filter(|&&made| made == call).count()
     }
 
     pub(crate) fn mapped_for_blocks(&self) -> usize {
-        let for_blocks = self
-            .mappings
+        self.for_blocks
+            .0
             .iter()
-            .filter(|(_, (_, for_blocks))| *for_blocks);
-        for_blocks.map(|(start, (end, _))| end - start).sum()
+            .map(|(start, end)| end - start)
+            .sum()
     }
 
-    /// The mapping that holds `address`.
-    fn mapping(&self, address: usize) -> (Pages, bool) {
-        let found = self.mappings.range(..=address).next_back();
-        let (&start, &(end, for_blocks)) = found
-            .filter(|(_, (end, _))| address < *end)
-            .expect("mapped");
-        (Pages::between(start, end), for_blocks)
+    pub(crate) fn is_committed(&self, pages: Pages) -> bool {
+        self.uncommitted.overlapping(pages).next().is_none()
+    }
+
+    /// The memory of `pages` goes back to the system.
+    fn release(&mut self, pages: Pages) {
+        for chunk in pages.outer(HUGE_PAGE).steps(HUGE_PAGE) {
+            let is_whole = pages.overlap(Pages::at(chunk, HUGE_PAGE)).bytes() == HUGE_PAGE;
+            assert!(
+                is_whole || !self.huge.contains(&chunk),
+                "part of a huge page"
+            );
+            self.huge.remove(&chunk);
+        }
     }
 }
 
@@ -90,7 +141,7 @@ impl Fake {
     pub(crate) fn new(page_size: usize) -> Self {
         let state = Mutex::new(State {
             thread: 1,
-            faults_per_look: 256,
+            cores: 2,
             now: Duration::from_secs(100),
             ..State::default()
         });
@@ -101,67 +152,75 @@ impl Fake {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Checks a call's range, and says whether the call succeeds.
-    fn call(&self, call: Call, pages: Pages) -> bool {
-        assert!(
-            !pages.is_empty() && pages == pages.inner(self.page_size),
-            "{call:?} of {pages:x?}"
-        );
+    /// Records a call, and says whether it succeeds.
+    fn call(&self, call: Call) -> bool {
+        assert_eq!(audit::locks_held(), 0, "{call:?} under a lock");
         let mut state = self.state();
-        let mut address = pages.start;
-        while address < pages.end {
-            address = state.mapping(address).0.end;
-        }
-        state.succeeds(call)
+        state.calls.push(call);
+        state.fail_at != Some(state.calls.len() - 1) && !state.broken.contains(&call)
     }
 
-    fn add_mapping(&self, bytes: usize, for_blocks: bool) -> Option<Pages> {
-        let bytes = round_up(bytes, self.page_size);
-        let mut state = self.state();
-        if for_blocks
-            && state
-                .address_limit
-                .is_some_and(|limit| state.mapped_for_blocks() + bytes > limit)
-        {
+    /// The same, for a call on mapped pages.
+    fn call_on(&self, call: Call, pages: Pages) -> bool {
+        let is_whole = !pages.is_empty() && pages == pages.inner(self.page_size);
+        assert!(
+            is_whole && self.state().mapped.covers(pages),
+            "{call:?} of {pages:x?}"
+        );
+        self.call(call)
+    }
+
+    fn add_mapping(&self, bytes: usize, align: usize, for_blocks: bool) -> Option<Pages> {
+        let (bytes, mut state) = (round_up(bytes, self.page_size), self.state());
+        let is_over = |limit| state.mapped_for_blocks() + bytes > limit;
+        if for_blocks && state.address_limit.is_some_and(is_over) {
             return None;
         }
-        let real = Linux.map_records(bytes + self.page_size)?;
-        let pages = Pages::at(round_up(real.start, self.page_size), bytes);
+        let real = Linux.map_metadata(bytes + align)?;
+        let pages = Pages::at(round_up(real.start, align), bytes);
         // SAFETY: nothing uses the margins.
         unsafe {
             Linux.unmap(Pages::between(real.start, pages.start));
             Linux.unmap(Pages::between(pages.end, real.end));
         }
-        state.mappings.insert(pages.start, (pages.end, for_blocks));
+        state.mapped.insert(pages);
+        if for_blocks {
+            state.for_blocks.insert(pages);
+        }
         Some(pages)
     }
 
     /// # Safety
     /// As for [`System::unmap`].
     unsafe fn remove_mapping(&self, pages: Pages) {
-        let mut state = self.state();
-        let (whole, for_blocks) = state.mapping(pages.start);
-        assert!(pages.end <= whole.end, "{pages:x?} spans mappings");
-        state.mappings.remove(&whole.start);
-        for rest in [
-            Pages::between(whole.start, pages.start),
-            Pages::between(pages.end, whole.end),
+        let state = &mut *self.state();
+        for runs in [
+            &mut state.mapped,
+            &mut state.for_blocks,
+            &mut state.uncommitted,
         ] {
-            if !rest.is_empty() {
-                state.mappings.insert(rest.start, (rest.end, for_blocks));
-            }
+            runs.remove(pages);
         }
+        state.release(pages);
         state
             .advised
-            .retain(|page| !(pages.start..pages.end).contains(page));
-        // SAFETY: the caller's promise.
+            .retain(|chunk| !(pages.start..pages.end).contains(chunk));
+        // SAFETY: nothing uses the pages again, as this function requires.
         assert!(unsafe { Linux.unmap(pages) });
+    }
+
+    /// # Safety
+    /// As for [`System::decommit`].
+    unsafe fn protect(&self, pages: Pages) {
+        self.state().uncommitted.insert(pages);
+        // SAFETY: nothing needs the pages, as this function requires.
+        assert!(unsafe { Linux.decommit(pages) });
     }
 }
 
 impl Drop for Fake {
     fn drop(&mut self) {
-        for (&start, &(end, _)) in &self.state().mappings {
+        for (&start, &end) in &self.state().mapped.0 {
             // SAFETY: the heap that used it is being dropped with this.
             unsafe { Linux.unmap(Pages::between(start, end)) };
         }
@@ -173,37 +232,63 @@ impl System for Fake {
         self.page_size
     }
 
+    fn cores(&self) -> usize {
+        self.call(Call::Query);
+        self.state().cores
+    }
+
     fn address_space_is_scarce(&self) -> bool {
+        self.call(Call::Query);
         self.state().address_limit.is_some()
     }
 
-    fn map(&self, bytes: usize) -> Option<Pages> {
+    fn reserve(&self, bytes: usize) -> Option<Pages> {
         assert!(bytes.is_multiple_of(self.page_size));
-        let succeeds = self.state().succeeds(Call::Map);
-        succeeds.then(|| self.add_mapping(bytes, true))?
+        let align = if bytes.is_multiple_of(HUGE_PAGE) {
+            HUGE_PAGE
+        } else {
+            self.page_size
+        };
+        let pages = self
+            .call(Call::Reserve)
+            .then(|| self.add_mapping(bytes, align, true))??;
+        // SAFETY: the mapping is new.
+        unsafe { self.protect(pages) };
+        Some(pages)
     }
 
-    fn map_records(&self, bytes: usize) -> Option<Pages> {
-        let succeeds = self.state().succeeds(Call::MapRecords);
-        succeeds.then(|| self.add_mapping(bytes, false))?
+    fn map_metadata(&self, bytes: usize) -> Option<Pages> {
+        (self.call(Call::MapMetadata)).then(|| self.add_mapping(bytes, self.page_size, false))?
+    }
+
+    fn commit(&self, pages: Pages) -> bool {
+        let succeeds = self.call_on(Call::Commit, pages) && Linux.commit(pages);
+        succeeds
+            .then(|| self.state().uncommitted.remove(pages))
+            .is_some()
+    }
+
+    unsafe fn decommit(&self, pages: Pages) -> bool {
+        let succeeds = self.call_on(Call::Decommit, pages);
+        if succeeds {
+            self.state().release(pages);
+            // SAFETY: this function requires the same.
+            unsafe { self.protect(pages) };
+        }
+        succeeds
     }
 
     unsafe fn unmap(&self, pages: Pages) -> bool {
-        // SAFETY: the caller's promise.
-        self.call(Call::Unmap, pages)
+        let succeeds = self.call_on(Call::Unmap, pages);
+        // SAFETY: this function requires the same.
+        succeeds
             .then(|| unsafe { self.remove_mapping(pages) })
             .is_some()
     }
 
     unsafe fn remap(&self, pages: Pages, bytes: usize) -> Option<Pages> {
-        assert_eq!(
-            self.state().mapping(pages.start).0,
-            pages,
-            "this would leave a hole"
-        );
-        let new = self
-            .call(Call::Remap, pages)
-            .then(|| self.add_mapping(bytes, true))??;
+        let succeeds = self.call_on(Call::Remap, pages);
+        let new = succeeds.then(|| self.add_mapping(bytes, self.page_size, true))??;
         // SAFETY: both are mapped, and the caller gives up the old one.
         unsafe {
             let (from, to) = (pages.first_block().as_ptr(), new.first_block().as_ptr());
@@ -214,43 +299,68 @@ impl System for Fake {
     }
 
     unsafe fn purge(&self, pages: Pages) -> bool {
-        // SAFETY: the caller's promise.
-        self.call(Call::Purge, pages) && unsafe { Linux.purge(pages) }
+        let succeeds = self.call_on(Call::Purge, pages);
+        if succeeds {
+            self.state().release(pages);
+        }
+        // SAFETY: this function requires the same.
+        succeeds && unsafe { Linux.purge(pages) }
     }
 
     fn advise_huge(&self, pages: Pages, huge: bool) -> bool {
-        let succeeds = self.call(Call::Advise, pages);
+        let (succeeds, mut state) = (self.call_on(Call::Advise, pages), self.state());
         // The heap treats a withdrawal as done whatever the answer.
-        for page in pages.steps(2 * MIB).filter(|_| succeeds || !huge) {
-            let advised = &mut self.state().advised;
-            _ = if huge {
-                advised.insert(page)
-            } else {
-                advised.remove(&page)
-            };
+        for chunk in pages.inner(HUGE_PAGE).steps(HUGE_PAGE) {
+            if huge && succeeds {
+                state.advised.insert(chunk);
+                state.huge.insert(chunk);
+            } else if !huge {
+                state.advised.remove(&chunk);
+            }
         }
         succeeds
     }
 
-    fn page_faults(&self) -> usize {
-        let mut state = self.state();
-        state.faults += state.faults_per_look;
-        state.faults
+    fn split_huge_page(&self, chunk: Pages) {
+        self.call_on(Call::Split, chunk);
+        self.state().huge.remove(&chunk.start);
+    }
+
+    fn reset_advice(&self, pages: Pages) {
+        self.call_on(Call::Reset, pages);
+    }
+
+    fn resident_bytes(&self, pages: Pages) -> usize {
+        self.call(Call::Query);
+        Linux.resident_bytes(pages)
+    }
+
+    unsafe fn process_resident(&self) -> Option<usize> {
+        self.call(Call::Query);
+        self.state().rss
+    }
+
+    fn container_use(&self) -> Option<(usize, usize)> {
+        self.call(Call::Query);
+        self.state().container
     }
 
     fn fence_all_threads(&self) -> bool {
-        self.state().succeeds(Call::Fence)
+        self.call(Call::Fence)
     }
 
     fn now(&self) -> Duration {
+        assert_eq!(audit::locks_held(), 0, "the clock is read under a lock");
         self.state().now
     }
 
     fn current_thread(&self) -> Thread {
+        self.call(Call::Query);
         Thread::numbered(self.state().thread)
     }
 
     fn is_gone(&self, thread: Thread) -> bool {
+        self.call(Call::Query);
         self.state().gone.contains(&thread.id)
     }
 }

@@ -1,9 +1,10 @@
 //! The real [`System`]. It uses only calls that Docker's and systemd's usual filters allow.
 
 use super::{System, Thread, container, keeping_errno};
-use crate::address::{HUGE_PAGE, Pages, round_up};
+use crate::address::{HUGE_PAGE, PAGE, Pages, round_up};
 use libc::{c_int, c_void};
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 use std::{io, ptr};
 
@@ -21,51 +22,112 @@ fn last_error_is(code: c_int) -> bool {
     io::Error::last_os_error().raw_os_error() == Some(code)
 }
 
+/// # Safety
+/// The advice changes nothing that anyone needs in these pages.
+unsafe fn advise(pages: Pages, advice: c_int) -> bool {
+    // SAFETY: this function requires the same.
+    keeping_errno(|| unsafe { libc::madvise(pointer(pages), pages.bytes(), advice) }) == 0
+}
+
+/// Purges a page of our own. `None` if that is refused, as it is when all new memory is locked. False if it
+/// is accepted and does nothing, as under `qemu-user` before 7.1.
+fn try_purge() -> Option<bool> {
+    let page = Linux.map_metadata(Linux.page_size())?;
+    let byte = page.first_block().as_ptr();
+    // SAFETY: the page is new, and nobody else knows of it.
+    unsafe {
+        byte.write_volatile(1);
+        let works = advise(page, libc::MADV_DONTNEED).then(|| byte.read_volatile() == 0);
+        Linux.unmap(page);
+        works
+    }
+}
+
+/// Whether a purge that succeeds gives zeros. It is tested once.
+fn purge_works() -> bool {
+    const UNKNOWN: u8 = 2;
+    // Any thread that tests it finds the same.
+    static WORKS: AtomicU8 = AtomicU8::new(UNKNOWN);
+    if WORKS.load(Relaxed) == UNKNOWN {
+        WORKS.store(try_purge().map_or(UNKNOWN, u8::from), Relaxed);
+    }
+    WORKS.load(Relaxed) == 1
+}
+
 impl System for Linux {
     fn page_size(&self) -> usize {
         // SAFETY: this only reads what the kernel passed at start-up, and cannot fail.
-        unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+        unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
     }
 
-    fn address_space_is_scarce(&self) -> bool {
-        let is_limited = |resource| {
-            let mut limit = MaybeUninit::uninit();
-            // SAFETY: the call fills `limit` if it succeeds.
-            unsafe {
-                libc::getrlimit(resource, limit.as_mut_ptr()) == 0
-                    && limit.assume_init().rlim_cur != libc::RLIM_INFINITY
+    fn cores(&self) -> usize {
+        // SAFETY: zeros are a valid set, and the call writes only that. It fails past 1,024 cores.
+        keeping_errno(|| unsafe {
+            let mut set: libc::cpu_set_t = std::mem::zeroed();
+            match libc::sched_getaffinity(libc::getpid(), size_of_val(&set), &mut set) {
+                0 => libc::CPU_COUNT(&set) as usize,
+                _ => libc::CPU_SETSIZE as usize,
             }
-        };
-        keeping_errno(|| {
-            is_limited(libc::RLIMIT_AS)
-                || is_limited(libc::RLIMIT_DATA)
-                || container::commits_strictly()
         })
     }
 
-    fn map(&self, bytes: usize) -> Option<Pages> {
-        if !bytes.is_multiple_of(HUGE_PAGE) {
-            return self.map_records(bytes);
-        }
-        // Kernels before 6.7 do not align a mapping to huge pages, so take one more and trim the ends.
-        let wide = self.map_records(bytes + HUGE_PAGE)?;
-        let pages = Pages::at(round_up(wide.start, HUGE_PAGE), bytes);
-        let (head, tail) = (
-            Pages::between(wide.start, pages.start),
-            Pages::between(pages.end, wide.end),
-        );
-        // Advice splits a mapping, and the kernel joins the parts again only if the mapping had been
-        // written to before. Within `pages`, that write would rule a huge page out.
-        // SAFETY: the mapping is new, and the tail is at least a page. If unmapping fails, only
-        // addresses and that page are lost.
-        unsafe {
-            tail.first_block().as_ptr().write_volatile(0);
-            let _ = (head.is_empty() || self.unmap(head), self.unmap(tail));
-        }
-        Some(pages)
+    fn address_space_is_scarce(&self) -> bool {
+        let mut limit = MaybeUninit::uninit();
+        // SAFETY: the call fills `limit` if it succeeds.
+        let mut is_limited = || unsafe {
+            libc::getrlimit(libc::RLIMIT_AS, limit.as_mut_ptr()) == 0
+                && limit.assume_init().rlim_cur != libc::RLIM_INFINITY
+        };
+        // Under `mlockall`, reserved addresses count against `RLIMIT_MEMLOCK`.
+        keeping_errno(|| is_limited() || container::commits_strictly() || try_purge().is_none())
     }
 
-    fn map_records(&self, bytes: usize) -> Option<Pages> {
+    fn reserve(&self, bytes: usize) -> Option<Pages> {
+        // Committing and advising split a mapping, and the kernel joins the parts again, as `mremap` needs,
+        // only if the mapping had been written to before. So one page is written, made inaccessible, and
+        // stretched. Unlike a plain `PROT_NONE` mapping, that is also refused where glibc's would be.
+        let seed = self.map_metadata(self.page_size())?;
+        let align = if bytes.is_multiple_of(HUGE_PAGE) {
+            HUGE_PAGE
+        } else {
+            seed.bytes()
+        };
+        // SAFETY: the mapping is new, and nobody else knows of it. If unmapping fails, only addresses and
+        // one page are lost.
+        unsafe {
+            seed.first_block().as_ptr().write_volatile(0);
+            keeping_errno(|| libc::mprotect(pointer(seed), seed.bytes(), libc::PROT_NONE));
+            let Some(wide) = self.remap(seed, bytes + align) else {
+                self.unmap(seed);
+                return None;
+            };
+            let pages = Pages::at(round_up(wide.start + 1, align), bytes);
+            let (head, tail) = (
+                Pages::between(wide.start, pages.start),
+                Pages::between(pages.end, wide.end),
+            );
+            let _ = (self.unmap(head), tail.is_empty() || self.unmap(tail));
+            Some(pages)
+        }
+    }
+
+    fn commit(&self, pages: Pages) -> bool {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: this only allows more, and changes no contents.
+        keeping_errno(|| unsafe { libc::mprotect(pointer(pages), pages.bytes(), access) }) == 0
+    }
+
+    unsafe fn decommit(&self, pages: Pages) -> bool {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+        // SAFETY: the pages are ours, and nothing needs them, as this function requires.
+        let map =
+            || unsafe { libc::mmap(pointer(pages), pages.bytes(), libc::PROT_NONE, flags, -1, 0) };
+        let is_done = keeping_errno(map) != libc::MAP_FAILED;
+        self.advise_huge(pages, false);
+        is_done
+    }
+
+    fn map_metadata(&self, bytes: usize) -> Option<Pages> {
         // Without `MAP_NORESERVE`, so that the kernel refuses what it would refuse to glibc.
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         let access = libc::PROT_READ | libc::PROT_WRITE;
@@ -78,21 +140,20 @@ impl System for Linux {
     }
 
     unsafe fn unmap(&self, pages: Pages) -> bool {
-        // SAFETY: the caller's promise.
+        // SAFETY: nothing uses the pages again, as this function requires.
         keeping_errno(|| unsafe { libc::munmap(pointer(pages), pages.bytes()) }) == 0
     }
 
     unsafe fn remap(&self, pages: Pages, bytes: usize) -> Option<Pages> {
         let (old, flags) = (pointer(pages), libc::MREMAP_MAYMOVE);
-        // SAFETY: the caller's promise; the kernel chooses new addresses that nothing uses.
+        // SAFETY: nothing uses the old addresses again, and the kernel chooses new addresses that nothing uses.
         let remap = || unsafe { libc::mremap(old, pages.bytes(), bytes, flags) };
         mapped(keeping_errno(remap), bytes)
     }
 
     unsafe fn purge(&self, pages: Pages) -> bool {
-        // SAFETY: the caller's promise.
-        let purge = || unsafe { libc::madvise(pointer(pages), pages.bytes(), libc::MADV_DONTNEED) };
-        keeping_errno(purge) == 0
+        // SAFETY: nothing needs the contents, as this function requires.
+        purge_works() && unsafe { advise(pages, libc::MADV_DONTNEED) }
     }
 
     fn advise_huge(&self, pages: Pages, huge: bool) -> bool {
@@ -102,16 +163,55 @@ impl System for Linux {
             libc::MADV_NOHUGEPAGE
         };
         // SAFETY: this advice changes no contents.
-        keeping_errno(|| unsafe { libc::madvise(pointer(pages), pages.bytes(), advice) }) == 0
+        unsafe { advise(pages, advice) }
     }
 
-    fn page_faults(&self) -> usize {
-        // SAFETY: zeros are a valid `rusage`, and the call writes only that.
+    fn split_huge_page(&self, chunk: Pages) {
+        // The kernel splits a huge page when only part of it is marked as cold (Linux 5.4). After `mremap`,
+        // each end of a chunk can lie in a different one.
+        for start in [chunk.start, chunk.end - self.page_size()] {
+            // SAFETY: this advice changes no contents.
+            unsafe { advise(Pages::at(start, self.page_size()), libc::MADV_COLD) };
+        }
+    }
+
+    fn reset_advice(&self, pages: Pages) {
+        for advice in [libc::MADV_DOFORK, libc::MADV_KEEPONFORK, libc::MADV_DODUMP] {
+            // SAFETY: each of these restores a default, and changes no contents.
+            unsafe { advise(pages, advice) };
+        }
+        self.commit(pages);
+    }
+
+    fn resident_bytes(&self, pages: Pages) -> usize {
+        let (page_size, mut states) = (self.page_size(), [0; HUGE_PAGE / PAGE]);
+        let pages = Pages::at(pages.start, pages.bytes().min(HUGE_PAGE)).inner(page_size);
+        // SAFETY: the call writes one byte for each page, and there is room for that.
         keeping_errno(|| unsafe {
-            let mut usage: libc::rusage = std::mem::zeroed();
-            libc::getrusage(libc::RUSAGE_SELF, &mut usage);
-            usage.ru_minflt as usize
+            libc::mincore(pointer(pages), pages.bytes(), states.as_mut_ptr())
+        });
+        states.iter().filter(|&state| state & 1 == 1).count() * page_size
+    }
+
+    unsafe fn process_resident(&self) -> Option<usize> {
+        // A file that we opened in the process's table could take a number that the program counts on, or
+        // be closed by it. So this thread gets an empty table of its own (Linux 5.9).
+        keeping_errno(|| {
+            // SAFETY: no code on this thread needs a descriptor, and other threads keep theirs.
+            let is_private = unsafe {
+                libc::syscall(
+                    libc::SYS_close_range,
+                    0,
+                    u32::MAX,
+                    libc::CLOSE_RANGE_UNSHARE,
+                )
+            } == 0;
+            Some(is_private.then(container::resident_pages)?? * self.page_size())
         })
+    }
+
+    fn container_use(&self) -> Option<(usize, usize)> {
+        keeping_errno(|| container::fullest_group("", container::machine_memory()))
     }
 
     fn fence_all_threads(&self) -> bool {

@@ -40,26 +40,41 @@ pub(crate) trait System: Sync + 'static {
     /// A power of two, from 4 to 64 KiB. Memory is mapped and purged in multiples of it.
     fn page_size(&self) -> usize;
 
-    /// Whether addresses that we map and do not use would be missed by the rest of the program.
+    /// How many cores the process may run on.
+    fn cores(&self) -> usize;
+
+    /// Whether addresses that we reserve and do not use would be missed by the rest of the program.
     fn address_space_is_scarce(&self) -> bool;
 
-    /// Maps zeroed memory for blocks, on small pages.
-    fn map(&self, bytes: usize) -> Option<Pages>;
+    /// Reserves addresses for blocks, aligned to huge pages if `bytes` is a multiple of them. They are zero
+    /// and on small pages, and cost no memory, even in a process that locks all of its own.
+    fn reserve(&self, bytes: usize) -> Option<Pages>;
 
-    /// Maps zeroed memory for the allocator's own records, on small pages. Any length will do.
-    fn map_records(&self, bytes: usize) -> Option<Pages>;
+    /// Makes reserved pages usable. It can fail, and committing twice is harmless.
+    fn commit(&self, pages: Pages) -> bool;
 
+    /// Makes pages as they were when they were reserved, even if they are locked.
+    ///
+    /// # Safety
+    /// The pages are mapped, nothing needs their contents, and they are committed before they are used.
+    unsafe fn decommit(&self, pages: Pages) -> bool;
+
+    /// Maps zeroed, usable memory on small pages, for the allocator's own use. Any length will do.
+    fn map_metadata(&self, bytes: usize) -> Option<Pages>;
+
+    /// A system that can only unmap a mapping whole may refuse a part.
+    ///
     /// # Safety
     /// The pages are mapped, and nothing will use them again if this succeeds.
     unsafe fn unmap(&self, pages: Pages) -> bool;
 
-    /// Lengthens a mapping, moving it if need be. The new part is zero.
+    /// Lengthens a run of pages, moving it if need be. The new part is zero.
     ///
     /// # Safety
     /// The pages are mapped, and nothing will use their old addresses if this succeeds.
     unsafe fn remap(&self, pages: Pages, bytes: usize) -> Option<Pages>;
 
-    /// Gives the memory back and keeps the addresses. Only on success do they read as zero.
+    /// Gives the memory back and leaves the pages usable. Only on success do they read as zero.
     ///
     /// # Safety
     /// The pages are mapped, and nothing needs their contents.
@@ -68,8 +83,23 @@ pub(crate) trait System: Sync + 'static {
     /// Asks for huge pages, or withdraws the request.
     fn advise_huge(&self, pages: Pages, huge: bool) -> bool;
 
-    /// How many pages the process has faulted in so far.
-    fn page_faults(&self) -> usize;
+    /// Turns what is huge in a chunk into small pages, which can then be given back one by one.
+    fn split_huge_page(&self, chunk: Pages);
+
+    /// Undoes what a program may have set on committed pages, and that would hurt their next owner.
+    fn reset_advice(&self, pages: Pages);
+
+    /// How much of at most a huge page has been touched. 0 if that is not known.
+    fn resident_bytes(&self, pages: Pages) -> usize;
+
+    /// The process's RSS.
+    ///
+    /// # Safety
+    /// The calling thread is the allocator's own. It loses all its file descriptors.
+    unsafe fn process_resident(&self) -> Option<usize>;
+
+    /// The memory in use that the kernel cannot reclaim, and the limit, of the process's container.
+    fn container_use(&self) -> Option<(usize, usize)>;
 
     /// Makes every thread of the process pass a full memory fence.
     fn fence_all_threads(&self) -> bool;

@@ -19,7 +19,7 @@ pub(crate) fn process_id() -> usize {
 /// A word that is zero now, and from Linux 4.14 is zero again in each child that gets a copy of our memory.
 pub(crate) fn map_wiped_by_fork() -> Option<&'static AtomicUsize> {
     let bytes = size_of::<AtomicUsize>();
-    let word = Linux.map_records(bytes)?.first_block().as_ptr();
+    let word = Linux.map_metadata(bytes)?.first_block().as_ptr();
     // SAFETY: the mapping is new, zeroed and never unmapped, and the advice changes nothing in this process.
     keeping_errno(|| unsafe {
         libc::madvise(word.cast(), bytes, libc::MADV_WIPEONFORK);

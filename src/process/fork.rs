@@ -96,8 +96,7 @@ pub(super) extern "C" fn before() {
         slot.forker.set(Linux.current_thread());
         // A thread with no cache has no count, so it cannot tell whether it holds a lock of the heap's.
         if !interrupting && let Some(_inside) = enter(own) {
-            // SAFETY: no cache is named.
-            unsafe { heap().before_fork(None) };
+            heap().before_fork();
         }
     }
     let now = Linux.now();

@@ -11,7 +11,7 @@ use crate::sync::Ordering::Relaxed;
 use std::ptr;
 use std::time::Duration;
 
-/// What the preloaded library exports as `ndalloc_host_v1`. Changing this table or the size classes
+/// What the preloaded library exports as `ndalloc_host_v1`. Changing this table or the small classes
 /// makes a new version, with a new name.
 #[repr(C)]
 pub struct Host {
@@ -42,6 +42,9 @@ pub(crate) enum HostSetting {
 /// It points to a constant that the loader wrote before any of our code ran, so `Relaxed` is enough.
 static HOST: AtomicPtr<Host> = AtomicPtr::new(ptr::null_mut());
 
+/// The host's `ndalloc_host_pinned_bytes_v1`, which is newer than the table. `Relaxed` as above.
+static PINNED_BYTES: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
+
 #[inline]
 pub(crate) fn get() -> Option<&'static Host> {
     if !cfg!(feature = "internal") {
@@ -57,6 +60,9 @@ pub fn adopt_host() {
     if let Some(table) = os::find_symbol(c"ndalloc_host_v1")
         && !super::start::has_started()
     {
+        if let Some(function) = os::find_symbol(c"ndalloc_host_pinned_bytes_v1") {
+            PINNED_BYTES.store(function.as_ptr().cast(), Relaxed);
+        }
         HOST.store(table.as_ptr().cast(), Relaxed);
     }
 }
@@ -64,6 +70,14 @@ pub fn adopt_host() {
 impl Host {
     pub(crate) fn usable_size(&self, block: *const u8) -> Option<usize> {
         Some((self.usable_size)(block)).filter(|&size| size > 0)
+    }
+
+    /// 0 if the host is too old to say.
+    pub(crate) fn pinned_bytes(&self) -> usize {
+        // SAFETY: it is null or a function of this type, in a library that stays loaded.
+        let function: Option<extern "C" fn() -> usize> =
+            unsafe { std::mem::transmute(PINNED_BYTES.load(Relaxed)) };
+        function.map_or(0, |function| function())
     }
 
     pub(crate) fn stats(&self) -> Stats {

@@ -145,10 +145,17 @@ pub(crate) fn stats() -> Stats {
         Some(_inside) => heap().stats(),
         // While a fork keeps us out, the figures are the two that can be had with no lock.
         None => Stats {
-            live_bytes: heap().active(),
+            live_bytes: heap().resident().saturating_sub(heap().reclaimable()),
             cached_bytes: heap().reclaimable(),
             ..Stats::default()
         },
+    }
+}
+
+pub(crate) fn pinned_bytes() -> usize {
+    match host::get() {
+        Some(host) => host.pinned_bytes(),
+        None => control(|_| heap().pinned_bytes()).unwrap_or(0),
     }
 }
 

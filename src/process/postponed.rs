@@ -57,7 +57,7 @@ pub(crate) unsafe fn postpone(work: unsafe fn(*mut u8), block: *mut u8) {
             }
         }
         drop(lock);
-        let Some(pages) = Linux.map_records(size_of::<Page>()) else {
+        let Some(pages) = Linux.map_metadata(size_of::<Page>()) else {
             return;
         };
         spare = NonNull::new(pages.first_block().as_ptr().cast());

@@ -94,7 +94,8 @@ impl World for Process<'_> {
     }
 
     fn watch_outside_growth(&self) -> Duration {
-        let wait = self.in_heap(|_| heap().watch_outside_growth());
+        // SAFETY: only the background thread's loop calls this.
+        let wait = self.in_heap(|_| unsafe { heap().watch_outside_growth() });
         wait.unwrap_or(Duration::MAX)
     }
 

@@ -181,7 +181,7 @@ impl Slot {
     }
 
     #[inline(always)]
-    pub(super) fn cache(&self) -> Option<&'static Cache> {
+    pub(crate) fn cache(&self) -> Option<&'static Cache> {
         self.cache.get()
     }
 
@@ -209,7 +209,7 @@ impl Slot {
             if slot.exited.replace(true) {
                 return;
             }
-            let pages = start::start().then(|| Linux.map_records(size_of::<Stacks>()));
+            let pages = start::start().then(|| Linux.map_metadata(size_of::<Stacks>()));
             slot.exited.set(false);
             if let Some(pages) = pages.flatten() {
                 let stacks = pages.first_block().as_ptr().cast::<Stacks>();

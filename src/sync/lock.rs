@@ -10,7 +10,7 @@
 //! Taking it is `Acquire`, and pairs with the `Release` of the last holder's unlock.
 
 use super::Ordering::{Acquire, Relaxed, Release};
-use super::{Futex, MODEL, constructor};
+use super::{Futex, MODEL, audit, constructor};
 use parking_lot::lock_api::{self, RawMutex};
 
 const FREE: u32 = 0;
@@ -35,6 +35,7 @@ impl RawLock {
         while self.0.swap(CONTENDED, Acquire) != FREE {
             self.0.wait(CONTENDED, None);
         }
+        audit::note_lock(self);
     }
 }
 
@@ -51,11 +52,12 @@ unsafe impl RawMutex for RawLock {
     #[inline]
     fn try_lock(&self) -> Option<()> {
         let taken = self.0.compare_exchange(FREE, HELD, Acquire, Relaxed);
-        taken.ok().map(|_| ())
+        taken.ok().map(|_| audit::note_lock(self))
     }
 
     #[inline]
     unsafe fn unlock(&self, (): ()) {
+        audit::note_unlock();
         if self.0.swap(FREE, Release) == CONTENDED {
             self.0.wake_one();
         }
@@ -80,10 +82,6 @@ impl<T> Lock<T> {
     #[inline]
     pub(crate) fn lock(&self) -> Guard<'_, T> {
         self.0.lock()
-    }
-
-    pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
-        self.0.try_lock()
     }
 }
 

@@ -1,9 +1,12 @@
 //! Locks and atomics, and the one place where loom's are swapped in.
 
+pub(crate) mod audit;
+mod counter;
 mod lock;
 #[cfg(all(test, loom))]
 mod model;
 
+pub(crate) use counter::Counter;
 pub(crate) use lock::{Guard, Lock};
 pub(crate) use std::sync::atomic::Ordering;
 
@@ -21,12 +24,6 @@ pub(crate) use {
     },
     model::{Futex, explore},
 };
-
-/// Atomics for figures and hints that guard no other memory. Loom does not see them: trying each stale
-/// value of each would make a model endless.
-pub(crate) mod gauge {
-    pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-}
 
 /// Whether this is loom's build, which shrinks the heap's geometry so that a few calls reach every
 /// slow path.

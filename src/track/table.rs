@@ -88,7 +88,7 @@ pub(super) struct Mapped;
 // SAFETY: each block is a mapping of its own, which starts on a page and lasts until it is given back.
 unsafe impl Allocator for Mapped {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
-        let pages = (layout.align() <= PAGE).then(|| Linux.map_records(layout.size()));
+        let pages = (layout.align() <= PAGE).then(|| Linux.map_metadata(layout.size()));
         let start = pages.flatten().ok_or(AllocError)?.first_block().as_ptr();
         let start = NonNull::new(start).ok_or(AllocError)?;
         Ok(NonNull::slice_from_raw_parts(start, layout.size()))

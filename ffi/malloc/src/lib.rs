@@ -23,6 +23,12 @@ const MIN_ALIGN: usize = 16;
 #[unsafe(export_name = "ndalloc_host_v1")]
 static HOST: Host = Host::of::<Malloc>();
 
+/// What that table has no room for.
+#[unsafe(no_mangle)]
+extern "C" fn ndalloc_host_pinned_bytes_v1() -> usize {
+    ndalloc::pinned_bytes()
+}
+
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = on_load;

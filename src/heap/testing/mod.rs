@@ -3,13 +3,15 @@
 #[cfg(test)]
 mod policy;
 mod program;
+#[cfg(test)]
+mod scale;
 
 #[cfg(fuzzing)]
 pub use program::run_program;
 
-use super::{Caller, Heap};
+use super::{Heap, medium};
 use crate::address::{Block, KIB, MIB};
-use crate::cache::Cache;
+use crate::cache::{Cache, Caches};
 use crate::class::Class;
 use crate::os::fake::{Fake, State};
 use crate::settings::Setting;
@@ -59,10 +61,13 @@ impl Live {
 /// Several threads' caches, used in turn by one real thread.
 struct Driver {
     heap: &'static Heap<Fake>,
-    caches: [Option<&'static Cache>; THREADS],
+    caches: Vec<Option<&'static Cache>>,
     /// The thread that makes the next call. [`THREADS`] is one that has no cache.
     thread: usize,
     live: Vec<Live>,
+    /// Blocks in use that the checker must not be run with.
+    #[cfg(test)]
+    unmodelled: Vec<Block>,
     calls: usize,
 }
 
@@ -72,8 +77,9 @@ impl Driver {
         let mut heap = Box::<Heap<Fake>>::new_zeroed();
         // SAFETY: apart from its system, a new heap is all zero bytes.
         let heap = Box::leak(unsafe {
-            (&raw mut (*heap.as_mut_ptr()).caches.spans.extents.space.system)
-                .write(Fake::new(page_size));
+            let offset = std::mem::offset_of!(Heap<Fake>, caches) + Caches::<Fake>::SYSTEM_OFFSET;
+            let system = heap.as_mut_ptr().byte_add(offset).cast::<Fake>();
+            system.write(Fake::new(page_size));
             heap.assume_init()
         });
         Setting::defaults(8192 * MIB)
@@ -81,18 +87,20 @@ impl Driver {
             .for_each(|setting| heap.store(setting));
         Self {
             heap,
-            caches: [None; THREADS],
+            caches: vec![None; THREADS],
             thread: 0,
             live: Vec::new(),
+            #[cfg(test)]
+            unmodelled: Vec::new(),
             calls: 0,
         }
     }
 
     fn system(&self) -> MutexGuard<'static, State> {
-        self.heap.system().state()
+        self.heap.backend().system().state()
     }
 
-    fn caller(&mut self) -> Caller {
+    fn caller(&mut self) -> Option<&'static Cache> {
         let cache = self.caches.get_mut(self.thread)?;
         *cache = cache.or_else(|| self.heap.acquire_cache());
         *cache
@@ -112,21 +120,47 @@ impl Driver {
     }
 
     fn trim(&mut self) -> usize {
-        self.heap.trim_for(self.caller())
+        // SAFETY: only one thread is real, and it uses one cache at a time.
+        unsafe { self.heap.trim(self.caller()) }
     }
 
     fn sweep(&mut self) {
         self.heap.sweep();
     }
 
-    fn allocate(&mut self, size: usize, align: usize, zeroed: bool) -> Option<Block> {
-        let caller = self.caller();
-        let fast = caller.zip(Class::of(size, align)).filter(|_| !zeroed);
-        // SAFETY: the cache is this thread's.
-        let fast = fast.and_then(|(cache, class)| unsafe { cache.stacks.pop(class) });
-        // SAFETY: as above.
-        let block = fast.or_else(|| unsafe { self.heap.allocate(caller, size, align, zeroed) })?;
+    /// A block by way of the fast paths, as `entry` would get it. The model does not know of it.
+    fn obtain(&mut self, size: usize, align: usize, zeroed: bool) -> Option<Block> {
+        let (heap, cache) = (self.heap, self.caller());
+        // SAFETY: only one thread is real, and it uses one cache at a time.
+        unsafe {
+            let fast = cache
+                .filter(|_| !zeroed)
+                .and_then(|cache| match Class::of(size, align) {
+                    Some(class) => cache.stacks().pop(class),
+                    None => medium::pop(heap.page_map(), cache.stacks(), size, align),
+                });
+            fast.or_else(|| heap.allocate(cache, size, align, zeroed))
+        }
+    }
 
+    /// Frees by way of the fast paths. `class` is the block's, if its size tells that.
+    ///
+    /// # Safety
+    /// The caller gives the block up.
+    unsafe fn release(&mut self, block: Block, class: Option<Class>) {
+        let (map, cache) = (self.heap.page_map(), self.caller());
+        let class = class.unwrap_or_else(|| map.class(block));
+        // SAFETY: only one thread is real, and it uses one cache at a time.
+        unsafe {
+            let mut stacks = cache.iter().map(|cache| cache.stacks());
+            if !stacks.any(|stacks| stacks.push(class, block) || medium::push(map, stacks, block)) {
+                self.heap.free(cache, block);
+            }
+        }
+    }
+
+    fn allocate(&mut self, size: usize, align: usize, zeroed: bool) -> Option<Block> {
+        let block = self.obtain(size, align, zeroed)?;
         self.calls += 1;
         let stride = match size {
             ..=KIB => 1,
@@ -173,15 +207,10 @@ impl Driver {
     }
 
     fn free(&mut self, index: usize) {
-        let (live, caller) = (self.live.swap_remove(index), self.caller());
+        let live = self.live.swap_remove(index);
         live.verify(live.size);
-        let fast = caller.zip(Class::of(live.size, live.align));
-        // SAFETY: the cache is this thread's, and the block has left the model.
-        unsafe {
-            if !fast.is_some_and(|(cache, class)| cache.stacks.push(class, live.block)) {
-                self.heap.free(caller, live.block);
-            }
-        }
+        // SAFETY: the block has left the model.
+        unsafe { self.release(live.block, Class::exact(live.size, live.align)) };
     }
 
     fn free_all(&mut self) {
@@ -197,23 +226,20 @@ impl Driver {
             let usable = self.heap.usable_size(live.block).expect("a live block");
             assert!(usable >= live.size);
             live_bytes += usable;
-            match Class::of(live.size.max(1), live.align) {
-                Some(class) => small.push((live.block, class)),
-                None => large.push(live.block),
+            let class = self.heap.page_map().class(live.block);
+            assert!(Class::exact(live.size.max(1), live.align).is_none_or(|exact| exact == class));
+            match class {
+                Class::NONE => large.push(live.block),
+                class => small.push((live.block, class)),
             }
         }
-        large.sort();
-        let extents = self.heap.caches.check(small);
-        assert!(
-            extents.iter().map(|pages| pages.first_block()).eq(large),
-            "a large block is lost"
-        );
+        self.heap.caches.check(small, large);
         assert_eq!(self.heap.stats().live_bytes, live_bytes);
     }
 
     /// Frees everything on a system that works, after which the heap must hold nothing at all.
     fn finish(mut self) {
-        (self.system().fail_at, self.system().broken) = (None, None);
+        (self.system().fail_at, self.system().broken) = (None, Vec::new());
         self.free_all();
         self.trim();
         self.check();

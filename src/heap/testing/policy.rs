@@ -2,6 +2,7 @@
 
 use super::Driver;
 use crate::address::{Block, KIB, MIB, PAGE};
+use crate::class::Class;
 use crate::os::fake::Call;
 use crate::settings::Setting;
 use std::time::Duration;
@@ -18,18 +19,41 @@ impl Driver {
         doomed.for_each(|index| self.free(index));
     }
 
+    /// A block that the model does not know of, whose first `touched` bytes are written.
+    fn use_block(&mut self, size: usize, zeroed: bool, touched: usize) -> Block {
+        let block = self.obtain(size, 8, zeroed).expect("memory");
+        // SAFETY: the block is new and this long.
+        unsafe {
+            assert!(!zeroed || block.as_ptr().read() == 0);
+            block.as_ptr().write_bytes(1, size.min(touched));
+        }
+        self.unmodelled.push(block);
+        block
+    }
+
+    fn free_unmodelled(&mut self) {
+        for block in std::mem::take(&mut self.unmodelled) {
+            // SAFETY: the block has left the list.
+            unsafe { self.release(block, None) };
+        }
+    }
+
+    fn advised(&self) -> usize {
+        self.system().advised.len() * 2 * MIB
+    }
+
     fn cached(&self) -> usize {
         self.check();
         self.heap.stats().cached_bytes
     }
 
-    fn held(&self) -> usize {
-        self.heap.extents().totals().held
+    fn resident(&self) -> usize {
+        self.heap.resident()
     }
 }
 
 #[test]
-fn a_loop_of_temporaries_makes_no_system_calls() {
+fn a_loop_of_temporaries_maps_and_purges_nothing() {
     let mut driver = Driver::new(PAGE);
     let pass = |driver: &mut Driver| {
         for size in [40 * MIB, 100 * KIB, 9 * MIB, 48] {
@@ -40,7 +64,8 @@ fn a_loop_of_temporaries_makes_no_system_calls() {
     (0..3).for_each(|_| pass(&mut driver));
     let calls = driver.system().calls.len();
     (0..5).for_each(|_| pass(&mut driver));
-    assert_eq!(driver.system().calls[calls..], []);
+    // glibc would unmap the three largest, so their advice is reset.
+    assert_eq!(driver.system().calls[calls..], [Call::Reset; 5 * 3]);
 }
 
 #[test]
@@ -91,7 +116,7 @@ fn memory_that_does_not_fit_is_returned_before_the_peak_rises() {
     driver.fill(100 * MIB, 64 * KIB);
     driver.free_all_but_one_in(20);
     driver.fill(95 * MIB, 5 * MIB);
-    assert!(driver.held() <= 110 * MIB, "{}", driver.held());
+    assert!(driver.resident() <= 110 * MIB, "{}", driver.resident());
 }
 
 #[test]
@@ -108,7 +133,7 @@ fn a_heap_that_churns_stops_returning_and_refaulting_its_pages() {
     };
     let settled = churn(&mut driver);
     assert!(churn(&mut driver) <= settled + 4);
-    assert!(driver.held() < driver.heap.stats().peak_live_bytes * 7 / 5);
+    assert!(driver.resident() < driver.heap.stats().peak_live_bytes * 7 / 5);
 }
 
 #[test]
@@ -133,9 +158,9 @@ fn a_very_large_block_grows_by_remapping() {
     let mut driver = Driver::new(PAGE);
     driver.fill(MIB, MIB);
     driver.fill(16, 16);
-    (1..8).for_each(|doublings| _ = driver.resize(0, MIB << doublings, 8).unwrap());
+    (1..9).for_each(|doublings| _ = driver.resize(0, MIB << doublings, 8).unwrap());
     assert!(driver.system().count(Call::Remap) >= 3);
-    assert!(driver.cached() < 10 * MIB);
+    assert!(driver.cached() < 20 * MIB);
 }
 
 #[test]
@@ -156,7 +181,7 @@ fn survivors_do_not_pin_the_addresses_of_blocks_that_grew() {
         driver.allocate((survivors + 9) * MIB, 8, false);
         driver.trim();
     }
-    assert!(driver.heap.stats().mapped_bytes < driver.held() + 400 * MIB);
+    assert!(driver.heap.stats().mapped_bytes < driver.resident() + 400 * MIB);
 }
 
 #[test]
@@ -169,7 +194,7 @@ fn at_the_limit_cached_memory_goes_first_and_then_the_request_fails() {
     assert!(driver.allocate(28 * MIB, 8, false).is_some());
     assert!(driver.allocate(4 * MIB, 8, false).is_none());
     assert!(driver.resize(driver.live.len() - 1, 31 * MIB, 8).is_none());
-    assert!(driver.held() <= 32 * MIB);
+    assert!(driver.resident() <= 32 * MIB);
     driver.finish();
 }
 
@@ -238,7 +263,7 @@ fn when_addresses_run_out_the_holes_between_survivors_are_unmapped() {
 fn zeroed_block_is_zero_after_a_failed_purge() {
     for size in [200 * KIB, 40 * MIB] {
         let mut driver = Driver::new(PAGE);
-        driver.system().broken = Some(Call::Purge);
+        driver.system().broken = vec![Call::Purge, Call::Decommit];
         let used = driver.allocate(size, 8, false);
         driver.free_all();
         assert_eq!(driver.trim(), 0);
@@ -248,23 +273,49 @@ fn zeroed_block_is_zero_after_a_failed_purge() {
 }
 
 #[test]
-fn zeroing_drops_a_sparse_blocks_pages_only_if_they_were_never_touched() {
-    for (faults, purges) in [(7, 1), (0, 0)] {
-        let mut driver = Driver::new(PAGE);
-        driver.system().faults_per_look = faults;
-        // The driver writes to one page in fifty of so large a block.
-        let sparse = driver.allocate(8 * MIB, 8, false);
-        driver.free_all();
-        assert_eq!(driver.allocate(8 * MIB, 8, true), sparse);
-        assert_eq!(driver.system().count(Call::Purge), purges);
-        driver.finish();
-    }
+fn pages_that_cannot_be_purged_are_decommitted_and_can_be_used_again() {
+    let mut driver = Driver::new(PAGE);
+    driver.system().broken = vec![Call::Purge];
+    driver.fill(30 * MIB, 3 * MIB);
+    driver.free_all_but_one_in(2);
+    driver.trim();
+    assert_eq!(driver.cached(), 0);
+    (0..5).for_each(|_| _ = driver.allocate(3 * MIB, 8, true).unwrap());
+    driver.finish();
+}
+
+#[test]
+fn a_very_large_zeroed_block_keeps_its_pages_only_while_such_blocks_are_filled() {
+    let mut driver = Driver::new(PAGE);
+    let mut drops = |touched: usize| {
+        let before = driver.system().count(Call::Purge);
+        driver.use_block(40 * MIB, true, touched);
+        driver.free_unmodelled();
+        driver.system().count(Call::Purge) > before
+    };
+    let all = usize::MAX;
+    let rounds = [1, 1, all, 1, all, all, all, 1, 1].map(&mut drops);
+    assert_eq!(
+        rounds,
+        [false, true, true, true, true, true, false, false, true]
+    );
+}
+
+#[test]
+fn zeroing_a_smaller_block_makes_no_system_call_and_writes_only_to_used_pages() {
+    let mut driver = Driver::new(PAGE);
+    driver.configure(Setting::HugePages(false));
+    let first = driver.use_block(8 * MIB, true, 1);
+    driver.free_unmodelled();
+    let calls = driver.system().calls.len();
+    assert_eq!(driver.use_block(8 * MIB, true, 1), first);
+    assert_eq!(driver.system().calls.len(), calls);
 }
 
 #[test]
 fn without_a_fence_a_thread_empties_its_own_cache_when_asked() {
     let mut driver = Driver::new(PAGE);
-    driver.system().broken = Some(Call::Fence);
+    driver.system().broken = vec![Call::Fence];
     driver.fill(64 * KIB, 64);
     driver.free_all();
     driver.thread = 1;
@@ -306,7 +357,7 @@ fn huge_pages_are_for_large_blocks_and_big_heaps_unless_refused() {
         let mut driver = Driver::new(PAGE);
         driver.configure(Setting::HugePages(allowed));
         driver.fill(total, size);
-        !driver.system().advised.is_empty()
+        driver.advised() > 0
     };
     assert!(advised(true, 6 * MIB, 6 * MIB) && advised(true, 32 * MIB, 4 * KIB));
     assert!(!advised(true, MIB, 4 * KIB));
@@ -314,21 +365,236 @@ fn huge_pages_are_for_large_blocks_and_big_heaps_unless_refused() {
 }
 
 #[test]
-fn middling_blocks_share_huge_pages_only_if_the_program_fills_them() {
-    for (faults, shared) in [(256, true), (8, false)] {
-        let mut driver = Driver::new(PAGE);
-        driver.system().faults_per_look = faults;
-        driver.fill(64 * MIB, 64 * KIB);
-        assert_eq!(driver.system().advised.len() * 2 * MIB > 16 * MIB, shared);
+fn huge_pages_go_to_blocks_that_the_program_fills_and_to_few_others() {
+    for (size, zeroed) in [
+        (24 * KIB, false),
+        (256 * KIB, true),
+        (4 * MIB, false),
+        (8 * MIB, true),
+    ] {
+        let advised = |touched| {
+            let mut driver = Driver::new(PAGE);
+            (0..128 * MIB / size).for_each(|_| _ = driver.use_block(size, zeroed, touched));
+            driver.advised()
+        };
+        assert!(advised(usize::MAX) >= 96 * MIB, "{size}");
+        assert!(advised(1) <= 16 * MIB, "{size}");
     }
+}
+
+#[test]
+fn a_long_block_with_no_credit_has_its_ends_on_small_pages() {
+    let mut driver = Driver::new(PAGE);
+    (0..6).for_each(|_| _ = driver.use_block(4 * MIB, false, 1));
+    let start = driver.use_block(64 * MIB, false, 1).0;
+    let is_advised = |offset| {
+        driver
+            .system()
+            .advised
+            .contains(&((start + offset) & !(2 * MIB - 1)))
+    };
+    let offsets = [0, 2 * MIB - 1, 32 * MIB, 62 * MIB, 64 * MIB - 1];
+    assert_eq!(offsets.map(is_advised), [false, false, true, false, false]);
 }
 
 #[test]
 fn a_first_very_large_zeroed_block_gets_huge_pages_only_as_an_array() {
     let mut driver = Driver::new(PAGE);
     driver.allocate(32 * MIB, 8, true);
-    assert!(driver.system().advised.is_empty());
+    assert_eq!(driver.advised(), 0);
     driver.configure(Setting::ZerosAreArrays);
     driver.allocate(32 * MIB, 8, true);
-    assert!(driver.system().advised.len() >= 15);
+    assert!(driver.advised() >= 26 * MIB);
+}
+
+#[test]
+fn a_block_that_cannot_be_remapped_is_purged_as_it_is_copied() {
+    let mut driver = Driver::new(PAGE);
+    driver.system().broken = vec![Call::Remap];
+    driver.fill(40 * MIB, 20 * MIB);
+    driver.resize(0, 60 * MIB, 8).unwrap();
+    assert!(driver.system().count(Call::Purge) >= 5 && driver.cached() < 3 * MIB);
+}
+
+#[test]
+fn advice_is_reset_on_each_block_that_glibc_would_have_unmapped() {
+    let mut driver = Driver::new(PAGE);
+    let is_reset = |size| {
+        let before = driver.system().count(Call::Reset);
+        driver.use_block(size, false, 1);
+        driver.free_unmodelled();
+        driver.system().count(Call::Reset) > before
+    };
+    let sizes = [100, 200, 200, 2000, 1000, 40_000, 40_000, 3000, 3000].map(|kib| kib * KIB);
+    assert_eq!(
+        sizes.map(is_reset),
+        [false, true, false, true, false, true, true, true, false]
+    );
+}
+
+#[test]
+fn a_growing_block_is_lent_room_and_loans_that_are_kept_are_few() {
+    let mut driver = Driver::new(PAGE);
+    let grow_to = |driver: &mut Driver, kib: usize| {
+        driver.allocate(64, 8, false);
+        let index = driver.live.len() - 1;
+        let sizes = (3..=kib.ilog2()).map(|doublings| KIB << doublings);
+        let mut places: Vec<_> = sizes
+            .map(|size| driver.resize(index, size, 8).unwrap())
+            .collect();
+        places.dedup();
+        places.len()
+    };
+    for round in 0..20 {
+        assert!(grow_to(&mut driver, 256) == 1 || round < 10);
+        driver.free_all();
+    }
+    for _ in 0..500 {
+        grow_to(&mut driver, 256);
+        driver.free(driver.live.len() - 1);
+        grow_to(&mut driver, 8);
+    }
+    driver.check();
+    assert!(driver.heap.stats().live_bytes <= 500 * 8 * KIB + 10 * 256 * KIB);
+}
+
+#[test]
+fn a_running_thread_keeps_its_cache_and_sleeping_ones_lose_theirs_behind_one_fence() {
+    let mut driver = Driver::new(PAGE);
+    let work = |driver: &mut Driver, thread| {
+        driver.thread = thread;
+        driver.fill(64 * KIB, 64);
+        driver.free_all();
+    };
+    (0..3).for_each(|thread| work(&mut driver, thread));
+    let before = driver.heap.caches.totals().0;
+    for _ in 0..4 {
+        driver.sweep();
+        work(&mut driver, 0);
+    }
+    assert!((before / 6..=before / 2).contains(&driver.heap.caches.totals().0));
+    assert_eq!(driver.system().count(Call::Fence), 1);
+}
+
+#[test]
+fn a_thread_uses_what_another_has_freed_before_the_peak_rises() {
+    for (size, spared) in [(10 * MIB, usize::MAX), (256, usize::MAX), (256, 8)] {
+        let mut driver = Driver::new(PAGE);
+        driver.fill(40 * MIB, size);
+        driver.free_all_but_one_in(spared);
+        driver.thread = 1;
+        driver.fill(30 * MIB, size);
+        assert!(
+            driver.resident() <= 47 * MIB,
+            "{size}: {}",
+            driver.resident()
+        );
+        assert_eq!(driver.system().count(Call::Purge), 0);
+        driver.finish();
+    }
+}
+
+#[test]
+fn pinned_bytes_are_what_a_trim_leaves() {
+    let mut driver = Driver::new(PAGE);
+    driver.thread = super::THREADS;
+    driver.fill(8 * MIB, 200);
+    driver.fill(8 * MIB, 3000);
+    driver.fill(8 * MIB, MIB);
+    driver.free_all_but_one_in(7);
+    let (cached, pinned) = (driver.cached(), driver.heap.pinned_bytes());
+    assert!(pinned > 7 * MIB && cached > pinned + 8 * MIB);
+    assert_eq!(driver.trim(), cached - pinned);
+    assert_eq!(
+        (driver.cached(), driver.heap.pinned_bytes()),
+        (pinned, pinned)
+    );
+}
+
+/// Looks at a process whose RSS is the heap's memory and `outside` bytes more.
+fn watch(driver: &Driver, outside: usize) {
+    driver.system().rss = Some(driver.resident() + outside);
+    // SAFETY: the fake system closes no file.
+    let wait = unsafe { driver.heap.watch_outside_growth() };
+    driver.system().now += wait;
+}
+
+#[test]
+fn the_cache_gives_way_as_the_rest_of_the_process_grows_and_only_then() {
+    let mut driver = Driver::new(PAGE);
+    for _ in 0..3 {
+        driver.use_block(200 * MIB, false, 1);
+        watch(&driver, 10 * MIB);
+        driver.free_unmodelled();
+        (0..20).for_each(|step| watch(&driver, 10 * MIB + step % 2 * MIB));
+        assert!(driver.cached() >= 200 * MIB);
+        for outside in (10..=210).step_by(8).map(|mib| mib * MIB) {
+            assert!(driver.resident() + outside <= 210 * MIB * 11 / 10);
+            watch(&driver, outside);
+        }
+    }
+}
+
+#[test]
+fn the_cache_gives_way_as_the_container_fills() {
+    let mut driver = Driver::new(PAGE);
+    driver.use_block(100 * MIB, false, 1);
+    driver.free_unmodelled();
+    for (used, kept) in [(600, 100), (740, 60), (800, 0)] {
+        driver.system().container = Some((used * MIB, 800 * MIB));
+        driver.system().now += Duration::from_millis(50);
+        watch(&driver, 0);
+        assert_eq!(driver.cached().div_ceil(4 * MIB) * 4, kept);
+    }
+}
+
+#[test]
+fn a_fork_purges_whole_extents_and_leaves_spans_alone() {
+    let mut driver = Driver::new(PAGE);
+    driver.fill(16 * MIB, 2000);
+    driver.free_all_but_one_in(8);
+    driver.heap.before_fork();
+    assert!(driver.system().count(Call::Purge) <= 2);
+    let loose = driver.cached();
+    (0..10).for_each(|_| _ = driver.use_block(3 * MIB, false, 1));
+    driver.free_unmodelled();
+    driver.heap.before_fork();
+    assert!(driver.cached() <= loose);
+}
+
+#[test]
+fn a_block_made_without_locks_can_be_freed_in_every_way() {
+    let mut driver = Driver::new(PAGE);
+    driver.fill(KIB, 24);
+    driver.free_all();
+    let sizes = [(24, 8), (24, 8), (50 * KIB, 8), (3 * MIB, MIB)];
+    let heap = driver.heap;
+    let log = crate::sync::audit::log(|| {
+        driver.unmodelled = sizes
+            .map(|(size, align)| heap.allocate_without_locks(size, align).unwrap())
+            .into();
+    });
+    assert!(log.locks.is_empty() && driver.unmodelled[3].0.is_multiple_of(MIB));
+    // SAFETY: each block is given up once.
+    unsafe {
+        let block = driver.unmodelled.remove(0);
+        driver.release(block, Class::exact(24, 8));
+        driver.unmodelled[1] = heap
+            .reallocate(driver.caller(), driver.unmodelled[1], MIB, 8)
+            .unwrap();
+    }
+    driver.free_unmodelled();
+    driver.finish();
+}
+
+#[test]
+fn sizes_and_ownership_are_found_with_no_lock() {
+    let mut driver = Driver::new(PAGE);
+    for size in [24, 100 * KIB, 5 * MIB] {
+        let (block, heap) = (driver.allocate(size, 8, false).unwrap(), driver.heap);
+        let log = crate::sync::audit::log(|| {
+            assert!(heap.usable_size(block) >= Some(size) && heap.page_map().owns(block.0));
+        });
+        assert!(log.locks.is_empty() && log.writes.is_empty());
+    }
 }

@@ -66,7 +66,7 @@ impl Driver {
         let mut limit = None;
         while program.0.len() > 0 {
             self.thread = program.below(2 * THREADS + 1) / 2;
-            let held = |driver: &Self| driver.heap.extents().totals().held;
+            let held = |driver: &Self| driver.heap.resident();
             let (held_before, blocks) = (held(self), self.live.len());
             let room = MOST_BYTES.saturating_sub(self.live.iter().map(|live| live.size).sum());
             let may_fail = breaks || limit.is_some();
@@ -114,6 +114,7 @@ impl Driver {
                         .for_each(|index| self.free(index));
                 }
                 27 => self.sweep(),
+                28 if program.below(4) == 0 => self.heap.before_fork(),
                 28 => self.system().now += Duration::from_millis(700),
                 29 if program.below(2) == 0 => _ = self.trim(),
                 29 => self.exit_thread(),
@@ -124,7 +125,11 @@ impl Driver {
                     }
                     self.configure(setting);
                 }
-                31 if breaks => self.system().broken = Call::ALL.get(program.below(12)).copied(),
+                31 if breaks => {
+                    let chosen = [program.below(16), program.below(32)]
+                        .map(|index| Call::FALLIBLE.get(index));
+                    self.system().broken = chosen.into_iter().flatten().copied().collect();
+                }
                 _ => {}
             }
             self.check();
@@ -206,7 +211,7 @@ mod tests {
                     driver.allocate(size, 8, zeroed);
                     driver.check();
                 }
-                for size in [8 * MIB, 11 * MIB, MIB] {
+                for size in [17 * MIB, 70 * MIB, MIB] {
                     driver.resize(driver.live.len() - 1, size, 8);
                     driver.check();
                 }
@@ -226,9 +231,12 @@ mod tests {
         };
         let calls = run(None);
         assert!(
-            Call::ALL.iter().all(|call| calls.contains(call)),
+            Call::FALLIBLE
+                .iter()
+                .all(|call| calls.contains(call) || *call == Call::Decommit),
             "{calls:?}"
         );
-        (0..calls.len()).for_each(|index| _ = run(Some(index)));
+        let fallible = (0..calls.len()).filter(|&index| Call::FALLIBLE.contains(&calls[index]));
+        fallible.for_each(|index| _ = run(Some(index)));
     }
 }

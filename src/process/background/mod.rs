@@ -19,9 +19,9 @@ mod tests;
 
 use crate::address::MIB;
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed};
-use crate::sync::gauge::AtomicU64;
 use crate::sync::{Futex, constructor, light_fence};
 use schedule::{Schedule, Sight, Step, WORTH_SWEEPING};
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 const ALIVE: u32 = 1;

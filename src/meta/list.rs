@@ -55,6 +55,10 @@ impl<T: Linked<KIND>, const KIND: u8> List<T, KIND> {
         self.join(Some(record), None);
     }
 
+    pub(crate) fn pop_front(&mut self) -> Option<Record<T>> {
+        self.front.inspect(|&record| self.remove(record))
+    }
+
     /// `record` is in this list.
     pub(crate) fn remove(&mut self, record: Record<T>) {
         let links = record.links();

@@ -1,10 +1,10 @@
-//! The spans of one class in one shard, under one lock.
+//! The spans of one class in one arena, under one lock.
 //!
-//! Always: a span is listed exactly when it has a free block, and outside a refill or spill it is
-//! never wholly free; `active_blocks` and `swept_blocks` count the free blocks in each list.
+//! Always: a span is listed exactly when it has a free block, and outside a refill, flush or purge
+//! it is never wholly free; `active_blocks` and `swept_blocks` count the free blocks in each list.
 
-use super::bitmap::{Listing, Span};
-use crate::record::{List, Record};
+use super::span::{Listing, Span};
+use crate::meta::{List, Record};
 
 pub(super) struct Bin {
     /// Refills take from the front. A span joins at the back, and gathers more frees on its way.
@@ -15,8 +15,6 @@ pub(super) struct Bin {
     pub(super) swept_blocks: usize,
     /// Blocks that are in use or in a thread's cache.
     pub(super) handed_out: usize,
-    /// What the heap's gauges were last told of `active_blocks` and `handed_out`.
-    pub(super) reported: (usize, usize),
 }
 
 impl Bin {
@@ -28,7 +26,6 @@ impl Bin {
             active_blocks: 0,
             swept_blocks: 0,
             handed_out: 0,
-            reported: (0, 0),
         }
     }
 
@@ -37,7 +34,7 @@ impl Bin {
     pub(super) fn relist(&mut self, span: Record<Span>, listing: Listing) {
         let free = usize::from(span.free.get());
         match span.listing.replace(listing) {
-            Listing::Full => {}
+            Listing::Full | Listing::Purging => {}
             Listing::Active => {
                 self.active.remove(span);
                 self.active_spans -= 1;
@@ -49,7 +46,7 @@ impl Bin {
             }
         }
         match listing {
-            Listing::Full => {}
+            Listing::Full | Listing::Purging => {}
             Listing::Active => {
                 self.active.push_back(span);
                 self.active_spans += 1;

@@ -1,11 +1,11 @@
-//! Where the allocator keeps its own records: apart from the blocks, so that a stray write into freed
-//! memory cannot reach them.
+//! Metadata: the records that describe spans and extents. They lie apart from the blocks, so that a stray
+//! write into freed memory cannot reach them.
 
 mod list;
 mod slab;
 
 pub(crate) use list::{Linked, Links, List};
-pub(crate) use slab::Slab;
+pub(crate) use slab::{Slab, lock_with_room, shrink};
 
 use std::ops::Deref;
 use std::ptr::NonNull;

@@ -2,10 +2,11 @@
 //!
 //! Only the holder of its bin's lock changes it. Always: `free` is the number of bits set.
 
-use crate::address::{Block, KIB, PAGE, Pages};
+use crate::address::{Block, PAGE, Pages};
 use crate::class::{CLASSES, Class, per_class};
 use crate::extent::Extent;
-use crate::record::{Linked, Links, Record};
+use crate::meta::{Linked, Links, Record};
+use crate::policy::SPAN_BYTES;
 use crate::sync::{Cell, MODEL};
 
 /// Keeps a record to three cache lines.
@@ -26,7 +27,8 @@ impl Shape {
             blocks if blocks > MAX_BLOCKS => MAX_BLOCKS,
             blocks => blocks,
         };
-        let mut bytes = (blocks * size).next_multiple_of(PAGE);
+        // A model's span has a spare page, for a sweep to purge.
+        let mut bytes = (blocks * size).next_multiple_of(if MODEL { 2 * PAGE } else { PAGE });
         while bytes % size > bytes / waste {
             bytes += PAGE;
         }
@@ -47,10 +49,10 @@ impl Shape {
             blocks: 0,
         };
         /// Most threads use most classes only a little.
-        const FIRST: [Shape; CLASSES] = per_class!(NONE, |size| Shape::cut(size, 8 * KIB, 1, 8));
-        /// Long enough that making a span is a small part of the cost of its blocks, and short enough
-        /// that one survivor pins little.
-        const LATER: [Shape; CLASSES] = per_class!(NONE, |size| Shape::cut(size, 32 * KIB, 4, 64));
+        const FIRST: [Shape; CLASSES] =
+            per_class!(NONE, |size| Shape::cut(size, SPAN_BYTES / 4, 1, 8));
+        const LATER: [Shape; CLASSES] =
+            per_class!(NONE, |size| Shape::cut(size, SPAN_BYTES, 4, 64));
         let is_little_used = blocks < 2 * usize::from(FIRST[class.index()].blocks);
         (if is_little_used { &FIRST } else { &LATER })[class.index()]
     }
@@ -84,6 +86,9 @@ pub(super) enum Listing {
     Active,
     /// Its free pages have been returned, and it has not changed since.
     Swept,
+    /// None: a thread is purging its free pages with the lock dropped. It can gain free blocks, but gives
+    /// none, and only that thread may list or release it.
+    Purging,
 }
 
 #[repr(C)]
@@ -92,10 +97,11 @@ pub(super) struct Span {
     pub(super) extent: Record<Extent>,
     pub(super) start: usize,
     pub(super) shape: Shape,
-    /// Bytes of its pages that the system has taken back.
-    pub(super) hollow: Cell<u32>,
+    /// A bit for each page that the system has taken back.
+    pub(super) purged: Cell<u64>,
     pub(super) free: Cell<u16>,
-    pub(super) shard: u8,
+    /// Whose bin it is in. Its extent may be another arena's.
+    pub(super) arena: u8,
     pub(super) listing: Cell<Listing>,
     /// Whether the program has used it since the last sweep.
     pub(super) busy: Cell<bool>,
@@ -110,7 +116,7 @@ impl Linked for Span {
 
 impl Span {
     /// All its blocks are free.
-    pub(super) fn new(extent: Record<Extent>, shape: Shape, shard: u8) -> Self {
+    pub(super) fn new(extent: Record<Extent>, shape: Shape, arena: u8) -> Self {
         let word = |word: usize| {
             let bits = u32::from(shape.blocks).saturating_sub(word as u32 * 64);
             Cell::new(!u64::MAX.unbounded_shl(bits))
@@ -120,9 +126,9 @@ impl Span {
             extent,
             start: extent.pages().start,
             shape,
-            hollow: Cell::new(0),
+            purged: Cell::new(0),
             free: Cell::new(shape.blocks),
-            shard,
+            arena,
             listing: Cell::new(Listing::Full),
             busy: Cell::new(true),
             bits: std::array::from_fn(word),
@@ -173,7 +179,7 @@ impl Span {
     /// Takes back the leading `blocks` that are its own, and says how many those were. It stops at one
     /// that is free already or is not the start of a block.
     #[inline]
-    pub(super) fn give(&self, divisor: Divisor, blocks: &[Cell<Block>]) -> usize {
+    pub(super) fn put(&self, divisor: Divisor, blocks: &[Cell<Block>]) -> usize {
         let (size, start) = (divisor.size, self.start);
         let end = usize::from(self.shape.blocks) * size;
         // Blocks tend to come in runs, so the word that they share stays in a register.
@@ -208,18 +214,64 @@ impl Span {
             .sum()
     }
 
+    #[cfg(any(all(test, not(loom)), fuzzing))]
     pub(super) fn is_free(&self, index: usize) -> bool {
-        self.bits[index / 64].get() >> (index % 64) & 1 == 1
+        self.are_free(index, index + 1)
     }
 
-    /// The runs of addresses that no block in use touches.
-    pub(super) fn free_runs(&self, class: Class) -> impl Iterator<Item = Pages> {
-        let size = class.size();
-        let in_use = (0..self.shape.blocks.into()).filter(|&index| !self.is_free(index));
-        let in_use = in_use.map(move |index| Pages::at(self.start + index * size, size));
-        let mut start = self.start;
-        in_use
-            .chain([Pages::at(self.pages().end, 0)])
-            .map(move |block| Pages::between(std::mem::replace(&mut start, block.end), block.start))
+    fn are_free(&self, first: usize, end: usize) -> bool {
+        (first / 64..end.div_ceil(64)).all(|word| {
+            let below =
+                |index: usize| !u64::MAX.unbounded_shl(index.saturating_sub(word * 64) as u32);
+            let wanted = below(end) & !below(first);
+            self.bits[word].get() & wanted == wanted
+        })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.free.get() == self.shape.blocks
+    }
+
+    pub(super) fn purged_bytes(&self) -> usize {
+        self.purged.get().count_ones() as usize * PAGE
+    }
+
+    /// A bit for each page that is not purged, and lies in a page of the system's that no block in use
+    /// touches. No span has more than 64 pages.
+    pub(super) fn purgeable(&self, class: Class, page_size: usize) -> u64 {
+        let (size, blocks) = (class.size(), usize::from(self.shape.blocks));
+        let offsets = self.pages().inner(page_size).steps(page_size);
+        let free = offsets.map(|page| page - self.start).filter(|offset| {
+            self.are_free(
+                offset / size,
+                (offset + page_size).div_ceil(size).min(blocks),
+            )
+        });
+        let bits = |offset| ((1_u64 << (page_size / PAGE)) - 1) << (offset / PAGE);
+        free.map(bits).fold(0, |all, bits| all | bits) & !self.purged.get()
+    }
+}
+
+/// Each run of set bits in `pages`, which describe a span at `start`, as bits and as addresses.
+pub(super) fn runs(mut pages: u64, start: usize) -> impl Iterator<Item = (u64, Pages)> {
+    std::iter::from_fn(move || {
+        let first = (pages != 0).then(|| pages.trailing_zeros())?;
+        let length = (pages >> first).trailing_ones();
+        let bits = u64::MAX >> (64 - length) << first;
+        pages &= !bits;
+        Some((
+            bits,
+            Pages::at(start + first as usize * PAGE, length as usize * PAGE),
+        ))
+    })
+}
+
+#[cfg(all(test, not(loom)))]
+#[test]
+fn a_spans_pages_fit_one_word() {
+    for class in Class::all().filter(|class| class.is_small()) {
+        for handed_out in [0, usize::MAX] {
+            assert!(Shape::next(class, handed_out).bytes as usize <= 64 * PAGE);
+        }
     }
 }

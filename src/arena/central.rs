@@ -1,0 +1,337 @@
+//! An arena's central free lists: the spans of each small class, which threads' caches refill from and
+//! flush to. Each class has its own lock.
+
+use super::bin::Bin;
+use super::span::{self, Divisor, Listing, Shape, Span};
+use crate::address::{Block, PAGE};
+use crate::backend::{AllocError, Backend, Mark};
+use crate::class::{Class, SMALL_CLASSES};
+use crate::extent::{Age, Extent};
+use crate::meta::{self, List, Record, Slab};
+use crate::os::System;
+use crate::sync::{Cell, Counter, Lock, array_of, constructor};
+use crossbeam_utils::CachePadded;
+use std::slice;
+
+pub(super) struct Central {
+    bins: [CachePadded<Lock<Bin>>; SMALL_CLASSES],
+    records: Lock<Slab<Span>>,
+    /// Bytes of blocks that are in use or in a thread's cache.
+    handed_out: Counter,
+    /// Bytes of free blocks in spans that no sweep has dealt with.
+    loose: Counter,
+    loose_mark: Mark,
+}
+
+impl Central {
+    constructor! {
+        pub(super) fn new() -> Self {
+            Self {
+                bins: array_of!(CachePadded::new(Lock::new(Bin::new()))),
+                records: Lock::new(Slab::new()),
+                handed_out: Counter::new(),
+                loose: Counter::new(),
+                loose_mark: Mark::new(),
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn handed_out(&self) -> usize {
+        self.handed_out.get()
+    }
+
+    pub(super) fn metadata_bytes(&self) -> usize {
+        self.records.lock().bytes()
+    }
+
+    pub(super) fn classes() -> impl Iterator<Item = Class> {
+        Class::all().take(SMALL_CLASSES - 1)
+    }
+
+    #[inline]
+    pub(super) fn bin(&self, class: Class) -> &Lock<Bin> {
+        &self.bins[class.index().min(SMALL_CLASSES - 1)]
+    }
+
+    /// Changes a bin under its lock, and the counters with it.
+    #[inline]
+    fn with_bin<T>(
+        &self,
+        class: Class,
+        backend: &Backend<impl System>,
+        change: impl FnOnce(&mut Bin) -> T,
+    ) -> T {
+        let (mut bin, size) = (self.bin(class).lock(), class.size());
+        let (loose, handed_out) = (bin.active_blocks, bin.handed_out);
+        let result = change(&mut bin);
+        (self.handed_out).shift(handed_out * size, bin.handed_out * size);
+        self.loose.shift(loose * size, bin.active_blocks * size);
+        if bin.active_blocks > loose {
+            (backend.usage().loose).report(&self.loose_mark, self.loose.get());
+        }
+        result
+    }
+
+    /// Puts free blocks at the start of `slots`, lowest address last, and says how many. It takes none from
+    /// a bin that has less than `spare` bytes free. There is no system call, so the caller may hold a lock.
+    #[inline]
+    pub(super) fn refill(
+        &self,
+        class: Class,
+        slots: &[Cell<Block>],
+        spare: usize,
+        backend: &Backend<impl System>,
+    ) -> usize {
+        self.with_bin(class, backend, |bin| {
+            if (bin.active_blocks + bin.swept_blocks) * class.size() < spare {
+                return 0;
+            }
+            if let Some(swept) = bin.swept.front().filter(|_| bin.active_blocks == 0) {
+                bin.relist(swept, Listing::Active);
+            }
+            self.take(bin, class, slots, backend)
+        })
+    }
+
+    /// Fills `slots` from the active spans, or as many as those can fill.
+    #[inline]
+    fn take(
+        &self,
+        bin: &mut Bin,
+        class: Class,
+        slots: &[Cell<Block>],
+        backend: &Backend<impl System>,
+    ) -> usize {
+        let count = slots.len().min(bin.active_blocks);
+        let mut missing = count;
+        while missing > 0
+            && let Some(span) = bin.active.front()
+        {
+            if span.purged.get() != 0 {
+                if backend.usage().charge(span.purged_bytes()).is_err() {
+                    break;
+                }
+                span.purged.set(0);
+            }
+            let taken = span.take(class, &slots[..missing]);
+            missing -= taken;
+            bin.active_blocks -= taken;
+            span.busy.set(true);
+            if span.free.get() == 0 {
+                bin.relist(span, Listing::Full);
+            }
+        }
+        if missing > 0 {
+            (missing..count).for_each(|from| slots[from - missing].set(slots[from].get()));
+        }
+        bin.handed_out += count - missing;
+        count - missing
+    }
+
+    pub(super) fn next_shape(&self, class: Class) -> Shape {
+        Shape::next(class, self.bin(class).lock().handed_out)
+    }
+
+    /// Makes a span of `extent`, and takes its first block.
+    pub(super) fn add_span(
+        &self,
+        arena: u8,
+        class: Class,
+        shape: Shape,
+        extent: Record<Extent>,
+        backend: &Backend<impl System>,
+    ) -> Result<Block, AllocError> {
+        let records = meta::lock_with_room(&self.records, |slab| slab, 1, backend.system());
+        let span = records.and_then(|mut records| records.insert(Span::new(extent, shape, arena)));
+        let span = span.ok_or(AllocError::System)?;
+        (backend.map()).set_span(span.pages(), Some((class, span.erase())));
+        let first = Cell::new(Block(0));
+        span.take(class, slice::from_ref(&first));
+        self.with_bin(class, backend, |bin| {
+            bin.handed_out += 1;
+            if span.free.get() > 0 {
+                bin.relist(span, Listing::Active);
+            }
+        });
+        Ok(first.get())
+    }
+
+    /// Takes back those of `blocks` whose spans are this `arena`'s, and moves the others to the front. The
+    /// result is how many others there are. Spans that this empties go to `emptied`. There is no system
+    /// call, so the caller may hold a lock.
+    #[inline]
+    pub(super) fn flush(
+        &self,
+        arena: u8,
+        class: Class,
+        blocks: &[Cell<Block>],
+        age: Age,
+        emptied: &mut List<Span>,
+        backend: &Backend<impl System>,
+    ) -> usize {
+        self.with_bin(class, backend, |bin| {
+            let (mut rest, mut others) = (blocks, 0);
+            while let Some(block) = rest.first() {
+                let span = span_of(block.get(), class, backend);
+                let Some(span) = span.filter(|span| span.arena == arena) else {
+                    blocks[others].set(block.get());
+                    (rest, others) = (&rest[1..], others + 1);
+                    continue;
+                };
+                if matches!(span.listing.get(), Listing::Full | Listing::Swept) {
+                    bin.relist(span, Listing::Active);
+                    span.busy.set(false);
+                }
+                // Blocks that have lain idle in a cache need not do so again in their span.
+                span.busy.set(span.busy.get() || age == Age::Young);
+                let count = span.put(Divisor::of(class), rest);
+                if count == 0 {
+                    backend.note_bad_block(block.get());
+                }
+                rest = &rest[count.max(1)..];
+                bin.handed_out -= count;
+                if span.listing.get() == Listing::Active {
+                    bin.active_blocks += count;
+                    if span.is_empty() {
+                        Self::unlist_empty(bin, span, emptied, backend);
+                    }
+                }
+            }
+            others
+        })
+    }
+
+    fn unlist_empty(
+        bin: &mut Bin,
+        span: Record<Span>,
+        emptied: &mut List<Span>,
+        backend: &Backend<impl System>,
+    ) {
+        bin.relist(span, Listing::Full);
+        backend.map().set_span(span.pages(), None);
+        emptied.push_back(span);
+    }
+
+    /// Ends an emptied span. The result is its extent, all of which counts as resident again.
+    ///
+    /// # Safety
+    /// The span came from this arena's [`Central::flush`] or [`Central::sweep`], and is not used again.
+    #[inline]
+    pub(super) unsafe fn release(
+        &self,
+        span: Record<Span>,
+        backend: &Backend<impl System>,
+    ) -> Record<Extent> {
+        let extent = span.extent;
+        backend.usage().overcharge(span.purged_bytes());
+        // SAFETY: neither a list nor the page map points to it any more.
+        unsafe { self.records.lock().remove(span) };
+        extent
+    }
+
+    /// Purges the free pages of spans that were idle since the last sweep, or of all if `everything`. No
+    /// list runs through free blocks, so such a page can go wherever it lies. The result is their bytes.
+    pub(super) fn sweep(
+        &self,
+        everything: bool,
+        emptied: &mut List<Span>,
+        backend: &Backend<impl System>,
+    ) -> usize {
+        let mut returned = 0;
+        for class in Self::classes() {
+            // One turn of the list, with the lock dropped after each span.
+            let spans = self.bin(class).lock().active_spans;
+            for _ in 0..spans {
+                returned += self.sweep_front(class, everything, emptied, backend);
+            }
+        }
+        self.reset_mark(backend);
+        returned
+    }
+
+    fn sweep_front(
+        &self,
+        class: Class,
+        everything: bool,
+        emptied: &mut List<Span>,
+        backend: &Backend<impl System>,
+    ) -> usize {
+        let page_size = backend.system().page_size();
+        let begun = self.with_bin(class, backend, |bin| {
+            let span = bin.active.front()?;
+            if span.busy.replace(false) && !everything {
+                bin.relist(span, Listing::Active);
+                return None;
+            }
+            let pages = span.purgeable(class, page_size);
+            bin.relist(
+                span,
+                if pages == 0 {
+                    Listing::Swept
+                } else {
+                    Listing::Purging
+                },
+            );
+            (pages != 0).then(|| (span, pages, span.free.get()))
+        });
+        let Some((span, pages, free_before)) = begun else {
+            return 0;
+        };
+        // SAFETY: the pages hold only free blocks, and a span that is purging hands out none.
+        let purged =
+            span::runs(pages, span.start).filter(|&(_, run)| unsafe { backend.purge(run) });
+        let purged = purged.fold(0, |all, (bits, _)| all | bits);
+        let bytes = purged.count_ones() as usize * PAGE;
+        self.with_bin(class, backend, |bin| {
+            span.purged.set(span.purged.get() | purged);
+            backend.usage().uncharge(bytes);
+            match span.free.get() {
+                _ if span.is_empty() => Self::unlist_empty(bin, span, emptied, backend),
+                free if free == free_before => bin.relist(span, Listing::Swept),
+                _ => bin.relist(span, Listing::Active),
+            }
+        });
+        bytes
+    }
+
+    pub(super) fn reset_mark(&self, backend: &Backend<impl System>) {
+        backend.usage().loose.reset(&self.loose_mark, &self.loose);
+    }
+
+    pub(super) fn shrink_records(&self, system: &impl System) {
+        meta::shrink(&self.records, |slab| slab, system);
+    }
+
+    /// The bytes that sweeping every span would return.
+    pub(super) fn purgeable_bytes(&self, page_size: usize) -> usize {
+        let pages = |class| -> u32 {
+            let bin = self.bin(class).lock();
+            let spans = bin.active.iter();
+            spans
+                .map(|span| span.purgeable(class, page_size).count_ones())
+                .sum()
+        };
+        Self::classes()
+            .map(|class| pages(class) as usize * PAGE)
+            .sum()
+    }
+
+    /// For the heap checker: every span, and the bytes that count as loose.
+    #[cfg(any(all(test, not(loom)), fuzzing))]
+    pub(super) fn spans(&self) -> (Vec<Record<Span>>, usize) {
+        (self.records.lock().records(), self.loose.get())
+    }
+}
+
+/// The span of a block that is in use or in a thread's cache.
+#[inline]
+pub(super) fn span_of(
+    block: Block,
+    class: Class,
+    backend: &Backend<impl System>,
+) -> Option<Record<Span>> {
+    let span = backend.map().span(block, class)?;
+    // SAFETY: an entry with a class is a span, which lasts while one of its blocks is out.
+    Some(unsafe { Record::restore(span) })
+}

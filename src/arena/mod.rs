@@ -1,0 +1,338 @@
+//! Arenas: each has a page heap and central free lists of its own, so that threads do not meet.
+//!
+//! A thread allocates from one arena, and a block goes back to the arena that it came from. Only when fresh
+//! pages would raise the peak does a thread borrow another arena's dirty ones.
+
+mod bin;
+mod central;
+#[cfg(any(all(test, not(loom)), fuzzing))]
+mod check;
+mod large;
+mod pages;
+mod small;
+mod span;
+
+pub(crate) use large::{LargeBlocks, Resized};
+pub(crate) use small::SmallBlocks;
+
+use crate::address::PAGE;
+use crate::backend::{AllocError, Backend, Direct};
+use crate::extent::Order;
+use crate::os::System;
+use crate::pagemap::BYTES_PER_PAGE;
+use crate::policy::{self, ALWAYS_MAPPED, ARENAS_PER_CORE, Kind, REPORT_STEP};
+use crate::sync::Ordering::{AcqRel, Acquire};
+use crate::sync::{AtomicPtr, Counter, MODEL, adopt_zeroed, array_of, constructor};
+use central::Central;
+use crossbeam_utils::CachePadded;
+use pages::{Claim, PageHeap};
+use std::ptr;
+
+/// An arena's number is one byte.
+const MAX_ARENAS: usize = if MODEL { 2 } else { 256 };
+
+/// It has a mapping to itself, starts as all zero bytes, and is never unmapped.
+pub(crate) struct Arena {
+    id: u8,
+    pages: CachePadded<PageHeap>,
+    central: Central,
+    /// Bytes of its medium and large blocks that are in use or in a thread's cache.
+    large: Counter,
+    /// When its live bytes pass this, those of all arenas are summed for the peak.
+    live_mark: Counter,
+    /// The largest block whose free has reset its `madvise` flags. See [`policy::SOMETIMES_MAPPED`].
+    largest_reset: Counter,
+    /// The arena to ask next for spare small blocks.
+    donor: Counter,
+}
+
+impl Arena {
+    fn zero() -> Self {
+        Self {
+            id: 0,
+            pages: CachePadded::new(PageHeap::new()),
+            central: Central::new(),
+            large: Counter::new(),
+            live_mark: Counter::new(),
+            largest_reset: Counter::new(),
+            donor: Counter::new(),
+        }
+    }
+
+    /// Bytes of blocks that are in use or in a thread's cache.
+    #[inline]
+    fn live(&self) -> usize {
+        self.central.handed_out() + self.large.get()
+    }
+}
+
+pub(crate) struct Arenas<S> {
+    backend: Backend<S>,
+    direct: Direct,
+    /// Making one is `AcqRel`, and pairs with the `Acquire` of finding it.
+    arenas: [AtomicPtr<Arena>; MAX_ARENAS],
+    /// No arena has this number or a higher one.
+    count: Counter,
+    /// How many there may be, or 0 until that is known.
+    most: Counter,
+    peak_live: CachePadded<Counter>,
+}
+
+impl<S: System> Arenas<S> {
+    constructor! {
+        pub(crate) fn new(system: S) -> Self {
+            Self {
+                backend: Backend::new(system),
+                direct: Direct::new(),
+                arenas: array_of!(AtomicPtr::new(ptr::null_mut())),
+                count: Counter::new(),
+                most: Counter::new(),
+                peak_live: CachePadded::new(Counter::new()),
+            }
+        }
+    }
+
+    #[cfg(any(all(test, not(loom)), fuzzing))]
+    pub(crate) const SYSTEM_OFFSET: usize =
+        std::mem::offset_of!(Self, backend) + Backend::<S>::SYSTEM_OFFSET;
+
+    #[inline]
+    pub(crate) fn backend(&self) -> &Backend<S> {
+        &self.backend
+    }
+
+    pub(crate) fn direct(&self) -> &Direct {
+        &self.direct
+    }
+
+    #[inline]
+    pub(crate) fn small(&self) -> SmallBlocks<'_, S> {
+        SmallBlocks::of(self)
+    }
+
+    #[inline]
+    pub(crate) fn large(&self) -> LargeBlocks<'_, S> {
+        LargeBlocks::of(self)
+    }
+
+    /// How many arenas there may be.
+    pub(crate) fn most(&self) -> usize {
+        self.most.get().max(1)
+    }
+
+    /// The arena for the cache with this number, which is made if need be. Caches take them in turn.
+    pub(crate) fn assign(&self, number: usize) -> Option<&'static Arena> {
+        let system = self.backend.system();
+        if self.most.get() == 0 {
+            self.most
+                .set((system.cores() * ARENAS_PER_CORE).clamp(1, MAX_ARENAS));
+        }
+        let id = number % self.most();
+        let place = &self.arenas[id];
+        if place.load(Acquire).is_null() {
+            let memory = system.map_metadata(size_of::<Arena>())?;
+            let arena = memory.first_block().as_ptr().cast::<Arena>();
+            self.count.raise(id + 1);
+            // SAFETY: the memory is new, zeroed and large enough. If another thread's arena got there
+            // first, nobody has seen this one.
+            unsafe {
+                adopt_zeroed(arena, Arena::zero);
+                (*arena).id = id as u8;
+                if (place.compare_exchange(ptr::null_mut(), arena, AcqRel, Acquire)).is_err() {
+                    system.unmap(memory.outer(system.page_size()));
+                }
+            }
+        }
+        self.get(id as u8)
+    }
+
+    #[inline]
+    fn get(&self, id: u8) -> Option<&'static Arena> {
+        // SAFETY: an arena is complete when it is published, and is never unmapped.
+        unsafe { self.arenas.get(usize::from(id))?.load(Acquire).as_ref() }
+    }
+
+    fn all(&self) -> impl Iterator<Item = &'static Arena> {
+        (0..self.count.get()).filter_map(|id| self.get(id as u8))
+    }
+
+    fn others(&self, home: &Arena) -> impl Iterator<Item = &'static Arena> {
+        self.all().filter(move |other| other.id != home.id)
+    }
+
+    fn sum(&self, figure: impl Fn(&Arena) -> usize) -> usize {
+        self.all().map(figure).sum()
+    }
+
+    /// The resident bytes that are not dirty.
+    pub(crate) fn active(&self) -> usize {
+        self.backend.usage().resident().saturating_sub(self.dirty())
+    }
+
+    pub(crate) fn dirty(&self) -> usize {
+        self.sum(|arena| arena.pages.dirty())
+    }
+
+    /// Bytes of blocks that are in use or in a thread's cache.
+    pub(crate) fn live(&self) -> usize {
+        self.sum(Arena::live) + self.direct.bytes()
+    }
+
+    /// The bytes that a trim would return, apart from what threads' caches hold.
+    pub(crate) fn purgeable(&self) -> usize {
+        let page_size = self.backend.system().page_size();
+        self.sum(|arena| arena.pages.dirty() + arena.central.purgeable_bytes(page_size))
+    }
+
+    pub(crate) fn metadata_bytes(&self) -> usize {
+        self.sum(|arena| {
+            let in_spans = arena.pages.in_use().saturating_sub(arena.large.get());
+            let records = arena.pages.metadata_bytes() + arena.central.metadata_bytes();
+            size_of::<Arena>() + records + in_spans / PAGE * BYTES_PER_PAGE
+        })
+    }
+
+    /// The most that [`Arenas::live`] has been seen to be, and at least `live`.
+    pub(crate) fn peak_live(&self, live: usize) -> usize {
+        self.peak_live.raise(live).max(live)
+    }
+
+    pub(crate) fn reset_peak_live(&self, live: usize) {
+        self.peak_live.set(live);
+        self.all().for_each(|arena| arena.live_mark.set(0));
+    }
+
+    /// Follows the peak of live bytes, after an allocation from `arena`. All arenas are summed only when
+    /// this one passes its own recent high, so a steady state reads nothing that other threads write.
+    #[inline]
+    fn note_live(&self, arena: &Arena, added: usize) {
+        let (live, mark) = (arena.live(), arena.live_mark.get());
+        if live > mark || mark > live.saturating_sub(added) + 2 * ALWAYS_MAPPED {
+            self.peak_live.raise(self.live());
+            let step = (self.count.get() - 1) * REPORT_STEP;
+            arena.live_mark.set(live + step);
+        }
+    }
+
+    /// Takes pages for `home` once its own dirty ones have not sufficed.
+    fn take_pages(
+        &self,
+        home: &Arena,
+        bytes: usize,
+        align: usize,
+        kind: Kind,
+    ) -> Result<Claim, AllocError> {
+        let (backend, usage) = (&self.backend, self.backend.usage());
+        if bytes > usage.limit() {
+            return Err(AllocError::Impossible);
+        }
+        let mut lenders = (self.others(home))
+            .filter(|other| other.pages.dirty() >= bytes)
+            .filter_map(|other| other.pages.take_dirty(bytes, align, backend));
+        let is_crowded = || {
+            usage.resident() + bytes > usage.limit()
+                || usage.dirty.get() >= bytes && usage.would_pass_ceiling(bytes, || self.active())
+        };
+        if self.count.get() > 1
+            && is_crowded()
+            && let Some(claim) = lenders.next()
+        {
+            usage.note_borrowing(bytes, self.count.get() - 1);
+            return Ok(claim);
+        }
+        (home.pages).take_fresh(home.id, bytes, align, kind, backend)
+    }
+
+    /// Purges the dirty memory that would raise the peak, now that fresh pages have been taken and before
+    /// they are touched.
+    #[cold]
+    pub(crate) fn hold_peak(&self) {
+        let usage = self.backend.usage();
+        let excess = usage.over_ceiling(|| self.active());
+        if excess > 0 {
+            let purged = self.purge_cheapest(excess);
+            self.peak_live.raise(self.live());
+            usage.note_churn(
+                purged,
+                self.sum(|arena| arena.pages.has_been_freeing().into()),
+            );
+        }
+    }
+
+    /// Purges about `bytes` of dirty memory from a program that is at work, and may want it again.
+    pub(crate) fn purge_cheapest(&self, bytes: usize) -> usize {
+        let huge = self.purge(bytes, Order::HugePages, || true);
+        huge + self.purge(bytes.saturating_sub(huge), Order::Oldest, || true)
+    }
+
+    /// Purges about `bytes` of dirty memory, from the arena that has most and then from the others, for as
+    /// long as `go_on`. The result is the bytes that the system took.
+    pub(crate) fn purge(&self, bytes: usize, order: Order, go_on: impl Fn() -> bool) -> usize {
+        let dirtiest = self.all().max_by_key(|arena| arena.pages.dirty());
+        let arenas = dirtiest.into_iter().chain(self.all());
+        arenas.fold(0, |returned, arena| {
+            returned + self.purge_arena(arena, bytes.saturating_sub(returned), order, &go_on)
+        })
+    }
+
+    fn purge_arena(
+        &self,
+        arena: &Arena,
+        bytes: usize,
+        order: Order,
+        go_on: impl Fn() -> bool,
+    ) -> usize {
+        // Other threads may go on freeing for ever. Twice allows for extents that turn out unpurgeable.
+        let (mut left, mut returned) = (bytes.min(2 * arena.pages.dirty()), 0);
+        while left > 0
+            && go_on()
+            && let Some(purged) = arena.pages.purge(left, order, &self.backend)
+        {
+            left = left.saturating_sub(purged.dealt_with);
+            returned += purged.returned;
+        }
+        returned
+    }
+
+    /// Once shared with a child, a dirty page costs a fault and a copy to use again, which is more than a
+    /// fresh one. So they go first, as far as that does not make the fork slow.
+    pub(crate) fn purge_for_fork(&self) {
+        let system = self.backend.system();
+        let time = policy::time_before_fork(self.backend.usage().resident());
+        self.purge(usize::MAX, Order::HugePages, || true);
+        let deadline = system.now() + time;
+        self.purge(usize::MAX, Order::Largest, || system.now() < deadline);
+        self.reset_marks();
+    }
+
+    /// Makes the heap's bounds on dirty and loose memory exact.
+    pub(crate) fn reset_marks(&self) {
+        for arena in self.all() {
+            arena.pages.reset_mark(&self.backend);
+            arena.central.reset_mark(&self.backend);
+        }
+    }
+
+    /// Returns what has lain unused since the last sweep, or `everything` that is free, and says how many
+    /// bytes the system took.
+    pub(crate) fn sweep(&self, everything: bool) -> usize {
+        let backend = &self.backend;
+        self.direct.sweep(backend);
+        let from_spans = self.small().sweep(everything);
+        let from_extents = self.sum(|arena| {
+            let idle = arena.pages.begin_sweep(everything, backend);
+            let returned = self.purge_arena(arena, idle, Order::Oldest, || true);
+            arena.pages.end_sweep(backend);
+            arena.central.shrink_records(backend.system());
+            returned
+        });
+        backend.usage().begin_period();
+        from_spans + from_extents
+    }
+
+    /// Gives up the addresses of clean extents, for when the system has no more.
+    pub(crate) fn unmap_clean(&self) {
+        self.all()
+            .for_each(|arena| arena.pages.unmap_clean(&self.backend));
+    }
+}

@@ -1,0 +1,97 @@
+//! Blocks that have a mapping to themselves, for a thread that may take no lock because of a fork.
+
+use super::{Backend, whole_pages};
+use crate::address::{Block, Pages, round_up};
+use crate::class::Class;
+use crate::os::System;
+use crate::pagemap::Large;
+use crate::sync::{Counter, Lock, constructor};
+
+pub(crate) struct Direct {
+    bytes: Counter,
+    /// Blocks that were freed by size into a thread's cache, and found under its lock. Each holds the
+    /// address of the next.
+    to_unmap: Lock<Option<Block>>,
+}
+
+impl Direct {
+    constructor! {
+        pub(crate) fn new() -> Self {
+            Self { bytes: Counter::new(), to_unmap: Lock::new(None) }
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes.get()
+    }
+
+    /// A zeroed block. It is as long as the class of its size, in whose stack it may end up.
+    #[cold]
+    pub(crate) fn allocate(
+        &self,
+        size: usize,
+        align: usize,
+        backend: &Backend<impl System>,
+    ) -> Option<Block> {
+        let (system, map) = (backend.system(), backend.map());
+        let size = Class::any(size, align).map_or(size, Class::size);
+        let bytes = round_up(whole_pages(size, align).ok()?, system.page_size());
+        if bytes > backend.usage().limit() {
+            return None;
+        }
+        let wide = system.map_metadata(bytes + align.saturating_sub(system.page_size()))?;
+        let pages = Pages::at(round_up(wide.start, align), bytes);
+        let covered = map.cover(pages, system);
+        let kept = covered.map_or(Pages::at(wide.start, 0), |()| pages);
+        for rest in [(wide.start, kept.start), (kept.end, wide.end)] {
+            let rest = Pages::between(rest.0, rest.1);
+            // SAFETY: nothing knows of these pages. If this fails, only untouched addresses are lost.
+            let _ = rest.is_empty() || unsafe { system.unmap(rest) };
+        }
+        covered?;
+        map.set_owned(pages, true);
+        map.set_large(pages, Some(Large::DIRECT));
+        backend.mapped.add(bytes);
+        backend.usage().overcharge(bytes);
+        self.bytes.add(bytes);
+        Some(pages.first_block())
+    }
+
+    /// # Safety
+    /// The block came from [`Direct::allocate`], and the caller gives it up.
+    #[cold]
+    pub(crate) unsafe fn free(&self, block: Block, backend: &Backend<impl System>) {
+        let pages = Pages::at(block.0, backend.map().large_size(block));
+        backend.map().set_large(pages, None);
+        backend.usage().uncharge(pages.bytes());
+        self.bytes.sub(pages.bytes());
+        // SAFETY: the block was the whole mapping. If this fails, its pages are lost.
+        unsafe { backend.unmap(pages) };
+    }
+
+    /// As [`Direct::free`], for a caller that holds a lock. The next sweep unmaps the block.
+    ///
+    /// # Safety
+    /// As for [`Direct::free`].
+    #[cold]
+    pub(crate) unsafe fn free_later(&self, block: Block) {
+        let mut first = self.to_unmap.lock();
+        // SAFETY: the block is ours now, and is aligned and long enough.
+        unsafe { link(block).write(first.replace(block)) };
+    }
+
+    pub(crate) fn sweep(&self, backend: &Backend<impl System>) {
+        let mut next = self.to_unmap.lock().take();
+        while let Some(block) = next {
+            // SAFETY: `free_later` wrote this link, and was given the block.
+            unsafe {
+                next = link(block).read();
+                self.free(block, backend);
+            }
+        }
+    }
+}
+
+fn link(block: Block) -> *mut Option<Block> {
+    block.as_ptr().cast()
+}

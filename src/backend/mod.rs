@@ -1,0 +1,276 @@
+//! The backend: the one source of pages for all arenas. It makes every system call on blocks' memory, keeps
+//! the page map in step, and counts what is resident.
+//!
+//! It has no lock. **No caller may hold one either**: it takes pages out of its lists, unlocks, calls here,
+//! and locks again.
+
+mod direct;
+mod huge;
+mod usage;
+mod zero;
+
+pub(crate) use usage::{AllocError, Mark, Usage};
+pub(crate) use zero::copy;
+
+use crate::address::{Block, HUGE_PAGE, PAGE, Pages, round_up};
+use crate::os::{self, System};
+use crate::pagemap::{ADDRESS_SPACE, ChunkFlag, MIN_LARGE, PageMap};
+use crate::policy::{self, PURGE_SLICE, SOMETIMES_MAPPED};
+use crate::sync::{Counter, MODEL, constructor};
+use crossbeam_utils::CachePadded;
+pub(crate) use direct::Direct;
+use huge::HugePages;
+
+pub(crate) struct Backend<S> {
+    system: S,
+    map: PageMap,
+    usage: CachePadded<Usage>,
+    huge_pages: HugePages,
+    mapped: Counter,
+    /// Whether the last very large zeroed block to be reused had been filled.
+    zeroed_was_dense: Counter,
+    /// An address that was found not to be a block in use, or 0.
+    bad_block: CachePadded<Counter>,
+}
+
+/// The size of the extent for a large block, or an error if no system has that many pages. This keeps
+/// later sums from overflowing.
+#[inline]
+pub(crate) fn whole_pages(size: usize, align: usize) -> Result<usize, AllocError> {
+    let possible = size.max(align) <= ADDRESS_SPACE / 2;
+    possible
+        .then(|| round_up(size, PAGE).max(MIN_LARGE))
+        .ok_or(AllocError::Impossible)
+}
+
+impl<S: System> Backend<S> {
+    constructor! {
+        pub(crate) fn new(system: S) -> Self {
+            Self {
+                system,
+                map: PageMap::new(),
+                usage: CachePadded::new(Usage::new()),
+                huge_pages: HugePages::new(),
+                mapped: Counter::new(),
+                zeroed_was_dense: Counter::new(),
+                bad_block: CachePadded::new(Counter::new()),
+            }
+        }
+    }
+
+    /// Where the system lies, for tests that build a heap in zeroed memory.
+    #[cfg(any(all(test, not(loom)), fuzzing))]
+    pub(crate) const SYSTEM_OFFSET: usize = std::mem::offset_of!(Self, system);
+
+    #[inline]
+    pub(crate) fn system(&self) -> &S {
+        &self.system
+    }
+
+    #[inline]
+    pub(crate) fn map(&self) -> &PageMap {
+        &self.map
+    }
+
+    #[inline]
+    pub(crate) fn usage(&self) -> &Usage {
+        &self.usage
+    }
+
+    pub(crate) fn huge_pages(&self) -> &HugePages {
+        &self.huge_pages
+    }
+
+    pub(crate) fn mapped(&self) -> usize {
+        self.mapped.get()
+    }
+
+    /// Reserves a region of at least `bytes`, for an arena that has `mapped` bytes already. Regions are
+    /// few, since a mapping for each block would run into `vm.max_map_count`.
+    #[cold]
+    pub(crate) fn reserve(&self, bytes: usize, mapped: usize) -> Option<Pages> {
+        let system = &self.system;
+        let least = round_up(bytes, system.page_size());
+        let first = match MODEL {
+            true => least,
+            false => policy::region_size(least, mapped, system.address_space_is_scarce()),
+        };
+        let smaller = |&size: &usize| {
+            (size > least).then(|| round_up(size / 2, system.page_size()).max(least))
+        };
+        let pages =
+            std::iter::successors(Some(first), smaller).find_map(|size| system.reserve(size))?;
+        if self.map.cover(pages, system).is_none() {
+            // SAFETY: nothing knows of these pages.
+            unsafe { system.unmap(pages) };
+            return None;
+        }
+        self.map.set_owned(pages, true);
+        self.mapped.add(pages.bytes());
+        Some(pages)
+    }
+
+    /// Makes clean pages usable.
+    pub(crate) fn commit(&self, pages: Pages) -> Result<(), AllocError> {
+        let mut chunks = pages.outer(HUGE_PAGE).steps(HUGE_PAGE);
+        if !chunks.all(|chunk| self.map.has_flag(chunk, ChunkFlag::Committed)) {
+            (self.system.commit(pages).then_some(())).ok_or(AllocError::System)?;
+            self.map.set_flag(pages, ChunkFlag::Committed);
+        }
+        Ok(())
+    }
+
+    /// Undoes the counting of `bytes` and any advice on `pages`, which were not used after all.
+    #[cold]
+    pub(crate) fn unprepare(&self, pages: Pages, bytes: usize) {
+        huge::withdraw(pages, &self.map, &self.system);
+        self.usage.uncharge(bytes);
+    }
+
+    /// Gives memory back, and leaves its pages usable. Only on success do they read as zero.
+    ///
+    /// # Safety
+    /// The caller has these whole pages to itself, and does not need their contents.
+    pub(crate) unsafe fn purge(&self, pages: Pages) -> bool {
+        huge::withdraw(pages, &self.map, &self.system);
+        let slices = pages.outer(PURGE_SLICE).steps(PURGE_SLICE);
+        let mut slices = slices.map(|start| Pages::at(start, PURGE_SLICE).overlap(pages));
+        // SAFETY: each slice lies within `pages`, whose contents nobody needs.
+        slices.all(|slice| unsafe { self.system.purge(slice) })
+    }
+
+    /// Makes dirty pages clean. Locked pages cannot be purged, so a long run of those is decommitted, which
+    /// splits a mapping.
+    ///
+    /// # Safety
+    /// As for [`Backend::purge`]; and they are free.
+    pub(crate) unsafe fn make_clean(&self, pages: Pages) -> bool {
+        // SAFETY: the pages are free and the caller's alone, and are committed before their next use.
+        unsafe {
+            let is_clean = self.purge(pages)
+                || pages.bytes() >= SOMETIMES_MAPPED && {
+                    self.map.clear_flag(pages, ChunkFlag::Committed);
+                    self.system.decommit(pages)
+                };
+            self.map.purge(pages, &self.system);
+            is_clean
+        }
+    }
+
+    /// The page map must forget addresses before the system does, as another `mmap` may get them at once.
+    fn disown(&self, pages: Pages) {
+        self.map.set_owned(pages, false);
+        self.map.clear_flag(pages, ChunkFlag::Committed);
+    }
+
+    /// # Safety
+    /// The pages are free and the caller's alone, and it forgets them on success.
+    pub(crate) unsafe fn unmap(&self, pages: Pages) -> bool {
+        self.disown(pages);
+        // SAFETY: nothing uses the pages or their entries.
+        let unmapped = unsafe {
+            self.map.purge(pages, &self.system);
+            self.system.unmap(pages)
+        };
+        match unmapped {
+            true => self.mapped.sub(pages.bytes()),
+            false => self.map.set_owned(pages, true),
+        }
+        unmapped
+    }
+
+    /// Grows a block to `bytes` by moving its pages, and not their contents, to a region of their own.
+    ///
+    /// # Safety
+    /// The caller owns these whole pages, has cleared their entries, and goes on with the new addresses.
+    pub(crate) unsafe fn remap(&self, old: Pages, bytes: usize) -> Option<Pages> {
+        let (map, system) = (&self.map, &self.system);
+        // `mremap` takes one mapping, so all of it must have the same advice. A block that is full to its
+        // end is likely to fill its new part too.
+        let end = Pages::at(old.end - HUGE_PAGE, HUGE_PAGE);
+        let is_dense = self.huge_pages.are_allowed() && huge::is_filled(end, system);
+        for edge in [old.start, old.end] {
+            huge::withdraw(Pages::at(edge, 0), map, system);
+        }
+        system.advise_huge(old, is_dense);
+        self.disown(old);
+        map.clear_flag(old, ChunkFlag::Huge);
+        // SAFETY: the caller owns the pages, and takes the new addresses in their place.
+        let new = map.cover_unknown(bytes, system, || unsafe { system.remap(old, bytes) });
+        let pages = new.unwrap_or(old);
+        map.set_owned(pages, true);
+        map.set_flag(pages, ChunkFlag::Committed);
+        map.set_flag(pages, ChunkFlag::Huge);
+        self.mapped.shift(old.bytes(), pages.bytes());
+        new
+    }
+
+    /// Makes used memory zero again.
+    ///
+    /// # Safety
+    /// The caller has the pages to itself.
+    #[inline]
+    pub(crate) unsafe fn make_zero(&self, pages: Pages) {
+        // SAFETY: the pages are the caller's alone, and it wants none of their contents.
+        unsafe {
+            if pages.bytes() < policy::ALWAYS_MAPPED || !self.drop_unless_dense(pages) {
+                zero::clear(pages);
+            }
+        }
+    }
+
+    /// glibc gives fresh pages for so large a block, and programs count on paying only for those that they
+    /// touch. So its pages are dropped, unless filling such blocks has become the rule.
+    ///
+    /// # Safety
+    /// As for [`Backend::make_zero`].
+    unsafe fn drop_unless_dense(&self, pages: Pages) -> bool {
+        let (system, whole) = (&self.system, pages.inner(self.system.page_size()));
+        let middle = Pages::at(whole.inner(HUGE_PAGE).start + 4 * HUGE_PAGE, HUGE_PAGE);
+        // SAFETY: all these calls stay within `pages`.
+        unsafe {
+            let is_dense = huge::is_filled(middle, system) && zero::looks_dense(pages);
+            let is_habit = self.zeroed_was_dense.swap(is_dense.into()) != 0 && is_dense;
+            if is_habit && pages.bytes() < policy::LARGEST_GUESS {
+                return false;
+            }
+            if is_habit || self.huge_pages.follow_numpy() {
+                self.huge_pages.ask(whole, &self.map, system);
+            } else {
+                huge::withdraw(whole, &self.map, system);
+            }
+            let is_dropped = system.purge(whole);
+            zero::fill(Pages::between(pages.start, whole.start));
+            zero::fill(Pages::between(whole.end, pages.end));
+            is_dropped
+        }
+    }
+
+    /// Notes an address that is not a block in use, for a caller that holds a lock and so cannot abort.
+    #[cold]
+    pub(crate) fn note_bad_block(&self, block: Block) {
+        self.bad_block.set(block.0 | usize::from(block.0 == 0));
+    }
+
+    /// Stops the program if such an address has been noted.
+    #[inline]
+    pub(crate) fn stop_at_bad_block(&self) {
+        if self.bad_block.get() != 0 {
+            self.bad_pointer(Block(self.bad_block.swap(0)));
+        }
+    }
+
+    /// Stops the program over a pointer that is not a block in use.
+    #[cold]
+    pub(crate) fn bad_pointer(&self, block: Block) -> ! {
+        let fault = if self.map.owns(block.0) {
+            "was freed already, or is not the start of a block"
+        } else {
+            "was not allocated by ndalloc, or was freed already"
+        };
+        os::fatal(format_args!(
+            "invalid or double free: {:#x} {fault}",
+            block.0
+        ))
+    }
+}

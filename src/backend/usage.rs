@@ -1,0 +1,176 @@
+//! How much memory the heap holds, and how much it may. All threads share these counters, so they change
+//! only when memory comes from the system or goes back, or when an arena passes its own high-water mark.
+
+use crate::address::round_up;
+use crate::policy::{self, REPORT_STEP};
+use crate::sync::Counter;
+
+/// Why memory was not given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AllocError {
+    /// No amount of trimming would make room.
+    Impossible,
+    /// The limit would be passed.
+    Limit,
+    /// The system gave no memory.
+    System,
+}
+
+/// A sum over all arenas that is at least the true one. Each arena adds its own [`Mark`].
+pub(crate) struct Bound(Counter);
+
+/// The most that one arena's figure has been since it was last [reset](Bound::reset). A figure that swings
+/// up and down below its mark writes nothing that is shared.
+pub(crate) struct Mark(Counter);
+
+impl Mark {
+    pub(crate) const fn new() -> Self {
+        Self(Counter::new())
+    }
+}
+
+impl Bound {
+    #[inline]
+    pub(crate) fn get(&self) -> usize {
+        // A fall can arrive before the rise that it undoes.
+        self.0.get().cast_signed().max(0).cast_unsigned()
+    }
+
+    /// Call this when an arena's figure has risen to `bytes`.
+    #[inline]
+    pub(crate) fn report(&self, mark: &Mark, bytes: usize) {
+        if bytes > mark.0.get() {
+            let new = round_up(bytes, REPORT_STEP);
+            self.0.add(new.saturating_sub(mark.0.raise(new)));
+        }
+    }
+
+    /// Lowers a mark to what its figure is now.
+    pub(crate) fn reset(&self, mark: &Mark, figure: &Counter) {
+        let bytes = figure.get();
+        if bytes != mark.0.get() {
+            self.0.shift(mark.0.swap(bytes), bytes);
+            // It may have risen meanwhile, and found the old mark.
+            self.report(mark, figure.get());
+        }
+    }
+}
+
+pub(crate) struct Usage {
+    /// Active and dirty memory, touched or not. This is what the limit counts, and it is exact.
+    resident: Counter,
+    /// Whether that has risen since it was last compared with the ceiling.
+    has_grown: Counter,
+    limit: Counter,
+    cache_limit: Counter,
+    /// The most active memory lately, as seen each time that `resident` passed the ceiling.
+    peak: Counter,
+    /// What the heap has earned on top of that.
+    slack: Counter,
+    /// Free extents that could be purged.
+    pub(crate) dirty: Bound,
+    /// Free blocks in spans that no sweep has dealt with.
+    pub(crate) loose: Bound,
+}
+
+impl Usage {
+    pub(super) const fn new() -> Self {
+        Self {
+            resident: Counter::new(),
+            has_grown: Counter::new(),
+            limit: Counter::new(),
+            cache_limit: Counter::new(),
+            peak: Counter::new(),
+            slack: Counter::new(),
+            dirty: Bound(Counter::new()),
+            loose: Bound(Counter::new()),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn resident(&self) -> usize {
+        self.resident.get()
+    }
+
+    /// [`usize::MAX`] if there is none.
+    #[inline]
+    pub(crate) fn limit(&self) -> usize {
+        self.limit.get()
+    }
+
+    #[inline]
+    pub(crate) fn cache_limit(&self) -> usize {
+        self.cache_limit.get()
+    }
+
+    pub(crate) fn set_limit(&self, bytes: usize) {
+        self.limit.set(bytes);
+    }
+
+    pub(crate) fn set_cache_limit(&self, bytes: usize) {
+        self.cache_limit.set(bytes);
+    }
+
+    /// Counts `bytes` more as resident, if the limit allows.
+    pub(crate) fn charge(&self, bytes: usize) -> Result<(), AllocError> {
+        let fits = self.resident.add_within(bytes, self.limit());
+        self.has_grown.raise(1);
+        fits.then_some(()).ok_or(AllocError::Limit)
+    }
+
+    /// Counts memory that cannot be refused. The end of the slow path purges any excess.
+    pub(crate) fn overcharge(&self, bytes: usize) {
+        self.resident.add(bytes);
+    }
+
+    pub(crate) fn uncharge(&self, bytes: usize) {
+        self.resident.sub(bytes);
+    }
+
+    #[inline]
+    pub(crate) fn peak(&self) -> usize {
+        self.peak.get()
+    }
+
+    fn excess(&self, resident: usize, peak: usize) -> usize {
+        resident.saturating_sub(policy::ceiling(peak, self.slack.get()))
+    }
+
+    /// Whether `more` fresh bytes would take the resident memory past the ceiling. Only if they seem to is
+    /// the `active` memory summed, as that may raise the ceiling.
+    pub(crate) fn would_pass_ceiling(&self, more: usize, active: impl FnOnce() -> usize) -> bool {
+        let resident = self.resident() + more;
+        self.excess(resident, self.peak()) > 0 && self.excess(resident, active() + more) > 0
+    }
+
+    #[inline]
+    pub(crate) fn has_grown(&self) -> bool {
+        self.has_grown.get() != 0
+    }
+
+    /// By how much the resident memory is past the ceiling, once the peak has followed the `active` memory.
+    pub(crate) fn over_ceiling(&self, active: impl FnOnce() -> usize) -> usize {
+        self.has_grown.set(0);
+        if self.excess(self.resident(), self.peak()) > 0 {
+            self.peak.raise(active());
+        }
+        self.excess(self.resident(), self.peak())
+    }
+
+    pub(crate) fn note_churn(&self, purged: usize, freeing: usize) {
+        let slack = policy::slack_after_churn(self.slack.get(), purged, freeing, self.peak());
+        self.slack.raise(slack);
+    }
+
+    pub(crate) fn note_borrowing(&self, bytes: usize, others: usize) {
+        let slack = policy::slack_after_borrowing(self.slack.get(), bytes, others, self.peak());
+        self.slack.raise(slack);
+    }
+
+    /// A peak is remembered only for as long as its memory is kept, and slack fades.
+    pub(crate) fn begin_period(&self) {
+        self.peak.set(self.peak().min(self.resident()));
+        self.slack
+            .set((self.slack.get() / 4 * 3).min(self.resident()));
+    }
+}

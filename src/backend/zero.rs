@@ -1,0 +1,84 @@
+//! Clears and copies memory without writing to pages that were never used.
+//!
+//! Reading a page that was never written costs no memory, and after the first time no fault. Writing to it
+//! would make it resident for as long as the block lives.
+
+use crate::address::{Block, PAGE, Pages};
+use crate::policy::{SEARCH_LENGTH, SOMETIMES_MAPPED};
+
+/// # Safety
+/// The caller has the pages to itself.
+#[inline]
+pub(super) unsafe fn clear(pages: Pages) {
+    // SAFETY: every call stays within `pages`.
+    unsafe {
+        if pages.bytes() < SOMETIMES_MAPPED || looks_dense(pages) {
+            return fill(pages);
+        }
+        for page in pages.steps(PAGE).filter(|&page| !is_zero(page)) {
+            fill(Pages::at(page, PAGE));
+        }
+    }
+}
+
+/// Copies `from` to `to`, which is zero outside `stale`.
+///
+/// # Safety
+/// The caller owns both blocks, which are distinct and at least that long.
+pub(crate) unsafe fn copy(from: Pages, to: Block, stale: Pages) {
+    // SAFETY: every part lies within `from`, and goes to the same offset in `to`.
+    unsafe {
+        let copy = |part: Pages| {
+            let target = to.as_ptr().add(part.start - from.start);
+            target.copy_from_nonoverlapping(part.first_block().as_ptr(), part.bytes());
+        };
+        if from.bytes() < SOMETIMES_MAPPED || looks_dense(from) {
+            return copy(from);
+        }
+        for page in from.steps(PAGE) {
+            let target = to.0 + (page - from.start);
+            let is_stale = (stale.start..stale.end).contains(&target);
+            if !is_zero(page) || is_stale && !is_zero(target) {
+                copy(Pages::at(page, PAGE));
+            }
+        }
+    }
+}
+
+/// Whether most of a few pages, spread evenly, hold something.
+///
+/// # Safety
+/// The caller has the pages to itself.
+pub(super) unsafe fn looks_dense(pages: Pages) -> bool {
+    /// A prime, so that they do not fall in step with an array's rows.
+    const SAMPLES: usize = SEARCH_LENGTH - 1;
+    let count = pages.bytes() / PAGE;
+    let samples = (0..SAMPLES).map(|part| (2 * part + 1) * count / (2 * SAMPLES));
+    // SAFETY: the samples lie within `pages`.
+    let written = samples.filter(|page| !unsafe { is_zero(pages.start + page * PAGE) });
+    written.count() > SAMPLES / 2
+}
+
+/// # Safety
+/// The caller has the page to itself.
+unsafe fn is_zero(page: usize) -> bool {
+    // The C library compares with the widest instructions there are. It also makes no assumption about
+    // bytes that the last owner left uninitialised.
+    let start = std::ptr::with_exposed_provenance::<libc::c_void>(page);
+    // It is `mut` only so that it takes no room in the program's file, nor in memory.
+    static mut ZEROS: [u8; PAGE] = [0; PAGE];
+    // SAFETY: both are a page long, and nothing writes to `ZEROS`.
+    unsafe { libc::memcmp(start, (&raw const ZEROS).cast(), PAGE) == 0 }
+}
+
+/// Writes zeros.
+///
+/// # Safety
+/// The caller has the pages to itself.
+#[inline]
+pub(super) unsafe fn fill(pages: Pages) {
+    if !pages.is_empty() {
+        // SAFETY: nobody else reads or writes these bytes.
+        unsafe { pages.first_block().as_ptr().write_bytes(0, pages.bytes()) };
+    }
+}

@@ -1,0 +1,130 @@
+//! The lists of caches: all of them, and those that wait for a thread.
+
+use super::Cache;
+use crate::os::{System, Thread};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{AtomicPtr, Counter, Lock, constructor};
+use std::ptr;
+
+/// A cache that is in neither list has an owner, or is about to get one or to be listed.
+struct Idle {
+    /// Their slots are still resident, so they are used first.
+    warm: Option<&'static Cache>,
+    cleared: Option<&'static Cache>,
+    next_to_probe: Option<&'static Cache>,
+}
+
+fn push(list: &mut Option<&'static Cache>, cache: &'static Cache) {
+    cache.next_idle.set(list.replace(cache));
+}
+
+fn pop(list: &mut Option<&'static Cache>) -> Option<&'static Cache> {
+    let cache = (*list)?;
+    *list = cache.next_idle.get();
+    Some(cache)
+}
+
+pub(super) struct Registry {
+    /// The newest cache. The list only grows at this end, with `Release`, so it can be walked without the
+    /// lock after an `Acquire`.
+    newest: AtomicPtr<Cache>,
+    count: Counter,
+    /// Taken before a cache's lock.
+    idle: Lock<Idle>,
+}
+
+impl Registry {
+    constructor! {
+        pub(super) fn new() -> Self {
+            Self {
+                newest: AtomicPtr::new(ptr::null_mut()),
+                count: Counter::new(),
+                idle: Lock::new(Idle { warm: None, cleared: None, next_to_probe: None }),
+            }
+        }
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &'static Cache> + use<> {
+        // SAFETY: a cache is complete when it is published, and is never unmapped.
+        let newest = unsafe { self.newest.load(Acquire).as_ref() };
+        std::iter::successors(newest, |cache| cache.next.get())
+    }
+
+    pub(super) fn next_number(&self) -> usize {
+        let _lock = self.idle.lock();
+        self.count.swap(self.count.get() + 1)
+    }
+
+    /// Adds a new cache, once `prepare` has run under the lock.
+    pub(super) fn add(&self, cache: &'static Cache, prepare: impl FnOnce()) {
+        self.while_fixed(|| {
+            prepare();
+            // SAFETY: it is null or a cache, and the lock orders this with whoever stored it.
+            cache
+                .next
+                .set(unsafe { self.newest.load(Relaxed).as_ref() });
+            self.newest.store(ptr::from_ref(cache).cast_mut(), Release);
+        });
+    }
+
+    /// Runs `work` while no cache is added.
+    pub(super) fn while_fixed(&self, work: impl FnOnce()) {
+        let _lock = self.idle.lock();
+        work();
+    }
+
+    pub(super) fn take_idle(&self) -> Option<&'static Cache> {
+        let idle = &mut *self.idle.lock();
+        pop(&mut idle.warm).or_else(|| pop(&mut idle.cleared))
+    }
+
+    pub(super) fn put_idle(&self, cache: &'static Cache) {
+        push(&mut self.idle.lock().warm, cache);
+    }
+
+    /// Passes each warm cache to `clear`, with no lock held and with the cache in no list.
+    pub(super) fn clear_idle(&self, clear: impl Fn(&'static Cache)) {
+        let next = || pop(&mut self.idle.lock().warm);
+        for cache in std::iter::from_fn(next).take(self.count.get()) {
+            clear(cache);
+            push(&mut self.idle.lock().cleared, cache);
+        }
+    }
+
+    /// A thread that first calls us after its exit handlers have run never gives its cache back. Looking at
+    /// two caches before making a new one keeps such orphans to a bounded share.
+    pub(super) fn adopt_orphan(
+        &self,
+        thread: Thread,
+        system: &impl System,
+    ) -> Option<&'static Cache> {
+        let next = || {
+            let mut idle = self.idle.lock();
+            let has_idle = idle.warm.or(idle.cleared).is_some();
+            let cache = idle
+                .next_to_probe
+                .or(self.all().next())
+                .filter(|_| !has_idle)?;
+            idle.next_to_probe = cache.next.get();
+            Some(cache)
+        };
+        std::iter::from_fn(next).take(2).find(|cache| {
+            let owner = cache.state.lock().owner;
+            owner != Thread::NONE && system.is_gone(owner) && {
+                // Another new thread may have found it too.
+                let mut state = cache.state.lock();
+                let is_ours = state.owner == owner;
+                state.owner = if is_ours { thread } else { state.owner };
+                is_ours
+            }
+        })
+    }
+
+    #[cfg(any(all(test, not(loom)), fuzzing))]
+    pub(super) fn idle_count(&self) -> usize {
+        let idle = self.idle.lock();
+        let length =
+            |first| std::iter::successors(first, |cache: &&Cache| cache.next_idle.get()).count();
+        length(idle.warm) + length(idle.cleared)
+    }
+}

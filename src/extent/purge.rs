@@ -1,0 +1,84 @@
+//! Chooses the free pages that go back to the system, and makes them busy while they do.
+
+use super::{Age, Extent, Extents, State};
+use crate::address::{HUGE_PAGE, Pages, round_down};
+use crate::meta::Record;
+use crate::policy::SEARCH_LENGTH;
+
+/// Which dirty memory goes first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Order {
+    Oldest,
+    Largest,
+    /// Whole huge pages and nothing else. They are the cheapest to purge, and to fault in again.
+    HugePages,
+}
+
+impl Extents {
+    fn choose(&self, order: Order) -> Option<Record<Extent>> {
+        let largest = self.cached.largest().take(SEARCH_LENGTH);
+        let mut largest = largest.filter(|extent| extent.state() == State::Dirty);
+        match order {
+            Order::Oldest => self.dirty.front(),
+            Order::Largest => largest.next(),
+            Order::HugePages => (self.dirty.iter().take(2 * SEARCH_LENGTH).chain(largest))
+                .find(|extent| !extent.pages().inner(HUGE_PAGE).is_empty()),
+        }
+    }
+
+    /// Makes about `bytes` of one dirty extent busy, from its end, as requests take from the start. `None`
+    /// if there is none. If the one chosen holds no whole `page`, or would have to be cut though `can_cut`
+    /// is false, it is set aside as unpurgeable and its size is the error.
+    pub(crate) fn begin_purge(
+        &mut self,
+        bytes: usize,
+        order: Order,
+        page: usize,
+        can_cut: bool,
+    ) -> Option<Result<Record<Extent>, usize>> {
+        let extent = self.choose(order)?;
+        let (unit, tail) = match order {
+            Order::HugePages => (HUGE_PAGE, State::Dirty),
+            _ => (page, State::Unpurgeable),
+        };
+        let (all, whole) = (extent.pages(), extent.pages().inner(unit));
+        let grain = if bytes >= HUGE_PAGE { HUGE_PAGE } else { unit };
+        let start = round_down(whole.end.saturating_sub(bytes), grain);
+        let slice = whole.overlap(Pages::between(if can_cut { start } else { 0 }, whole.end));
+
+        self.unlist(extent);
+        if slice.is_empty() || !can_cut && slice != all {
+            self.merge_and_list(extent, State::Unpurgeable, Age::Old);
+            return Some(Err(all.bytes()));
+        }
+        self.split(extent, Pages::between(all.start, slice.end), tail, Age::Old);
+        self.split(extent, slice, State::Dirty, Age::Old);
+        self.list(extent, State::Busy, Age::Old);
+        Some(Ok(extent))
+    }
+
+    /// Makes unpurgeable extents dirty again: the program may have unlocked their pages since.
+    pub(crate) fn retry_unpurgeable(&mut self) {
+        while let Some(extent) = self.unpurgeable.front() {
+            self.free(extent, State::Dirty, Age::Old);
+        }
+    }
+
+    /// Makes `extent` busy, to be unmapped, if it is clean and all that is left of its region.
+    pub(crate) fn take_empty_region(&mut self, extent: Record<Extent>) -> Option<Record<Extent>> {
+        let is_alone = extent.before().is_none() && extent.after().is_none();
+        (is_alone && extent.state() == State::Clean).then(|| self.make_busy(extent))
+    }
+
+    /// Makes the largest clean extent busy, to be unmapped, if it has at least `bytes`.
+    pub(crate) fn take_hole(&mut self, bytes: usize) -> Option<Record<Extent>> {
+        let hole = self.clean.largest().next()?;
+        (hole.bytes() >= bytes).then(|| self.make_busy(hole))
+    }
+
+    fn make_busy(&mut self, extent: Record<Extent>) -> Record<Extent> {
+        self.unlist(extent);
+        self.list(extent, State::Busy, Age::Old);
+        extent
+    }
+}

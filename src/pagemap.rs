@@ -1,0 +1,341 @@
+//! The page map: what any address belongs to, found without a lock and without reading near it.
+//!
+//! A root points to leaves, each of which describes 1 GiB page by page. Any thread may add a leaf, and none
+//! is ever removed. The `Release` of adding one pairs with the `Acquire` of a lookup.
+//!
+//! An entry is written by whoever has the page to itself, and is zero while the page is free. A thread that
+//! asks about a block has got the block from that writer, which orders the two, so entries are `Relaxed`.
+
+use crate::address::{Block, HUGE_PAGE, KIB, PAGE, Pages, round_up};
+use crate::class::Class;
+use crate::os::System;
+use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sync::{
+    AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, MODEL, adopt_zeroed, array_of, constructor,
+};
+use std::num::NonZero;
+use std::ptr::{self, NonNull};
+
+const LEAF_PAGES: usize = if MODEL { 16 } else { 1 << 18 };
+const LEAF_REACH: usize = LEAF_PAGES * PAGE;
+const LEAVES: usize = if MODEL { 4 } else { 1 << 18 };
+
+/// Linux maps nothing past 48 bits unless asked to.
+pub(crate) const ADDRESS_SPACE: usize = LEAVES * LEAF_REACH;
+
+/// A leaf takes whole pages on every system.
+const LEAF_BYTES: usize = round_up(size_of::<Leaf>(), 64 * KIB);
+
+/// What the entries for a page in use cost.
+pub(crate) const BYTES_PER_PAGE: usize = size_of::<u8>() + size_of::<usize>();
+
+/// A block that is an extent of its own has its size in the entry of its second page.
+pub(crate) const MIN_LARGE: usize = 2 * PAGE;
+
+/// The entry on the first page of a block that is an extent of its own, be it medium or large.
+///
+/// ```text
+/// | class: 8 bits | arena: 8 bits | address of the extent's record: 45 bits | flags: 3 bits |
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Large(usize);
+
+impl Large {
+    /// Tells this entry from a span's record and from a size, which are both even.
+    const PRESENT: usize = 1;
+    /// The block is free, in a thread's cache.
+    const CACHED: usize = 2;
+    /// Its `madvise` flags must be reset when it is freed.
+    const RESET: usize = 4;
+    const RECORD: usize = (1 << 48) - 8;
+
+    /// A block that has a mapping to itself, and so no record and no arena.
+    pub(crate) const DIRECT: Self = Self(Self::PRESENT);
+
+    /// `class` is none if the block may not be cached.
+    #[inline]
+    pub(crate) fn new(record: NonNull<()>, arena: u8, class: Class, needs_reset: bool) -> Self {
+        let owner = usize::from(class.to_byte()) << 56 | usize::from(arena) << 48;
+        let reset = if needs_reset { Self::RESET } else { 0 };
+        Self(owner | record.expose_provenance().get() | reset | Self::PRESENT)
+    }
+
+    #[inline]
+    pub(crate) fn record(self) -> Option<NonNull<()>> {
+        NonZero::new(self.0 & Self::RECORD).map(NonNull::with_exposed_provenance)
+    }
+
+    #[inline]
+    pub(crate) fn arena(self) -> u8 {
+        (self.0 >> 48) as u8
+    }
+
+    #[inline]
+    pub(crate) fn class(self) -> Class {
+        // SAFETY: these bits are zero, or `new` made them of a class.
+        unsafe { Class::from_byte((self.0 >> 56) as u8) }
+    }
+
+    #[inline]
+    pub(crate) fn cached(self) -> Self {
+        Self(self.0 | Self::CACHED)
+    }
+
+    #[inline]
+    pub(crate) fn is_cached(self) -> bool {
+        self.0 & Self::CACHED != 0
+    }
+
+    #[inline]
+    pub(crate) fn needs_reset(self) -> bool {
+        self.0 & Self::RESET != 0
+    }
+}
+
+/// Where a [`Large`] is stored, and what it was when it was looked up.
+#[derive(Clone, Copy)]
+pub(crate) struct LargeEntry<'a> {
+    place: &'a AtomicUsize,
+    pub(crate) large: Large,
+}
+
+impl LargeEntry<'_> {
+    #[inline]
+    pub(crate) fn set_cached(self, cached: bool) {
+        let flag = if cached { Large::CACHED } else { 0 };
+        self.place
+            .store(self.large.0 & !Large::CACHED | flag, Relaxed);
+    }
+}
+
+/// What is known of a *chunk*, the 2 MiB that one huge page would cover.
+#[derive(Clone, Copy)]
+pub(crate) enum ChunkFlag {
+    /// All of it is committed.
+    Committed = 1,
+    /// It may be a huge page, or become one.
+    Huge = 2,
+}
+
+#[repr(C)]
+struct Leaf {
+    /// The class of a span's pages. Apart from the entries, so that a free touches little.
+    classes: [AtomicU8; LEAF_PAGES],
+    /// A span's record on each of its pages; or a [`Large`], and then its size.
+    entries: [AtomicUsize; LEAF_PAGES],
+    /// One bit for each page that we have mapped.
+    owned: [AtomicU64; LEAF_PAGES.div_ceil(64)],
+    chunks: [AtomicU8; LEAF_REACH.div_ceil(HUGE_PAGE)],
+}
+
+impl Leaf {
+    fn zero() -> Self {
+        Self {
+            classes: array_of!(AtomicU8::new(0)),
+            entries: array_of!(AtomicUsize::new(0)),
+            owned: array_of!(AtomicU64::new(0)),
+            chunks: array_of!(AtomicU8::new(0)),
+        }
+    }
+}
+
+pub(crate) struct PageMap {
+    root: [AtomicPtr<Leaf>; LEAVES],
+}
+
+impl PageMap {
+    constructor! {
+        pub(crate) fn new() -> Self {
+            Self { root: array_of!(AtomicPtr::new(ptr::null_mut())) }
+        }
+    }
+
+    /// The leaf for an address, and the number of its page in there.
+    #[inline]
+    fn find(&self, address: usize) -> Option<(&Leaf, usize)> {
+        let leaf = self.root.get(address / LEAF_REACH)?.load(Acquire);
+        // SAFETY: a leaf is complete when it is published, and is never unmapped.
+        Some((unsafe { leaf.as_ref() }?, address / PAGE % LEAF_PAGES))
+    }
+
+    #[inline]
+    fn entry(&self, address: usize) -> Option<&AtomicUsize> {
+        self.find(address).map(|(leaf, page)| &leaf.entries[page])
+    }
+
+    /// [`Class::NONE`] unless the address lies in a span.
+    #[inline]
+    pub(crate) fn class(&self, block: Block) -> Class {
+        self.class_if_covered(block).unwrap_or(Class::NONE)
+    }
+
+    /// As [`PageMap::class`], for a fast path that leaves at once where there is no leaf.
+    #[inline]
+    pub(crate) fn class_if_covered(&self, block: Block) -> Option<Class> {
+        let (leaf, page) = self.find(block.0)?;
+        // SAFETY: only `set_span` writes these bytes.
+        Some(unsafe { Class::from_byte(leaf.classes[page].load(Relaxed)) })
+    }
+
+    /// The record of the span that holds a block, if that span is of `class`.
+    #[inline]
+    pub(crate) fn span(&self, block: Block, class: Class) -> Option<NonNull<()>> {
+        let (leaf, page) = self.find(block.0)?;
+        let record = NonZero::new(leaf.entries[page].load(Relaxed))?;
+        (leaf.classes[page].load(Relaxed) == class.to_byte())
+            .then(|| NonNull::with_exposed_provenance(record))
+    }
+
+    pub(crate) fn set_span(&self, pages: Pages, span: Option<(Class, NonNull<()>)>) {
+        let (class, record) = span.map_or((0, 0), |(class, record)| {
+            (class.to_byte(), record.expose_provenance().get())
+        });
+        for (leaf, page) in pages.steps(PAGE).filter_map(|address| self.find(address)) {
+            leaf.classes[page].store(class, Relaxed);
+            leaf.entries[page].store(record, Relaxed);
+        }
+    }
+
+    /// The entry of the medium or large block that starts exactly at `block`.
+    #[inline]
+    pub(crate) fn large(&self, block: Block) -> Option<LargeEntry<'_>> {
+        let place = self.entry(block.0)?;
+        let large = Large(place.load(Relaxed));
+        (large.0 & Large::PRESENT != 0 && block.0.is_multiple_of(PAGE))
+            .then_some(LargeEntry { place, large })
+    }
+
+    /// The size of a block for which [`PageMap::large`] has an entry.
+    #[inline]
+    pub(crate) fn large_size(&self, block: Block) -> usize {
+        self.entry(block.0 + PAGE)
+            .map_or(0, |size| size.load(Relaxed))
+    }
+
+    /// `pages` are at least [`MIN_LARGE`].
+    #[inline]
+    pub(crate) fn set_large(&self, pages: Pages, large: Option<Large>) {
+        if let Some((first, second)) = self.entry(pages.start).zip(self.entry(pages.start + PAGE)) {
+            first.store(large.map_or(0, |large| large.0), Relaxed);
+            second.store(large.map_or(0, |_| pages.bytes()), Relaxed);
+        }
+    }
+
+    pub(crate) fn owns(&self, address: usize) -> bool {
+        self.find(address)
+            .is_some_and(|(leaf, page)| leaf.owned[page / 64].load(Relaxed) >> (page % 64) & 1 == 1)
+    }
+
+    pub(crate) fn set_owned(&self, pages: Pages, owned: bool) {
+        let word_reach = LEAF_REACH.min(64 * PAGE);
+        for address in pages.outer(word_reach).steps(word_reach) {
+            let part = pages.overlap(Pages::at(address, word_reach));
+            if let Some((leaf, page)) = self.find(part.start) {
+                let bits = u64::MAX >> (64 - part.bytes() / PAGE) << (page % 64);
+                let word = &leaf.owned[page / 64];
+                if owned {
+                    word.fetch_or(bits, Relaxed);
+                } else {
+                    word.fetch_and(!bits, Relaxed);
+                }
+            }
+        }
+    }
+
+    fn chunk(&self, address: usize) -> Option<&AtomicU8> {
+        let (leaf, page) = self.find(address)?;
+        Some(&leaf.chunks[page * PAGE / HUGE_PAGE])
+    }
+
+    /// A flag is set after the system call that it records, so this pairs with [`PageMap::set_flag`].
+    pub(crate) fn has_flag(&self, address: usize, flag: ChunkFlag) -> bool {
+        self.chunk(address)
+            .is_some_and(|flags| flags.load(Acquire) & flag as u8 != 0)
+    }
+
+    /// Sets a flag on the chunks that lie within `pages`.
+    pub(crate) fn set_flag(&self, pages: Pages, flag: ChunkFlag) {
+        let chunks = pages.inner(HUGE_PAGE).steps(HUGE_PAGE);
+        for flags in chunks.filter_map(|address| self.chunk(address)) {
+            flags.fetch_or(flag as u8, Release);
+        }
+    }
+
+    /// Clears a flag on every chunk that `pages` touch.
+    pub(crate) fn clear_flag(&self, pages: Pages, flag: ChunkFlag) {
+        let chunks = pages.outer(HUGE_PAGE).steps(HUGE_PAGE);
+        for flags in chunks.filter_map(|address| self.chunk(address)) {
+            flags.fetch_and(!(flag as u8), Release);
+        }
+    }
+
+    /// Adds the leaves that `pages` need.
+    pub(crate) fn cover(&self, pages: Pages, system: &impl System) -> Option<()> {
+        self.add_leaves(pages, system, || system.map_metadata(LEAF_BYTES))
+    }
+
+    /// Covers the `bytes` that `remap` gives, wherever they turn out to be. A move cannot be undone,
+    /// so memory for the leaves is set aside first.
+    pub(crate) fn cover_unknown(
+        &self,
+        bytes: usize,
+        system: &impl System,
+        remap: impl FnOnce() -> Option<Pages>,
+    ) -> Option<Pages> {
+        let mut spare = system.map_metadata((bytes / LEAF_REACH + 2) * LEAF_BYTES)?;
+        let pages = remap();
+        self.add_leaves(pages.unwrap_or(Pages::NONE), system, || {
+            spare.end -= LEAF_BYTES;
+            Some(Pages::at(spare.end, LEAF_BYTES))
+        });
+        // SAFETY: no leaf was made of what is left. If this fails, only untouched addresses are lost.
+        let _ = spare.is_empty() || unsafe { system.unmap(spare) };
+        pages
+    }
+
+    fn add_leaves(
+        &self,
+        pages: Pages,
+        system: &impl System,
+        mut map: impl FnMut() -> Option<Pages>,
+    ) -> Option<()> {
+        for address in pages.outer(LEAF_REACH).steps(LEAF_REACH) {
+            let place = self.root.get(address / LEAF_REACH)?;
+            if place.load(Acquire).is_null() {
+                let memory = map()?;
+                let leaf = memory.first_block().as_ptr().cast();
+                // SAFETY: the memory is new, zeroed and large enough. If another thread's leaf got there
+                // first, nobody has seen this one.
+                unsafe {
+                    adopt_zeroed(leaf, Leaf::zero);
+                    if (place.compare_exchange(ptr::null_mut(), leaf, AcqRel, Acquire)).is_err() {
+                        system.unmap(memory);
+                    }
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// Returns the memory of those pages of the map that describe only `pages`.
+    ///
+    /// # Safety
+    /// `pages` are free and the caller has them to itself, so their entries are zero and stay zero.
+    pub(crate) unsafe fn purge(&self, pages: Pages, system: &impl System) {
+        let page_size = system.page_size();
+        for address in pages.outer(LEAF_REACH).steps(LEAF_REACH) {
+            let part = pages.overlap(Pages::at(address, LEAF_REACH));
+            let Some((leaf, page)) = self.find(part.start).filter(|_| !MODEL) else {
+                continue;
+            };
+            let count = part.bytes() / PAGE;
+            let classes = Pages::at(ptr::from_ref(&leaf.classes[page]).addr(), count);
+            let entries = ptr::from_ref(&leaf.entries[page]).addr();
+            for zeros in [classes, Pages::at(entries, count * size_of::<usize>())] {
+                let zeros = zeros.inner(page_size);
+                // SAFETY: these are whole pages of zeros, so a lookup cannot tell.
+                let _ = zeros.is_empty() || unsafe { system.purge(zeros) };
+            }
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! Every tunable of the heap, and the rules that use them. Nothing here has a side effect.
+
+use crate::address::{HUGE_PAGE, KIB, MIB, PAGE, Pages, round_up};
+use std::time::Duration;
+
+// Threads
+
+/// Threads that run at the same moment seldom share an arena, and a big machine still has few.
+pub(crate) const ARENAS_PER_CORE: usize = 4;
+
+/// The most that one thread's cache holds: a few blocks of each medium class. All caches together get
+/// this much for each arena.
+pub(crate) const THREAD_CACHE: usize = 8 * MIB;
+
+/// Beyond this, a longer stack no longer makes the slow path a smaller share.
+pub(crate) const STACK_BYTES: usize = 128 * KIB;
+
+/// An event that happens this many times is taken for a habit. Until then a class gets no stack, for
+/// example, so a thread that allocates little caches nothing.
+pub(crate) const HABIT: u8 = 3;
+
+/// Long enough that making a span is a small part of the cost of its blocks, and short enough that one
+/// survivor pins little.
+pub(crate) const SPAN_BYTES: usize = 32 * KIB;
+
+/// A search of a list or of an extent's neighbours stops after this many, to take constant time.
+pub(crate) const SEARCH_LENGTH: usize = 8;
+
+/// An arena reports to the counters that all threads share in steps of this size.
+pub(crate) const REPORT_STEP: usize = 64 * KIB;
+
+// What programs expect of glibc
+
+/// From this size glibc may give a block a mapping of its own, so that it costs only the pages that are
+/// touched and its `madvise` flags end with it. The first free of such a block raises that threshold.
+pub(crate) const SOMETIMES_MAPPED: usize = 128 * KIB;
+
+/// From this size glibc always does.
+pub(crate) const ALWAYS_MAPPED: usize = 32 * MIB;
+
+/// From this size a block that must move has its pages remapped, and is not copied.
+pub(crate) const REMAPPED: usize = ALWAYS_MAPPED / 2;
+
+/// The size for a block of `old` bytes that must move in order to hold `bytes`. It gains at least a
+/// quarter, so that growing by small steps takes linear time.
+pub(crate) fn with_room_to_grow(old: usize, bytes: usize) -> usize {
+    let roomy = bytes.max(old + old / 4);
+    // The kernel aligns a mapping to huge pages only if its length is a multiple of them.
+    round_up(roomy, if roomy >= REMAPPED { HUGE_PAGE } else { PAGE })
+}
+
+// Address space
+
+/// The kernel makes other threads' `mmap` and `madvise` wait for a purge. This much takes well under a
+/// millisecond.
+pub(crate) const PURGE_SLICE: usize = 4 * MIB;
+
+/// How much address space to reserve for a request of `bytes`. Extents merge only within a region, so
+/// regions grow with the heap and leave room for the next few blocks like this one.
+pub(crate) fn region_size(bytes: usize, mapped: usize, is_scarce: bool) -> usize {
+    const MOST_SPARE: usize = 1024 * MIB;
+    let spare = if is_scarce {
+        mapped / 16
+    } else {
+        (mapped / 2).max(2 * bytes)
+    };
+    round_up(bytes + spare.min(MOST_SPARE), HUGE_PAGE).max(2 * HUGE_PAGE)
+}
+
+// The peak
+
+/// Dirty memory may raise the peak by one part in this many. Purging it any sooner would thrash loops
+/// that alternate between sizes.
+const PEAK_SHARE: usize = 20;
+
+/// A heap of less than this stays on small pages, and any heap may keep this much over its peak: room
+/// for the unused part of a huge page, and for a small program's loops.
+pub(crate) const SMALL_HEAP: usize = 3 * MIB;
+
+/// The most memory to keep resident, given the recent peak of active memory and the slack earned.
+pub(crate) fn ceiling(peak: usize, slack: usize) -> usize {
+    peak + SMALL_HEAP.max(peak / PEAK_SHARE) + slack
+}
+
+/// The most slack for `others` more arenas than one that pass blocks of `bytes` around: a few blocks each.
+fn slack_for_arenas(others: usize, bytes: usize, peak: usize) -> usize {
+    peak.min(others.saturating_mul(2 * SEARCH_LENGTH * bytes.max(STACK_BYTES)))
+}
+
+/// The slack after `purged` bytes had to go for the peak's sake, though `freeing` arenas have freed memory
+/// since the last time. Such a heap is churning, and would otherwise fault the same pages in for ever.
+pub(crate) fn slack_after_churn(slack: usize, purged: usize, freeing: usize, peak: usize) -> usize {
+    const CHURN_SHARE: usize = 3;
+    let most = match freeing.checked_sub(1) {
+        Some(others) => (peak / CHURN_SHARE)
+            .max(CHURN_SHARE * SMALL_HEAP)
+            .max(slack_for_arenas(others, HUGE_PAGE / 2, peak)),
+        None => 0,
+    };
+    slack.max(most.min(slack + purged / 2))
+}
+
+/// The slack after a thread had to take `bytes` from one of the `others`. Threads that do that all the time
+/// soon have enough of their own. Those that take turns with much memory earn little.
+pub(crate) fn slack_after_borrowing(
+    slack: usize,
+    bytes: usize,
+    others: usize,
+    peak: usize,
+) -> usize {
+    slack.max(slack_for_arenas(others, bytes, peak).min(slack + STACK_BYTES))
+}
+
+/// How long a fork may spend on purging scattered extents: a fraction of what copying the page tables
+/// of `resident` bytes takes.
+pub(crate) fn time_before_fork(resident: usize) -> Duration {
+    const PER_MIB: Duration = Duration::from_micros(4);
+    PER_MIB * (256 + resident / MIB) as u32
+}
+
+// Huge pages
+
+/// The first huge pages of a process are given with no evidence that it will fill them.
+pub(crate) const HUGE_ON_TRUST: usize = 16 * MIB;
+
+/// The most memory that is made resident on the strength of one guess.
+pub(crate) const LARGEST_GUESS: usize = 256 * MIB;
+
+/// Fresh memory of one kind is used alike, and each kind has its own [`Evidence`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// Spans and blocks that share huge pages.
+    Shared,
+    Large,
+    LargeZeroed,
+}
+
+impl Kind {
+    pub(crate) const COUNT: usize = 3;
+
+    pub(crate) fn of(bytes: usize, zeroed: bool) -> Self {
+        match (bytes >= HUGE_PAGE, zeroed) {
+            (false, _) => Self::Shared,
+            (true, false) => Self::Large,
+            (true, true) => Self::LargeZeroed,
+        }
+    }
+}
+
+/// Whether a program fills the fresh memory that it is given.
+///
+/// Huge pages save nine tenths of the cost of a first touch, and are ruinous under buffers and stacks of
+/// which little is used. So a sample goes on small pages, and the kernel is later asked how many of them
+/// were touched. A filled sample earns as many bytes of huge pages as were filled since the last sparse
+/// one, so a wrong guess at most doubles the memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Evidence {
+    sample: Pages,
+    /// Bytes handed out since the last sparse sample.
+    filled: usize,
+    /// Bytes that may still go on huge pages.
+    credit: usize,
+    /// How many samples in a row were sparse.
+    sparse: u8,
+}
+
+impl Evidence {
+    pub(crate) const NONE: Self = Self {
+        sample: Pages::NONE,
+        filled: 0,
+        credit: 0,
+        sparse: 0,
+    };
+
+    /// The sample, if it must be judged before `chunks` can be decided.
+    pub(crate) fn due(&self, chunks: Pages) -> Option<Pages> {
+        (self.credit < chunks.bytes() && !self.sample.is_empty()).then_some(self.sample)
+    }
+
+    pub(crate) fn judge(&mut self, was_filled: bool) {
+        self.sample = Pages::NONE;
+        if was_filled {
+            self.sparse = 0;
+        } else {
+            (self.filled, self.sparse) = (0, self.sparse.saturating_add(1));
+        }
+        self.credit = self.filled.min(LARGEST_GUESS);
+    }
+
+    /// Which of `chunks`, the whole huge pages that a fresh `block` opens, to ask for. `trust` is asked
+    /// for the bytes that lack credit.
+    ///
+    /// Buffers are filled from the front and stacks from the back, so the middle of a long block needs
+    /// no credit: it is reached only after as much has been filled. Zeroed tables are used anywhere, and
+    /// get that only `as_numpy` does it.
+    pub(crate) fn choose(
+        &mut self,
+        kind: Kind,
+        block: Pages,
+        chunks: Pages,
+        as_numpy: bool,
+        trust: impl FnOnce(usize) -> bool,
+    ) -> Pages {
+        let middle = if as_numpy || kind == Kind::Large && self.sparse < HABIT {
+            Pages::between(block.start + HUGE_PAGE, block.end.saturating_sub(HUGE_PAGE))
+        } else {
+            Pages::NONE
+        };
+        let middle = middle.inner(HUGE_PAGE).overlap(chunks);
+        let cost = chunks.bytes() - middle.bytes();
+        self.filled += chunks.bytes();
+        if let Some(left) = self.credit.checked_sub(cost) {
+            self.credit = left;
+        } else if self.sparse > 0 || !trust(cost) {
+            self.sample = match kind {
+                Kind::Shared => chunks,
+                _ => Pages::at(block.start, HUGE_PAGE),
+            };
+            return middle;
+        }
+        chunks
+    }
+
+    /// Memory that has since been returned is no reason to risk as much again.
+    pub(crate) fn forget_beyond(&mut self, active: usize) {
+        self.filled = self.filled.min(active.max(HUGE_ON_TRUST));
+        self.credit = self.credit.min(self.filled);
+    }
+}
+
+// The rest of the process
+
+/// What is known of the process's memory, for making the cache give way when other allocators grow.
+pub(crate) struct Watch {
+    rss: usize,
+    resident: usize,
+    dirty: usize,
+    /// Bytes that we have handed out fresh, and have seen neither arrive in the RSS nor come back.
+    untouched: usize,
+    /// The most RSS that the process has needed lately, which leaves our dirty memory out.
+    peak: usize,
+}
+
+impl Watch {
+    /// The longest time between two looks.
+    pub(crate) const SLOWEST: Duration = Duration::from_millis(50);
+
+    pub(crate) const fn new(rss: usize, resident: usize) -> Self {
+        Self {
+            rss,
+            resident,
+            dirty: 0,
+            untouched: 0,
+            peak: rss,
+        }
+    }
+
+    /// Takes a new look. The result is how many of our `dirty` bytes to purge now.
+    pub(crate) fn look(&mut self, rss: usize, resident: usize, dirty: usize) -> usize {
+        let freed = dirty.saturating_sub(self.dirty);
+        self.untouched =
+            (self.untouched + resident.saturating_sub(self.resident)).saturating_sub(freed);
+        let rise = rss.saturating_sub(self.rss);
+        let outside = rise.saturating_sub(self.untouched);
+        self.untouched -= rise - outside;
+        self.peak = self.peak.max(rss.saturating_sub(dirty));
+        // Expect as much again before the next look.
+        let over = (rss + outside).saturating_sub(ceiling(self.peak, 0));
+        let excess = over.min(2 * outside).min(dirty);
+        (self.rss, self.resident) = (rss.saturating_sub(excess), resident.saturating_sub(excess));
+        self.dirty = dirty - excess;
+        excess
+    }
+
+    pub(crate) fn begin_period(&mut self) {
+        (self.peak, self.untouched) = (self.rss, 0);
+    }
+
+    /// About the time in which page faults could add the peak's share to the RSS.
+    pub(crate) fn interval(&self) -> Duration {
+        const FAULTED_PER_MILLISECOND: usize = 2 * MIB;
+        let millis = self.rss / PEAK_SHARE / FAULTED_PER_MILLISECOND;
+        Duration::from_millis(millis as u64).clamp(Self::SLOWEST / 12, Self::SLOWEST)
+    }
+}
+
+/// How many bytes a container that uses `used` of its `limit` is short of a safe distance from it.
+pub(crate) fn shortfall(used: usize, limit: usize) -> usize {
+    const HEADROOM_SHARE: usize = 8;
+    (used + limit / HEADROOM_SHARE).saturating_sub(limit)
+}
