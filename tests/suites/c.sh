@@ -51,6 +51,8 @@ cc blocks.o -o blocks-cargo-shared -L"$built" -lndalloc -Wl,-rpath,"$built"
 cc blocks.o -o blocks-cargo-static "$built/libndalloc.a" -pthread -ldl -lm
 ./blocks-cargo-shared
 ./blocks-cargo-static
+compile "${cflags[@]}" -DLINKED "$tests/footprint.c" -o footprint "${shared[@]}"
+./footprint
 
 echo "-- the archive links beside another Rust library"
 rustc --crate-type staticlib -O -Clto "$tests/neighbour.rs"

@@ -67,6 +67,11 @@ if chgrp 65534 ./*-setgid 2>/dev/null && chmod g+s ./*-setgid && [ "$(./id-setgi
 else
     echo "skipped: a setgid program"
 fi
+echo "-- as small as on glibc, and zeros whatever a purge does"
+compile "$root/ffi/c/tests/footprint.c" -o footprint
+compile "$tests/idle_purge.c" -o idle_purge -rdynamic
+preloaded ./footprint
+preloaded ./idle_purge
 
 echo "-- real programs give the same results"
 "$tests/programs" --library "$library" git gcc sqlite python_quick
