@@ -52,6 +52,7 @@ mod process;
 mod process {
     mod background;
     mod gate;
+    mod stage;
 }
 
 mod heap;

@@ -10,6 +10,7 @@ mod gate;
 mod heaps;
 pub(crate) mod host;
 mod postponed;
+mod stage;
 mod start;
 mod sweeper;
 pub(crate) mod thread;
@@ -21,9 +22,9 @@ pub(crate) use heaps::FAST;
 pub(crate) use heaps::{heap, is_checked};
 #[cfg(feature = "track")]
 pub(crate) use postponed::postpone;
-pub use start::{on_load, register_fork_handlers};
 #[cfg(feature = "track")]
-pub(crate) use start::{on_new_process, start};
+pub(crate) use start::{Recovery, on_new_process, start};
+pub use start::{on_load, register_fork_handlers};
 pub use sweeper::without_background_thread;
 
 use crate::address::{Block, Pages};

@@ -62,7 +62,7 @@ pub(crate) unsafe fn postpone(work: unsafe fn(*mut u8), block: *mut u8) {
         };
         spare = NonNull::new(pages.first_block().as_ptr().cast());
     }
-    // The forking thread may have looked at the list already.
+    // The forking thread may have looked at the list already. Then the lock has shown us that the gate is open.
     run();
 }
 

@@ -3,16 +3,8 @@
 //! A child may come from `_Fork` or a raw `clone`, which run no fork handlers. So the state of the start
 //! is kept in a page that the kernel zeroes in every child (`MADV_WIPEONFORK`), and each slow path reads
 //! it. A `vfork` child shares that page with its parent, and is told apart by its process id.
-//!
-//! | state            | meaning                                      |
-//! |------------------|----------------------------------------------|
-//! | `NEW`            | this process has not been seen before        |
-//! | `KNOWN`          | it has, but the settings have not been read  |
-//! | `READY`          | the heap can be used                         |
-//! | a thread's name  | that thread is changing the state            |
-//!
-//! Claiming the state is `Acquire`, as is reading it, and each pairs with the `Release` that ends a change.
 
+use super::stage::{self, KNOWN, NEW, READY};
 use super::{fork, sweeper, thread};
 use crate::os::{self, ExitKey};
 use crate::settings::Setting;
@@ -21,10 +13,6 @@ use crate::sync::{AtomicBool, AtomicPtr, AtomicUsize, Futex};
 use std::ptr;
 use std::sync::OnceLock;
 use std::time::Duration;
-
-const NEW: usize = 0;
-const KNOWN: usize = 1;
-const READY: usize = 2;
 
 /// Holds the state until there is a page for it, or for good if there can be none.
 static FIRST_STATE: AtomicUsize = AtomicUsize::new(NEW);
@@ -37,7 +25,15 @@ static PROCESS: AtomicUsize = AtomicUsize::new(0);
 static KEY: OnceLock<Option<ExitKey>> = OnceLock::new();
 
 #[cfg(feature = "track")]
-static ON_NEW_PROCESS: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
+static ON_NEW_PROCESS: OnceLock<Recovery> = OnceLock::new();
+
+/// What the layer above does in each child process.
+#[cfg(feature = "track")]
+pub(crate) struct Recovery {
+    /// It runs while all the child's calls wait, and cannot use the heap.
+    pub(crate) before_any_call: fn(),
+    pub(crate) once_ready: fn(),
+}
 
 #[inline(always)]
 fn state() -> &'static AtomicUsize {
@@ -67,45 +63,44 @@ pub(crate) fn start() -> bool {
 
 #[cold]
 fn advance(goal: usize) -> bool {
-    let name = os::thread_name();
-    let old = loop {
-        let state = state();
-        match state.load(Acquire) {
-            old if old == name => return false,
-            old if (goal..=READY).contains(&old) => return true,
-            // Yielding would not let a thread of lower priority finish.
-            old if old > READY => Futex::new().wait(0, Some(Duration::from_micros(50))),
-            old if state.compare_exchange(old, name, Acquire, Relaxed).is_ok() => break old,
-            _ => {}
+    let (name, mut is_child) = (os::thread_name(), false);
+    // Yielding would not let a thread of lower priority finish.
+    let nap = || Futex::new().wait(0, Some(Duration::from_micros(50)));
+    let has_advanced = stage::advance(state, name, goal, nap, |old| {
+        is_child = old == NEW && PROCESS.swap(os::process_id(), Relaxed) != 0;
+        if is_child {
+            sweeper::forget_thread();
+            fork::recover();
+        } else if old == NEW
+            && let Some(page) = os::map_wiped_by_fork()
+        {
+            // The old word stays claimed. Those who wait for it look the new one up each time.
+            page.store(name, Relaxed);
+            STATE.store(ptr::from_ref(page).cast_mut(), Release);
         }
-    };
-    let is_child = old == NEW && PROCESS.swap(os::process_id(), Relaxed) != 0;
-    if is_child {
-        sweeper::forget_thread();
-        fork::recover();
-    } else if old == NEW
-        && let Some(page) = os::map_wiped_by_fork()
-    {
-        // The old state stays claimed. Those who wait for it look the new one up each time.
-        page.store(name, Relaxed);
-        STATE.store(ptr::from_ref(page).cast_mut(), Release);
-    }
-    if goal == READY && !has_started() {
         #[cfg(feature = "track")]
-        super::heaps::choose();
-        if super::host::get().is_none() {
-            Setting::at_start().for_each(super::store);
+        if is_child && let Some(recover) = ON_NEW_PROCESS.get() {
+            (recover.before_any_call)();
         }
-        _ = KEY.set(ExitKey::new(thread::at_thread_exit));
-    }
-    state().store(if has_started() { READY } else { KNOWN }, Release);
-
+        if goal == READY && !has_started() {
+            read_settings();
+        }
+        if has_started() { READY } else { KNOWN }
+    });
     #[cfg(feature = "track")]
-    if is_child && let Some(recover) = ptr::NonNull::new(ON_NEW_PROCESS.load(Relaxed)) {
-        // SAFETY: only `on_new_process` stores there, and it stores such a function.
-        unsafe { std::mem::transmute::<ptr::NonNull<()>, fn()>(recover)() };
+    if is_child && let Some(recover) = ON_NEW_PROCESS.get() {
+        (recover.once_ready)();
     }
-    true
+    has_advanced
+}
+
+fn read_settings() {
+    #[cfg(feature = "track")]
+    super::heaps::choose();
+    if super::host::get().is_none() {
+        Setting::at_start().for_each(super::store);
+    }
+    _ = KEY.set(ExitKey::new(thread::at_thread_exit));
 }
 
 /// For the fork handler in a child. Not every kernel or emulator has wiped the state.
@@ -116,10 +111,10 @@ pub(super) fn note_child() {
     }
 }
 
-/// Has `recover` called in each child process, before its first use of the heap.
+/// For a constructor.
 #[cfg(feature = "track")]
-pub(crate) fn on_new_process(recover: fn()) {
-    ON_NEW_PROCESS.store(recover as *mut (), Relaxed);
+pub(crate) fn on_new_process(recovery: Recovery) {
+    _ = ON_NEW_PROCESS.set(recovery);
 }
 
 os::at_load! {

@@ -67,7 +67,6 @@ fn decide() -> Flags {
     if !process::start() {
         return Flags(0);
     }
-    process::on_new_process(recover);
     let word = if process::is_checked() { CHECKED } else { 0 };
     let earlier = FLAGS.compare_exchange(UNDECIDED, word, Relaxed, Relaxed);
     Flags(earlier.err().unwrap_or(word))
@@ -95,17 +94,24 @@ pub(super) fn announce_profile() {
     publish();
 }
 
-/// Forgets, in a child, what the parent's other threads were doing.
-fn recover() {
+crate::os::at_load! {
+    process::on_new_process(process::Recovery {
+        before_any_call: forget_other_threads,
+        // The fork may have come between a change to the hooks and its publication.
+        once_ready: || {
+            if hooks::any() || FLAGS.load(Relaxed) & HOOKED != 0 {
+                publish();
+            }
+        },
+    });
+}
+
+fn forget_other_threads() {
     // SAFETY: `process` calls this in a new child, before any call of its threads goes on.
     unsafe {
         checked::LEDGER.unlock_in_child();
         sampler::SAMPLES.unlock_in_child();
     }
     symbols::forget_other_threads();
-    let had_hooks = hooks::forget_other_threads();
-    // The fork may have come between a change to the hooks and its publication.
-    if had_hooks || Flags::now().hooked() {
-        publish();
-    }
+    hooks::forget_other_threads();
 }

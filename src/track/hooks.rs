@@ -142,9 +142,9 @@ pub(super) fn any() -> bool {
     HOOKS.iter().any(HookSlot::is_open)
 }
 
-/// True if there is any hook. A library that has none, as `malloc` is, never asks for the thread-local.
+/// A library that has no hooks, as `malloc` is, never asks for the thread-local.
 #[inline(never)]
-pub(super) fn forget_other_threads() -> bool {
+pub(super) fn forget_other_threads() {
     #[inline(never)]
     fn is_visiting(slot: usize) -> bool {
         VISITING.get() == Some(slot)
@@ -152,5 +152,4 @@ pub(super) fn forget_other_threads() -> bool {
     for (slot, place) in HOOKS.iter().enumerate() {
         place.forget_other_threads(|| is_visiting(slot));
     }
-    any()
 }
