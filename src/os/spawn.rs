@@ -105,7 +105,9 @@ pub(crate) fn has_had_threads() -> bool {
 /// Runs `job` on a new thread that takes no signals. False if that cannot be done now. The C library
 /// allocates to do so.
 pub(crate) fn spawn(job: fn(Privileges)) -> bool {
-    let Some(facts) = FACTS.get() else {
+    // A thread of ours may call the heap again as it ends, but has no file descriptors to pass on.
+    let is_ours = LAST_THREAD.load(Relaxed) == thread_id() as u32;
+    let Some(facts) = FACTS.get().filter(|_| !is_ours) else {
         return false;
     };
     // Its predecessor may not have ended yet, and nobody would know to wait for that one.
@@ -191,10 +193,9 @@ pub(crate) fn wait_until_gone() {
     let thread = LAST_THREAD.load(Relaxed);
     // SAFETY: signal 0 only asks whether the thread exists.
     let exists = || unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, 0) == 0 };
-    // A thread that used the heap calls it again as it ends.
     if thread != 0 {
         let deadline = Linux.now() + PATIENCE;
-        while thread != thread_id() as u32 && keeping_errno(exists) && Linux.now() < deadline {
+        while keeping_errno(exists) && Linux.now() < deadline {
             Futex::new().wait(0, Some(Duration::from_micros(20)));
         }
         _ = LAST_THREAD.compare_exchange(thread, 0, Relaxed, Relaxed);

@@ -75,7 +75,6 @@ fn enter_after_waiting(
     }
 }
 
-#[cfg(feature = "track")]
 pub(super) fn enter_patiently() -> Option<Inside<'static>> {
     enter_as_current().or_else(|| enter_after_waiting(current_cache().map(count_of), 2 * LONG_WAIT))
 }
@@ -90,7 +89,7 @@ pub(super) extern "C" fn before() {
         start::start();
     }
     let (interrupting, patience) = (is_interrupting_the_heap(), patience());
-    sweeper::pause_for_fork(patience);
+    sweeper::pause(patience);
     let own = current_cache();
     if let Some(slot) = Slot::current() {
         slot.forker.set(Linux.current_thread());

@@ -32,6 +32,9 @@ struct Process<'a> {
 /// What the background thread keeps for itself.
 struct Own {
     privileges: Privileges,
+    /// Whether the main thread will end this one before it exits. Otherwise this may become the last
+    /// thread of the process, on which glibc runs `exit`.
+    is_never_last: bool,
     next_last_thread_check: Cell<Duration>,
 }
 
@@ -61,12 +64,11 @@ impl<'a> Process<'a> {
 
     fn is_last_thread(&self, own: &Own) -> bool {
         let now = self.now();
-        if now < own.next_last_thread_check.get() {
+        if own.is_never_last || now < own.next_last_thread_check.get() {
             return false;
         }
         own.next_last_thread_check.set(now + LAST_THREAD_CHECK);
-        let is_last = |_| !heap().main_thread_has_cache() && !heap().has_live_owner();
-        self.in_heap(is_last) == Some(true)
+        self.in_heap(|_| heap().has_live_owner()) == Some(false)
     }
 }
 
@@ -94,7 +96,10 @@ impl World for Process<'_> {
     }
 
     fn watch_outside_growth(&self) -> Duration {
-        // SAFETY: only the background thread's loop calls this.
+        if !self.own.is_some_and(|own| own.is_never_last) {
+            return Duration::MAX;
+        }
+        // SAFETY: this is the background thread, and `exit` will not need its file descriptors.
         let wait = self.in_heap(|_| unsafe { heap().watch_outside_growth() });
         wait.unwrap_or(Duration::MAX)
     }
@@ -134,6 +139,7 @@ impl World for Process<'_> {
 fn run(privileges: Privileges) {
     let own = Own {
         privileges,
+        is_never_last: Process::default().in_heap(|_| heap().main_thread_has_cache()) == Some(true),
         next_last_thread_check: Cell::new(Linux.now() + LAST_THREAD_CHECK),
     };
     BACKGROUND.run(&Process {
@@ -168,7 +174,8 @@ pub(super) fn note_setting(setting: Setting) {
     }
 }
 
-pub(super) fn pause_for_fork(patience: Duration) {
+/// Ends the thread. None starts until [`resume`].
+pub(super) fn pause(patience: Duration) {
     BACKGROUND.pause(&Process::default(), Some(patience));
     spawn::wait_until_gone();
 }

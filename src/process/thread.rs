@@ -280,15 +280,24 @@ pub(super) unsafe extern "C" fn at_thread_exit(slot: *mut c_void) {
         }
         slot = this.next.get();
     }
+    let Some(cache) = cache.filter(|_| start::start()) else {
+        return;
+    };
+    // The background thread counts on the main thread to outlive it. The next one will know better.
+    let is_main = Linux.current_thread().is_main();
+    if is_main {
+        sweeper::pause(fork::patience());
+    }
     // The cache may have a new owner before this call ends, so its count cannot be used. If a fork
     // keeps us out, a sweep or a new thread will find the cache.
-    if let Some(cache) = cache
-        && start::start()
-        && let Some(inside) = fork::enter(None)
-    {
-        // SAFETY: the cache was this thread's, which can no longer reach it.
-        unsafe { heap().retire_cache(cache) };
-        drop(inside);
-        sweeper::after_call(None);
+    let Some(inside) = fork::enter(None).or_else(|| is_main.then(fork::enter_patiently)?) else {
+        return;
+    };
+    // SAFETY: the cache was this thread's, which can no longer reach it.
+    unsafe { heap().retire_cache(cache) };
+    drop(inside);
+    if is_main {
+        sweeper::resume();
     }
+    sweeper::after_call(None);
 }

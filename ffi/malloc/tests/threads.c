@@ -67,6 +67,23 @@ static void background_thread_keeps_no_process_alive(void) {
     CHECK(finish_child(start_child(leave_last_a_thread_that_never_allocated)) == 0);
 }
 
+static int pipe_ends[2];
+
+static void write_and_exit_main_thread(void) {
+    CHECK(fputs("buffered", fdopen(pipe_ends[1], "w")) >= 0);
+    fill_and_empty_heap(NULL);
+    nap(NULL);
+    CHECK(thread_count() == 2);
+    pthread_exit(NULL);
+}
+
+/* glibc calls `exit` on whichever thread ends last. */
+static void streams_are_flushed_when_the_last_thread_ends(void) {
+    char text[16] = {0};
+    CHECK(pipe(pipe_ends) == 0 && finish_child(start_child(write_and_exit_main_thread)) == 0);
+    CHECK(close(pipe_ends[1]) == 0 && read(pipe_ends[0], text, sizeof text) == 8 && !strcmp(text, "buffered"));
+}
+
 /* glibc does this by a signal to every thread, and waits for each to answer. */
 static void background_thread_does_not_hold_up_a_change_of_group(void) {
     fill_and_empty_heap(NULL);
@@ -146,6 +163,6 @@ RUN_TESTS(TEST(memory_returns_at_rest_and_the_background_thread_ends),
           TEST(memory_returns_when_freed_long_after_the_last_allocation),
           TEST(memory_returns_on_both_sides_of_a_fork), TEST(background_thread_keeps_no_process_alive),
           TEST(background_thread_does_not_hold_up_a_change_of_group), TEST(free_inside_pthread_join_does_not_deadlock),
-          TEST(allocating_is_no_cancellation_point),
+          TEST(streams_are_flushed_when_the_last_thread_ends), TEST(allocating_is_no_cancellation_point),
           TEST(short_threads_leave_nothing_behind),
           TEST(thread_ends_on_the_stack_of_one_that_only_freed_as_it_ended))
