@@ -111,13 +111,6 @@ pub(crate) fn slack_after_borrowing(
     slack.max(slack_for_arenas(others, bytes, peak).min(slack + STACK_BYTES))
 }
 
-/// How long a fork may spend on purging scattered extents: a fraction of what copying the page tables
-/// of `resident` bytes takes.
-pub(crate) fn time_before_fork(resident: usize) -> Duration {
-    const PER_MIB: Duration = Duration::from_micros(4);
-    PER_MIB * (256 + resident / MIB) as u32
-}
-
 // Huge pages
 
 /// The first huge pages of a process are given with no evidence that it will fill them.

@@ -289,7 +289,7 @@ impl<'a, S: System> LargeBlocks<'a, S> {
     /// been freed since.
     pub(crate) fn purge_copied(&self, large: Large, bytes: usize) {
         if let Some(arena) = self.0.get(large.arena()).filter(|_| bytes >= REMAPPED) {
-            self.0.purge_arena(arena, bytes, Order::Largest, || true);
+            self.0.purge_arena(arena, bytes, Order::Largest);
         }
     }
 

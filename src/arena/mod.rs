@@ -20,7 +20,7 @@ use crate::backend::{AllocError, Backend, Direct};
 use crate::extent::Order;
 use crate::os::System;
 use crate::pagemap::BYTES_PER_PAGE;
-use crate::policy::{self, ALWAYS_MAPPED, ARENAS_PER_CORE, Kind, REPORT_STEP};
+use crate::policy::{ALWAYS_MAPPED, ARENAS_PER_CORE, Kind, REPORT_STEP};
 use crate::sync::Ordering::{AcqRel, Acquire};
 use crate::sync::{AtomicPtr, Counter, MODEL, adopt_zeroed, array_of, constructor};
 use central::Central;
@@ -40,7 +40,7 @@ pub(crate) struct Arena {
     large: Counter,
     /// When its live bytes pass this, those of all arenas are summed for the peak.
     live_mark: Counter,
-    /// The largest block whose free has reset its `madvise` flags. See [`policy::SOMETIMES_MAPPED`].
+    /// The largest block whose free has reset its `madvise` flags.
     largest_reset: Counter,
     /// The arena to ask next for spare small blocks.
     donor: Counter,
@@ -261,48 +261,30 @@ impl<S: System> Arenas<S> {
 
     /// Purges about `bytes` of dirty memory from a program that is at work, and may want it again.
     pub(crate) fn purge_cheapest(&self, bytes: usize) -> usize {
-        let huge = self.purge(bytes, Order::HugePages, || true);
-        huge + self.purge(bytes.saturating_sub(huge), Order::Oldest, || true)
+        let huge = self.purge(bytes, Order::HugePages);
+        huge + self.purge(bytes.saturating_sub(huge), Order::Oldest)
     }
 
-    /// Purges about `bytes` of dirty memory, from the arena that has most and then from the others, for as
-    /// long as `go_on`. The result is the bytes that the system took.
-    pub(crate) fn purge(&self, bytes: usize, order: Order, go_on: impl Fn() -> bool) -> usize {
+    /// Purges about `bytes` of dirty memory, from the arena that has most and then from the others.
+    /// The result is the bytes that the system took.
+    pub(crate) fn purge(&self, bytes: usize, order: Order) -> usize {
         let dirtiest = self.all().max_by_key(|arena| arena.pages.dirty());
         let arenas = dirtiest.into_iter().chain(self.all());
         arenas.fold(0, |returned, arena| {
-            returned + self.purge_arena(arena, bytes.saturating_sub(returned), order, &go_on)
+            returned + self.purge_arena(arena, bytes.saturating_sub(returned), order)
         })
     }
 
-    fn purge_arena(
-        &self,
-        arena: &Arena,
-        bytes: usize,
-        order: Order,
-        go_on: impl Fn() -> bool,
-    ) -> usize {
+    fn purge_arena(&self, arena: &Arena, bytes: usize, order: Order) -> usize {
         // Other threads may go on freeing for ever. Twice allows for extents that turn out unpurgeable.
         let (mut left, mut returned) = (bytes.min(2 * arena.pages.dirty()), 0);
         while left > 0
-            && go_on()
             && let Some(purged) = arena.pages.purge(left, order, &self.backend)
         {
             left = left.saturating_sub(purged.dealt_with);
             returned += purged.returned;
         }
         returned
-    }
-
-    /// Once shared with a child, a dirty page costs a fault and a copy to use again, which is more than a
-    /// fresh one. So they go first, as far as that does not make the fork slow.
-    pub(crate) fn purge_for_fork(&self) {
-        let system = self.backend.system();
-        let time = policy::time_before_fork(self.backend.usage().resident());
-        self.purge(usize::MAX, Order::HugePages, || true);
-        let deadline = system.now() + time;
-        self.purge(usize::MAX, Order::Largest, || system.now() < deadline);
-        self.reset_marks();
     }
 
     /// Makes the heap's bounds on dirty and loose memory exact.
@@ -321,7 +303,7 @@ impl<S: System> Arenas<S> {
         let from_spans = self.small().sweep(everything);
         let from_extents = self.sum(|arena| {
             let idle = arena.pages.begin_sweep(everything, backend);
-            let returned = self.purge_arena(arena, idle, Order::Oldest, || true);
+            let returned = self.purge_arena(arena, idle, Order::Oldest);
             arena.pages.end_sweep(backend);
             arena.central.shrink_records(backend.system());
             returned

@@ -46,7 +46,6 @@ pub(super) enum Forced {
     None,
     NextAllocation,
     /// All of them, until further notice.
-    #[cfg_attr(not(feature = "track"), expect(dead_code))]
     Everything,
 }
 
@@ -222,8 +221,7 @@ impl<S: System> Locked<'_, S> {
     /// # Safety
     /// Nobody pops these blocks, and the caller takes them out of the stack.
     #[inline]
-    unsafe fn flush_slots(&self, class: Class, slots: Range<usize>, age: Age) {
-        let blocks = self.cache.slots(slots);
+    unsafe fn give_back(&self, class: Class, blocks: &[Slot], age: Age) {
         // SAFETY: the blocks are the cache's, which gives them up.
         unsafe {
             match class.is_small() {
@@ -260,7 +258,7 @@ impl<S: System> Locked<'_, S> {
                 self.state.floors[class.index()] = blocks.end as u16;
                 // SAFETY: a pop before the fence has lowered the `top` that we read, and one after it
                 // sees the request and misses.
-                unsafe { self.flush_slots(class, blocks, Age::Old) };
+                unsafe { self.give_back(class, self.cache.slots(blocks), Age::Old) };
             }
         }
         self.state.sizing.release_allowance(self.budget);
@@ -283,7 +281,7 @@ impl<S: System> Locked<'_, S> {
         let kept = blocks.len().min(keep).min(capacity);
         let (first_kept, start) = (blocks.end - kept, array_for(class, capacity));
         // SAFETY: only this thread pops, and the floor moves past these below.
-        unsafe { self.flush_slots(class, blocks.start..first_kept, age) };
+        unsafe { self.give_back(class, self.cache.slots(blocks.start..first_kept), age) };
         if first_kept != start {
             let (from, to) = (first_kept..blocks.end, start..start + kept);
             let pairs = self.cache.slots(to).iter().zip(self.cache.slots(from));
@@ -365,6 +363,12 @@ impl<S: System> Locked<'_, S> {
                 blocks if !blocks.is_empty() => blocks,
                 _ => {
                     self.grow(class, total);
+                    if self.state.sizing.capacity(class) == 0 {
+                        // With no stack, a thread leaves the slots' memory untouched.
+                        let slot = [Cell::new(Block(0))];
+                        return (self.fill(class, self.cache.arena, &slot) > 0)
+                            .then(|| slot[0].get());
+                    }
                     let level = self.state.sizing.next_level(class, true);
                     self.refill(class, self.cache.arena, level.max(1))
                 }
@@ -375,21 +379,23 @@ impl<S: System> Locked<'_, S> {
         Some(self.cache.slots(top..top + 1)[0].get())
     }
 
-    /// Puts up to `count` blocks in a stack, in place of any that it has, and gives their slots. One slot is
-    /// there even with no capacity.
+    /// Puts up to `count` blocks in a stack, in place of any that it has, and gives their slots.
     ///
     /// # Safety
-    /// As for [`Locked::flush`]; and `count` is 1 or within the capacity.
+    /// As for [`Locked::flush`]; and `count` is within the capacity.
     #[inline]
     unsafe fn refill(&mut self, class: Class, arena: &Arena, count: usize) -> Range<usize> {
         // SAFETY: no other thread is using the stacks, as this function requires.
         let start = unsafe { self.flush(class, 0, Age::Young) }.start;
-        let slots = self.cache.slots(start..start + count);
-        let count = match class.is_small() {
+        start..start + self.fill(class, arena, self.cache.slots(start..start + count))
+    }
+
+    #[inline]
+    fn fill(&self, class: Class, arena: &Arena, slots: &[Slot]) -> usize {
+        match class.is_small() {
             true => self.arenas.small().refill(arena, class, slots),
             false => self.arenas.large().refill(arena, class, slots),
-        };
-        start..start + count
+        }
     }
 
     /// Fills an empty stack from `arena`, which has just been given a span.
@@ -422,11 +428,11 @@ impl<S: System> Locked<'_, S> {
                 };
                 top = self.flush(class, keep, Age::Young).end;
             }
-            self.cache.slots(top..top + 1)[0].set(block);
             if top < self.room(class).end {
+                self.cache.slots(top..top + 1)[0].set(block);
                 self.cache.set_top(class, top + 1);
             } else {
-                self.flush_slots(class, top..top + 1, Age::Young);
+                self.give_back(class, &[Cell::new(block)], Age::Young);
             }
         }
     }

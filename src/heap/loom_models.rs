@@ -367,7 +367,7 @@ fn purging_an_extent_against_its_neighbours_free_and_a_new_block() {
         let client = Client(heap, None);
         client.free(client.allocate(3 * LARGE));
         let neighbour = client.allocate(LARGE);
-        let purging = spawn(move || heap.arenas().purge(LARGE, Order::Oldest, || true));
+        let purging = spawn(move || heap.arenas().purge(LARGE, Order::Oldest));
         client.free(neighbour);
         let block = client.allocate(3 * LARGE);
         purging.join().unwrap();
@@ -381,7 +381,7 @@ fn two_leases_of_one_clean_extent() {
         let client = Client(heap, None);
         client.free(client.allocate(3 * LARGE));
         let survivor = client.allocate(LARGE);
-        heap.arenas().purge(usize::MAX, Order::Oldest, || true);
+        heap.arenas().purge(usize::MAX, Order::Oldest);
         let other = spawn(move || client.allocate(LARGE));
         let blocks = [client.allocate(LARGE), other.join().unwrap()];
         assert!(blocks[0].0.abs_diff(blocks[1].0) >= LARGE);

@@ -144,7 +144,7 @@ impl<S: System> Heap<S> {
         };
         let excess = over_cache_limit.max(usage.resident().saturating_sub(usage.limit()));
         if excess > 0 && dirty > 0 {
-            arenas.purge(excess, Order::Oldest, || true);
+            arenas.purge(excess, Order::Oldest);
         }
         arenas.reset_marks();
         if usage.loose.get() >= THREAD_CACHE && self.reclaimable() > limit {
@@ -188,10 +188,26 @@ impl<S: System> Heap<S> {
         self.arenas().sweep(true)
     }
 
-    /// Purges what a child would otherwise inherit, as far as that is quick.
+    fn is_worth_purging_at_a_fork(&self) -> bool {
+        self.reclaimable() >= THREAD_CACHE && self.idle_time().is_some()
+    }
+
+    /// Once shared with a child, a dirty page costs a fault and a copy to use again, which is more than a
+    /// fresh one. Whole huge pages are quick to purge, so they go first. Purging the rest here would mean
+    /// splitting huge pages, and take several times as long as the fork.
     pub(crate) fn before_fork(&self) {
-        if self.reclaimable() >= THREAD_CACHE && self.idle_time().is_some() {
-            self.arenas().purge_for_fork();
+        if self.is_worth_purging_at_a_fork() {
+            // SAFETY: no cache is named. Even the caller's is drained, which is safe in a signal handler.
+            unsafe { self.caches.trim(None) };
+            self.arenas().purge(usize::MAX, Order::HugePages);
+            self.arenas().reset_marks();
+        }
+    }
+
+    /// In a child, which needs only to unmap them, drops the free pages that [`Heap::before_fork`] left.
+    pub(crate) fn in_child(&self) {
+        if self.is_worth_purging_at_a_fork() {
+            self.arenas().sweep(true);
         }
     }
 

@@ -123,6 +123,7 @@ pub(super) extern "C" fn in_child() {
         && let Some(_inside) = enter(slot.cache())
     {
         heap().forget_other_threads(slot.forker.get());
+        heap().in_child();
         sweeper::look_again_soon(slot);
     }
 }

@@ -549,7 +549,7 @@ fn the_cache_gives_way_as_the_container_fills() {
 }
 
 #[test]
-fn a_fork_purges_whole_extents_and_leaves_spans_alone() {
+fn a_parent_purges_whole_huge_pages_for_a_fork_and_its_child_the_rest() {
     let mut driver = Driver::new(PAGE);
     driver.fill(16 * MIB, 2000);
     driver.free_all_but_one_in(8);
@@ -559,7 +559,9 @@ fn a_fork_purges_whole_extents_and_leaves_spans_alone() {
     (0..10).for_each(|_| _ = driver.use_block(3 * MIB, false, 1));
     driver.free_unmodelled();
     driver.heap.before_fork();
-    assert!(driver.cached() <= loose);
+    assert!(driver.cached() <= loose + 4 * MIB);
+    driver.heap.in_child();
+    assert_eq!(driver.cached(), driver.heap.pinned_bytes());
 }
 
 #[test]
