@@ -19,6 +19,10 @@ pub(crate) const STACK_BYTES: usize = 128 * KIB;
 /// example, so a thread that allocates little caches nothing.
 pub(crate) const HABIT: u8 = 3;
 
+/// A medium class gains one slot for this many misses. Filling such a block takes far longer than a miss,
+/// so only a program that does little else but allocate gains from caching them.
+pub(crate) const MISSES_PER_MEDIUM_SLOT: u8 = 128;
+
 /// Long enough that making a span is a small part of the cost of its blocks, and short enough that one
 /// survivor pins little.
 pub(crate) const SPAN_BYTES: usize = 32 * KIB;
@@ -82,22 +86,23 @@ pub(crate) fn ceiling(peak: usize, slack: usize) -> usize {
     peak + SMALL_HEAP.max(peak / PEAK_SHARE) + slack
 }
 
+/// Each further arena has a huge page of which it has used only a part.
+pub(crate) fn slack_for_open_huge_pages(arenas: usize, peak: usize) -> usize {
+    (arenas.saturating_sub(1) * HUGE_PAGE).min(peak / 2)
+}
+
 /// The most slack for `others` more arenas than one that pass blocks of `bytes` around: a few blocks each.
 fn slack_for_arenas(others: usize, bytes: usize, peak: usize) -> usize {
     peak.min(others.saturating_mul(2 * SEARCH_LENGTH * bytes.max(STACK_BYTES)))
 }
 
-/// The slack after `purged` bytes had to go for the peak's sake, though `freeing` arenas have freed memory
-/// since the last time. Such a heap is churning, and would otherwise fault the same pages in for ever.
-pub(crate) fn slack_after_churn(slack: usize, purged: usize, freeing: usize, peak: usize) -> usize {
+/// The slack after the ceiling was passed again, with frees in `freeing` arenas since the last time. A heap
+/// that keeps doing so is churning, not growing, and would otherwise fault the same pages in for ever.
+pub(crate) fn slack_after_churn(slack: usize, freeing: usize, peak: usize) -> usize {
     const CHURN_SHARE: usize = 3;
-    let most = match freeing.checked_sub(1) {
-        Some(others) => (peak / CHURN_SHARE)
-            .max(CHURN_SHARE * SMALL_HEAP)
-            .max(slack_for_arenas(others, HUGE_PAGE / 2, peak)),
-        None => 0,
-    };
-    slack.max(most.min(slack + purged / 2))
+    let most = (peak / CHURN_SHARE).max(CHURN_SHARE * SMALL_HEAP);
+    let most = most.max(slack_for_arenas(freeing - 1, HUGE_PAGE / 2, peak));
+    slack.max(most.min(slack + HUGE_PAGE))
 }
 
 /// The slack after a thread had to take `bytes` from one of the `others`. Threads that do that all the time
@@ -113,7 +118,7 @@ pub(crate) fn slack_after_borrowing(
 
 // Huge pages
 
-/// The first huge pages of a process are given with no evidence that it will fill them.
+/// The first huge pages for large blocks, and the first for the rest, are given with no evidence that they will be filled.
 pub(crate) const HUGE_ON_TRUST: usize = 16 * MIB;
 
 /// The most memory that is made resident on the strength of one guess.
@@ -144,8 +149,8 @@ impl Kind {
 ///
 /// Huge pages save nine tenths of the cost of a first touch, and are ruinous under buffers and stacks of
 /// which little is used. So a sample goes on small pages, and the kernel is later asked how many of them
-/// were touched. A filled sample earns as many bytes of huge pages as were filled since the last sparse
-/// one, so a wrong guess at most doubles the memory.
+/// were touched. A filled sample earns a little more in huge pages than was filled since the last sparse
+/// one, so a wrong guess about doubles the memory at worst.
 #[derive(Clone, Copy)]
 pub(crate) struct Evidence {
     sample: Pages,
@@ -170,6 +175,11 @@ impl Evidence {
         (self.credit < chunks.bytes() && !self.sample.is_empty()).then_some(self.sample)
     }
 
+    /// Makes a sample of chunks that stay on small pages in any case.
+    pub(crate) fn take_sample(&mut self, chunks: Pages) {
+        (self.sample, self.filled) = (chunks, self.filled + chunks.bytes());
+    }
+
     pub(crate) fn judge(&mut self, was_filled: bool) {
         self.sample = Pages::NONE;
         if was_filled {
@@ -177,7 +187,7 @@ impl Evidence {
         } else {
             (self.filled, self.sparse) = (0, self.sparse.saturating_add(1));
         }
-        self.credit = self.filled.min(LARGEST_GUESS);
+        self.credit = (self.filled + (2 * self.filled).min(HUGE_ON_TRUST / 2)).min(LARGEST_GUESS);
     }
 
     /// Which of `chunks`, the whole huge pages that a fresh `block` opens, to ask for. `trust` is asked
@@ -205,11 +215,16 @@ impl Evidence {
         if let Some(left) = self.credit.checked_sub(cost) {
             self.credit = left;
         } else if self.sparse > 0 || !trust(cost) {
+            // After a filled sample, one chunk is all that this one needs to cost.
+            let (first, rest) = (Pages::at(chunks.start, HUGE_PAGE), chunks.start + HUGE_PAGE);
             self.sample = match kind {
-                Kind::Shared => chunks,
-                _ => Pages::at(block.start, HUGE_PAGE),
+                Kind::Shared => first,
+                _ => Pages::between(block.start, rest).overlap(block),
             };
-            return middle;
+            return match (kind, self.sparse) {
+                (Kind::Large, 0) => Pages::between(rest, chunks.end),
+                _ => middle,
+            };
         }
         chunks
     }

@@ -71,8 +71,6 @@ pub(crate) struct Arenas<S> {
     direct: Direct,
     /// Making one is `AcqRel`, and pairs with the `Acquire` of finding it.
     arenas: [AtomicPtr<Arena>; MAX_ARENAS],
-    /// No arena has this number or a higher one.
-    count: Counter,
     /// How many there may be, or 0 until that is known.
     most: Counter,
     peak_live: CachePadded<Counter>,
@@ -85,7 +83,6 @@ impl<S: System> Arenas<S> {
                 backend: Backend::new(system),
                 direct: Direct::new(),
                 arenas: array_of!(AtomicPtr::new(ptr::null_mut())),
-                count: Counter::new(),
                 most: Counter::new(),
                 peak_live: CachePadded::new(Counter::new()),
             }
@@ -132,7 +129,7 @@ impl<S: System> Arenas<S> {
         if place.load(Acquire).is_null() {
             let memory = system.map_metadata(size_of::<Arena>())?;
             let arena = memory.first_block().as_ptr().cast::<Arena>();
-            self.count.raise(id + 1);
+            self.backend.usage().note_arena(id);
             // SAFETY: the memory is new, zeroed and large enough. If another thread's arena got there
             // first, nobody has seen this one.
             unsafe {
@@ -152,8 +149,13 @@ impl<S: System> Arenas<S> {
         unsafe { self.arenas.get(usize::from(id))?.load(Acquire).as_ref() }
     }
 
+    #[inline]
+    fn count(&self) -> usize {
+        self.backend.usage().arenas()
+    }
+
     fn all(&self) -> impl Iterator<Item = &'static Arena> {
-        (0..self.count.get()).filter_map(|id| self.get(id as u8))
+        (0..self.count()).filter_map(|id| self.get(id as u8))
     }
 
     fn others(&self, home: &Arena) -> impl Iterator<Item = &'static Arena> {
@@ -209,7 +211,7 @@ impl<S: System> Arenas<S> {
         let (live, mark) = (arena.live(), arena.live_mark.get());
         if live > mark || mark > live.saturating_sub(added) + 2 * ALWAYS_MAPPED {
             self.peak_live.raise(self.live());
-            let step = (self.count.get() - 1) * REPORT_STEP;
+            let step = (self.count() - 1) * REPORT_STEP;
             arena.live_mark.set(live + step);
         }
     }
@@ -233,29 +235,28 @@ impl<S: System> Arenas<S> {
             usage.resident() + bytes > usage.limit()
                 || usage.dirty.get() >= bytes && usage.would_pass_ceiling(bytes, || self.active())
         };
-        if self.count.get() > 1
+        if self.count() > 1
             && is_crowded()
             && let Some(claim) = lenders.next()
         {
-            usage.note_borrowing(bytes, self.count.get() - 1);
+            usage.note_borrowing(bytes);
             return Ok(claim);
         }
         (home.pages).take_fresh(home.id, bytes, align, kind, backend)
     }
 
-    /// Purges the dirty memory that would raise the peak, now that fresh pages have been taken and before
-    /// they are touched.
+    /// Raises the ceiling as far as the active memory calls for, and purges the dirty memory that is over
+    /// it. Call this when fresh pages have been taken, before they are touched.
     #[cold]
     pub(crate) fn hold_peak(&self) {
         let usage = self.backend.usage();
-        let excess = usage.over_ceiling(|| self.active());
-        if excess > 0 {
-            let purged = self.purge_cheapest(excess);
-            self.peak_live.raise(self.live());
-            usage.note_churn(
-                purged,
-                self.sum(|arena| arena.pages.has_been_freeing().into()),
-            );
+        usage.raise_peak(self.active());
+        self.peak_live.raise(self.live());
+        if usage.over_ceiling() > 0 {
+            if let freeing @ 1.. = self.sum(|arena| arena.pages.has_been_freeing().into()) {
+                usage.note_churn(freeing);
+            }
+            self.purge_cheapest(usage.over_ceiling());
         }
     }
 

@@ -7,7 +7,9 @@ use crate::backend::{AllocError, Backend, Mark};
 use crate::extent::{Age, Extent, Extents, Lease, Order, RECORDS, Site, State};
 use crate::meta::{self, Record};
 use crate::os::System;
-use crate::policy::{Evidence, Kind, LARGEST_GUESS, PURGE_SLICE, REMAPPED, SMALL_HEAP};
+use crate::policy::{
+    Evidence, HUGE_ON_TRUST, Kind, LARGEST_GUESS, PURGE_SLICE, REMAPPED, SMALL_HEAP,
+};
 use crate::sync::{Counter, Guard, Lock, constructor};
 
 /// Pages that have been taken.
@@ -219,11 +221,14 @@ impl PageHeap {
         (backend.commit(lease.clean)).inspect_err(|_| usage.uncharge(lease.fresh))?;
 
         let chunks = (lease.wide.inner(HUGE_PAGE)).overlap(lease.clean.outer(HUGE_PAGE));
-        let is_small = kind == Kind::Shared && self.in_use() < SMALL_HEAP;
-        if chunks.is_empty() || is_small || !huge_pages.are_allowed() {
+        if chunks.is_empty() || !huge_pages.are_allowed() {
             return Ok(lease.touched);
         }
         let block = lease.touched.overlap(lease.clean);
+        if kind == Kind::Shared && self.in_use() < SMALL_HEAP && usage.resident() < HUGE_ON_TRUST {
+            evidence.take_sample(chunks);
+            return Ok(lease.touched);
+        }
         let huge = huge_pages.choose(evidence, kind, [block, chunks], backend.system());
         // What the block leaves of its huge pages is cached for the next, if the limits allow.
         let mut resident = lease.touched.hull(huge);

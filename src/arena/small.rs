@@ -76,7 +76,7 @@ impl<'a, S: System> SmallBlocks<'a, S> {
         home: &Arena,
         ask: impl FnOnce(&'static Arena) -> Option<T>,
     ) -> Option<T> {
-        let (count, id) = (self.0.count.get(), home.donor.get());
+        let (count, id) = (self.0.count(), home.donor.get());
         let donor = self.0.get(id as u8).filter(|donor| donor.id != home.id);
         let found = donor.and_then(ask);
         if found.is_none() && count > 1 {

@@ -12,8 +12,8 @@ use crate::sync::Counter;
 pub(crate) struct HugePages {
     allowed: Counter,
     follow_numpy: Counter,
-    /// Bytes that were given with no evidence.
-    trusted: Counter,
+    /// Bytes that were given with no evidence, for large blocks and for the rest.
+    trusted: [Counter; 2],
 }
 
 impl HugePages {
@@ -21,7 +21,7 @@ impl HugePages {
         Self {
             allowed: Counter::new(),
             follow_numpy: Counter::new(),
-            trusted: Counter::new(),
+            trusted: [Counter::new(), Counter::new()],
         }
     }
 
@@ -53,7 +53,8 @@ impl HugePages {
         if let Some(sample) = evidence.due(chunks) {
             evidence.judge(is_filled(sample, system));
         }
-        let trust = |bytes| self.trusted.add_within(bytes, HUGE_ON_TRUST);
+        let trusted = &self.trusted[usize::from(kind == Kind::Shared)];
+        let trust = |bytes| trusted.add_within(bytes, HUGE_ON_TRUST);
         evidence.choose(kind, block, chunks, self.follow_numpy(), trust)
     }
 
@@ -96,5 +97,12 @@ pub(super) fn withdraw(pages: Pages, map: &PageMap, system: &impl System) {
             }
         }
         map.clear_flag(run, ChunkFlag::Huge);
+    }
+}
+
+/// As [`withdraw`], for only the chunks that `pages` share with their neighbours.
+pub(super) fn withdraw_from_ends(pages: Pages, map: &PageMap, system: &impl System) {
+    for end in [pages.start, pages.end] {
+        withdraw(Pages::at(end, 0), map, system);
     }
 }

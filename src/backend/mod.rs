@@ -15,7 +15,7 @@ pub(crate) use zero::copy;
 use crate::address::{Block, HUGE_PAGE, PAGE, Pages, round_up};
 use crate::os::{self, System};
 use crate::pagemap::{ADDRESS_SPACE, ChunkFlag, MIN_LARGE, PageMap};
-use crate::policy::{self, PURGE_SLICE, SOMETIMES_MAPPED};
+use crate::policy::{self, ALWAYS_MAPPED, LARGEST_GUESS, PURGE_SLICE, REMAPPED, SOMETIMES_MAPPED};
 use crate::sync::{Counter, MODEL, constructor};
 use crossbeam_utils::CachePadded;
 pub(crate) use direct::Direct;
@@ -189,9 +189,7 @@ impl<S: System> Backend<S> {
         // end is likely to fill its new part too.
         let end = Pages::at(old.end - HUGE_PAGE, HUGE_PAGE);
         let is_dense = self.huge_pages.are_allowed() && huge::is_filled(end, system);
-        for edge in [old.start, old.end] {
-            huge::withdraw(Pages::at(edge, 0), map, system);
-        }
+        huge::withdraw_from_ends(old, map, system);
         system.advise_huge(old, is_dense);
         self.disown(old);
         map.clear_flag(old, ChunkFlag::Huge);
@@ -205,37 +203,46 @@ impl<S: System> Backend<S> {
         new
     }
 
-    /// Makes used memory zero again.
+    /// Makes the `stale` part of a new block of `size` bytes zero.
     ///
     /// # Safety
     /// The caller has the pages to itself.
     #[inline]
-    pub(crate) unsafe fn make_zero(&self, pages: Pages) {
+    pub(crate) unsafe fn make_zero(&self, stale: Pages, size: usize) {
+        let may_drop = size > REMAPPED / 2 && stale.bytes() >= SOMETIMES_MAPPED;
         // SAFETY: the pages are the caller's alone, and it wants none of their contents.
         unsafe {
-            if pages.bytes() < policy::ALWAYS_MAPPED || !self.drop_unless_dense(pages) {
-                zero::clear(pages);
+            if !(may_drop && self.drop_if_sparse(stale, size)) {
+                zero::clear(stale);
             }
         }
     }
 
-    /// glibc gives fresh pages for so large a block, and programs count on paying only for those that they
-    /// touch. So its pages are dropped, unless filling such blocks has become the rule.
+    /// Dropping pages costs a fault for each that is used again, and clearing them a little for all. From
+    /// [`ALWAYS_MAPPED`] programs count on paying only for what they touch, so there the pages are dropped
+    /// unless filling such blocks has become the rule.
     ///
     /// # Safety
     /// As for [`Backend::make_zero`].
-    unsafe fn drop_unless_dense(&self, pages: Pages) -> bool {
+    unsafe fn drop_if_sparse(&self, pages: Pages, size: usize) -> bool {
         let (system, whole) = (&self.system, pages.inner(self.system.page_size()));
-        let middle = Pages::at(whole.inner(HUGE_PAGE).start + 4 * HUGE_PAGE, HUGE_PAGE);
+        let middle = Pages::at(whole.start + whole.bytes() / 2, HUGE_PAGE).overlap(whole);
+        let touched = system.resident_bytes(middle);
         // SAFETY: all these calls stay within `pages`.
         unsafe {
-            let is_dense = huge::is_filled(middle, system) && zero::looks_dense(pages);
-            let is_habit = self.zeroed_was_dense.swap(is_dense.into()) != 0 && is_dense;
-            if is_habit && pages.bytes() < policy::LARGEST_GUESS {
+            let mut is_habit = false;
+            if size >= ALWAYS_MAPPED {
+                let is_dense = touched >= middle.bytes() / 2 && zero::looks_dense(pages);
+                is_habit = self.zeroed_was_dense.swap(is_dense.into()) != 0 && is_dense;
+            } else if touched >= middle.bytes() / 16 {
+                return false;
+            }
+            if is_habit && size < LARGEST_GUESS {
                 return false;
             }
             if is_habit || self.huge_pages.follow_numpy() {
                 self.huge_pages.ask(whole, &self.map, system);
+                huge::withdraw_from_ends(whole, &self.map, system);
             } else {
                 huge::withdraw(whole, &self.map, system);
             }

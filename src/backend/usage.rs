@@ -2,7 +2,7 @@
 //! only when memory comes from the system or goes back, or when an arena passes its own high-water mark.
 
 use crate::address::round_up;
-use crate::policy::{self, REPORT_STEP};
+use crate::policy::{self, HABIT, REPORT_STEP};
 use crate::sync::Counter;
 
 /// Why memory was not given.
@@ -59,14 +59,18 @@ impl Bound {
 pub(crate) struct Usage {
     /// Active and dirty memory, touched or not. This is what the limit counts, and it is exact.
     resident: Counter,
-    /// Whether that has risen since it was last compared with the ceiling.
-    has_grown: Counter,
+    /// All the bytes that were ever made resident, and their sum when the ceiling was last checked.
+    taken: Counter,
+    checked_at: Counter,
     limit: Counter,
     cache_limit: Counter,
     /// The most active memory lately, as seen each time that `resident` passed the ceiling.
     peak: Counter,
     /// What the heap has earned on top of that.
     slack: Counter,
+    churns: Counter,
+    /// No arena has this number or a higher one.
+    arenas: Counter,
     /// Free extents that could be purged.
     pub(crate) dirty: Bound,
     /// Free blocks in spans that no sweep has dealt with.
@@ -77,11 +81,14 @@ impl Usage {
     pub(super) const fn new() -> Self {
         Self {
             resident: Counter::new(),
-            has_grown: Counter::new(),
+            taken: Counter::new(),
+            checked_at: Counter::new(),
             limit: Counter::new(),
             cache_limit: Counter::new(),
             peak: Counter::new(),
             slack: Counter::new(),
+            churns: Counter::new(),
+            arenas: Counter::new(),
             dirty: Bound(Counter::new()),
             loose: Bound(Counter::new()),
         }
@@ -103,6 +110,15 @@ impl Usage {
         self.cache_limit.get()
     }
 
+    #[inline]
+    pub(crate) fn arenas(&self) -> usize {
+        self.arenas.get()
+    }
+
+    pub(crate) fn note_arena(&self, id: usize) {
+        self.arenas.raise(id + 1);
+    }
+
     pub(crate) fn set_limit(&self, bytes: usize) {
         self.limit.set(bytes);
     }
@@ -114,7 +130,7 @@ impl Usage {
     /// Counts `bytes` more as resident, if the limit allows.
     pub(crate) fn charge(&self, bytes: usize) -> Result<(), AllocError> {
         let fits = self.resident.add_within(bytes, self.limit());
-        self.has_grown.raise(1);
+        self.taken.add(if fits { bytes } else { 0 });
         fits.then_some(()).ok_or(AllocError::Limit)
     }
 
@@ -128,12 +144,13 @@ impl Usage {
     }
 
     #[inline]
-    pub(crate) fn peak(&self) -> usize {
+    fn peak(&self) -> usize {
         self.peak.get()
     }
 
     fn excess(&self, resident: usize, peak: usize) -> usize {
-        resident.saturating_sub(policy::ceiling(peak, self.slack.get()))
+        let slack = self.slack.get() + policy::slack_for_open_huge_pages(self.arenas(), peak);
+        resident.saturating_sub(policy::ceiling(peak, slack))
     }
 
     /// Whether `more` fresh bytes would take the resident memory past the ceiling. Only if they seem to is
@@ -144,31 +161,51 @@ impl Usage {
     }
 
     #[inline]
-    pub(crate) fn has_grown(&self) -> bool {
-        self.has_grown.get() != 0
+    pub(crate) fn taken(&self) -> usize {
+        self.taken.get()
     }
 
-    /// By how much the resident memory is past the ceiling, once the peak has followed the `active` memory.
-    pub(crate) fn over_ceiling(&self, active: impl FnOnce() -> usize) -> usize {
-        self.has_grown.set(0);
-        if self.excess(self.resident(), self.peak()) > 0 {
-            self.peak.raise(active());
-        }
+    #[inline]
+    pub(crate) fn has_grown(&self) -> bool {
+        self.taken() != self.checked_at.get()
+    }
+
+    /// Whether the growth since the last call has passed the ceiling.
+    pub(crate) fn take_growth(&self) -> bool {
+        self.checked_at.set(self.taken());
+        self.over_ceiling() > 0
+    }
+
+    pub(crate) fn over_ceiling(&self) -> usize {
         self.excess(self.resident(), self.peak())
     }
 
-    pub(crate) fn note_churn(&self, purged: usize, freeing: usize) {
-        let slack = policy::slack_after_churn(self.slack.get(), purged, freeing, self.peak());
-        self.slack.raise(slack);
+    pub(crate) fn raise_peak(&self, active: usize) {
+        self.peak.raise(active);
     }
 
-    pub(crate) fn note_borrowing(&self, bytes: usize, others: usize) {
-        let slack = policy::slack_after_borrowing(self.slack.get(), bytes, others, self.peak());
+    /// Call this when the ceiling is passed, and `freeing` arenas have freed memory since the last time.
+    pub(crate) fn note_churn(&self, freeing: usize) {
+        self.churns.add(1);
+        if self.churns.get() > HABIT.into() {
+            self.slack.raise(policy::slack_after_churn(
+                self.slack.get(),
+                freeing,
+                self.peak(),
+            ));
+        }
+    }
+
+    pub(crate) fn note_borrowing(&self, bytes: usize) {
+        let slack =
+            policy::slack_after_borrowing(self.slack.get(), bytes, self.arenas() - 1, self.peak());
         self.slack.raise(slack);
     }
 
     /// A peak is remembered only for as long as its memory is kept, and slack fades.
     pub(crate) fn begin_period(&self) {
+        self.churns
+            .set(self.churns.get().min(4 * usize::from(HABIT)) * 3 / 4);
         self.peak.set(self.peak().min(self.resident()));
         self.slack
             .set((self.slack.get() / 4 * 3).min(self.resident()));

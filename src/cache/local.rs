@@ -62,6 +62,8 @@ pub(super) struct State {
     pub(super) sizing: Sizing,
     /// While there is a request, no pop succeeds. With it goes the number that it drew once that was so.
     pub(super) request: Option<(Request, usize)>,
+    /// How much the heap had taken when the owner last shrank its idle stacks for the peak's sake.
+    pub(super) shrunk_at: usize,
     /// The first slot of each class's array. Only the owner moves a stack to its other array.
     arrays: [u16; CLASSES],
     /// The slots below these were drained.
@@ -77,8 +79,6 @@ pub(crate) struct Cache {
     pub(crate) calls_in_progress: AtomicUsize,
     arena: &'static Arena,
     growth: Growth,
-    /// The heap's peak when the owner last shrank its idle stacks. Only the owner uses it.
-    pub(super) peak_seen: Cell<usize>,
     pub(super) state: Lock<State>,
     /// The next in the list of all caches. The registry's lock guards writing this, and the next field.
     pub(super) next: Cell<Option<&'static Cache>>,
@@ -102,12 +102,12 @@ impl Cache {
             (&raw mut (*cache).calls_in_progress).write(AtomicUsize::new(0));
             (&raw mut (*cache).arena).write(arena);
             (&raw mut (*cache).growth).write(Growth::new());
-            (&raw mut (*cache).peak_seen).write(Cell::new(0));
             (&raw mut (*cache).state).write(Lock::new(State {
                 owner: Thread::NONE,
                 forced: Forced::None,
                 sizing: Sizing::new(),
                 request: None,
+                shrunk_at: 0,
                 arrays: short_arrays,
                 floors: short_arrays,
             }));

@@ -17,7 +17,7 @@ mod stack;
 pub(crate) use local::Cache;
 pub use stack::Stacks;
 
-use crate::address::Block;
+use crate::address::{Block, HUGE_PAGE};
 use crate::arena::Arenas;
 use crate::backend::AllocError;
 use crate::class::Class;
@@ -193,16 +193,18 @@ impl<S: System> Caches<S> {
         unsafe { self.lock(cache).free(class, block, self.total_budget()) }
     }
 
-    /// Shrinks the idle stacks if the heap's peak has moved since the last time, so that blocks of sizes
-    /// that the program has left behind do not add to it.
+    /// Shrinks the idle stacks, so that blocks of sizes that the program has left behind neither raise the
+    /// peak nor keep free pages from merging. It does so once for each huge page that the heap takes.
     ///
     /// # Safety
     /// The caller owns `cache`.
-    pub(crate) unsafe fn shrink_at_new_peak(&self, cache: &Cache) {
-        let peak = self.arenas.backend().usage().peak();
-        if cache.peak_seen.replace(peak) < peak {
+    pub(crate) unsafe fn shrink_before_peak(&self, cache: &Cache) {
+        let mut locked = self.lock(cache);
+        let taken = self.arenas.backend().usage().taken();
+        if taken.wrapping_sub(locked.state.shrunk_at) >= HUGE_PAGE {
+            locked.state.shrunk_at = taken;
             // SAFETY: the caller is the only thread that uses the stacks.
-            unsafe { self.lock(cache).answer(Request::ShrinkIdle, Age::Young) };
+            unsafe { locked.answer(Request::ShrinkIdle, Age::Young) };
         }
     }
 

@@ -4,12 +4,15 @@
 //! Always: `total` is the sum of the capacities, in bytes.
 
 use crate::class::{CLASSES, Class, MAX_SMALL, per_class};
-use crate::policy::{HABIT, REPORT_STEP, STACK_BYTES, THREAD_CACHE};
+use crate::policy::{HABIT, MISSES_PER_MEDIUM_SLOT, REPORT_STEP, STACK_BYTES, THREAD_CACHE};
 use crate::sync::{Counter, MODEL};
 
 /// A stack of up to this many blocks lies with the other short ones, so that a thread that allocates
 /// little touches few pages of its cache.
 pub(super) const SHORT: usize = if MODEL { 2 } else { 16 };
+
+/// Room for a dozen busy small classes at their longest.
+const SMALL_STACKS: usize = THREAD_CACHE / 4;
 
 const fn blocks_in(bytes: usize, size: usize, fewest: usize, most: usize) -> u16 {
     (match bytes / size {
@@ -58,13 +61,15 @@ impl Budget {
 
 pub(super) struct Sizing {
     capacities: [u16; CLASSES],
-    /// How many times each stack has missed, up to [`HABIT`].
+    /// How many times each stack has missed without growing.
     misses: [u8; CLASSES],
     /// How many times in a row each stack has run empty, or if negative, full.
     streaks: [i8; CLASSES],
     /// Which stacks have missed since [`Sizing::shrink_if_idle`].
     busy: [bool; CLASSES],
     total: usize,
+    /// The part of that which is small classes'.
+    small_total: usize,
     allowance: usize,
     last_victim: Class,
 }
@@ -73,10 +78,11 @@ impl Sizing {
     pub(super) fn new() -> Self {
         Self {
             capacities: [0; CLASSES],
-            misses: [if MODEL { HABIT } else { 0 }; CLASSES],
+            misses: [0; CLASSES],
             streaks: [0; CLASSES],
             busy: [false; CLASSES],
             total: 0,
+            small_total: 0,
             allowance: 0,
             last_victim: Class::NONE,
         }
@@ -93,7 +99,11 @@ impl Sizing {
 
     #[inline]
     pub(super) fn set(&mut self, class: Class, capacity: usize) {
-        self.total = self.total - self.capacity(class) * class.size() + capacity * class.size();
+        let (old, new) = (self.capacity(class) * class.size(), capacity * class.size());
+        self.total = self.total - old + new;
+        if class.is_small() {
+            self.small_total = self.small_total - old + new;
+        }
         self.capacities[class.index()] = capacity as u16;
     }
 
@@ -110,13 +120,20 @@ impl Sizing {
     pub(super) fn grow(&mut self, class: Class, budget: &Budget, total: usize) {
         let (index, capacity) = (class.index(), self.capacity(class));
         self.busy[index] = true;
-        if self.misses[index] < HABIT {
+        let price = if class.is_small() {
+            HABIT
+        } else {
+            MISSES_PER_MEDIUM_SLOT
+        };
+        if self.misses[index] < price && !MODEL {
             self.misses[index] += 1;
             return;
         }
-        let wanted = match class.is_small() {
-            true => (2 * capacity).max(SHORTEST[index].into()),
-            false => capacity + 1,
+        let wanted = if class.is_small() {
+            (2 * capacity).max(SHORTEST[index].into())
+        } else {
+            self.misses[index] = 0;
+            capacity + 1
         };
         let wanted = wanted.min(LONGEST[index].into());
         let needed = self.total + (wanted - capacity) * class.size();
@@ -132,14 +149,14 @@ impl Sizing {
         }
     }
 
-    /// While the stacks are over the allowance, halves the next one and names it. Going round lets a class
+    /// While the stacks are too long in all, halves the next one and names it. Going round lets a class
     /// that has become busy take over from those that were.
     #[inline]
     pub(super) fn shrink_next(&mut self) -> Option<Class> {
-        while self.total > self.allowance {
+        while self.total > self.allowance || self.small_total > SMALL_STACKS {
             let victim = self.last_victim.next();
             self.last_victim = victim;
-            if self.capacity(victim) > 0 {
+            if self.capacity(victim) > 0 && (victim.is_small() || self.total > self.allowance) {
                 self.set(victim, self.capacity(victim) / 2);
                 return Some(victim);
             }

@@ -124,7 +124,7 @@ impl<S: System> Heap<S> {
             let (block, stale) =
                 self.retrying(cache, || self.try_allocate(cache, size, align, zeroed))?;
             if zeroed {
-                self.backend().make_zero(stale);
+                self.backend().make_zero(stale, size);
             }
             Some(block)
         }

@@ -115,12 +115,12 @@ impl<S: System> Heap<S> {
     pub(super) unsafe fn after_slow_path(&self, cache: Option<&Cache>) {
         let usage = self.backend().usage();
         self.backend().stop_at_bad_block();
-        if usage.has_grown() {
-            self.arenas().hold_peak();
+        if usage.has_grown() && usage.take_growth() {
             if let Some(cache) = cache {
                 // SAFETY: the caller owns the cache.
-                unsafe { self.caches.shrink_at_new_peak(cache) };
+                unsafe { self.caches.shrink_before_peak(cache) };
             }
+            self.arenas().hold_peak();
         }
         if self.reclaimable() > usage.cache_limit() || usage.resident() > usage.limit() {
             self.enforce_limits();
