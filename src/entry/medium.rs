@@ -4,11 +4,11 @@
 use super::EntryPoint;
 use crate::address::Block;
 use crate::heap::medium;
-use crate::process::FAST;
+use crate::process::{self, FAST};
 
 /// Hooks and checked mode make the stacks miss, but the heap profile must be asked.
 #[inline(always)]
-fn is_unwatched<D: EntryPoint>() -> bool {
+fn is_untracked<D: EntryPoint>() -> bool {
     cfg_select! {
         feature = "track" => { D::IS_MALLOC || !crate::track::flags::is_tracking() }
         _ => { true }
@@ -19,7 +19,8 @@ fn is_unwatched<D: EntryPoint>() -> bool {
 pub(super) fn pop<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
     // SAFETY: an entry point leads to the calling thread's stacks. Unless they are `FAST`'s, they miss.
     let pop = || unsafe { medium::pop(FAST.page_map(), D::stacks(), size, align) };
-    is_unwatched::<D>().then(pop)?.map(Block::as_ptr)
+    let block = is_untracked::<D>().then(pop)??;
+    Some(process::after_cached_call(block.as_ptr()))
 }
 
 /// # Safety
@@ -27,7 +28,7 @@ pub(super) fn pop<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
 #[inline(always)]
 pub(super) unsafe fn push<D: EntryPoint>(block: *mut u8) -> bool {
     // SAFETY: as in `pop`; and only a block of ours has an entry in the page map.
-    is_unwatched::<D>()
+    is_untracked::<D>()
         && unsafe { medium::push(FAST.page_map(), D::stacks(), Block::from_ptr(block)) }
 }
 

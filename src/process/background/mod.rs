@@ -18,8 +18,8 @@ mod schedule;
 mod tests;
 
 use crate::address::MIB;
-use crate::sync::Ordering::{AcqRel, Acquire, Relaxed};
-use crate::sync::{Futex, constructor, light_fence};
+use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use crate::sync::{Futex, constructor, fence, light_fence};
 use schedule::{Schedule, Sight, Step, WORTH_SWEEPING};
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -36,6 +36,10 @@ const DISMISSED: u32 = !(ALIVE | WOKEN | WANTED);
 /// that has never had a second thread gets one only for this much: once it has, glibc locks in `getc`,
 /// and C++ uses atomics in `shared_ptr`, for good.
 const MUCH: usize = 24 * MIB;
+
+/// Up to this much is returned on the spot after a pause, which takes some milliseconds. The program may
+/// be about to count its threads, as Python does after a fork.
+const QUICK_TO_RETURN: usize = 4 * MUCH;
 
 /// Keeps an idle time of zero from making the thread spin.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
@@ -119,6 +123,11 @@ impl Background {
         if flags & ALIVE == 0 && (flags & WANTED != 0 || world.reclaimable() >= WORTH_SWEEPING) {
             self.without_thread(world, flags);
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_forbidden(&self) -> bool {
+        self.flags.load(Relaxed) & FORBIDDEN != 0
     }
 
     /// Starts the thread, or failing that, does its work.
@@ -227,17 +236,18 @@ impl Background {
         true
     }
 
-    /// Undoes one [`Background::pause`]. The thread starts again at once only for much memory, as a
-    /// program may count its threads after a fork.
+    /// Undoes one [`Background::pause`]. The program may make no further call, so much memory cannot be
+    /// left for one.
     pub(super) fn resume(&self, world: &impl World) {
         // A signal handler may have forked in between, and this be its child, where the count is 0.
         let less = |flags: u32| flags.checked_sub(PAUSE);
         _ = self.flags.try_update(AcqRel, Acquire, less);
-        crate::sync::fence(crate::sync::Ordering::SeqCst);
-        if world.reclaimable() >= MUCH {
-            self.after_call(world);
-        } else {
-            self.look_again_soon(world);
+        fence(SeqCst);
+        let is_allowed = !self.is_forbidden() && world.idle_time().is_some();
+        match world.reclaimable() {
+            QUICK_TO_RETURN.. => self.after_call(world),
+            MUCH.. if is_allowed => world.trim(),
+            _ => self.look_again_soon(world),
         }
     }
 

@@ -234,8 +234,8 @@ mod with_a_fake_clock {
     }
 
     #[test]
-    fn after_a_pause_the_thread_starts_at_once_only_for_much() {
-        for (mib, starts) in [(10, false), (100, true)] {
+    fn after_a_pause_the_thread_starts_at_once_only_for_more_than_is_quick_to_return() {
+        for (mib, left, starts) in [(10, 10, false), (50, 0, false), (100, 100, true)] {
             let world = Fake::new();
             world.background.pause(&world, None);
             world.free(mib);
@@ -243,8 +243,9 @@ mod with_a_fake_clock {
             world.background.resume(&world);
             assert_eq!(
                 (world.has_thread(), world.comes_back.get()),
-                (starts, !starts)
+                (starts, mib == 10)
             );
+            assert_eq!(world.reclaimable(), left * MIB);
         }
     }
 }
@@ -252,8 +253,7 @@ mod with_a_fake_clock {
 #[cfg(loom)]
 mod loom_models {
     use super::*;
-    use crate::sync::Ordering::SeqCst;
-    use crate::sync::{AtomicUsize, Cell, explore, fence};
+    use crate::sync::{AtomicUsize, Cell, explore};
     use loom::thread::{self, JoinHandle};
     use std::cell::RefCell;
     use std::rc::Rc;
@@ -345,7 +345,7 @@ mod loom_models {
         }
 
         fn free(&self) {
-            self.0.reclaimable.swap(MUCH, Relaxed);
+            self.0.reclaimable.swap(QUICK_TO_RETURN, Relaxed);
             self.0.background.after_call(self);
         }
 
