@@ -1,13 +1,14 @@
 //! The background thread: when it starts, its loop, and how it is paused. It knows the heap and the
 //! system only as a [`World`], so that loom and a fake clock run this very code.
 //!
-//! | flag        | set by                                     | cleared by                        |
-//! |-------------|--------------------------------------------|-----------------------------------|
-//! | `ALIVE`     | the one caller that then starts the thread | the thread, as it leaves          |
-//! | `WOKEN`     | anyone, to make the thread look again      | the thread, before it looks       |
-//! | `WANTED`    | a caller that could not start the thread   | the next one that tries           |
-//! | `FORBIDDEN` | the user's setting                         | the same                          |
-//! | `PAUSE`     | a count of callers that need the thread gone | each of them, when done         |
+//! | flag         | set by                                     | cleared by                  |
+//! |--------------|--------------------------------------------|-----------------------------|
+//! | `ALIVE`      | the one caller that then starts the thread | the thread, as it leaves    |
+//! | `WOKEN`      | anyone, to make the thread look again      | the thread, before it looks |
+//! | `WANTED`     | a caller that could not start the thread   | the next one that tries     |
+//! | `FORBIDDEN`  | the user's setting                         | the same                    |
+//! | `UNFINISHED` | a pause that sent the thread away          | whoever resumes             |
+//! | `PAUSE`      | each caller that needs it gone: a count    | each of them, when done     |
 //!
 //! No work is overlooked. A caller publishes its work, makes a light fence, and reads the flags. A thread
 //! that leaves clears `ALIVE`, fences all threads, and looks for work. So one of the two sees the other.
@@ -28,9 +29,10 @@ const ALIVE: u32 = 1;
 const WOKEN: u32 = 2;
 const WANTED: u32 = 4;
 const FORBIDDEN: u32 = 8;
-const PAUSE: u32 = 16;
+const UNFINISHED: u32 = 16;
+const PAUSE: u32 = 32;
 /// Any of these keeps the thread away.
-const DISMISSED: u32 = !(ALIVE | WOKEN | WANTED);
+const DISMISSED: u32 = !(ALIVE | WOKEN | WANTED | UNFINISHED);
 
 /// The most that stays cached with no thread to return it, unless the user has forbidden one. A process
 /// that has never had a second thread gets one only for this much: once it has, glibc locks in `getc`,
@@ -215,7 +217,7 @@ impl Background {
             self.flags.fetch_or(FORBIDDEN, AcqRel);
             self.pause(world, None);
             self.flags.fetch_sub(PAUSE, AcqRel);
-            self.flags.fetch_and(!WANTED, AcqRel);
+            self.flags.fetch_and(!(WANTED | UNFINISHED), AcqRel);
         }
     }
 
@@ -226,6 +228,7 @@ impl Background {
         if flags & ALIVE == 0 {
             return false;
         }
+        self.flags.fetch_or(UNFINISHED, AcqRel);
         self.flags.wake_all();
         let deadline = patience.map(|patience| world.now() + patience);
         while flags & ALIVE != 0 && deadline.is_none_or(|deadline| world.now() < deadline) {
@@ -236,17 +239,19 @@ impl Background {
         true
     }
 
-    /// Undoes one [`Background::pause`]. The program may make no further call, so much memory cannot be
-    /// left for one.
+    /// Undoes one [`Background::pause`]. The program may make no further call, so neither much memory nor
+    /// what the thread was about to return can be left for one.
     pub(super) fn resume(&self, world: &impl World) {
         // A signal handler may have forked in between, and this be its child, where the count is 0.
-        let less = |flags: u32| flags.checked_sub(PAUSE);
-        _ = self.flags.try_update(AcqRel, Acquire, less);
+        let less = |flags: u32| (flags & !UNFINISHED).checked_sub(PAUSE);
+        let flags = self.flags.try_update(AcqRel, Acquire, less).unwrap_or(0);
         fence(SeqCst);
         let is_allowed = !self.is_forbidden() && world.idle_time().is_some();
         match world.reclaimable() {
             QUICK_TO_RETURN.. => self.after_call(world),
-            MUCH.. if is_allowed => world.trim(),
+            left if is_allowed && (left >= MUCH || left > 0 && flags & UNFINISHED != 0) => {
+                world.trim()
+            }
             _ => self.look_again_soon(world),
         }
     }

@@ -234,6 +234,19 @@ mod with_a_fake_clock {
     }
 
     #[test]
+    fn what_a_paused_thread_had_yet_to_return_does_not_stay() {
+        let world = Fake::new();
+        world.free(10);
+        world.background.pause(&world, Some(Duration::ZERO));
+        assert_eq!(
+            (world.run(&[]), world.reclaimable()),
+            (Duration::ZERO, 10 * MIB)
+        );
+        world.background.resume(&world);
+        assert_eq!((world.reclaimable(), world.has_thread()), (0, false));
+    }
+
+    #[test]
     fn after_a_pause_the_thread_starts_at_once_only_for_more_than_is_quick_to_return() {
         for (mib, left, starts) in [(10, 10, false), (50, 0, false), (100, 100, true)] {
             let world = Fake::new();
