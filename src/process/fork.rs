@@ -45,6 +45,12 @@ pub(super) fn is_interrupting_the_heap() -> bool {
     current_cache().is_some_and(|cache| count_of(cache).load(Relaxed) > 0)
 }
 
+/// Whether a wrapped `madvise` has allocated, and been called again for that. It may go on doing so.
+#[inline(always)]
+pub(super) fn is_recursing(cache: Option<&'static Cache>) -> bool {
+    cache.is_some_and(|cache| count_of(cache).load(Relaxed) > 1)
+}
+
 /// How long the calling thread may wait for others to leave the heap.
 pub(super) fn patience() -> Duration {
     if is_interrupting_the_heap() {
@@ -124,7 +130,7 @@ pub(super) extern "C" fn in_child() {
     {
         heap().forget_other_threads(slot.forker.get());
         heap().in_child();
-        sweeper::look_again_soon(slot);
+        sweeper::resume_in_child();
     }
 }
 

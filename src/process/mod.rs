@@ -60,7 +60,9 @@ pub(crate) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> 
     }
     // SAFETY: `call` passes the calling thread's own cache.
     let allocate = |cache| unsafe { heap().allocate(cache, size, align, zeroed) };
-    let block = slot.prepare().then(|| call(Some(slot), allocate)).flatten();
+    // A block with a mapping of its own purges nothing, and so ends a recursion.
+    let may_call = slot.prepare() && !fork::is_recursing(slot.cache());
+    let block = may_call.then(|| call(Some(slot), allocate)).flatten();
     let block = block.unwrap_or_else(|| heap().allocate_without_locks(size, align));
     block.map_or(ptr::null_mut(), Block::as_ptr)
 }

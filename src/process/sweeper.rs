@@ -172,8 +172,11 @@ pub(crate) fn after_cached_call(block: *mut u8) -> *mut u8 {
     }
 }
 
-pub(super) fn look_again_soon(slot: &Slot) {
-    BACKGROUND.look_again_soon(&Process::of(Some(slot)));
+pub(super) fn resume_in_child() {
+    BACKGROUND.resume_in_child(&Process {
+        may_be_handler: true,
+        ..Process::of(Slot::current())
+    });
 }
 
 pub(super) fn forget_thread() {

@@ -43,6 +43,7 @@ compile -shared -fPIC "$tests/registers.c" -o registers.so
 compile -rdynamic "$tests/reentry.c" -o reentry -ldl -lgcc_s
 preloaded ./reentry
 NDALLOC_CHECK=1 preloaded ./reentry
+CARELESS_WRAPPER=1 preloaded ./reentry
 linked=(-DLINKED -Iprefix/include -Lprefix/lib -lndalloc -Wl,-rpath,"$PWD/prefix/lib")
 for program in starting privileges first_call; do
     compile -DTHREAD_LOCAL_BYTES=1042000 "$tests/$program.c" -o "$program" -ldl

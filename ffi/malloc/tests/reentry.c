@@ -28,7 +28,7 @@ static long wrapped_calls;
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void note_in_table(void) {
-    static __thread bool is_inside;
+    static __thread volatile bool is_inside;
     if (!is_wrapping || is_inside) return;
     is_inside = true;
     pthread_mutex_lock(&table_lock);
@@ -39,6 +39,9 @@ static void note_in_table(void) {
 }
 
 int madvise(void *start, size_t bytes, int advice) {
+    /* From the process's first allocation, and with nothing to keep it from being called again meanwhile. */
+    if (advice == MADV_DONTNEED && getenv("CARELESS_WRAPPER"))
+        for (size_t size = 16; size < 300; size += 64) free(filled(size));
     note_in_table();
     return (int)syscall(SYS_madvise, start, bytes, advice);
 }

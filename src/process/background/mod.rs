@@ -257,7 +257,7 @@ impl Background {
     }
 
     /// Has the calling thread's next allocation start the thread, if there is work for one.
-    pub(super) fn look_again_soon(&self, world: &impl World) {
+    fn look_again_soon(&self, world: &impl World) {
         if world.reclaimable() >= WORTH_SWEEPING {
             world.come_back_soon();
         }
@@ -265,7 +265,16 @@ impl Background {
 
     /// In a child, where the parent's thread and those that paused it are gone.
     pub(super) fn forget_thread(&self) {
-        self.flags.fetch_and(FORBIDDEN, AcqRel);
+        self.flags.fetch_and(FORBIDDEN | UNFINISHED, AcqRel);
+    }
+
+    /// The child's side of [`Background::resume`]. It starts no thread, as the child may be about to `exec`.
+    pub(super) fn resume_in_child(&self, world: &impl World) {
+        let was_unfinished = self.flags.fetch_and(!UNFINISHED, AcqRel) & UNFINISHED != 0;
+        if was_unfinished && (1..WORTH_SWEEPING).contains(&world.reclaimable()) {
+            world.trim();
+        }
+        self.look_again_soon(world);
     }
 }
 
