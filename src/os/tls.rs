@@ -1,14 +1,14 @@
 //! Ways to reach a thread-local variable that stable Rust does not offer to a shared library, where
 //! `thread_local!` costs a call to `__tls_get_addr`.
 //!
-//! [`thread_words!`] defines a variable of five words and these functions:
+//! [`thread_words!`] defines a variable of six words and these functions:
 //!
 //! - `by_descriptor` gives its address, wherever the library is loaded. The loader makes it a
 //!   two-instruction call when it has static space to spare, and falls back by itself when not.
 //! - `by_offset` gives its address with no call, and `first_by_offset` its first word. A library that
 //!   uses either can be linked or preloaded, but `dlopen` may refuse it.
 
-/// `$anchor` is a static. Each thread's variable starts as its address and four zeros, and borrows its
+/// `$anchor` is a static. Each thread's variable starts as its address and five zeros, and borrows its
 /// name, so that two copies of this crate in one program do not collide.
 macro_rules! thread_words {
     ($anchor:path) => {
@@ -18,9 +18,9 @@ macro_rules! thread_words {
             ".globl {anchor}.words",
             ".hidden {anchor}.words",
             ".type {anchor}.words, @tls_object",
-            ".size {anchor}.words, 40",
+            ".size {anchor}.words, 48",
             "{anchor}.words:",
-            ".quad {anchor}, 0, 0, 0, 0",
+            ".quad {anchor}, 0, 0, 0, 0, 0",
             ".popsection",
             anchor = sym $anchor,
         );

@@ -101,7 +101,7 @@ pub(super) extern "C" fn before() {
         slot.forker.set(Linux.current_thread());
         // A thread with no cache has no count, so it cannot tell whether it holds a lock of the heap's.
         if !interrupting && let Some(_inside) = enter(own) {
-            heap().before_fork();
+            Slot::without_stacks(|| heap().before_fork());
         }
     }
     let now = Linux.now();
@@ -117,7 +117,7 @@ pub(super) extern "C" fn before() {
 pub(super) extern "C" fn in_parent() {
     GATE.open(os::thread_name());
     if !is_interrupting_the_heap() {
-        postponed::run();
+        Slot::without_stacks(postponed::run);
     }
     sweeper::resume();
 }
@@ -129,8 +129,10 @@ pub(super) extern "C" fn in_child() {
         && let Some(_inside) = enter(slot.cache())
     {
         heap().forget_other_threads(slot.forker.get());
-        heap().in_child();
-        sweeper::resume_in_child();
+        Slot::without_stacks(|| {
+            heap().in_child();
+            sweeper::resume_in_child();
+        });
     }
 }
 

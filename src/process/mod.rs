@@ -42,9 +42,8 @@ use thread::Slot;
 /// returned. `None` if a fork keeps the thread out.
 #[inline(always)]
 fn call<T>(slot: Option<&Slot>, call: impl FnOnce(Option<&'static Cache>) -> T) -> Option<T> {
-    let cache = slot.and_then(Slot::cache);
-    let inside = fork::enter(cache)?;
-    let result = call(cache);
+    let inside = fork::enter(slot.and_then(Slot::cache))?;
+    let result = call(slot.and_then(Slot::usable_cache));
     if inside.leave() {
         sweeper::after_call(slot);
     }
@@ -79,7 +78,7 @@ pub(crate) unsafe fn free(slot: &Slot, block: *mut u8) {
         }
         let free = |cache| heap().free(cache, Block::from_ptr(block));
         if !slot.prepare() || call(Some(slot), free).is_none() {
-            free_later(block);
+            free_later(slot, block);
         }
     }
 }
@@ -87,7 +86,7 @@ pub(crate) unsafe fn free(slot: &Slot, block: *mut u8) {
 /// # Safety
 /// As for [`free`].
 #[cold]
-unsafe fn free_later(block: *mut u8) {
+unsafe fn free_later(slot: &Slot, block: *mut u8) {
     unsafe fn free_now(block: *mut u8) {
         // SAFETY: the block was given up to `free_later`, which passes it on once.
         unsafe {
@@ -102,8 +101,10 @@ unsafe fn free_later(block: *mut u8) {
     let pages = Pages::at(block.addr(), size).inner(Linux.page_size());
     // SAFETY: the pages lie within the block, whose contents nobody needs now.
     unsafe {
-        if !pages.is_empty() {
+        // A wrapped `madvise` may allocate and free.
+        if !pages.is_empty() && slot.is_purging.replace(1) == 0 {
             Linux.purge(pages);
+            slot.is_purging.set(0);
         }
         postponed::postpone(free_now, block);
     }
@@ -129,7 +130,7 @@ pub(crate) unsafe fn reallocate(slot: &Slot, block: *mut u8, size: usize, align:
             let kept = size.min(old_size.unwrap_or_else(|| heap().bad_pointer(old)));
             let new = heap().allocate_without_locks(size, align)?;
             new.as_ptr().copy_from_nonoverlapping(block, kept);
-            free_later(block);
+            free_later(slot, block);
             Some(new)
         });
         new.map_or(ptr::null_mut(), Block::as_ptr)

@@ -23,8 +23,6 @@ struct Process<'a> {
     slot: Option<&'a Slot>,
     /// Set if the thread may hold a lock of the heap's, and so must not call it.
     is_interrupting: bool,
-    /// Set if this may be a signal handler, which must leave the thread's stacks alone.
-    may_be_handler: bool,
     /// Only on the background thread.
     own: Option<&'a Own>,
 }
@@ -51,7 +49,6 @@ impl<'a> Process<'a> {
     fn in_handler() -> Self {
         Self {
             is_interrupting: fork::is_interrupting_the_heap(),
-            may_be_handler: true,
             ..Self::of(Slot::current())
         }
     }
@@ -59,7 +56,7 @@ impl<'a> Process<'a> {
     fn in_heap<T>(&self, call: impl FnOnce(Option<&'static Cache>) -> T) -> Option<T> {
         let cache = self.slot.and_then(Slot::cache);
         let _inside = (!self.is_interrupting).then(|| fork::enter(cache))??;
-        Some(call(cache))
+        Some(call(self.slot.and_then(Slot::usable_cache)))
     }
 
     fn is_last_thread(&self, own: &Own) -> bool {
@@ -92,7 +89,7 @@ impl World for Process<'_> {
 
     fn trim(&self) {
         // SAFETY: `in_heap` passes the calling thread's own cache.
-        self.in_heap(|cache| unsafe { heap().trim(cache.filter(|_| !self.may_be_handler)) });
+        self.in_heap(|cache| unsafe { heap().trim(cache) });
     }
 
     fn watch_outside_growth(&self) -> Duration {
@@ -123,11 +120,12 @@ impl World for Process<'_> {
 
     fn spawn(&self) -> bool {
         // A thread that a `vfork` child starts would die at its `exec`, with the parent's heap in hand.
-        start::is_own_process() && Slot::without_stacks(|| spawn::spawn(run))
+        start::is_own_process() && spawn::spawn(run)
     }
 
     fn come_back_soon(&self) {
-        self.in_heap(|cache| cache.map(|cache| heap().force_slow_allocation(cache)));
+        let cache = self.slot.and_then(Slot::cache);
+        self.in_heap(|_| cache.map(|cache| heap().force_slow_allocation(cache)));
     }
 
     fn is_unwelcome(&self) -> bool {
@@ -173,10 +171,7 @@ pub(crate) fn after_cached_call(block: *mut u8) -> *mut u8 {
 }
 
 pub(super) fn resume_in_child() {
-    BACKGROUND.resume_in_child(&Process {
-        may_be_handler: true,
-        ..Process::of(Slot::current())
-    });
+    BACKGROUND.resume_in_child(&Process::of(Slot::current()));
 }
 
 pub(super) fn forget_thread() {
@@ -199,11 +194,13 @@ pub(super) fn note_setting(setting: Setting) {
 /// Ends the thread. None starts until [`resume`].
 pub(super) fn pause(patience: Duration) {
     BACKGROUND.pause(&Process::default(), Some(patience));
-    spawn::wait_until_gone();
+    if !BACKGROUND.is_alive() {
+        spawn::wait_until_gone();
+    }
 }
 
 pub(super) fn resume() {
-    BACKGROUND.resume(&Process::in_handler());
+    Slot::without_stacks(|| BACKGROUND.resume(&Process::in_handler()));
 }
 
 /// Makes a call that needs the process to have no thread of ours: one that changes its privileges or
@@ -217,10 +214,10 @@ pub fn without_background_thread<T>(call: impl FnOnce() -> T) -> T {
     }
     let process = Process::in_handler();
     if BACKGROUND.pause(&process, Some(fork::patience())) {
-        process.trim();
+        Slot::without_stacks(|| process.trim());
     }
     spawn::wait_until_gone();
     let result = call();
-    os::keeping_errno(|| BACKGROUND.resume(&process));
+    os::keeping_errno(resume);
     result
 }

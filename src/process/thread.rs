@@ -16,7 +16,7 @@ use std::ptr;
 
 static EMPTY: Stacks = Stacks::empty();
 
-/// A new one is the address of [`EMPTY`] and four zero words.
+/// A new one is the address of [`EMPTY`] and five zero words.
 #[repr(C)]
 pub struct Slot {
     stacks: Cell<*const Stacks>,
@@ -25,6 +25,8 @@ pub struct Slot {
     next: Cell<*const Slot>,
     /// The ids that the thread had when it last began a fork.
     pub(super) forker: Cell<Thread>,
+    /// Whether it is purging a block whose free is postponed. A word, as there is no byte to spare.
+    pub(super) is_purging: Cell<usize>,
     exited: Cell<bool>,
     /// Whether the call in progress may be a `free` by the dynamic loader.
     pub(crate) in_loader: Cell<bool>,
@@ -80,6 +82,7 @@ unsafe impl EntryPoint for Native {
                     cache: Cell::new(None),
                     next: Cell::new(ptr::null()),
                     forker: Cell::new(Thread::NONE),
+                    is_purging: Cell::new(0),
                     exited: Cell::new(false),
                     in_loader: Cell::new(false),
                     #[cfg(feature = "track")]
@@ -104,7 +107,7 @@ mod shared_library {
     use super::{EntryPoint, Slot, Stacks};
 
     crate::os::tls::thread_words!(super::EMPTY);
-    const _: () = assert!(size_of::<Slot>() == 5 * size_of::<usize>());
+    const _: () = assert!(size_of::<Slot>() == 6 * size_of::<usize>());
 
     /// For a library that may be loaded into a running program.
     pub struct Loadable;
@@ -165,7 +168,7 @@ impl Slot {
         // SAFETY: only `link` sets the key, to a slot of this thread's. Or it did so for the last thread
         // on this stack, from a `free` that glibc made after clearing the keys; that slot is now ours, and new.
         let slot = unsafe { start::exit_key()?.get().cast::<Self>().as_ref() };
-        slot.filter(|slot| slot.has_stacks())
+        slot.filter(|slot| slot.has_stacks() || slot.cache().is_some())
     }
 
     /// The calling thread's slots that have stacks of their own.
@@ -185,19 +188,21 @@ impl Slot {
         self.cache.get()
     }
 
-    /// Runs `work`, which may allocate, so that it leaves the thread's stacks alone. A signal handler that
-    /// forks may have interrupted a fast path.
+    /// Runs `work` so that it leaves the thread's stacks alone, even if it allocates, as starting a thread
+    /// or a wrapped `madvise` does. A signal handler that forks may have interrupted a fast path.
     pub(super) fn without_stacks<T>(work: impl FnOnce() -> T) -> T {
-        let Some(slot) = Self::current() else {
-            return work();
-        };
-        let (stacks, cache) = (slot.stacks.replace(&EMPTY), slot.cache.take());
-        let exited = slot.exited.replace(true);
+        let slot = Self::current().filter(|slot| slot.cache().is_some());
+        let stacks = slot.map(|slot| slot.stacks.replace(&EMPTY));
         let result = work();
-        slot.exited.set(exited);
-        slot.cache.set(cache);
-        slot.stacks.set(stacks);
+        slot.zip(stacks)
+            .inspect(|(slot, stacks)| slot.stacks.set(*stacks));
         result
+    }
+
+    /// The thread's cache, unless [`Slot::without_stacks`] has put it out of use.
+    #[inline(always)]
+    pub(super) fn usable_cache(&self) -> Option<&'static Cache> {
+        self.cache().filter(|_| self.has_stacks())
     }
 
     /// A pop that misses still writes to the stacks, so a guest's threads would fight over [`EMPTY`].

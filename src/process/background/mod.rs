@@ -132,6 +132,10 @@ impl Background {
         self.flags.load(Relaxed) & FORBIDDEN != 0
     }
 
+    pub(super) fn is_alive(&self) -> bool {
+        self.flags.load(Relaxed) & ALIVE != 0
+    }
+
     /// Starts the thread, or failing that, does its work.
     #[cold]
     #[inline(never)]
