@@ -257,8 +257,9 @@ impl Slot {
 
     /// The slot is ready before the key is set, as that may allocate.
     fn link(&self, stacks: *const Stacks) {
-        self.next
-            .set(Self::current().map_or(ptr::null(), ptr::from_ref));
+        // The key may lead to this very slot, left there by the last thread on this stack.
+        let other = Self::current().filter(|other| !ptr::eq(*other, self));
+        self.next.set(other.map_or(ptr::null(), ptr::from_ref));
         self.stacks.set(stacks);
         if let Some(key) = start::exit_key() {
             // SAFETY: `at_thread_exit` expects this thread's slot.
