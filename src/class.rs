@@ -92,15 +92,19 @@ const MEDIUM: [Class; MAX_MEDIUM / PAGE] = by_last_byte(PAGE);
 pub(crate) struct Class(u8);
 
 impl Class {
-    /// The class of an address that lies in no span. Its stack is always both empty and full, so a
+    /// The class of an address in no small or medium block. Its stack is always both empty and full, so a
     /// free can look up any address and push, with no test in between.
     pub(crate) const NONE: Self = Self(0);
 
-    /// The class of a small block. Size 0 has none: it is left to slow paths, to save a test here.
-    #[inline]
+    /// `None` for a large block, and for size 0, which is left to slow paths to save a test here.
+    #[inline(always)]
     pub(crate) fn of(size: usize, align: usize) -> Option<Self> {
         let last_byte = size.wrapping_sub(1) | align.wrapping_sub(1);
-        (last_byte < MAX_SMALL && align <= PAGE).then(|| SMALL[last_byte / GRAIN])
+        if last_byte < MAX_SMALL && align <= PAGE {
+            return Some(SMALL[last_byte / GRAIN]);
+        }
+        std::hint::cold_path();
+        (last_byte < MAX_MEDIUM && align <= PAGE).then(|| MEDIUM[last_byte / PAGE])
     }
 
     /// The class that a live block of this size is certain to have. See [`MAX_EXACT`].
@@ -116,15 +120,9 @@ impl Class {
         (MAX_SMALL < size && size <= MAX_MEDIUM && align <= PAGE).then(|| MEDIUM[(size - 1) / PAGE])
     }
 
-    /// The class of a small or a medium block.
-    #[inline]
-    pub(crate) fn any(size: usize, align: usize) -> Option<Self> {
-        Self::of(size.max(1), align).or_else(|| Self::medium(size, align))
-    }
-
     #[inline]
     pub(crate) fn is_small(self) -> bool {
-        self.index() < SMALL_CLASSES
+        (1..SMALL_CLASSES).contains(&self.index())
     }
 
     pub(crate) fn all() -> impl Iterator<Item = Self> {
@@ -170,8 +168,7 @@ mod tests {
         for align in (0..=PAGE.ilog2()).map(|shift| 1 << shift) {
             for size in 1..=MAX_MEDIUM {
                 let best = Class::all().find(|c| c.size() >= size && c.size() % align == 0);
-                assert_eq!(Class::any(size, align), best, "{size} at {align}");
-                assert_eq!(Class::of(size, align), best.filter(|c| c.is_small()));
+                assert_eq!(Class::of(size, align), best, "{size} at {align}");
                 assert_eq!(
                     Class::exact(size, align),
                     best.filter(|c| c.size() <= MAX_EXACT)
@@ -182,7 +179,7 @@ mod tests {
 
     #[test]
     fn empty_large_and_over_aligned_requests_have_no_class() {
-        for (size, align) in [(0, 1), (MAX_SMALL + 1, 1), (usize::MAX, 8), (8, 2 * PAGE)] {
+        for (size, align) in [(0, 1), (MAX_MEDIUM + 1, 1), (usize::MAX, 8), (8, 2 * PAGE)] {
             assert_eq!(Class::of(size, align), None);
         }
     }

@@ -35,7 +35,7 @@ pub(crate) const MIN_LARGE: usize = 2 * PAGE;
 /// The entry on the first page of a block that is an extent of its own, be it medium or large.
 ///
 /// ```text
-/// | class: 8 bits | arena: 8 bits | address of the extent's record: 45 bits | flags: 3 bits |
+/// | arena: 16 bits | address of the extent's record: 46 bits | flags: 2 bits |
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Large(usize);
@@ -43,21 +43,17 @@ pub(crate) struct Large(usize);
 impl Large {
     /// Tells this entry from a span's record and from a size, which are both even.
     const PRESENT: usize = 1;
-    /// The block is free, in a thread's cache.
-    const CACHED: usize = 2;
     /// Its `madvise` flags must be reset when it is freed.
-    const RESET: usize = 4;
-    const RECORD: usize = (1 << 48) - 8;
+    const RESET: usize = 2;
+    const RECORD: usize = (1 << 48) - 4;
 
     /// A block that has a mapping to itself, and so no record and no arena.
     pub(crate) const DIRECT: Self = Self(Self::PRESENT);
 
-    /// `class` is none if the block may not be cached.
     #[inline]
-    pub(crate) fn new(record: NonNull<()>, arena: u8, class: Class, needs_reset: bool) -> Self {
-        let owner = usize::from(class.to_byte()) << 56 | usize::from(arena) << 48;
+    pub(crate) fn new(record: NonNull<()>, arena: u8, needs_reset: bool) -> Self {
         let reset = if needs_reset { Self::RESET } else { 0 };
-        Self(owner | record.expose_provenance().get() | reset | Self::PRESENT)
+        Self(usize::from(arena) << 48 | record.expose_provenance().get() | reset | Self::PRESENT)
     }
 
     #[inline]
@@ -71,40 +67,8 @@ impl Large {
     }
 
     #[inline]
-    pub(crate) fn class(self) -> Class {
-        // SAFETY: these bits are zero, or `new` made them of a class.
-        unsafe { Class::from_byte((self.0 >> 56) as u8) }
-    }
-
-    #[inline]
-    pub(crate) fn cached(self) -> Self {
-        Self(self.0 | Self::CACHED)
-    }
-
-    #[inline]
-    pub(crate) fn is_cached(self) -> bool {
-        self.0 & Self::CACHED != 0
-    }
-
-    #[inline]
     pub(crate) fn needs_reset(self) -> bool {
         self.0 & Self::RESET != 0
-    }
-}
-
-/// Where a [`Large`] is stored, and what it was when it was looked up.
-#[derive(Clone, Copy)]
-pub(crate) struct LargeEntry<'a> {
-    place: &'a AtomicUsize,
-    pub(crate) large: Large,
-}
-
-impl LargeEntry<'_> {
-    #[inline]
-    pub(crate) fn set_cached(self, cached: bool) {
-        let flag = if cached { Large::CACHED } else { 0 };
-        self.place
-            .store(self.large.0 & !Large::CACHED | flag, Relaxed);
     }
 }
 
@@ -119,7 +83,7 @@ pub(crate) enum ChunkFlag {
 
 #[repr(C)]
 struct Leaf {
-    /// The class of a span's pages. Apart from the entries, so that a free touches little.
+    /// The class of a span's pages and of a medium block's first. Apart from the entries, so that a free touches little.
     classes: [AtomicU8; LEAF_PAGES],
     /// A span's record on each of its pages; or a [`Large`], and then its size.
     entries: [AtomicUsize; LEAF_PAGES],
@@ -163,7 +127,7 @@ impl PageMap {
         self.find(address).map(|(leaf, page)| &leaf.entries[page])
     }
 
-    /// [`Class::NONE`] unless the address lies in a span.
+    /// [`Class::NONE`] unless the address lies in a span, or in the first page of a medium block.
     #[inline]
     pub(crate) fn class(&self, block: Block) -> Class {
         self.class_if_covered(block).unwrap_or(Class::NONE)
@@ -173,7 +137,7 @@ impl PageMap {
     #[inline]
     pub(crate) fn class_if_covered(&self, block: Block) -> Option<Class> {
         let (leaf, page) = self.find(block.0)?;
-        // SAFETY: only `set_span` writes these bytes.
+        // SAFETY: only classes are written to these bytes.
         Some(unsafe { Class::from_byte(leaf.classes[page].load(Relaxed)) })
     }
 
@@ -198,11 +162,9 @@ impl PageMap {
 
     /// The entry of the medium or large block that starts exactly at `block`.
     #[inline]
-    pub(crate) fn large(&self, block: Block) -> Option<LargeEntry<'_>> {
-        let place = self.entry(block.0)?;
-        let large = Large(place.load(Relaxed));
-        (large.0 & Large::PRESENT != 0 && block.0.is_multiple_of(PAGE))
-            .then_some(LargeEntry { place, large })
+    pub(crate) fn large(&self, block: Block) -> Option<Large> {
+        let large = Large(self.entry(block.0)?.load(Relaxed));
+        (large.0 & Large::PRESENT != 0 && block.0.is_multiple_of(PAGE)).then_some(large)
     }
 
     /// The size of a block for which [`PageMap::large`] has an entry.
@@ -212,12 +174,21 @@ impl PageMap {
             .map_or(0, |size| size.load(Relaxed))
     }
 
-    /// `pages` are at least [`MIN_LARGE`].
+    /// `pages` are at least [`MIN_LARGE`]. The class is none unless threads may cache the block.
     #[inline]
-    pub(crate) fn set_large(&self, pages: Pages, large: Option<Large>) {
-        if let Some((first, second)) = self.entry(pages.start).zip(self.entry(pages.start + PAGE)) {
-            first.store(large.map_or(0, |large| large.0), Relaxed);
-            second.store(large.map_or(0, |_| pages.bytes()), Relaxed);
+    pub(crate) fn set_large(&self, pages: Pages, block: Option<(Large, Class)>) {
+        let (large, class, size) = block.map_or((0, 0, 0), |(large, class)| {
+            (large.0, class.to_byte(), pages.bytes())
+        });
+        if let Some(((leaf, page), second)) =
+            self.find(pages.start).zip(self.entry(pages.start + PAGE))
+        {
+            // Large blocks leave the table of classes untouched.
+            if leaf.classes[page].load(Relaxed) != class {
+                leaf.classes[page].store(class, Relaxed);
+            }
+            leaf.entries[page].store(large, Relaxed);
+            second.store(size, Relaxed);
         }
     }
 

@@ -175,6 +175,11 @@ impl Evidence {
         (self.credit < chunks.bytes() && !self.sample.is_empty()).then_some(self.sample)
     }
 
+    /// The sample, if `pages` overlap it. It must be judged before they are purged.
+    pub(crate) fn sample_within(&self, pages: Pages) -> Option<Pages> {
+        (!self.sample.overlap(pages).is_empty()).then_some(self.sample)
+    }
+
     /// Makes a sample of chunks that stay on small pages in any case.
     pub(crate) fn take_sample(&mut self, chunks: Pages) {
         (self.sample, self.filled) = (chunks, self.filled + chunks.bytes());
@@ -269,8 +274,15 @@ impl Watch {
         self.untouched =
             (self.untouched + resident.saturating_sub(self.resident)).saturating_sub(freed);
         let rise = rss.saturating_sub(self.rss);
-        let outside = rise.saturating_sub(self.untouched);
-        self.untouched -= rise - outside;
+        let unexplained = rise.saturating_sub(self.untouched);
+        self.untouched -= rise - unexplained;
+        // A heap that is being reused, and has more than the whole RSS, may be touching its own pages.
+        let is_reused = dirty != self.dirty;
+        let outside = unexplained.saturating_sub(if is_reused {
+            resident.saturating_sub(rss)
+        } else {
+            0
+        });
         self.peak = self.peak.max(rss.saturating_sub(dirty));
         // Expect as much again before the next look.
         let over = (rss + outside).saturating_sub(ceiling(self.peak, 0));

@@ -41,7 +41,7 @@ impl Arenas<Fake> {
                 extents.push((pages, state));
                 match self.backend.map().large(pages.first_block()) {
                     Some(entry) => {
-                        assert!(state == State::InUse && entry.large.arena() == arena.id);
+                        assert!(state == State::InUse && entry.arena() == arena.id);
                         assert_eq!(
                             self.backend.map().large_size(pages.first_block()),
                             pages.bytes()

@@ -72,16 +72,12 @@ impl<'a, S: System> LargeBlocks<'a, S> {
     fn enter(&self, extent: Record<Extent>, align: usize, needs_reset: bool) {
         let class = Class::medium(extent.bytes(), align);
         let class = class.filter(|class| !needs_reset && class.size() == extent.bytes());
-        let large = Large::new(
-            extent.erase(),
-            extent.arena(),
-            class.unwrap_or(Class::NONE),
-            needs_reset,
-        );
-        self.0.backend.map().set_large(extent.pages(), Some(large));
+        let large = Large::new(extent.erase(), extent.arena(), needs_reset);
+        let entry = (large, class.unwrap_or(Class::NONE));
+        self.0.backend.map().set_large(extent.pages(), Some(entry));
     }
 
-    /// Puts medium blocks of dirty memory at the start of `slots`, marked as cached, and says how many.
+    /// Puts medium blocks of dirty memory at the start of `slots`, and says how many.
     /// There is no system call, so the caller may hold a lock.
     #[inline]
     pub(crate) fn refill(&self, arena: &Arena, class: Class, slots: &[Cell<Block>]) -> usize {
@@ -90,10 +86,7 @@ impl<'a, S: System> LargeBlocks<'a, S> {
             arena
                 .pages
                 .take_dirty_batch(bytes, slots.len(), backend, |extent| {
-                    let large = Large::new(extent.erase(), arena.id, class, false);
-                    backend
-                        .map()
-                        .set_large(extent.pages(), Some(large.cached()));
+                    self.enter(extent, PAGE, false);
                     slots[count].set(extent.pages().first_block());
                     count += 1;
                 });
@@ -112,7 +105,7 @@ impl<'a, S: System> LargeBlocks<'a, S> {
         let backend = &self.0.backend;
         while let Some(first) = blocks.first().map(Cell::get) {
             let entry = backend.map().large(first);
-            let Some(arena) = entry.and_then(|entry| self.0.get(entry.large.arena())) else {
+            let Some(arena) = entry.and_then(|entry| self.0.get(entry.arena())) else {
                 return backend.note_bad_block(first);
             };
             let (count, mut bytes) = (blocks.len(), 0);
@@ -133,7 +126,7 @@ impl<'a, S: System> LargeBlocks<'a, S> {
     #[inline]
     fn remove_entry(&self, arena: &Arena, block: Block) -> Option<Record<Extent>> {
         let map = self.0.backend.map();
-        let large = Some(map.large(block)?.large).filter(|large| large.arena() == arena.id)?;
+        let large = map.large(block).filter(|large| large.arena() == arena.id)?;
         // SAFETY: such an entry names an extent, and is cleared under this lock before that goes.
         let extent = unsafe { Record::<Extent>::restore(large.record()?) };
         map.set_large(extent.pages(), None);
@@ -257,7 +250,7 @@ impl<'a, S: System> LargeBlocks<'a, S> {
                     arena.pages.relocate(extent, new, backend);
                     return Ok(true);
                 }
-                backend.map().set_large(old, Some(large));
+                backend.map().set_large(old, Some((large, Class::NONE)));
                 usage.uncharge(bytes - old.bytes());
             }
         }
@@ -303,7 +296,7 @@ impl<'a, S: System> LargeBlocks<'a, S> {
             .backend
             .map()
             .large(block)
-            .and_then(|entry| entry.large.record())
+            .and_then(|entry| entry.record())
         {
             // SAFETY: the entry of a block in use names its extent.
             unsafe { Record::<Extent>::restore(record) }

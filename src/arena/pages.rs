@@ -3,7 +3,7 @@
 //! Whatever needs a system call goes in four steps: make the pages busy, unlock, call, and lock again.
 
 use crate::address::{HUGE_PAGE, MIB, PAGE, Pages};
-use crate::backend::{AllocError, Backend, Mark};
+use crate::backend::{AllocError, Backend, Mark, is_filled};
 use crate::extent::{Age, Extent, Extents, Lease, Order, RECORDS, Site, State};
 use crate::meta::{self, Record};
 use crate::os::System;
@@ -328,7 +328,14 @@ impl PageHeap {
         let begun = (inner.extents).begin_purge(bytes, order, system.page_size(), can_cut)?;
         // Uncounted at once, so that nobody at the limit has to wait for this purge.
         usage.uncharge(begun.map_or(0, |extent| extent.bytes()));
+        let pages = begun.map_or(Pages::NONE, |extent| extent.pages());
+        let samples = inner.evidence.map(|evidence| evidence.sample_within(pages));
         self.publish(inner, backend);
+        for (kind, sample) in samples.into_iter().enumerate() {
+            if let Some(was_filled) = sample.map(|sample| is_filled(sample, system)) {
+                self.inner.lock().evidence[kind].judge(was_filled);
+            }
+        }
         let (dealt_with, returned) = match begun {
             Err(bytes) => (bytes, 0),
             Ok(extent) => {

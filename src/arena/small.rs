@@ -104,11 +104,8 @@ impl<'a, S: System> SmallBlocks<'a, S> {
                 continue;
             }
             match backend.map().large(first) {
-                Some(entry) if entry.large == Large::DIRECT => {
-                    entry.set_cached(true);
-                    // SAFETY: the entry says that it is a direct block, which the caller gives up.
-                    unsafe { arenas.direct.free_later(first) }
-                }
+                // SAFETY: the entry says that it is a direct block, which the caller gives up.
+                Some(Large::DIRECT) => unsafe { arenas.direct.free_later(first, backend) },
                 _ => backend.note_bad_block(first),
             }
             blocks = &blocks[1..];

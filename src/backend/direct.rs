@@ -10,8 +10,8 @@ use crate::sync::{Counter, Lock, constructor};
 pub(crate) struct Direct {
     bytes: Counter,
     /// Blocks that were freed by size into a thread's cache, and found under its lock. Each holds the
-    /// address of the next.
-    to_unmap: Lock<Option<Block>>,
+    /// next.
+    to_unmap: Lock<Option<Pages>>,
 }
 
 impl Direct {
@@ -34,7 +34,7 @@ impl Direct {
         backend: &Backend<impl System>,
     ) -> Option<Block> {
         let (system, map) = (backend.system(), backend.map());
-        let size = Class::any(size, align).map_or(size, Class::size);
+        let size = Class::of(size.max(1), align).map_or(size, Class::size);
         let bytes = round_up(whole_pages(size, align).ok()?, system.page_size());
         if bytes > backend.usage().limit() {
             return None;
@@ -50,23 +50,28 @@ impl Direct {
         }
         covered?;
         map.set_owned(pages, true);
-        map.set_large(pages, Some(Large::DIRECT));
+        map.set_large(pages, Some((Large::DIRECT, Class::NONE)));
         backend.mapped.add(bytes);
         backend.usage().overcharge(bytes);
         self.bytes.add(bytes);
         Some(pages.first_block())
     }
 
-    /// # Safety
-    /// The block came from [`Direct::allocate`], and the caller gives it up.
-    #[cold]
-    pub(crate) unsafe fn free(&self, block: Block, backend: &Backend<impl System>) {
+    /// Takes a block out of the page map and the counters. The result is its mapping.
+    fn remove(&self, block: Block, backend: &Backend<impl System>) -> Pages {
         let pages = Pages::at(block.0, backend.map().large_size(block));
         backend.map().set_large(pages, None);
         backend.usage().uncharge(pages.bytes());
         self.bytes.sub(pages.bytes());
+        pages
+    }
+
+    /// # Safety
+    /// The block came from [`Direct::allocate`], and the caller gives it up.
+    #[cold]
+    pub(crate) unsafe fn free(&self, block: Block, backend: &Backend<impl System>) {
         // SAFETY: the block was the whole mapping. If this fails, its pages are lost.
-        unsafe { backend.unmap(pages) };
+        unsafe { backend.unmap(self.remove(block, backend)) };
     }
 
     /// As [`Direct::free`], for a caller that holds a lock. The next sweep unmaps the block.
@@ -74,24 +79,24 @@ impl Direct {
     /// # Safety
     /// As for [`Direct::free`].
     #[cold]
-    pub(crate) unsafe fn free_later(&self, block: Block) {
-        let mut first = self.to_unmap.lock();
+    pub(crate) unsafe fn free_later(&self, block: Block, backend: &Backend<impl System>) {
+        let (pages, mut first) = (self.remove(block, backend), self.to_unmap.lock());
         // SAFETY: the block is ours now, and is aligned and long enough.
-        unsafe { link(block).write(first.replace(block)) };
+        unsafe { link(pages).write(first.replace(pages)) };
     }
 
     pub(crate) fn sweep(&self, backend: &Backend<impl System>) {
         let mut next = self.to_unmap.lock().take();
-        while let Some(block) = next {
+        while let Some(pages) = next {
             // SAFETY: `free_later` wrote this link, and was given the block.
             unsafe {
-                next = link(block).read();
-                self.free(block, backend);
+                next = link(pages).read();
+                backend.unmap(pages);
             }
         }
     }
 }
 
-fn link(block: Block) -> *mut Option<Block> {
-    block.as_ptr().cast()
+fn link(pages: Pages) -> *mut Option<Pages> {
+    pages.first_block().as_ptr().cast()
 }

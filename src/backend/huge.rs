@@ -72,7 +72,7 @@ impl HugePages {
 }
 
 /// Whether at least half of a sample of small pages has been touched.
-pub(super) fn is_filled(sample: Pages, system: &impl System) -> bool {
+pub(crate) fn is_filled(sample: Pages, system: &impl System) -> bool {
     let sample = Pages::at(sample.start, sample.bytes().min(HUGE_PAGE));
     system.resident_bytes(sample) >= sample.bytes() / 2
 }

@@ -20,6 +20,7 @@ use crate::sync::{Counter, MODEL, constructor};
 use crossbeam_utils::CachePadded;
 pub(crate) use direct::Direct;
 use huge::HugePages;
+pub(crate) use huge::is_filled;
 
 pub(crate) struct Backend<S> {
     system: S,

@@ -15,12 +15,6 @@ impl Caches<Fake> {
         assert_eq!(self.budget.threads.get(), owned);
         assert_eq!(self.registry.idle_count() + owned, self.all().count());
 
-        let map = self.arenas.backend().map();
-        assert!(
-            large
-                .iter()
-                .all(|&block| !map.large(block).unwrap().large.is_cached())
-        );
         let mut granted = 0;
         for cache in self.all() {
             let (locked, stacks) = (self.lock(cache), cache.stacks());
@@ -32,12 +26,10 @@ impl Caches<Fake> {
                 assert!(read(&stacks.top) == cache.slot(blocks.end));
                 assert!(read(&stacks.limit) <= cache.slot(room.end));
                 for block in cache.slots(blocks).iter().map(|slot| slot.get()) {
-                    match map.large(block).map(|entry| entry.large) {
-                        Some(entry) if !class.is_small() => {
-                            assert!(entry.is_cached() && entry.class() == class);
-                            large.push(block);
-                        }
-                        _ => small.push((block, class)),
+                    assert!(class.is_small() || self.arenas.backend().map().class(block) == class);
+                    match class.is_small() {
+                        true => small.push((block, class)),
+                        false => large.push(block),
                     }
                 }
                 capacity += room.len() * class.size();

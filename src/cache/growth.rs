@@ -36,12 +36,15 @@ impl Growth {
         self.count.set(self.count.get() + 1);
     }
 
+    #[inline]
+    pub(crate) fn is_habit(&self) -> bool {
+        self.count.get() >= 4 * usize::from(HABIT)
+    }
+
     /// Whether to lend a block now. `is_out` tells if the last one still seems to be in use.
     #[inline]
     pub(crate) fn may_lend(&self, is_out: impl FnOnce(Block) -> bool) -> bool {
-        let count = self.count.get();
-        count >= 4 * usize::from(HABIT)
-            && (count >= self.given_up_at.get() || !is_out(self.lent.get()))
+        self.count.get() >= self.given_up_at.get() || !is_out(self.lent.get())
     }
 
     #[inline]

@@ -346,8 +346,7 @@ impl<S: System> Locked<'_, S> {
         }
     }
 
-    /// A block from the stack, which is first refilled from memory that its arena has ready. A medium one
-    /// is still marked as cached.
+    /// A block from the stack, which is first refilled from memory that its arena has ready.
     ///
     /// # Safety
     /// The caller owns the cache.
@@ -412,8 +411,7 @@ impl<S: System> Locked<'_, S> {
     }
 
     /// # Safety
-    /// The caller owns the cache, and gives up the block, which is of this class. A medium one is marked as
-    /// cached.
+    /// The caller owns the cache, and gives up the block, which is of this class.
     #[inline]
     pub(super) unsafe fn free(&mut self, class: Class, block: Block, total: usize) {
         // SAFETY: the caller is the only thread that uses the stacks.

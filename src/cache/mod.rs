@@ -161,7 +161,7 @@ impl<S: System> Caches<S> {
     }
 
     /// The slow path of an allocation that has a class. `None` if it is medium, and its arena has no dirty
-    /// pages ready for it. A medium block is still marked as cached.
+    /// pages ready for it.
     ///
     /// # Safety
     /// The caller owns `cache`.

@@ -121,7 +121,7 @@ impl Sizing {
         let (index, capacity) = (class.index(), self.capacity(class));
         self.busy[index] = true;
         let price = if class.is_small() {
-            HABIT
+            4 * HABIT
         } else {
             MISSES_PER_MEDIUM_SLOT
         };

@@ -71,28 +71,12 @@ impl Stacks {
     /// As for [`Stacks::pop`]; and the block is of this class, and the caller gives it up.
     #[inline(always)]
     pub(crate) unsafe fn push(&self, class: Class, block: Block) -> bool {
-        // SAFETY: this function requires the same.
-        unsafe { self.push_after(class, block, || ()) }
-    }
-
-    /// As [`Stacks::push`], but if there is room it calls `prepare` first.
-    ///
-    /// # Safety
-    /// As for [`Stacks::push`].
-    #[inline(always)]
-    pub(crate) unsafe fn push_after(
-        &self,
-        class: Class,
-        block: Block,
-        prepare: impl FnOnce(),
-    ) -> bool {
         let top = &self.top[class.index()];
         let slot = top.load(Relaxed);
         if slot >= self.limit[class.index()].load(Relaxed) {
             std::hint::cold_path();
             return false;
         }
-        prepare();
         // SAFETY: no `limit` lies past the array, and a sweep stays below `top`.
         unsafe { (*slot).set(block) };
         top.store(slot.wrapping_add(1), Release);

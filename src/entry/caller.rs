@@ -4,7 +4,7 @@
 //! The fast path must end in a jump here, or the address would be our own. The tests of `ffi/malloc`
 //! check that it does.
 
-use super::{EntryPoint, medium, slow};
+use super::{EntryPoint, slow};
 use crate::os::loader::{self, jump_with_return_address};
 use crate::process;
 use std::ops::Range;
@@ -47,22 +47,11 @@ extern "C" fn allocate_for<D: EntryPoint>(
     zeroed: bool,
     caller: usize,
 ) -> *mut u8 {
-    let cached = (!zeroed).then(|| medium::pop::<D>(size, align)).flatten();
-    cached.unwrap_or_else(|| allocate_in_heap::<D>(size, align, zeroed, caller))
-}
-
-#[inline(never)]
-extern "C" fn allocate_in_heap<D: EntryPoint>(
-    size: usize,
-    align: usize,
-    zeroed: bool,
-    caller: usize,
-) -> *mut u8 {
     minding_the_unwinder::<D, _>(caller, || {
         if zeroed {
             slow::allocate_zeroed::<D>(size, align)
         } else {
-            slow::allocate_in_heap::<D>(size, align)
+            slow::allocate::<D>(size, align)
         }
     })
 }
@@ -86,18 +75,6 @@ unsafe extern "C" fn free_for<D: EntryPoint>(
     _: std::mem::MaybeUninit<usize>,
     caller: usize,
 ) {
-    // SAFETY: the block is given up, to a stack or else as `free_in_heap` requires.
-    unsafe {
-        if !medium::push::<D>(block) {
-            free_in_heap::<D>(block, foreign, caller);
-        }
-    }
-}
-
-/// # Safety
-/// As for [`free_or`].
-#[inline(never)]
-unsafe extern "C" fn free_in_heap<D: EntryPoint>(block: *mut u8, foreign: Foreign, caller: usize) {
     // The loader frees a thread's variables under the lock on glibc's cache of stacks.
     let loader = LIBRARIES.get().and_then(|found| found.loader.as_ref());
     let in_loader = &D::slot().in_loader;

@@ -12,7 +12,6 @@
 mod caller;
 pub(crate) mod control;
 mod host;
-mod medium;
 mod slow;
 
 pub use crate::process::host::{Host, adopt_host};

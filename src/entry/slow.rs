@@ -2,10 +2,10 @@
 //!
 //! Each function here is `extern "C"` so that it cannot unwind, which lets a fast path end in a jump.
 
-use super::medium;
+use crate::address::Block;
 use crate::os;
 use crate::process::thread::EntryPoint;
-use crate::process::{self, host};
+use crate::process::{self, FAST, host};
 #[cfg(feature = "track")]
 use crate::track::{calls, flags};
 
@@ -15,12 +15,6 @@ pub(super) use sampling::{NO_SIZE, free_sized, reallocate_tracked};
 #[cold]
 #[inline(never)]
 pub(super) extern "C" fn allocate<D: EntryPoint>(size: usize, align: usize) -> *mut u8 {
-    medium::pop::<D>(size, align).unwrap_or_else(|| allocate_in_heap::<D>(size, align))
-}
-
-/// Apart from the medium blocks' fast path, so that that needs no stack frame.
-#[inline(never)]
-pub(super) extern "C" fn allocate_in_heap<D: EntryPoint>(size: usize, align: usize) -> *mut u8 {
     reported(allocate_through::<D>(size, align, false))
 }
 
@@ -53,11 +47,9 @@ fn allocate_through<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> *
 #[cold]
 #[inline(never)]
 pub(super) unsafe extern "C" fn free<D: EntryPoint>(block: *mut u8) {
-    // SAFETY: the block is given up, to a stack or else to the heap.
-    unsafe {
-        if !medium::push::<D>(block) && !block.is_null() {
-            free_through::<D>(block, None);
-        }
+    if !block.is_null() {
+        // SAFETY: the caller's promise.
+        unsafe { free_through::<D>(block, None) };
     }
 }
 
@@ -77,8 +69,7 @@ pub(super) unsafe extern "C" fn free_by_address<D: EntryPoint>(block: *mut u8) {
 #[cold]
 #[inline(never)]
 pub(super) unsafe extern "C" fn free_or<D: EntryPoint>(block: *mut u8, foreign: impl FnOnce()) {
-    // SAFETY: if the block is ours, the caller gives it up.
-    if unsafe { medium::push::<D>(block) } || block.is_null() {
+    if block.is_null() {
     } else if super::owns(block) {
         // SAFETY: the caller's promise.
         unsafe { free_through::<D>(block, None) };
@@ -117,7 +108,7 @@ pub(super) unsafe extern "C" fn reallocate<D: EntryPoint>(
         if flags::is_tracking() {
             return reported(calls::reallocate::<D>(block, None, size, align));
         }
-        if medium::fits::<D>(block, size, align) {
+        if FAST.fits(D::slot().cache(), Block::from_ptr(block), size, align) {
             return block;
         }
         reported(process::reallocate(D::slot(), block, size, align))
@@ -164,7 +155,7 @@ pub(super) extern "C" fn owns(address: *const u8) -> bool {
 /// The slow paths of entry points that sample. Most calls that come here still end in the thread's cache.
 #[cfg(feature = "track")]
 mod sampling {
-    use super::{EntryPoint, calls, free_through, medium, reported};
+    use super::{EntryPoint, calls, free_through, reported};
     use crate::address::Block;
     use crate::entry::{FAST, push_unsized, resize_in_cache};
     use crate::track::sampler;
@@ -182,7 +173,7 @@ mod sampling {
     ) {
         // SAFETY: the caller's promise.
         unsafe {
-            if !push_unsized::<D>(block) && !medium::push::<D>(block) {
+            if !push_unsized::<D>(block) {
                 free_through::<D>(block, Some(size));
             }
         }

@@ -2,7 +2,7 @@
 //! of two blocks, spans of four, and two arenas. Block addresses are mere numbers here, which works as the
 //! heap never touches a block.
 
-use super::{Heap, medium};
+use super::Heap;
 use crate::address::{Block, PAGE, Pages};
 use crate::cache::Cache;
 use crate::class::{Class, MAX_MEDIUM};
@@ -182,10 +182,7 @@ impl Client {
         let Self(heap, cache) = self;
         // SAFETY: no other thread is using this cache.
         let block = unsafe {
-            let fast = cache.and_then(|cache| match Class::of(size, 8) {
-                Some(class) => cache.stacks().pop(class),
-                None => medium::pop(heap.page_map(), cache.stacks(), size, 8),
-            });
+            let fast = cache.and_then(|cache| cache.stacks().pop(Class::of(size, 8)?));
             fast.or_else(|| heap.allocate(cache, size, 8, false))
         }?;
         heap.backend()
@@ -204,9 +201,7 @@ impl Client {
         let (map, mut stacks) = (self.0.page_map(), self.1.iter().map(|cache| cache.stacks()));
         // SAFETY: no other thread is using this cache, and the models give the block up.
         unsafe {
-            if !stacks.any(|stacks| {
-                stacks.push(map.class(block), block) || medium::push(map, stacks, block)
-            }) {
+            if !stacks.any(|stacks| stacks.push(map.class(block), block)) {
                 self.0.free(self.1, block);
             }
         }

@@ -6,7 +6,6 @@
 
 #[cfg(all(test, loom))]
 mod loom_models;
-pub(crate) mod medium;
 mod resize;
 mod stats;
 mod sweep;
@@ -22,7 +21,7 @@ use crate::cache::{Cache, Caches};
 use crate::class::Class;
 use crate::extent::Age;
 use crate::os::{System, Thread};
-use crate::pagemap::{LargeEntry, PageMap};
+use crate::pagemap::{Large, PageMap};
 use crate::policy::HABIT;
 use crate::sync::{Cell, constructor};
 use sweep::Sweeper;
@@ -142,14 +141,11 @@ impl<S: System> Heap<S> {
         align: usize,
         zeroed: bool,
     ) -> Result<(Block, Pages), AllocError> {
-        let class = Class::any(size, align);
+        let class = Class::of(size.max(1), align);
         if let Some((cache, class)) = cache.zip(class)
             // SAFETY: the caller owns the cache.
             && let Some(block) = unsafe { self.caches.allocate(cache, class) }?
         {
-            if !class.is_small() {
-                medium::mark_in_use(self.page_map(), block);
-            }
             return Ok((block, Pages::at(block.0, class.size())));
         }
         let home = self.home(cache)?;
@@ -228,14 +224,10 @@ impl<S: System> Heap<S> {
         returned > 0 || failures <= 1
     }
 
-    /// The entry of a medium or large block. It stops the program unless that is in use.
+    /// The entry of a medium or large block. It stops the program if there is none.
     #[inline]
-    fn large_in_use(&self, block: Block) -> LargeEntry<'_> {
-        let entry = self
-            .page_map()
-            .large(block)
-            .filter(|entry| !entry.large.is_cached());
-        entry.unwrap_or_else(|| self.bad_pointer(block))
+    fn large_entry(&self, block: Block) -> Large {
+        (self.page_map().large(block)).unwrap_or_else(|| self.bad_pointer(block))
     }
 
     /// Stops the program if it finds that `block` is not a block in use.
@@ -247,35 +239,26 @@ impl<S: System> Heap<S> {
         // SAFETY: the page map says what kind of block it is, and the caller owns the cache.
         unsafe {
             match (self.page_map().class(block), cache) {
-                (Class::NONE, _) => {
-                    let entry = self.large_in_use(block);
-                    match cache.filter(|_| entry.large.class() != Class::NONE) {
-                        Some(cache) => {
-                            entry.set_cached(true);
-                            self.caches.free(cache, entry.large.class(), block);
-                        }
-                        None => self.arenas().large().free(block, entry.large),
-                    }
+                (class, Some(cache)) if class != Class::NONE => {
+                    self.caches.free(cache, class, block)
                 }
-                (class, Some(cache)) => self.caches.free(cache, class, block),
-                (class, None) => {
-                    self.arenas()
-                        .small()
-                        .flush(class, &[Cell::new(block)], Age::Young)
+                (class, None) if class.is_small() => {
+                    (self.arenas().small()).flush(class, &[Cell::new(block)], Age::Young)
                 }
+                _ => self.arenas().large().free(block, self.large_entry(block)),
             }
             self.after_slow_path(cache);
         }
     }
 
-    /// `None` unless the address lies in a span, or starts a medium or large block that is in use. It takes
+    /// `None` unless the address lies in a span, or starts a medium or large block. It takes
     /// no lock.
     #[inline]
     pub(crate) fn usable_size(&self, block: Block) -> Option<usize> {
         let map = self.page_map();
         match map.class(block) {
-            Class::NONE => (!map.large(block)?.large.is_cached()).then(|| map.large_size(block)),
-            class => Some(class.size()),
+            class if class.is_small() => Some(class.size()),
+            _ => map.large(block).map(|_| map.large_size(block)),
         }
     }
 

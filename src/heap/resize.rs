@@ -1,6 +1,6 @@
 //! Reallocation. A block stays where it is if it can, then grows into free neighbours, and is copied last.
 
-use super::{Heap, medium};
+use super::Heap;
 use crate::address::{Block, PAGE, Pages, round_up};
 use crate::arena::Resized;
 use crate::cache::Cache;
@@ -18,22 +18,10 @@ impl<S: System> Heap<S> {
         size: usize,
         align: usize,
     ) -> bool {
-        let class = match self.page_map().large(block).map(|entry| entry.large) {
-            Some(large) if large.is_cached() => return false,
-            Some(large) => large.class(),
-            None => self.page_map().class(block),
-        };
+        let class = self.page_map().class(block);
         let is_lent = || cache.is_some_and(|cache| cache.growth().is_lent(block));
-        Class::any(size, align).is_some_and(|new| {
+        Class::of(size.max(1), align).is_some_and(|new| {
             new == class || class.size() == MAX_MEDIUM && new.size() > MAX_EXACT && is_lent()
-        })
-    }
-
-    #[inline]
-    fn is_roomy(&self, block: Block) -> bool {
-        let entry = self.page_map().large(block);
-        entry.is_some_and(|entry| {
-            !entry.large.is_cached() && entry.large.class().size() == MAX_MEDIUM
         })
     }
 
@@ -51,8 +39,8 @@ impl<S: System> Heap<S> {
         if self.fits(cache, block, size, align) {
             return Some(block);
         }
-        let (class, new_class) = (self.page_map().class(block), Class::any(size, align));
-        let large = (class == Class::NONE).then(|| self.large_in_use(block).large);
+        let (class, new_class) = (self.page_map().class(block), Class::of(size.max(1), align));
+        let large = (!class.is_small()).then(|| self.large_entry(block));
         let old_size = large.map_or(class.size(), |_| self.page_map().large_size(block));
         // SAFETY: the caller owns the cache and the block, and a new block is at least `size` long.
         unsafe {
@@ -66,10 +54,7 @@ impl<S: System> Heap<S> {
                 None => self.allocate(cache, size, align, false)?,
             };
             (new.as_ptr()).copy_from_nonoverlapping(block.as_ptr(), old_size.min(size));
-            let is_pushed = |cache: &Cache| cache.stacks().push(class, block);
-            if !cache.is_some_and(is_pushed) {
-                self.free(cache, block);
-            }
+            self.free_to_stack(cache, class, block);
             Some(new)
         }
     }
@@ -85,17 +70,32 @@ impl<S: System> Heap<S> {
         if size > MAX_SMALL {
             growth.note_medium_growth();
         }
-        let is_limited = self.backend().usage().limit() != usize::MAX;
-        if is_limited || !growth.may_lend(|lent| self.is_roomy(lent)) {
+        let class = Class::of(MAX_MEDIUM, PAGE)?;
+        if !growth.is_habit() || self.backend().usage().limit() != usize::MAX {
             return None;
         }
-        // SAFETY: the caller owns the cache, and so its stacks.
-        let block = unsafe {
-            medium::pop(self.page_map(), cache.stacks(), MAX_MEDIUM, PAGE)
-                .or_else(|| self.allocate(Some(cache), MAX_MEDIUM, PAGE, false))
-        }?;
-        growth.lend(block);
-        Some(block)
+        // SAFETY: the caller owns the cache, and so its stacks. A block that is not lent goes back.
+        unsafe {
+            let top = cache.stacks().pop(class);
+            if !growth.may_lend(|lent| top != Some(lent) && self.page_map().class(lent) == class) {
+                top.inspect(|&top| self.free_to_stack(Some(cache), class, top));
+                return None;
+            }
+            let block = top.or_else(|| self.allocate(Some(cache), MAX_MEDIUM, PAGE, false));
+            block.inspect(|&block| growth.lend(block))
+        }
+    }
+
+    /// # Safety
+    /// As for [`Heap::free`]; and `class` is the block's.
+    #[inline]
+    unsafe fn free_to_stack(&self, cache: Option<&Cache>, class: Class, block: Block) {
+        // SAFETY: the caller owns the cache, and the block goes to its stack or else to the heap.
+        unsafe {
+            if !cache.is_some_and(|cache| cache.stacks().push(class, block)) {
+                self.free(cache, block);
+            }
+        }
     }
 
     /// From one size that is an extent of its own to another.
@@ -110,7 +110,7 @@ impl<S: System> Heap<S> {
         size: usize,
         align: usize,
     ) -> Option<Block> {
-        let (blocks, large) = (self.arenas().large(), self.large_in_use(block).large);
+        let (blocks, large) = (self.arenas().large(), self.large_entry(block));
         // SAFETY: the caller owns the cache and the block, whose entry `large` is.
         unsafe {
             let roomy = match self.retrying(cache, || blocks.resize(block, large, size, align))? {

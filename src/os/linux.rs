@@ -29,6 +29,20 @@ unsafe fn advise(pages: Pages, advice: c_int) -> bool {
     keeping_errno(|| unsafe { libc::madvise(pointer(pages), pages.bytes(), advice) }) == 0
 }
 
+/// Whether new, inaccessible pages are locked. `msync` does nothing else to anonymous memory.
+fn is_locked(pages: Pages) -> bool {
+    // SAFETY: this changes no contents. It is a raw call, as the C library's can cancel the thread.
+    let check = || unsafe {
+        libc::syscall(
+            libc::SYS_msync,
+            pages.start,
+            pages.bytes(),
+            libc::MS_INVALIDATE,
+        )
+    };
+    keeping_errno(|| check() != 0 && last_error_is(libc::EBUSY))
+}
+
 /// Purges a page of our own. `None` if that is refused, as it is when all new memory is locked. False if it
 /// is accepted and does nothing, as under `qemu-user` before 7.1.
 fn try_purge() -> Option<bool> {
@@ -130,12 +144,25 @@ impl System for Linux {
     fn map_metadata(&self, bytes: usize) -> Option<Pages> {
         // Without `MAP_NORESERVE`, so that the kernel refuses what it would refuse to glibc.
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the kernel chooses addresses that nothing uses.
-        let map = || unsafe { libc::mmap(ptr::null_mut(), bytes, access, flags, -1, 0) };
+        let map = || unsafe { libc::mmap(ptr::null_mut(), bytes, libc::PROT_NONE, flags, -1, 0) };
         let pages = mapped(keeping_errno(map), bytes)?;
         // The system may be set to use huge pages everywhere.
         self.advise_huge(pages, false);
+        // Most of it is never touched. Under `mlockall`, committing would make
+        // all of it resident, so it is locked page by page instead.
+        // SAFETY: the mapping is new, and nobody else knows of it.
+        unsafe {
+            if bytes > self.page_size() && is_locked(pages) {
+                keeping_errno(|| {
+                    libc::syscall(libc::SYS_mlock2, pages.start, bytes, libc::MLOCK_ONFAULT)
+                });
+            }
+            if !self.commit(pages) {
+                self.unmap(pages);
+                return None;
+            }
+        }
         Some(pages)
     }
 

@@ -9,7 +9,7 @@ mod scale;
 #[cfg(fuzzing)]
 pub use program::run_program;
 
-use super::{Heap, medium};
+use super::Heap;
 use crate::address::{Block, KIB, MIB};
 use crate::cache::{Cache, Caches};
 use crate::class::Class;
@@ -135,10 +135,7 @@ impl Driver {
         unsafe {
             let fast = cache
                 .filter(|_| !zeroed)
-                .and_then(|cache| match Class::of(size, align) {
-                    Some(class) => cache.stacks().pop(class),
-                    None => medium::pop(heap.page_map(), cache.stacks(), size, align),
-                });
+                .and_then(|cache| cache.stacks().pop(Class::of(size, align)?));
             fast.or_else(|| heap.allocate(cache, size, align, zeroed))
         }
     }
@@ -153,7 +150,7 @@ impl Driver {
         // SAFETY: only one thread is real, and it uses one cache at a time.
         unsafe {
             let mut stacks = cache.iter().map(|cache| cache.stacks());
-            if !stacks.any(|stacks| stacks.push(class, block) || medium::push(map, stacks, block)) {
+            if !stacks.any(|stacks| stacks.push(class, block)) {
                 self.heap.free(cache, block);
             }
         }
@@ -229,8 +226,8 @@ impl Driver {
             let class = self.heap.page_map().class(live.block);
             assert!(Class::exact(live.size.max(1), live.align).is_none_or(|exact| exact == class));
             match class {
-                Class::NONE => large.push(live.block),
-                class => small.push((live.block, class)),
+                class if class.is_small() => small.push((live.block, class)),
+                _ => large.push(live.block),
             }
         }
         self.heap.caches.check(small, large);
