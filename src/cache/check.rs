@@ -20,7 +20,7 @@ impl Caches<Fake> {
             let (locked, stacks) = (self.lock(cache), cache.stacks());
             let mut capacity = 0;
             for class in Class::all() {
-                let (blocks, room) = (locked.blocks(class), locked.room(class));
+                let (blocks, room) = (locked.blocks(class), locked.allowed_slots(class));
                 let read = |pointers: &[AtomicPtr<_>]| pointers[class.index()].load(Relaxed);
                 assert!(read(&stacks.bottom) >= cache.slot(blocks.start));
                 assert!(read(&stacks.top) == cache.slot(blocks.end));

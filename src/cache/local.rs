@@ -4,7 +4,7 @@
 //! and `limit` are what [`Locked::publish`] makes of the state. No system call is made under the lock.
 
 use super::growth::Growth;
-use super::sizing::{Budget, LONGEST, SHORT, Sizing};
+use super::sizing::{Budget, LONGEST, Pace, Room, SHORT, Sizing};
 use super::stack::{NO_BLOCKS, Slot, Stacks};
 use crate::address::{Block, Pages};
 use crate::arena::{Arena, Arenas};
@@ -79,6 +79,7 @@ pub(crate) struct Cache {
     pub(crate) calls_in_progress: AtomicUsize,
     arena: &'static Arena,
     growth: Growth,
+    pub(super) pace: Pace,
     pub(super) state: Lock<State>,
     /// The next in the list of all caches. The registry's lock guards writing this, and the next field.
     pub(super) next: Cell<Option<&'static Cache>>,
@@ -102,6 +103,7 @@ impl Cache {
             (&raw mut (*cache).calls_in_progress).write(AtomicUsize::new(0));
             (&raw mut (*cache).arena).write(arena);
             (&raw mut (*cache).growth).write(Growth::new());
+            (&raw mut (*cache).pace).write(Pace::new());
             (&raw mut (*cache).state).write(Lock::new(State {
                 owner: Thread::NONE,
                 forced: Forced::None,
@@ -180,7 +182,7 @@ impl<S: System> Locked<'_, S> {
 
     /// The slots that the capacity allows.
     #[inline]
-    pub(super) fn room(&self, class: Class) -> Range<usize> {
+    pub(super) fn allowed_slots(&self, class: Class) -> Range<usize> {
         let start = self.state.arrays[class.index()].into();
         start..start + self.state.sizing.capacity(class)
     }
@@ -201,7 +203,7 @@ impl<S: System> Locked<'_, S> {
         };
         let limit = match state.forced {
             Forced::Everything => ptr::null_mut(),
-            _ => cache.slot(self.room(class).end),
+            _ => cache.slot(self.allowed_slots(class).end),
         };
         // The owner needs nothing of ours to use a slot that it wrote itself.
         cache.stacks.bottom[class.index()].store(bottom, Relaxed);
@@ -332,14 +334,14 @@ impl<S: System> Locked<'_, S> {
         }
     }
 
-    /// Answers a miss with a longer stack, within a budget of `total` for all threads. The caller flushes
+    /// Answers a miss with a longer stack. The caller flushes
     /// that class next, which puts it in the array that it now needs.
     ///
     /// # Safety
     /// As for [`Locked::flush`].
     #[inline]
-    unsafe fn grow(&mut self, class: Class, total: usize) {
-        self.state.sizing.grow(class, self.budget, total);
+    unsafe fn grow(&mut self, class: Class, room: Room) {
+        self.state.sizing.grow(class, self.budget, room);
         while let Some(victim) = self.state.sizing.shrink_next() {
             // SAFETY: no other thread is using the stacks, as this function requires.
             unsafe { self.flush(victim, usize::MAX, Age::Young) };
@@ -351,7 +353,7 @@ impl<S: System> Locked<'_, S> {
     /// # Safety
     /// The caller owns the cache.
     #[inline]
-    pub(super) unsafe fn allocate(&mut self, class: Class, total: usize) -> Option<Block> {
+    pub(super) unsafe fn allocate(&mut self, class: Class, room: Room) -> Option<Block> {
         if self.state.forced == Forced::NextAllocation {
             self.force(Forced::None);
         }
@@ -361,7 +363,7 @@ impl<S: System> Locked<'_, S> {
             match self.blocks(class) {
                 blocks if !blocks.is_empty() => blocks,
                 _ => {
-                    self.grow(class, total);
+                    self.grow(class, room);
                     if self.state.sizing.capacity(class) == 0 {
                         // With no stack, a thread leaves the slots' memory untouched.
                         let slot = [Cell::new(Block(0))];
@@ -413,20 +415,20 @@ impl<S: System> Locked<'_, S> {
     /// # Safety
     /// The caller owns the cache, and gives up the block, which is of this class.
     #[inline]
-    pub(super) unsafe fn free(&mut self, class: Class, block: Block, total: usize) {
+    pub(super) unsafe fn free(&mut self, class: Class, block: Block, room: Room) {
         // SAFETY: the caller is the only thread that uses the stacks.
         unsafe {
             self.answer_any_request();
             let mut top = self.blocks(class).end;
-            if top >= self.room(class).end {
-                self.grow(class, total);
+            if top >= self.allowed_slots(class).end {
+                self.grow(class, room);
                 let keep = match self.blocks(class).len() >= self.state.sizing.capacity(class) {
                     true => self.state.sizing.next_level(class, false),
                     false => usize::MAX,
                 };
                 top = self.flush(class, keep, Age::Young).end;
             }
-            if top < self.room(class).end {
+            if top < self.allowed_slots(class).end {
                 self.cache.slots(top..top + 1)[0].set(block);
                 self.cache.set_top(class, top + 1);
             } else {

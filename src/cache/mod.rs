@@ -29,7 +29,7 @@ use crate::sync::{AtomicUsize, Counter, constructor};
 use crossbeam_utils::CachePadded;
 use local::{Forced, Locked, Request};
 use registry::Registry;
-use sizing::Budget;
+use sizing::{Budget, Room};
 use std::ptr;
 
 pub(crate) struct Caches<S> {
@@ -41,6 +41,7 @@ pub(crate) struct Caches<S> {
     requests: AtomicUsize,
     /// Whether every call is to take the slow path. It changes under the registry's lock.
     is_always_slow: Counter,
+    no_medium_stacks: Counter,
 }
 
 impl<S: System> Caches<S> {
@@ -52,6 +53,7 @@ impl<S: System> Caches<S> {
                 budget: CachePadded::new(Budget::new()),
                 requests: AtomicUsize::new(0),
                 is_always_slow: Counter::new(),
+                no_medium_stacks: Counter::new(),
             }
         }
     }
@@ -84,13 +86,22 @@ impl<S: System> Caches<S> {
         self.registry.all()
     }
 
-    /// What all caches together may hold. It follows the cores, and not the threads.
+    /// What a stack may grow into, after a miss on it. The budget follows the cores, and not the threads.
     #[inline]
-    fn total_budget(&self) -> usize {
+    fn room(&self, cache: &Cache, class: Class) -> Room {
         let cache_limit = self.arenas.backend().usage().cache_limit();
-        (self.arenas.most() * THREAD_CACHE)
-            .min(cache_limit / 2)
-            .max(THREAD_CACHE / 8)
+        let total = (self.arenas.most() * THREAD_CACHE).min(cache_limit / 2);
+        Room {
+            total: total.max(THREAD_CACHE / 8),
+            is_hurried: !class.is_small()
+                && self.no_medium_stacks.get() == 0
+                && cache.pace.note_miss(|| self.system().now()),
+        }
+    }
+
+    /// With no background thread it is slow paths that sweep, and a program may use only medium blocks.
+    pub(crate) fn allow_medium_stacks(&self, allowed: bool) {
+        self.no_medium_stacks.set((!allowed).into());
     }
 
     /// The most that all caches can be holding, in bytes.
@@ -171,8 +182,9 @@ impl<S: System> Caches<S> {
         cache: &Cache,
         class: Class,
     ) -> Result<Option<Block>, AllocError> {
+        let room = self.room(cache, class);
         // SAFETY: the caller owns the cache.
-        let block = unsafe { self.lock(cache).allocate(class, self.total_budget()) };
+        let block = unsafe { self.lock(cache).allocate(class, room) };
         if block.is_some() || !class.is_small() {
             return Ok(block);
         }
@@ -189,8 +201,9 @@ impl<S: System> Caches<S> {
     /// As for [`Locked::free`].
     #[inline]
     pub(crate) unsafe fn free(&self, cache: &Cache, class: Class, block: Block) {
+        let room = self.room(cache, class);
         // SAFETY: the caller owns the cache and gives up the block.
-        unsafe { self.lock(cache).free(class, block, self.total_budget()) }
+        unsafe { self.lock(cache).free(class, block, room) }
     }
 
     /// Shrinks the idle stacks, so that blocks of sizes that the program has left behind neither raise the

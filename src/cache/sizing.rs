@@ -4,8 +4,9 @@
 //! Always: `total` is the sum of the capacities, in bytes.
 
 use crate::class::{CLASSES, Class, MAX_SMALL, per_class};
-use crate::policy::{HABIT, MISSES_PER_MEDIUM_SLOT, REPORT_STEP, STACK_BYTES, THREAD_CACHE};
-use crate::sync::{Counter, MODEL};
+use crate::policy::{HABIT, HURRIED, REPORT_STEP, STACK_BYTES, THREAD_CACHE};
+use crate::sync::{Cell, Counter, MODEL};
+use std::time::Duration;
 
 /// A stack of up to this many blocks lies with the other short ones, so that a thread that allocates
 /// little touches few pages of its cache.
@@ -57,6 +58,44 @@ impl Budget {
         };
         wanted.min(most.max(share)).min(THREAD_CACHE)
     }
+}
+
+/// How often a thread misses on medium blocks. Only the cache's owner uses it.
+pub(super) struct Pace {
+    misses: Cell<u32>,
+    since: Cell<Duration>,
+    is_hurried: Cell<bool>,
+}
+
+impl Pace {
+    pub(super) fn new() -> Self {
+        Self {
+            misses: Cell::new(0),
+            since: Cell::new(Duration::ZERO),
+            is_hurried: Cell::new(MODEL),
+        }
+    }
+
+    /// Counts a miss, and says whether they come as often as [`HURRIED`]. The clock is seldom read.
+    #[inline]
+    pub(super) fn note_miss(&self, now: impl FnOnce() -> Duration) -> bool {
+        const BATCH: u32 = 64;
+        self.misses.set((self.misses.get() + 1) % BATCH);
+        if self.misses.get() == 0 {
+            let now = now();
+            self.is_hurried
+                .set(now <= self.since.replace(now) + HURRIED * BATCH);
+        }
+        self.is_hurried.get()
+    }
+}
+
+/// What a stack that has missed may grow into.
+#[derive(Clone, Copy)]
+pub(super) struct Room {
+    /// The budget for all threads.
+    pub(super) total: usize,
+    pub(super) is_hurried: bool,
 }
 
 pub(super) struct Sizing {
@@ -115,17 +154,12 @@ impl Sizing {
     }
 
     /// Answers a miss with a longer stack. A small class doubles, and may take its room from others, as it
-    /// saves many calls for few bytes. A medium one gains a block, if the allowance has room for that.
+    /// saves many calls for few bytes. A medium one gains a block, if the thread is hurried and has room for that.
     #[inline]
-    pub(super) fn grow(&mut self, class: Class, budget: &Budget, total: usize) {
+    pub(super) fn grow(&mut self, class: Class, budget: &Budget, Room { total, is_hurried }: Room) {
         let (index, capacity) = (class.index(), self.capacity(class));
         self.busy[index] = true;
-        let price = if class.is_small() {
-            4 * HABIT
-        } else {
-            MISSES_PER_MEDIUM_SLOT
-        };
-        if self.misses[index] < price && !MODEL {
+        if self.misses[index] < 4 * HABIT && !MODEL {
             self.misses[index] += 1;
             return;
         }
@@ -133,7 +167,7 @@ impl Sizing {
             (2 * capacity).max(SHORTEST[index].into())
         } else {
             self.misses[index] = 0;
-            capacity + 1
+            capacity + usize::from(is_hurried)
         };
         let wanted = wanted.min(LONGEST[index].into());
         let needed = self.total + (wanted - capacity) * class.size();

@@ -56,7 +56,7 @@ impl<S: System> Heap<S> {
             Setting::Limit(limit) => backend.usage().set_limit(limit.unwrap_or(NONE)),
             Setting::CacheLimit(limit) => sweeper.cache_limit.set(limit.unwrap_or(NONE)),
             Setting::IdleTime(time) => sweeper.idle_time.set(time.map_or(NONE, micros)),
-            Setting::HelperThread(_) => {}
+            Setting::HelperThread(allowed) => self.caches.allow_medium_stacks(allowed),
             Setting::ZerosAreArrays => backend.huge_pages().set_follow_numpy(),
             Setting::HugePages(on) => backend
                 .huge_pages()

@@ -25,7 +25,6 @@ pub(crate) use postponed::postpone;
 #[cfg(feature = "track")]
 pub(crate) use start::{Recovery, on_new_process, start};
 pub use start::{on_load, register_fork_handlers};
-pub(crate) use sweeper::after_cached_call;
 pub use sweeper::without_background_thread;
 
 use crate::address::{Block, Pages};

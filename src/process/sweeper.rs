@@ -151,25 +151,6 @@ pub(super) fn after_call(slot: Option<&Slot>) {
     BACKGROUND.after_call(&Process::of(slot));
 }
 
-/// Passes on a medium block that the thread's cache has given. With the background thread forbidden, such
-/// calls must sweep too, as a program may make no others.
-#[inline(always)]
-pub(crate) fn after_cached_call(block: *mut u8) -> *mut u8 {
-    #[cold]
-    #[inline(never)]
-    extern "C" fn sweep(block: *mut u8) -> *mut u8 {
-        if !fork::is_interrupting_the_heap() && start::start() {
-            after_call(Slot::current());
-        }
-        block
-    }
-    if BACKGROUND.is_forbidden() {
-        sweep(block)
-    } else {
-        block
-    }
-}
-
 pub(super) fn resume_in_child() {
     BACKGROUND.resume_in_child(&Process::of(Slot::current()));
 }

@@ -127,11 +127,6 @@ impl Background {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn is_forbidden(&self) -> bool {
-        self.flags.load(Relaxed) & FORBIDDEN != 0
-    }
-
     pub(super) fn is_alive(&self) -> bool {
         self.flags.load(Relaxed) & ALIVE != 0
     }
@@ -250,7 +245,7 @@ impl Background {
         let less = |flags: u32| (flags & !UNFINISHED).checked_sub(PAUSE);
         let flags = self.flags.try_update(AcqRel, Acquire, less).unwrap_or(0);
         fence(SeqCst);
-        let is_allowed = !self.is_forbidden() && world.idle_time().is_some();
+        let is_allowed = self.flags.load(Relaxed) & FORBIDDEN == 0 && world.idle_time().is_some();
         match world.reclaimable() {
             QUICK_TO_RETURN.. => self.after_call(world),
             left if is_allowed && (left >= MUCH || left > 0 && flags & UNFINISHED != 0) => {
