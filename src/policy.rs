@@ -19,8 +19,8 @@ pub(crate) const STACK_BYTES: usize = 128 * KIB;
 /// example, so a thread that allocates little caches nothing.
 pub(crate) const HABIT: u8 = 3;
 
-/// Stacks of medium blocks cost much memory, and filling such a block takes far longer than a miss. So they
-/// grow only while misses come at least this often, and so take a tenth of the thread's time or more.
+/// Stacks of big blocks cost much memory, and filling such a block takes far longer than a miss. So they grow
+/// only while misses come at least this often, and so take a tenth of the thread's time or more.
 pub(crate) const HURRIED: Duration = Duration::from_micros(1);
 
 /// Long enough that making a span is a small part of the cost of its blocks, and short enough that one

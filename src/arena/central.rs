@@ -9,12 +9,18 @@ use crate::class::{Class, SMALL_CLASSES};
 use crate::extent::{Age, Extent};
 use crate::meta::{self, List, Record, Slab};
 use crate::os::System;
+use crate::policy::STACK_BYTES;
 use crate::sync::{Cell, Counter, Lock, array_of, constructor};
 use crossbeam_utils::CachePadded;
 use std::slice;
 
+/// An arena gives blocks to others from a bin that has this much free. At any less, threads that work apart
+/// would come to share spans and locks.
+const SURPLUS: usize = 4 * STACK_BYTES;
+
 pub(super) struct Central {
-    bins: [CachePadded<Lock<Bin>>; SMALL_CLASSES],
+    /// With each goes a hint that is read without the lock: whether it has a [`SURPLUS`].
+    bins: [CachePadded<(Lock<Bin>, Counter)>; SMALL_CLASSES],
     records: Lock<Slab<Span>>,
     /// Bytes of blocks that are in use or in a thread's cache.
     handed_out: Counter,
@@ -27,7 +33,7 @@ impl Central {
     constructor! {
         pub(super) fn new() -> Self {
             Self {
-                bins: array_of!(CachePadded::new(Lock::new(Bin::new()))),
+                bins: array_of!(CachePadded::new((Lock::new(Bin::new()), Counter::new()))),
                 records: Lock::new(Slab::new()),
                 handed_out: Counter::new(),
                 loose: Counter::new(),
@@ -51,7 +57,16 @@ impl Central {
 
     #[inline]
     pub(super) fn bin(&self, class: Class) -> &Lock<Bin> {
-        &self.bins[class.index().min(SMALL_CLASSES - 1)]
+        &self.bins[class.index().min(SMALL_CLASSES - 1)].0
+    }
+
+    #[inline]
+    fn surplus_hint(&self, class: Class) -> &Counter {
+        &self.bins[class.index().min(SMALL_CLASSES - 1)].1
+    }
+
+    pub(super) fn has_surplus(&self, class: Class) -> bool {
+        self.surplus_hint(class).get() != 0
     }
 
     /// Changes a bin under its lock, and the counters with it.
@@ -67,26 +82,25 @@ impl Central {
         let result = change(&mut bin);
         (self.handed_out).shift(handed_out * size, bin.handed_out * size);
         self.loose.shift(loose * size, bin.active_blocks * size);
+        (self.surplus_hint(class)).set(usize::from(
+            (bin.active_blocks + bin.swept_blocks) * size >= SURPLUS,
+        ));
         if bin.active_blocks > loose {
             (backend.usage().loose).report(&self.loose_mark, self.loose.get());
         }
         result
     }
 
-    /// Puts free blocks at the start of `slots`, lowest address last, and says how many. It takes none from
-    /// a bin that has less than `spare` bytes free. There is no system call, so the caller may hold a lock.
+    /// Puts free blocks at the start of `slots`, lowest address last, and says how many. There is no system
+    /// call, so the caller may hold a lock.
     #[inline]
     pub(super) fn refill(
         &self,
         class: Class,
         slots: &[Cell<Block>],
-        spare: usize,
         backend: &Backend<impl System>,
     ) -> usize {
         self.with_bin(class, backend, |bin| {
-            if (bin.active_blocks + bin.swept_blocks) * class.size() < spare {
-                return 0;
-            }
             if let Some(swept) = bin.swept.front().filter(|_| bin.active_blocks == 0) {
                 bin.relist(swept, Listing::Active);
             }

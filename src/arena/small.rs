@@ -10,13 +10,9 @@ use crate::extent::{Age, Extent};
 use crate::meta::{List, Record};
 use crate::os::System;
 use crate::pagemap::Large;
-use crate::policy::{Kind, STACK_BYTES};
+use crate::policy::Kind;
 use crate::sync::Cell;
 use std::slice;
-
-/// An arena gives blocks to others from a bin that has this much free. At any less, threads that work apart
-/// would come to share spans and locks.
-const SURPLUS: usize = 4 * STACK_BYTES;
 
 pub(crate) struct SmallBlocks<'a, S>(&'a Arenas<S>);
 
@@ -30,7 +26,7 @@ impl<'a, S: System> SmallBlocks<'a, S> {
     /// call, so the caller may hold a lock.
     #[inline]
     pub(crate) fn refill(&self, arena: &Arena, class: Class, slots: &[Cell<Block>]) -> usize {
-        let count = arena.central.refill(class, slots, 0, &self.0.backend);
+        let count = arena.central.refill(class, slots, &self.0.backend);
         self.0.note_live(arena, count * class.size());
         count
     }
@@ -42,16 +38,18 @@ impl<'a, S: System> SmallBlocks<'a, S> {
         class: Class,
     ) -> Result<(Block, &'static Arena), AllocError> {
         let (arenas, backend) = (self.0, &self.0.backend);
-        let take_from = |other: &'static Arena, spare| {
+        let take_from = |other: &'static Arena| {
             let slot = Cell::new(Block(0));
-            let count = (other.central).refill(class, slice::from_ref(&slot), spare, backend);
+            let count = (other.central).refill(class, slice::from_ref(&slot), backend);
             (count > 0).then(|| (slot.get(), other))
         };
         let shape = home.central.next_shape(class);
         let bytes = shape.bytes as usize;
         let claim = match home.pages.take_dirty(bytes, PAGE, backend) {
             Some(claim) => Ok(claim),
-            None => match self.ask_donor(home, |donor| take_from(donor, SURPLUS)) {
+            None => match self.ask_donor(home, |donor| {
+                donor.central.has_surplus(class).then(|| take_from(donor))?
+            }) {
                 Some(found) => return Ok(found),
                 None => arenas.take_pages(home, bytes, PAGE, Kind::Shared),
             },
@@ -66,7 +64,7 @@ impl<'a, S: System> SmallBlocks<'a, S> {
                 Ok((block, home))
             }
             // With no room for a span, any arena's last few blocks will do.
-            Err(error) => arenas.all().find_map(|any| take_from(any, 0)).ok_or(error),
+            Err(error) => arenas.all().find_map(take_from).ok_or(error),
         }
     }
 

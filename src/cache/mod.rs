@@ -88,14 +88,13 @@ impl<S: System> Caches<S> {
 
     /// What a stack may grow into, after a miss on it. The budget follows the cores, and not the threads.
     #[inline]
-    fn room(&self, cache: &Cache, class: Class) -> Room {
+    fn room(&self, cache: &Cache) -> Room {
         let cache_limit = self.arenas.backend().usage().cache_limit();
         let total = (self.arenas.most() * THREAD_CACHE).min(cache_limit / 2);
         Room {
             total: total.max(THREAD_CACHE / 8),
-            is_hurried: !class.is_small()
-                && self.no_medium_stacks.get() == 0
-                && cache.pace.note_miss(|| self.system().now()),
+            is_hurried: cache.pace.note_miss(|| self.system().now()),
+            has_medium_stacks: self.no_medium_stacks.get() == 0,
         }
     }
 
@@ -182,7 +181,7 @@ impl<S: System> Caches<S> {
         cache: &Cache,
         class: Class,
     ) -> Result<Option<Block>, AllocError> {
-        let room = self.room(cache, class);
+        let room = self.room(cache);
         // SAFETY: the caller owns the cache.
         let block = unsafe { self.lock(cache).allocate(class, room) };
         if block.is_some() || !class.is_small() {
@@ -201,7 +200,7 @@ impl<S: System> Caches<S> {
     /// As for [`Locked::free`].
     #[inline]
     pub(crate) unsafe fn free(&self, cache: &Cache, class: Class, block: Block) {
-        let room = self.room(cache, class);
+        let room = self.room(cache);
         // SAFETY: the caller owns the cache and gives up the block.
         unsafe { self.lock(cache).free(class, block, room) }
     }

@@ -60,7 +60,7 @@ impl Budget {
     }
 }
 
-/// How often a thread misses on medium blocks. Only the cache's owner uses it.
+/// How often a thread misses. Only the cache's owner uses it.
 pub(super) struct Pace {
     misses: Cell<u32>,
     since: Cell<Duration>,
@@ -96,6 +96,7 @@ pub(super) struct Room {
     /// The budget for all threads.
     pub(super) total: usize,
     pub(super) is_hurried: bool,
+    pub(super) has_medium_stacks: bool,
 }
 
 pub(super) struct Sizing {
@@ -109,6 +110,8 @@ pub(super) struct Sizing {
     total: usize,
     /// The part of that which is small classes'.
     small_total: usize,
+    /// What that was when the thread was last hurried. It may stay there, even above [`SMALL_STACKS`].
+    small_earned: usize,
     allowance: usize,
     last_victim: Class,
 }
@@ -122,6 +125,7 @@ impl Sizing {
             busy: [false; CLASSES],
             total: 0,
             small_total: 0,
+            small_earned: 0,
             allowance: 0,
             last_victim: Class::NONE,
         }
@@ -151,12 +155,13 @@ impl Sizing {
         let allowance = self.allowance.min(self.total.next_multiple_of(REPORT_STEP));
         budget.granted.shift(self.allowance, allowance);
         self.allowance = allowance;
+        self.small_earned = self.small_earned.min(self.small_total);
     }
 
     /// Answers a miss with a longer stack. A small class doubles, and may take its room from others, as it
     /// saves many calls for few bytes. A medium one gains a block, if the thread is hurried and has room for that.
     #[inline]
-    pub(super) fn grow(&mut self, class: Class, budget: &Budget, Room { total, is_hurried }: Room) {
+    pub(super) fn grow(&mut self, class: Class, budget: &Budget, room: Room) {
         let (index, capacity) = (class.index(), self.capacity(class));
         self.busy[index] = true;
         if self.misses[index] < 4 * HABIT && !MODEL {
@@ -167,12 +172,12 @@ impl Sizing {
             (2 * capacity).max(SHORTEST[index].into())
         } else {
             self.misses[index] = 0;
-            capacity + usize::from(is_hurried)
+            capacity + usize::from(room.is_hurried && room.has_medium_stacks)
         };
         let wanted = wanted.min(LONGEST[index].into());
         let needed = self.total + (wanted - capacity) * class.size();
-        if needed > self.allowance || budget.granted.get() > total {
-            let allowance = budget.allow(self.allowance, needed, total);
+        if needed > self.allowance || budget.granted.get() > room.total {
+            let allowance = budget.allow(self.allowance, needed, room.total);
             budget.granted.shift(self.allowance, allowance);
             self.allowance = allowance;
         }
@@ -181,13 +186,17 @@ impl Sizing {
         {
             self.set(class, wanted);
         }
+        if room.is_hurried {
+            self.small_earned = self.small_total;
+        }
     }
 
     /// While the stacks are too long in all, halves the next one and names it. Going round lets a class
     /// that has become busy take over from those that were.
     #[inline]
     pub(super) fn shrink_next(&mut self) -> Option<Class> {
-        while self.total > self.allowance || self.small_total > SMALL_STACKS {
+        while self.total > self.allowance || self.small_total > SMALL_STACKS.max(self.small_earned)
+        {
             let victim = self.last_victim.next();
             self.last_victim = victim;
             if self.capacity(victim) > 0 && (victim.is_small() || self.total > self.allowance) {

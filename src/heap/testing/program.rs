@@ -206,6 +206,9 @@ mod tests {
                 3 * MIB,
             ];
             for zeroed in [false, true] {
+                // Enough for another thread to have a stack to drain.
+                driver.thread = 2;
+                (0..16).for_each(|_| _ = driver.allocate(40, 8, false));
                 for (thread, size) in (0..2).cycle().zip(sizes) {
                     driver.thread = thread;
                     driver.allocate(size, 8, zeroed);
