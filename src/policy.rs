@@ -258,11 +258,11 @@ impl Watch {
     /// The longest time between two looks.
     pub(crate) const SLOWEST: Duration = Duration::from_millis(50);
 
-    pub(crate) const fn new(rss: usize, resident: usize) -> Self {
+    pub(crate) const fn new(rss: usize, resident: usize, dirty: usize) -> Self {
         Self {
             rss,
             resident,
-            dirty: 0,
+            dirty,
             untouched: 0,
             peak: rss,
         }

@@ -109,6 +109,10 @@ impl System for Model {
         0
     }
 
+    fn process_peak(&self) -> usize {
+        0
+    }
+
     unsafe fn process_resident(&self) -> Option<usize> {
         None
     }

@@ -30,22 +30,25 @@ pub(super) struct Sweeper {
     cache_limit: Counter,
     no_enforcement_until: Counter,
     container_checked_at: Counter,
+    /// See [`Heap::note_peak_rss`]. 0 if there is none.
+    peak_rss: Counter,
     /// Meaningful only if it was updated lately.
     watch: Lock<(Watch, Duration)>,
 }
 
 impl Sweeper {
     constructor! {
-        pub(super) fn new() -> Self {
-            Self {
-                idle_time: Counter::new(),
-                cache_limit: Counter::new(),
-                no_enforcement_until: Counter::new(),
-                container_checked_at: Counter::new(),
-                watch: Lock::new((Watch::new(0, 0), Duration::ZERO)),
-            }
-        }
-    }
+           pub(super) fn new() -> Self {
+               Self {
+                   idle_time: Counter::new(),
+                   cache_limit: Counter::new(),
+                   no_enforcement_until: Counter::new(),
+                   container_checked_at: Counter::new(),
+    peak_rss: Counter::new(),
+                   watch: Lock::new((Watch::new(0, 0, 0), Duration::ZERO)),
+               }
+           }
+       }
 }
 
 impl<S: System> Heap<S> {
@@ -211,6 +214,14 @@ impl<S: System> Heap<S> {
         }
     }
 
+    /// Call this before starting a thread that will [watch](Heap::watch_outside_growth). On a busy machine,
+    /// the process can grow a long way before that thread's first look.
+    pub(crate) fn note_peak_rss(&self) {
+        self.sweeper
+            .peak_rss
+            .set(self.backend().system().process_peak());
+    }
+
     /// Purges dirty memory as the rest of the process grows, or as its container fills. The result is how
     /// long to wait before the next call.
     ///
@@ -225,8 +236,11 @@ impl<S: System> Heap<S> {
         let (now, resident, dirty) = (system.now(), self.resident(), arenas.dirty());
         let (mut excess, interval) = {
             let (watch, updated) = &mut *self.sweeper.watch.lock();
-            if now > std::mem::replace(updated, now) + 4 * Watch::SLOWEST {
-                *watch = Watch::new(rss, resident);
+            let is_stale = now > std::mem::replace(updated, now) + 20 * Watch::SLOWEST;
+            match self.sweeper.peak_rss.swap(0) {
+                0 if !is_stale => {}
+                0 => *watch = Watch::new(rss, resident, dirty),
+                before => *watch = Watch::new(rss.min(before), resident, dirty),
             }
             (watch.look(rss, resident, dirty), watch.interval())
         };

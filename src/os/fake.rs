@@ -335,6 +335,11 @@ impl System for Fake {
         Linux.resident_bytes(pages)
     }
 
+    fn process_peak(&self) -> usize {
+        self.call(Call::Query);
+        self.state().rss.unwrap_or(usize::MAX)
+    }
+
     unsafe fn process_resident(&self) -> Option<usize> {
         self.call(Call::Query);
         self.state().rss

@@ -1,7 +1,7 @@
 //! The real [`System`]. It uses only calls that Docker's and systemd's usual filters allow.
 
 use super::{System, Thread, container, keeping_errno};
-use crate::address::{HUGE_PAGE, PAGE, Pages, round_up};
+use crate::address::{HUGE_PAGE, KIB, PAGE, Pages, round_up};
 use libc::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -218,6 +218,17 @@ impl System for Linux {
             libc::mincore(pointer(pages), pages.bytes(), states.as_mut_ptr())
         });
         states.iter().filter(|&state| state & 1 == 1).count() * page_size
+    }
+
+    fn process_peak(&self) -> usize {
+        // SAFETY: zeros are a valid `rusage`, and the call writes only that.
+        keeping_errno(|| unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            match libc::getrusage(libc::RUSAGE_THREAD, &mut usage) {
+                0 => usage.ru_maxrss as usize * KIB,
+                _ => usize::MAX,
+            }
+        })
     }
 
     unsafe fn process_resident(&self) -> Option<usize> {

@@ -92,6 +92,9 @@ pub(crate) trait System: Sync + 'static {
     /// How much of at most a huge page has been touched. 0 if that is not known.
     fn resident_bytes(&self, pages: Pages) -> usize;
 
+    /// At least the most that the process's RSS has been.
+    fn process_peak(&self) -> usize;
+
     /// The process's RSS.
     ///
     /// # Safety

@@ -119,6 +119,7 @@ impl World for Process<'_> {
     }
 
     fn spawn(&self) -> bool {
+        heap().note_peak_rss();
         // A thread that a `vfork` child starts would die at its `exec`, with the parent's heap in hand.
         start::is_own_process() && spawn::spawn(run)
     }

@@ -15,6 +15,8 @@ pub struct Stats {
     pub metadata_bytes: usize,
     /// Address space.
     pub mapped_bytes: usize,
+    /// [`ndalloc::pinned_bytes`]. It takes time, so it is worked out only for a caller who has room for it.
+    pub pinned_bytes: usize,
 }
 
 /// Fills a [`Stats`] of any version: a shorter one is not overrun, and the rest of a longer one is zeroed.
@@ -32,6 +34,10 @@ pub unsafe extern "C" fn ndalloc_get_stats(out: *mut Stats, sizeof_out: usize) {
         peak_live_bytes: now.peak_live_bytes,
         metadata_bytes: now.metadata_bytes,
         mapped_bytes: now.mapped_bytes,
+        pinned_bytes: match sizeof_out > core::mem::offset_of!(Stats, pinned_bytes) {
+            true => ndalloc::pinned_bytes(),
+            false => 0,
+        },
     };
     let out = out.cast::<u8>();
     // SAFETY: neither write passes `sizeof_out`, and the read stays within `stats`.

@@ -153,7 +153,8 @@ fn structs_have_the_same_layouts() {
         cached_bytes,
         peak_live_bytes,
         metadata_bytes,
-        mapped_bytes
+        mapped_bytes,
+        pinned_bytes
     ));
     assert_in_c(layout!(RawHandler, "", name, version));
     assert_in_c(layout!(

@@ -64,9 +64,11 @@ typedef struct ndalloc_stats {
     size_t peak_live_bytes; /* the most in use, to within what thread caches hold */
     size_t metadata_bytes;  /* ndalloc's own records */
     size_t mapped_bytes;    /* address space */
+    size_t pinned_bytes;    /* the part of cached_bytes that ndalloc_trim cannot return */
 } ndalloc_stats;
 
-/* Pass sizeof *out. Writes just that many bytes; fields that the library does not know become 0. */
+/* Pass sizeof *out. Writes just that many bytes; fields that the library does not know become 0.
+ * pinned_bytes can take milliseconds in a fragmented heap: pass its offset as the size to skip it. */
 void ndalloc_get_stats(ndalloc_stats *out, size_t sizeof_out);
 
 /* Starts peak_live_bytes again from what is in use now. */

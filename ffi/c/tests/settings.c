@@ -34,6 +34,16 @@ static void figures_follow_a_block(void) {
     CHECK(stats().peak_live_bytes == 0);
 }
 
+static void pinned_bytes_are_what_a_trim_leaves(void) {
+    static void *blocks[20000];
+    ndalloc_set_idle_ms(UINT64_MAX);
+    for (size_t i = 0; i < COUNT(blocks); i++) blocks[i] = touched(256);
+    for (size_t i = 0; i < COUNT(blocks); i += 2) ndalloc_free(blocks[i]);
+    ndalloc_free(touched(8 * MIB));
+    CHECK(stats().pinned_bytes > 2 * MIB && stats().cached_bytes - stats().pinned_bytes >= 8 * MIB);
+    CHECK(ndalloc_trim() >= 8 * MIB && stats().pinned_bytes == stats().cached_bytes);
+}
+
 static void figures_fit_an_older_or_newer_struct(void) {
     struct {
         ndalloc_stats known;
@@ -132,6 +142,7 @@ static void huge_pages_are_asked_for_only_if_allowed(void) {
     CHECK(huge_pages_advised((char *)ndalloc_malloc(256 * MIB) + 128 * MIB) == kernel_has_them);
 }
 
+RUN_TESTS(TEST(figures_follow_a_block), TEST(pinned_bytes_are_what_a_trim_leaves),
 RUN_TESTS(TEST(figures_follow_a_block), TEST(figures_fit_an_older_or_newer_struct),
           TEST(limit_takes_the_cache_first_and_then_refuses),
           TEST(limit_below_current_use_only_refuses_growth), TEST(cache_limit_caps_what_is_kept),

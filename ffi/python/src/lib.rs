@@ -35,7 +35,7 @@ mod _native {
         },
         recording::Recording,
         settings::{set_cache_limit, set_helper_thread, set_huge_pages, set_idle_time, set_limit},
-        stats::{Stats, owns_address, owns_array, reset_peak, stats, trim},
+        stats::{Stats, owns_address, owns_array, pinned_bytes, reset_peak, stats, trim},
     };
 
     #[pymodule_init]

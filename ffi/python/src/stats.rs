@@ -114,6 +114,12 @@ pub(crate) fn stats() -> Stats {
     }
 }
 
+/// How much of `stats().cached_bytes` shares its pages with live blocks, so that `trim()` cannot return it.
+#[pyfunction]
+pub(crate) fn pinned_bytes(py: Python<'_>) -> usize {
+    py.detach(ndalloc::pinned_bytes)
+}
+
 /// Start `peak_live_bytes` again from what is in use now.
 #[pyfunction]
 pub(crate) fn reset_peak() {

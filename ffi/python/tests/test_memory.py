@@ -54,6 +54,15 @@ def test_stats_follow_an_array(installed):
     assert ndalloc.stats().peak_live_bytes < after.peak_live_bytes - 19 * MIB
 
 
+def test_pinned_bytes_are_what_a_trim_leaves(installed):
+    arrays = [np.ones(2000, np.uint8) for _ in range(8000)]
+    del arrays[::2]
+    ndalloc.trim()
+    assert 6 * MIB < ndalloc.pinned_bytes() == ndalloc.stats().cached_bytes
+    np.ones(20 * MIB, np.uint8)
+    assert ndalloc.stats().cached_bytes - ndalloc.pinned_bytes() >= 20 * MIB
+
+
 def test_a_negative_timedelta_is_refused_like_any_bad_time():
     with pytest.raises(ValueError, match="expected seconds from 0 up"):
         ndalloc.set_idle_time(timedelta(seconds=-1))

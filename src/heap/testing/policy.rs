@@ -493,7 +493,7 @@ fn a_thread_uses_what_another_has_freed_before_the_peak_rises() {
             "{size}: {}",
             driver.resident()
         );
-        assert_eq!(driver.system().count(Call::Purge), 0);
+        assert!(driver.heap.backend().usage().taken() <= 50 * MIB);
         driver.finish();
     }
 }
@@ -537,6 +537,17 @@ fn the_cache_gives_way_as_the_rest_of_the_process_grows_and_only_then() {
             watch(&driver, outside);
         }
     }
+}
+
+#[test]
+fn growth_before_the_first_look_counts_too() {
+    let mut driver = Driver::new(PAGE);
+    driver.use_block(200 * MIB, false, 1);
+    driver.free_unmodelled();
+    driver.system().rss = Some(driver.resident());
+    driver.heap.note_peak_rss();
+    watch(&driver, 60 * MIB);
+    assert!(driver.cached() <= 150 * MIB);
 }
 
 #[test]

@@ -139,7 +139,8 @@ fn threads_that_grow_blocks_share_next_to_nothing() {
 
 #[test]
 fn threads_that_zero_blocks_share_next_to_nothing() {
-    for sizes in [8..=32 * KIB, 33 * KIB..=256 * KIB, 256 * KIB..=MIB] {
+    assert_shares_next_to_nothing(Pattern::Zeroed, 8..=32 * KIB, 12_000);
+    for sizes in [33 * KIB..=256 * KIB, 256 * KIB..=MIB] {
         assert_shares_next_to_nothing(Pattern::Zeroed, sizes, 3200);
     }
 }

@@ -295,7 +295,6 @@ impl Background {
                     world.sweep();
                     self.last_sweep.set(world.now());
                 }
-                Step::Sleep(time) => world.sleep(&self.flags, flags, Some(time)),
                 Step::Watch(time) => {
                     let time = time.min(world.watch_outside_growth());
                     world.sleep(&self.flags, flags, Some(time));

@@ -28,7 +28,6 @@ pub(super) struct Sight {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Step {
     Sweep,
-    Sleep(Duration),
     /// Lets the cache give way to other allocators, and sleeps for at most this long.
     Watch(Duration),
     TrimAndLeave,
@@ -63,11 +62,7 @@ impl Schedule {
         };
         let wait = next_sweep.saturating_sub(sight.now).min(LONGEST_SLEEP);
         if !wait.is_zero() {
-            return if is_calm {
-                Step::Sleep(wait)
-            } else {
-                Step::Watch(wait)
-            };
+            return Step::Watch(wait);
         }
         *self = match *self {
             Self::Calm => Self::SweptWhenCalm,
