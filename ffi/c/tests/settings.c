@@ -143,7 +143,7 @@ static void huge_pages_are_asked_for_only_if_allowed(void) {
 }
 
 RUN_TESTS(TEST(figures_follow_a_block), TEST(pinned_bytes_are_what_a_trim_leaves),
-RUN_TESTS(TEST(figures_follow_a_block), TEST(figures_fit_an_older_or_newer_struct),
+          TEST(figures_fit_an_older_or_newer_struct),
           TEST(limit_takes_the_cache_first_and_then_refuses),
           TEST(limit_below_current_use_only_refuses_growth), TEST(cache_limit_caps_what_is_kept),
           TEST(memory_returns_at_rest_and_the_helper_ends), TEST(idle_time_decides_when_memory_returns),
