@@ -116,6 +116,9 @@ pub(crate) fn slack_after_borrowing(
     slack.max(slack_for_arenas(others, bytes, peak).min(slack + STACK_BYTES))
 }
 
+/// Purging spans to meet the cache limit takes at most one part in this many of the time.
+pub(crate) const ENFORCEMENT_SHARE: u32 = 5;
+
 // Huge pages
 
 /// The first huge pages for large blocks, and the first for the rest, are given with no evidence that they will be filled.

@@ -1,7 +1,7 @@
 //! How much memory the heap holds, and how much it may. All threads share these counters, so they change
 //! only when memory comes from the system or goes back, or when an arena passes its own high-water mark.
 
-use crate::address::round_up;
+use crate::address::{HUGE_PAGE, round_up};
 use crate::policy::{self, HABIT, REPORT_STEP};
 use crate::sync::Counter;
 
@@ -156,7 +156,8 @@ impl Usage {
     /// Whether `more` fresh bytes would take the resident memory past the ceiling. Only if they seem to is
     /// the `active` memory summed, as that may raise the ceiling.
     pub(crate) fn would_pass_ceiling(&self, more: usize, active: impl FnOnce() -> usize) -> bool {
-        let resident = self.resident() + more;
+        // They may open a huge page.
+        let resident = self.resident() + more + HUGE_PAGE;
         self.excess(resident, self.peak()) > 0 && self.excess(resident, active() + more) > 0
     }
 

@@ -290,7 +290,7 @@ fn drain_against_an_owner_that_pops_and_pushes() {
 
 #[test]
 fn a_drain_leaves_a_request_that_came_after_its_fence() {
-    on_a_heap(2, |heap| {
+    on_a_heap(1, |heap| {
         let (owner, _sleeper) = (Client::with_full_stack(heap), Client::with_full_stack(heap));
         let sweeping = spawn(move || heap.caches.sweep());
         heap.caches.sweep();

@@ -8,16 +8,13 @@ use crate::address::{HUGE_PAGE, PAGE};
 use crate::cache::Cache;
 use crate::extent::Order;
 use crate::os::System;
-use crate::policy::{self, THREAD_CACHE, Watch};
+use crate::policy::{self, ENFORCEMENT_SHARE, THREAD_CACHE, Watch};
 use crate::settings::Setting;
 use crate::sync::{Counter, Lock, constructor};
 use std::time::Duration;
 
 /// Stands for no limit, and for never.
 const NONE: usize = usize::MAX;
-
-/// Purging spans to meet the cache limit takes at most one part in this many of the time.
-const ENFORCEMENT_SHARE: u32 = 5;
 
 fn micros(time: Duration) -> usize {
     time.as_micros().try_into().unwrap_or(NONE)

@@ -29,18 +29,21 @@ unsafe fn advise(pages: Pages, advice: c_int) -> bool {
     keeping_errno(|| unsafe { libc::madvise(pointer(pages), pages.bytes(), advice) }) == 0
 }
 
-/// Whether new, inaccessible pages are locked. `msync` does nothing else to anonymous memory.
-fn is_locked(pages: Pages) -> bool {
-    // SAFETY: this changes no contents. It is a raw call, as the C library's can cancel the thread.
-    let check = || unsafe {
+/// Whether a new mapping is locked, which makes the kernel refuse to purge it.
+///
+/// # Safety
+/// Nothing has been written to the pages.
+unsafe fn is_locked(pages: Pages) -> bool {
+    // SAFETY: there are no contents to lose. It is a raw call, as wrappers have no need to hear of it.
+    let purge = || unsafe {
         libc::syscall(
-            libc::SYS_msync,
+            libc::SYS_madvise,
             pages.start,
             pages.bytes(),
-            libc::MS_INVALIDATE,
+            libc::MADV_DONTNEED,
         )
     };
-    keeping_errno(|| check() != 0 && last_error_is(libc::EBUSY))
+    keeping_errno(|| purge() != 0 && last_error_is(libc::EINVAL))
 }
 
 /// Purges a page of our own. `None` if that is refused, as it is when all new memory is locked. False if it
