@@ -152,12 +152,12 @@ impl Kind {
 ///
 /// Huge pages save nine tenths of the cost of a first touch, and are ruinous under buffers and stacks of
 /// which little is used. So a sample goes on small pages, and the kernel is later asked how many of them
-/// were touched. A filled sample earns a little more in huge pages than was filled since the last sparse
-/// one, so a wrong guess about doubles the memory at worst.
+/// were touched. A filled sample earns a little more in huge pages than has been filled
+/// lately, so a wrong guess about doubles the memory at worst.
 #[derive(Clone, Copy)]
 pub(crate) struct Evidence {
     sample: Pages,
-    /// Bytes handed out since the last sparse sample.
+    /// Bytes handed out so far. Each sparse sample cuts this to a quarter.
     filled: usize,
     /// Bytes that may still go on huge pages.
     credit: usize,
@@ -192,10 +192,13 @@ impl Evidence {
         self.sample = Pages::NONE;
         if was_filled {
             self.sparse = 0;
+            self.credit =
+                (self.filled + (2 * self.filled).min(HUGE_ON_TRUST / 2)).min(LARGEST_GUESS);
         } else {
-            (self.filled, self.sparse) = (0, self.sparse.saturating_add(1));
+            // It may only not have been filled yet, so one sparse sample does not undo a long record.
+            (self.filled, self.credit) = (self.filled / 4, 0);
+            self.sparse = self.sparse.saturating_add(1);
         }
-        self.credit = (self.filled + (2 * self.filled).min(HUGE_ON_TRUST / 2)).min(LARGEST_GUESS);
     }
 
     /// Which of `chunks`, the whole huge pages that a fresh `block` opens, to ask for. `trust` is asked
