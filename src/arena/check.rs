@@ -56,12 +56,10 @@ impl Arenas<Fake> {
             assert_eq!(arena.large.get(), large_bytes);
         }
         let mut starts: Vec<_> = spans.iter().map(|span| span.start).collect();
-        (
-            large.sort(),
-            starts.sort(),
-            in_use.0.sort(),
-            in_use.1.sort(),
-        );
+        large.sort();
+        starts.sort();
+        in_use.0.sort();
+        in_use.1.sort();
         assert_eq!(in_use, (large, starts), "an extent is lost");
 
         extents.sort_by_key(|(pages, _)| pages.start);
