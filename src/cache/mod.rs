@@ -25,7 +25,7 @@ use crate::extent::Age;
 use crate::os::{System, Thread};
 use crate::policy::THREAD_CACHE;
 use crate::sync::Ordering::{Acquire, Release};
-use crate::sync::{AtomicUsize, Counter, constructor};
+use crate::sync::{AtomicUsize, Cell, Counter, constructor};
 use crossbeam_utils::CachePadded;
 use local::{Forced, Locked, Request};
 use registry::Registry;
@@ -87,15 +87,16 @@ impl<S: System> Caches<S> {
     }
 
     /// What a stack may grow into, after a miss on it. The budget follows the cores, and not the threads.
+    /// `None` if a medium block is to pass the cache by.
     #[inline]
-    fn room(&self, cache: &Cache) -> Room {
+    fn room(&self, cache: &Cache, class: Class) -> Option<Room> {
+        let is_hurried = cache.pace.note_miss(|| self.system().now());
         let cache_limit = self.arenas.backend().usage().cache_limit();
-        let total = (self.arenas.most() * THREAD_CACHE).min(cache_limit / 2);
-        Room {
-            total: total.max(THREAD_CACHE / 8),
-            is_hurried: cache.pace.note_miss(|| self.system().now()),
-            has_medium_stacks: self.no_medium_stacks.get() == 0,
-        }
+        let total = (self.arenas.most() * THREAD_CACHE)
+            .min(cache_limit / 2)
+            .max(THREAD_CACHE / 8);
+        let is_cached = class.is_small() || is_hurried && self.no_medium_stacks.get() == 0;
+        is_cached.then_some(Room { total, is_hurried })
     }
 
     /// With no background thread it is slow paths that sweep, and a program may use only medium blocks.
@@ -170,8 +171,8 @@ impl<S: System> Caches<S> {
         }
     }
 
-    /// The slow path of an allocation that has a class. `None` if it is medium, and its arena has no dirty
-    /// pages ready for it.
+    /// The slow path of an allocation that has a class. `None` if it is medium, and must come straight
+    /// from an arena.
     ///
     /// # Safety
     /// The caller owns `cache`.
@@ -181,7 +182,9 @@ impl<S: System> Caches<S> {
         cache: &Cache,
         class: Class,
     ) -> Result<Option<Block>, AllocError> {
-        let room = self.room(cache);
+        let Some(room) = self.room(cache, class) else {
+            return Ok(None);
+        };
         // SAFETY: the caller owns the cache.
         let block = unsafe { self.lock(cache).allocate(class, room) };
         if block.is_some() || !class.is_small() {
@@ -200,9 +203,13 @@ impl<S: System> Caches<S> {
     /// As for [`Locked::free`].
     #[inline]
     pub(crate) unsafe fn free(&self, cache: &Cache, class: Class, block: Block) {
-        let room = self.room(cache);
         // SAFETY: the caller owns the cache and gives up the block.
-        unsafe { self.lock(cache).free(class, block, room) }
+        unsafe {
+            match self.room(cache, class) {
+                Some(room) => self.lock(cache).free(class, block, room),
+                None => self.arenas.large().flush(&[Cell::new(block)], Age::Young),
+            }
+        }
     }
 
     /// Shrinks the idle stacks, so that blocks of sizes that the program has left behind neither raise the

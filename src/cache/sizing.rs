@@ -96,7 +96,6 @@ pub(super) struct Room {
     /// The budget for all threads.
     pub(super) total: usize,
     pub(super) is_hurried: bool,
-    pub(super) has_medium_stacks: bool,
 }
 
 pub(super) struct Sizing {
@@ -159,7 +158,7 @@ impl Sizing {
     }
 
     /// Answers a miss with a longer stack. A small class doubles, and may take its room from others, as it
-    /// saves many calls for few bytes. A medium one gains a block, if the thread is hurried and has room for that.
+    /// saves many calls for few bytes. A medium one gains a block, if the allowance has room for that.
     #[inline]
     pub(super) fn grow(&mut self, class: Class, budget: &Budget, room: Room) {
         let (index, capacity) = (class.index(), self.capacity(class));
@@ -172,7 +171,7 @@ impl Sizing {
             (2 * capacity).max(SHORTEST[index].into())
         } else {
             self.misses[index] = 0;
-            capacity + usize::from(room.is_hurried && room.has_medium_stacks)
+            capacity + 1
         };
         let wanted = wanted.min(LONGEST[index].into());
         let needed = self.total + (wanted - capacity) * class.size();

@@ -292,8 +292,10 @@ fn drain_against_an_owner_that_pops_and_pushes() {
 fn a_drain_leaves_a_request_that_came_after_its_fence() {
     on_a_heap(1, |heap| {
         let (owner, _sleeper) = (Client::with_full_stack(heap), Client::with_full_stack(heap));
-        let sweeping = spawn(move || heap.caches.sweep());
+        // Only the sleeper leaves this request unanswered, and so is due for a fence.
         heap.caches.sweep();
+        owner.free(owner.allocate(SMALL));
+        let sweeping = spawn(move || heap.caches.sweep());
         let popping = spawn(move || owner.allocate(SMALL));
         heap.caches.sweep();
         let block = popping.join().unwrap();
@@ -366,11 +368,13 @@ fn purging_an_extent_against_its_neighbours_free_and_a_new_block() {
         let client = Client(heap, None);
         client.free(client.allocate(3 * LARGE));
         let neighbour = client.allocate(LARGE);
-        let purging = spawn(move || heap.arenas().purge(LARGE, Order::Oldest));
-        client.free(neighbour);
-        let block = client.allocate(3 * LARGE);
-        purging.join().unwrap();
-        client.free(block);
+        // The purge runs here, or loom would not see that it depends on the counter of dirty bytes.
+        let reusing = spawn(move || {
+            client.free(neighbour);
+            client.allocate(3 * LARGE)
+        });
+        heap.arenas().purge(LARGE, Order::Oldest);
+        client.free(reusing.join().unwrap());
     });
 }
 
@@ -403,7 +407,7 @@ fn purging_within_a_span_against_its_last_free_and_the_reuse_of_its_pages() {
 
 #[test]
 fn limit_under_threads_that_need_each_others_caches() {
-    on_a_heap(2, |heap| {
+    on_a_heap(1, |heap| {
         // The limit has room for one of the two, and only once a span that a cache pins has gone.
         heap.store(Setting::Limit(Some(LARGE + PAGE)));
         let clients = [Client::with_full_stack(heap), Client::new(heap)];
