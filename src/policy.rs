@@ -1,6 +1,6 @@
 //! Every tunable of the heap, and the rules that use them. Nothing here has a side effect.
 
-use crate::address::{HUGE_PAGE, KIB, MIB, PAGE, Pages, round_up};
+use crate::address::{HUGE_PAGE, KIB, MIB, PAGE, Pages, round_down, round_up};
 use std::time::Duration;
 
 // Threads
@@ -46,11 +46,12 @@ pub(crate) const ALWAYS_MAPPED: usize = 32 * MIB;
 pub(crate) const REMAPPED: usize = ALWAYS_MAPPED / 2;
 
 /// The size for a block of `old` bytes that must move in order to hold `bytes`. It gains at least a
-/// quarter, so that growing by small steps takes linear time.
-pub(crate) fn with_room_to_grow(old: usize, bytes: usize) -> usize {
+/// quarter, so that growing by small steps takes linear time, but little of the `headroom` under the limit.
+pub(crate) fn with_room_to_grow(old: usize, bytes: usize, headroom: usize) -> usize {
     let roomy = bytes.max(old + old / 4);
     // The kernel aligns a mapping to huge pages only if its length is a multiple of them.
-    round_up(roomy, if roomy >= REMAPPED { HUGE_PAGE } else { PAGE })
+    let roomy = round_up(roomy, if roomy >= REMAPPED { HUGE_PAGE } else { PAGE });
+    roomy.min(bytes + round_down(headroom / 32, PAGE))
 }
 
 // Address space

@@ -120,11 +120,18 @@ impl Central {
         let count = slots.len().min(bin.active_blocks);
         let mut missing = count;
         while missing > 0
-            && let Some(span) = bin.active.front()
+            && let Some(mut span) = bin.active.front()
         {
             if span.purged.get() != 0 {
                 if backend.usage().charge(span.purged_bytes()).is_err() {
-                    break;
+                    // At the limit, only blocks that are resident already will do.
+                    let mut spans = bin.active.iter().chain(bin.swept.iter());
+                    let Some(whole) = spans.find(|span| span.purged.get() == 0) else {
+                        break;
+                    };
+                    drop(spans);
+                    bin.relist(whole, Listing::Active);
+                    span = whole;
                 }
                 span.purged.set(0);
             }

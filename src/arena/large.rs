@@ -185,7 +185,7 @@ impl<'a, S: System> LargeBlocks<'a, S> {
         };
         // SAFETY: the entry of a block in use names its extent.
         let extent = unsafe { Record::<Extent>::restore(record) };
-        let old = extent.pages();
+        let (old, usage) = (extent.pages(), backend.usage());
         let is_medium = Class::medium(size, align).is_some();
         if bytes <= old.bytes() {
             // A block that is growing into the room it was given is not shrinking.
@@ -196,13 +196,17 @@ impl<'a, S: System> LargeBlocks<'a, S> {
                 }
                 arena.pages.shrink(extent, bytes, backend);
             }
-        } else if bytes > backend.usage().limit() {
+        } else if bytes > usage.limit() {
             return Err(AllocError::Impossible);
         } else {
             let roomy = if is_medium {
                 size
             } else {
-                policy::with_room_to_grow(old.bytes(), bytes)
+                policy::with_room_to_grow(
+                    old.bytes(),
+                    bytes,
+                    usage.limit().saturating_sub(usage.resident()),
+                )
             };
             // SAFETY: the caller owns the block, and takes its new address.
             let grown = arena.pages.grow(extent, bytes - old.bytes(), backend)?

@@ -200,6 +200,33 @@ fn at_the_limit_cached_memory_goes_first_and_then_the_request_fails() {
 }
 
 #[test]
+fn at_the_limit_a_resident_block_is_found_behind_purged_spans() {
+    let mut driver = Driver::new(PAGE);
+    driver.thread = super::THREADS;
+    driver.fill(2 * MIB, 256);
+    let full = driver.live.split_off(driver.live.len() - 512);
+    driver.free_all_but_one_in(128);
+    driver.live.extend(full);
+    driver.trim();
+    driver.configure(Setting::Limit(Some(driver.resident())));
+    driver.free(driver.live.len() - 256);
+    driver.trim();
+    assert!(driver.allocate(256, 8, false).is_some());
+    driver.finish();
+}
+
+#[test]
+fn room_to_grow_takes_little_of_the_limit() {
+    let mut driver = Driver::new(PAGE);
+    driver.configure(Setting::Limit(Some(100 * MIB)));
+    driver.fill(64 * MIB, 64 * MIB);
+    driver.fill(2 * MIB, 2 * MIB);
+    assert!(
+        driver.resize(0, 65 * MIB, 8).is_some() && driver.allocate(30 * MIB, 8, false).is_some()
+    );
+}
+
+#[test]
 fn a_limit_below_current_use_only_refuses_growth() {
     let mut driver = Driver::new(PAGE);
     driver.fill(20 * MIB, 10 * MIB);
