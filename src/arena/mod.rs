@@ -15,14 +15,15 @@ mod span;
 pub(crate) use large::{LargeBlocks, Resized};
 pub(crate) use small::SmallBlocks;
 
-use crate::address::PAGE;
+use crate::address::{Block, PAGE};
 use crate::backend::{AllocError, Backend, Direct};
-use crate::extent::Order;
+use crate::class::Class;
+use crate::extent::{Age, Order};
 use crate::os::System;
 use crate::pagemap::BYTES_PER_PAGE;
 use crate::policy::{ALWAYS_MAPPED, ARENAS_PER_CORE, Kind, REPORT_STEP};
 use crate::sync::Ordering::{AcqRel, Acquire};
-use crate::sync::{AtomicPtr, Counter, MODEL, adopt_zeroed, array_of, constructor};
+use crate::sync::{AtomicPtr, Cell, Counter, MODEL, adopt_zeroed, array_of, constructor};
 use central::Central;
 use crossbeam_utils::CachePadded;
 use pages::{Claim, PageHeap};
@@ -110,6 +111,23 @@ impl<S: System> Arenas<S> {
     #[inline]
     pub(crate) fn large(&self) -> LargeBlocks<'_, S> {
         LargeBlocks::of(self)
+    }
+
+    /// Gives small or medium blocks back from a thread's cache, and leaves `blocks` in disorder. There is no
+    /// system call, so the caller may hold a lock.
+    ///
+    /// # Safety
+    /// The caller gives the blocks up.
+    #[inline]
+    pub(crate) unsafe fn flush(&self, class: Class, blocks: &[Cell<Block>], age: Age) {
+        // SAFETY: each function is given blocks of its own kind, which the caller gives up.
+        unsafe {
+            match class.is_small() {
+                _ if blocks.is_empty() => {}
+                true => self.small().flush(class, blocks, age),
+                false => self.large().flush(blocks, age),
+            }
+        }
     }
 
     /// How many arenas there may be.

@@ -10,6 +10,7 @@
 mod check;
 mod growth;
 mod local;
+mod locked;
 mod registry;
 mod sizing;
 mod stack;
@@ -27,9 +28,10 @@ use crate::policy::THREAD_CACHE;
 use crate::sync::Ordering::{Acquire, Release};
 use crate::sync::{AtomicUsize, Cell, Counter, constructor};
 use crossbeam_utils::CachePadded;
-use local::{Forced, Locked, Request};
+use local::{Forced, Request};
+use locked::Locked;
 use registry::Registry;
-use sizing::{Budget, Room};
+use sizing::{Budget, Room, SHORT};
 use std::ptr;
 
 pub(crate) struct Caches<S> {
@@ -207,7 +209,7 @@ impl<S: System> Caches<S> {
         unsafe {
             match self.room(cache, class) {
                 Some(room) => self.lock(cache).free(class, block, room),
-                None => self.arenas.large().flush(&[Cell::new(block)], Age::Young),
+                None => self.arenas.flush(class, &[Cell::new(block)], Age::Young),
             }
         }
     }
@@ -246,7 +248,7 @@ impl<S: System> Caches<S> {
 
     /// Drains the caches that have slept since the last sweep, and makes a request of the others.
     pub(crate) fn sweep(&self) {
-        self.drain();
+        self.drain(false);
         self.clear_idle();
         self.all()
             .for_each(|cache| self.ask(cache, Request::ShrinkIdle));
@@ -265,7 +267,7 @@ impl<S: System> Caches<S> {
                 false => self.ask(cache, Request::FlushAll),
             }
         }
-        self.drain();
+        self.drain(true);
     }
 
     fn ask(&self, cache: &Cache, request: Request) {
@@ -276,19 +278,37 @@ impl<S: System> Caches<S> {
     }
 
     /// Drains the caches that have not answered a request.
-    fn drain(&self) {
+    ///
+    /// A trim flushes under the cache's lock, so that another trim at the limit waits for the blocks. A sweep
+    /// must not: the owner may hold an arena's lock, and fork from a signal handler. Its child would then
+    /// find its own cache locked for ever.
+    fn drain(&self, is_trim: bool) {
         let last = self.requests.load(Acquire);
-        let is_waiting = |locked: &Locked<S>| {
-            locked
-                .state
-                .request
-                .is_some_and(|(_, number)| number <= last)
+        let lock_if_waiting = |cache| {
+            let is_waiting = |locked: &Locked<S>| {
+                locked
+                    .state
+                    .request
+                    .is_some_and(|(_, number)| number <= last)
+            };
+            Some(self.lock(cache)).filter(is_waiting)
         };
-        if self.all().any(|cache| is_waiting(&self.lock(cache))) {
-            let is_fenced = self.system().fence_all_threads();
-            for mut locked in self.all().map(|cache| self.lock(cache)).filter(is_waiting) {
-                // SAFETY: its request drew a number up to `last`, and so was made before the fence.
-                unsafe { locked.drain(is_fenced) };
+        if self.all().all(|cache| lock_if_waiting(cache).is_none()) {
+            return;
+        }
+        let is_fenced = self.system().fence_all_threads();
+        let batch: [_; SHORT * SHORT / 2] = std::array::from_fn(|_| Cell::new(Block(0)));
+        // SAFETY: a request that is waiting drew a number up to `last`, and so was made before the fence.
+        unsafe {
+            for cache in self.all() {
+                let next_batch = || lock_if_waiting(cache)?.take_batch(&batch);
+                while let Some((class, count)) = (is_fenced && !is_trim).then(next_batch).flatten()
+                {
+                    self.arenas.flush(class, &batch[..count], Age::Old);
+                }
+                if let Some(mut locked) = lock_if_waiting(cache) {
+                    locked.drain(is_fenced);
+                }
             }
         }
     }

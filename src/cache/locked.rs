@@ -1,0 +1,296 @@
+//! What happens under a cache's lock: refill, flush and drain. No system call is made there.
+//!
+//! Always, for each class: the blocks are in the slots from its floor up to `top`, and the stack's `bottom`
+//! and `limit` are what [`Locked::publish`] makes of the state.
+
+use super::local::{Cache, Forced, Request, State, array_for};
+use super::sizing::{Budget, Room};
+use super::stack::{NO_BLOCKS, Slot};
+use crate::address::Block;
+use crate::arena::{Arena, Arenas};
+use crate::class::Class;
+use crate::extent::Age;
+use crate::os::System;
+use crate::sync::Ordering::{Acquire, Relaxed};
+use crate::sync::{Cell, Guard};
+use std::ops::Range;
+use std::ptr;
+
+/// A cache whose lock is held.
+pub(super) struct Locked<'a, S> {
+    pub(super) cache: &'a Cache,
+    pub(super) state: Guard<'a, State>,
+    pub(super) arenas: &'a Arenas<S>,
+    pub(super) budget: &'a Budget,
+}
+
+impl<S: System> Locked<'_, S> {
+    /// The slots that hold blocks. Unless the caller is the owner, that may be changing.
+    #[inline]
+    pub(super) fn blocks(&self, class: Class) -> Range<usize> {
+        let floor = self.state.floors[class.index()].into();
+        // Pairs with the owner's `Release`, which follows its writes to the slots below.
+        let top = self.cache.stacks().top[class.index()].load(Acquire);
+        // Half-way through a pop that misses, `top` is below the floor.
+        let bytes = top.addr().saturating_sub(self.cache.slot(floor).addr());
+        floor..floor + bytes / size_of::<Slot>()
+    }
+
+    /// The slots that the capacity allows.
+    #[inline]
+    pub(super) fn allowed_slots(&self, class: Class) -> Range<usize> {
+        let start = self.state.arrays[class.index()].into();
+        start..start + self.state.sizing.capacity(class)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        Class::all()
+            .map(|class| self.blocks(class).len() * class.size())
+            .sum()
+    }
+
+    /// Lets the fast path see a class's floor and capacity.
+    #[inline]
+    fn publish(&self, class: Class) {
+        let (cache, state) = (self.cache, &self.state);
+        let bottom = match (state.forced, state.request) {
+            (Forced::None, None) => cache.slot(state.floors[class.index()].into()),
+            _ => NO_BLOCKS,
+        };
+        let limit = match state.forced {
+            Forced::Everything => ptr::null_mut(),
+            _ => cache.slot(self.allowed_slots(class).end),
+        };
+        // The owner needs nothing of ours to use a slot that it wrote itself.
+        cache.stacks().bottom[class.index()].store(bottom, Relaxed);
+        cache.stacks().limit[class.index()].store(limit, Relaxed);
+    }
+
+    fn publish_all(&self) {
+        Class::all().for_each(|class| self.publish(class));
+    }
+
+    pub(super) fn force(&mut self, forced: Forced) {
+        if std::mem::replace(&mut self.state.forced, forced) != forced {
+            self.publish_all();
+        }
+    }
+
+    /// Makes a request, which stops every pop. `number` is drawn after that.
+    pub(super) fn ask(&mut self, request: Request, number: impl FnOnce() -> usize) {
+        self.state.request = Some(match self.state.request {
+            Some((earlier, number)) => (earlier.max(request), number),
+            None => {
+                self.state.request = Some((request, usize::MAX));
+                self.publish_all();
+                (request, number())
+            }
+        });
+    }
+
+    /// Moves the oldest blocks of one class to the start of `batch`, and gives their class and number.
+    ///
+    /// # Safety
+    /// Every thread has passed a fence since the request was made. The caller flushes the blocks.
+    pub(super) unsafe fn take_batch(&mut self, batch: &[Slot]) -> Option<(Class, usize)> {
+        let class = Class::all().find(|&class| !self.blocks(class).is_empty())?;
+        let pairs = batch.iter().zip(self.cache.slots(self.blocks(class)));
+        let count = pairs.map(|(to, from)| to.set(from.get())).count();
+        self.state.floors[class.index()] += count as u16;
+        Some((class, count))
+    }
+
+    /// Takes away the capacity of an owner that has not answered a request, and with `is_fenced`, its
+    /// blocks too. Otherwise it must flush them itself.
+    ///
+    /// # Safety
+    /// If `is_fenced`, every thread has passed a fence since the request was made.
+    pub(super) unsafe fn drain(&mut self, is_fenced: bool) {
+        for class in Class::all() {
+            // With no capacity, the owner's next free is a slow path, and can start a sweep.
+            self.state.sizing.set(class, 0);
+            if is_fenced {
+                let blocks = self.blocks(class);
+                self.state.floors[class.index()] = blocks.end as u16;
+                // SAFETY: a pop before the fence has lowered the `top` that we read, and one after it
+                // sees the request and misses.
+                unsafe { self.arenas.flush(class, self.cache.slots(blocks), Age::Old) };
+            }
+        }
+        self.state.sizing.release_allowance(self.budget);
+        let unanswered = self.state.request.filter(|_| !is_fenced);
+        self.state.request = unanswered.map(|(_, number)| (Request::FlushAll, number));
+        self.publish_all();
+    }
+}
+
+/// What only the cache's owner may do, or anyone while it has none: these move `top`.
+impl<S: System> Locked<'_, S> {
+    /// Flushes all but the newest `keep` blocks, and moves those to the start of the array that suits the
+    /// capacity. The result is their slots.
+    ///
+    /// # Safety
+    /// No other thread is using the cache's stacks.
+    #[inline]
+    unsafe fn flush(&mut self, class: Class, keep: usize, age: Age) -> Range<usize> {
+        let (blocks, capacity) = (self.blocks(class), self.state.sizing.capacity(class));
+        let kept = blocks.len().min(keep).min(capacity);
+        let (first_kept, start) = (blocks.end - kept, array_for(class, capacity));
+        // SAFETY: only this thread pops, and the floor moves past these below.
+        unsafe {
+            self.arenas
+                .flush(class, self.cache.slots(blocks.start..first_kept), age)
+        };
+        if first_kept != start {
+            let (from, to) = (first_kept..blocks.end, start..start + kept);
+            let pairs = self.cache.slots(to).iter().zip(self.cache.slots(from));
+            pairs.for_each(|(to, from)| to.set(from.get()));
+        }
+        self.state.arrays[class.index()] = start as u16;
+        self.state.floors[class.index()] = start as u16;
+        self.cache.set_top(class, start + kept);
+        self.publish(class);
+        start..start + kept
+    }
+
+    /// Mends a cache whose owner was caught by a fork half-way through a pop that would have missed.
+    pub(super) fn undo_missed_pop(&self) {
+        Class::all().for_each(|class| self.cache.set_top(class, self.blocks(class).end));
+    }
+
+    /// Does what is requested, and anything that was requested before.
+    ///
+    /// # Safety
+    /// As for [`Locked::flush`].
+    #[cold]
+    pub(super) unsafe fn answer(&mut self, request: Request, age: Age) {
+        let earlier = self.state.request.take();
+        let everything =
+            earlier.map_or(request, |(earlier, _)| earlier.max(request)) == Request::FlushAll;
+        for class in Class::all() {
+            if everything {
+                self.state.sizing.set(class, 0);
+            }
+            if everything || self.state.sizing.shrink_if_idle(class) {
+                // SAFETY: no other thread is using the stacks, as this function requires.
+                unsafe { self.flush(class, usize::MAX, age) };
+            } else if earlier.is_some() {
+                self.publish(class);
+            }
+        }
+        self.state.sizing.release_allowance(self.budget);
+    }
+
+    /// # Safety
+    /// As for [`Locked::flush`].
+    #[inline]
+    unsafe fn answer_any_request(&mut self) {
+        if let Some((request, _)) = self.state.request {
+            // SAFETY: no other thread is using the stacks, as this function requires.
+            unsafe { self.answer(request, Age::Young) };
+        }
+    }
+
+    /// Answers a miss with a longer stack. The caller flushes
+    /// that class next, which puts it in the array that it now needs.
+    ///
+    /// # Safety
+    /// As for [`Locked::flush`].
+    #[inline]
+    unsafe fn grow(&mut self, class: Class, room: Room) {
+        self.state.sizing.grow(class, self.budget, room);
+        while let Some(victim) = self.state.sizing.shrink_next() {
+            // SAFETY: no other thread is using the stacks, as this function requires.
+            unsafe { self.flush(victim, usize::MAX, Age::Young) };
+        }
+    }
+
+    /// A block from the stack, which is first refilled from memory that its arena has ready.
+    ///
+    /// # Safety
+    /// The caller owns the cache.
+    #[inline]
+    pub(super) unsafe fn allocate(&mut self, class: Class, room: Room) -> Option<Block> {
+        if self.state.forced == Forced::NextAllocation {
+            self.force(Forced::None);
+        }
+        // SAFETY: the caller is the only thread that uses the stacks.
+        let blocks = unsafe {
+            self.answer_any_request();
+            match self.blocks(class) {
+                blocks if !blocks.is_empty() => blocks,
+                _ => {
+                    self.grow(class, room);
+                    if self.state.sizing.capacity(class) == 0 {
+                        // With no stack, a thread leaves the slots' memory untouched.
+                        let slot = [Cell::new(Block(0))];
+                        return (self.fill(class, self.cache.arena(), &slot) > 0)
+                            .then(|| slot[0].get());
+                    }
+                    let level = self.state.sizing.next_level(class, true);
+                    self.refill(class, self.cache.arena(), level.max(1))
+                }
+            }
+        };
+        let top = blocks.last()?;
+        self.cache.set_top(class, top);
+        Some(self.cache.slots(top..top + 1)[0].get())
+    }
+
+    /// Puts up to `count` blocks in a stack, in place of any that it has, and gives their slots.
+    ///
+    /// # Safety
+    /// As for [`Locked::flush`]; and `count` is within the capacity.
+    #[inline]
+    unsafe fn refill(&mut self, class: Class, arena: &Arena, count: usize) -> Range<usize> {
+        // SAFETY: no other thread is using the stacks, as this function requires.
+        let start = unsafe { self.flush(class, 0, Age::Young) }.start;
+        start..start + self.fill(class, arena, self.cache.slots(start..start + count))
+    }
+
+    #[inline]
+    fn fill(&self, class: Class, arena: &Arena, slots: &[Slot]) -> usize {
+        match class.is_small() {
+            true => self.arenas.small().refill(arena, class, slots),
+            false => self.arenas.large().refill(arena, class, slots),
+        }
+    }
+
+    /// Fills an empty stack from `arena`, which has just been given a span.
+    ///
+    /// # Safety
+    /// The caller owns the cache.
+    pub(super) unsafe fn top_up(&mut self, class: Class, arena: &Arena) {
+        let count = self.state.sizing.capacity(class) / 2;
+        if count > 0 && self.blocks(class).is_empty() {
+            // SAFETY: the caller is the only thread that uses the stacks.
+            let blocks = unsafe { self.refill(class, arena, count) };
+            self.cache.set_top(class, blocks.end);
+        }
+    }
+
+    /// # Safety
+    /// The caller owns the cache, and gives up the block, which is of this class.
+    #[inline]
+    pub(super) unsafe fn free(&mut self, class: Class, block: Block, room: Room) {
+        // SAFETY: the caller is the only thread that uses the stacks.
+        unsafe {
+            self.answer_any_request();
+            let mut top = self.blocks(class).end;
+            if top >= self.allowed_slots(class).end {
+                self.grow(class, room);
+                let keep = match self.blocks(class).len() >= self.state.sizing.capacity(class) {
+                    true => self.state.sizing.next_level(class, false),
+                    false => usize::MAX,
+                };
+                top = self.flush(class, keep, Age::Young).end;
+            }
+            if top < self.allowed_slots(class).end {
+                self.cache.slots(top..top + 1)[0].set(block);
+                self.cache.set_top(class, top + 1);
+            } else {
+                self.arenas.flush(class, &[Cell::new(block)], Age::Young);
+            }
+        }
+    }
+}
