@@ -250,13 +250,36 @@ impl Evidence {
 
 // The rest of the process
 
+/// The process's memory and the heap's at one moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Look {
+    pub(crate) rss: usize,
+    pub(crate) resident: usize,
+    pub(crate) dirty: usize,
+    /// All the bytes that the heap has ever purged.
+    pub(crate) purged: usize,
+}
+
+impl Look {
+    pub(crate) const NONE: Self = Self {
+        rss: 0,
+        resident: 0,
+        dirty: 0,
+        purged: 0,
+    };
+
+    /// What is not the heap's, less what the heap has not touched.
+    const fn outside(self) -> isize {
+        self.rss.wrapping_sub(self.resident).cast_signed()
+    }
+}
+
 /// What is known of the process's memory, for making the cache give way when other allocators grow.
 pub(crate) struct Watch {
-    rss: usize,
-    resident: usize,
-    dirty: usize,
-    /// Bytes that we have handed out fresh, and have seen neither arrive in the RSS nor come back.
-    untouched: usize,
+    last: Look,
+    /// The most that [`Look::outside`] has been, less what has been freed out there since. It dips each time
+    /// that the heap takes fresh pages, so only a rise past this is growth.
+    outside: isize,
     /// The most RSS that the process has needed lately, which leaves our dirty memory out.
     peak: usize,
 }
@@ -265,48 +288,46 @@ impl Watch {
     /// The longest time between two looks.
     pub(crate) const SLOWEST: Duration = Duration::from_millis(50);
 
-    pub(crate) const fn new(rss: usize, resident: usize, dirty: usize) -> Self {
+    pub(crate) const fn new(look: Look) -> Self {
         Self {
-            rss,
-            resident,
-            dirty,
-            untouched: 0,
-            peak: rss,
+            last: look,
+            outside: look.outside(),
+            peak: look.rss,
         }
     }
 
-    /// Takes a new look. The result is how many of our `dirty` bytes to purge now.
-    pub(crate) fn look(&mut self, rss: usize, resident: usize, dirty: usize) -> usize {
-        let freed = dirty.saturating_sub(self.dirty);
-        self.untouched =
-            (self.untouched + resident.saturating_sub(self.resident)).saturating_sub(freed);
-        let rise = rss.saturating_sub(self.rss);
-        let unexplained = rise.saturating_sub(self.untouched);
-        self.untouched -= rise - unexplained;
+    /// Takes a new look. The result is how many of our dirty bytes to purge now.
+    pub(crate) fn look(&mut self, now: Look) -> usize {
+        let last = std::mem::replace(&mut self.last, now);
+        let rss_unpurged = now.rss + now.purged.saturating_sub(last.purged);
+        let freed_outside = last.rss.saturating_sub(rss_unpurged).cast_signed();
+        // Only active memory can still be about to be touched.
+        let most = now.rss.wrapping_sub(now.dirty).cast_signed();
+        let before = (self.outside - freed_outside).min(most);
+        self.outside = before.max(now.outside());
+        self.peak = self.peak.max(now.rss.saturating_sub(now.dirty));
+
+        let mut grown = self
+            .outside
+            .abs_diff(before)
+            .min(rss_unpurged.saturating_sub(last.rss));
         // A heap that is being reused, and has more than the whole RSS, may be touching its own pages.
-        let is_reused = dirty != self.dirty;
-        let outside = unexplained.saturating_sub(if is_reused {
-            resident.saturating_sub(rss)
-        } else {
-            0
-        });
-        self.peak = self.peak.max(rss.saturating_sub(dirty));
+        if now.dirty != last.dirty {
+            grown = grown.saturating_sub(now.resident.saturating_sub(now.rss));
+        }
         // Expect as much again before the next look.
-        let over = (rss + outside).saturating_sub(ceiling(self.peak, 0));
-        let excess = over.min(2 * outside).min(dirty);
-        (self.rss, self.resident) = (rss.saturating_sub(excess), resident.saturating_sub(excess));
-        self.dirty = dirty - excess;
-        excess
+        let over = (now.rss + grown).saturating_sub(ceiling(self.peak, 0));
+        over.min(2 * grown).min(now.dirty)
     }
 
     pub(crate) fn begin_period(&mut self) {
-        (self.peak, self.untouched) = (self.rss, 0);
+        *self = Self::new(self.last);
     }
 
     /// About the time in which page faults could add the peak's share to the RSS.
     pub(crate) fn interval(&self) -> Duration {
         const FAULTED_PER_MILLISECOND: usize = 2 * MIB;
-        let millis = self.rss / PEAK_SHARE / FAULTED_PER_MILLISECOND;
+        let millis = self.last.rss / PEAK_SHARE / FAULTED_PER_MILLISECOND;
         Duration::from_millis(millis as u64).clamp(Self::SLOWEST / 12, Self::SLOWEST)
     }
 }
@@ -315,4 +336,20 @@ impl Watch {
 pub(crate) fn shortfall(used: usize, limit: usize) -> usize {
     const HEADROOM_SHARE: usize = 8;
     (used + limit / HEADROOM_SHARE).saturating_sub(limit)
+}
+
+#[cfg(all(test, not(loom)))]
+#[test]
+fn touching_the_heaps_own_fresh_pages_is_not_outside_growth() {
+    let look = |rss, resident, dirty| Look {
+        rss: rss * MIB,
+        resident: resident * MIB,
+        dirty: dirty * MIB,
+        purged: 0,
+    };
+    let mut watch = Watch::new(look(110, 100, 60));
+    // The heap takes 30 MiB, frees others, and only then touches the new ones.
+    let steps = [look(110, 130, 10), look(110, 130, 90), look(140, 130, 90)];
+    assert_eq!(steps.map(|step| watch.look(step)), [0; 3]);
+    assert!(watch.look(look(150, 130, 90)) >= 10 * MIB);
 }

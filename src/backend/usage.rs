@@ -137,6 +137,7 @@ impl Usage {
     /// Counts memory that cannot be refused. The end of the slow path purges any excess.
     pub(crate) fn overcharge(&self, bytes: usize) {
         self.resident.add(bytes);
+        self.taken.add(bytes);
     }
 
     pub(crate) fn uncharge(&self, bytes: usize) {

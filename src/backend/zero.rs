@@ -3,7 +3,7 @@
 //! Reading a page that was never written costs no memory, and after the first time no fault. Writing to it
 //! would make it resident for as long as the block lives.
 
-use crate::address::{Block, PAGE, Pages};
+use crate::address::{Block, HUGE_PAGE, PAGE, Pages};
 use crate::policy::{SEARCH_LENGTH, SOMETIMES_MAPPED};
 
 /// # Safety
@@ -12,11 +12,19 @@ use crate::policy::{SEARCH_LENGTH, SOMETIMES_MAPPED};
 pub(super) unsafe fn clear(pages: Pages) {
     // SAFETY: every call stays within `pages`.
     unsafe {
-        if pages.bytes() < SOMETIMES_MAPPED || looks_dense(pages) {
+        // Sampling first would add a tenth to the cost of a short, sparse block.
+        if pages.bytes() < SOMETIMES_MAPPED || pages.bytes() >= HUGE_PAGE / 4 && looks_dense(pages)
+        {
             return fill(pages);
         }
-        for page in pages.steps(PAGE).filter(|&page| !is_zero(page)) {
-            fill(Pages::at(page, PAGE));
+        let mut start = pages.start;
+        for page in pages
+            .steps(PAGE)
+            .filter(|&page| is_zero(page))
+            .chain([pages.end])
+        {
+            fill(Pages::between(start, page));
+            start = page + PAGE;
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::address::{HUGE_PAGE, PAGE};
 use crate::cache::Cache;
 use crate::extent::Order;
 use crate::os::System;
-use crate::policy::{self, ENFORCEMENT_SHARE, THREAD_CACHE, Watch};
+use crate::policy::{self, ENFORCEMENT_SHARE, Look, THREAD_CACHE, Watch};
 use crate::settings::Setting;
 use crate::sync::{Counter, Lock, constructor};
 use std::time::Duration;
@@ -42,7 +42,7 @@ impl Sweeper {
                    no_enforcement_until: Counter::new(),
                    container_checked_at: Counter::new(),
     peak_rss: Counter::new(),
-                   watch: Lock::new((Watch::new(0, 0, 0), Duration::ZERO)),
+                   watch: Lock::new((Watch::new(Look::NONE), Duration::ZERO)),
                }
            }
        }
@@ -231,15 +231,27 @@ impl<S: System> Heap<S> {
             return Duration::from_secs(1);
         };
         let (now, resident, dirty) = (system.now(), self.resident(), arenas.dirty());
+        let purged = self.backend().usage().taken().saturating_sub(resident);
+        let look = Look {
+            rss,
+            resident,
+            dirty,
+            purged,
+        };
         let (mut excess, interval) = {
             let (watch, updated) = &mut *self.sweeper.watch.lock();
             let is_stale = now > std::mem::replace(updated, now) + 20 * Watch::SLOWEST;
             match self.sweeper.peak_rss.swap(0) {
                 0 if !is_stale => {}
-                0 => *watch = Watch::new(rss, resident, dirty),
-                before => *watch = Watch::new(rss.min(before), resident, dirty),
+                0 => *watch = Watch::new(look),
+                before => {
+                    *watch = Watch::new(Look {
+                        rss: rss.min(before),
+                        ..look
+                    })
+                }
             }
-            (watch.look(rss, resident, dirty), watch.interval())
+            (watch.look(look), watch.interval())
         };
         let checked_at = &self.sweeper.container_checked_at;
         if dirty > 0 && micros(now) >= checked_at.get() + micros(Watch::SLOWEST) {
