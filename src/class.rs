@@ -103,7 +103,7 @@ impl Class {
         if last_byte < MAX_SMALL && align <= PAGE {
             return Some(SMALL[last_byte / GRAIN]);
         }
-        std::hint::cold_path();
+        crate::sync::cold_path();
         (last_byte < MAX_MEDIUM && align <= PAGE).then(|| MEDIUM[last_byte / PAGE])
     }
 

@@ -1,9 +1,12 @@
 //! The allocator as Rust programs see it.
 
 use crate::entry::{self, Native};
-use std::alloc::{GlobalAlloc, Layout};
+use crate::os::HAS_HEAP;
+use std::alloc::{GlobalAlloc, Layout, System};
 
 /// The allocator. All values of this type share the process's one heap.
+///
+/// On a target that ndalloc has no heap for (32-bit ones, WebAssembly, Miri), it is the system's allocator.
 ///
 /// ```
 /// #[global_allocator]
@@ -21,24 +24,47 @@ struct Manual;
 unsafe impl GlobalAlloc for NdAlloc {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        entry::allocate::<Native>(layout.size(), layout.align())
+        match HAS_HEAP {
+            true => entry::allocate::<Native>(layout.size(), layout.align()),
+            // SAFETY: the trait's caller promises a size that is not zero.
+            false => unsafe { System.alloc(layout) },
+        }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        entry::allocate_zeroed::<Native>(layout.size(), layout.align())
+        match HAS_HEAP {
+            true => entry::allocate_zeroed::<Native>(layout.size(), layout.align()),
+            // SAFETY: the trait's caller promises a size that is not zero.
+            false => unsafe { System.alloc_zeroed(layout) },
+        }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the trait's caller promises that this is the block's layout.
-        unsafe { entry::free_sized::<Native>(block, layout.size(), layout.align()) }
+        unsafe {
+            match HAS_HEAP {
+                true => entry::free_sized::<Native>(block, layout.size(), layout.align()),
+                false => System.dealloc(block, layout),
+            }
+        }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // SAFETY: the trait's caller promises that this is the block's layout.
-        unsafe { entry::reallocate_sized::<Native>(block, layout.size(), layout.align(), new_size) }
+        unsafe {
+            match HAS_HEAP {
+                true => entry::reallocate_sized::<Native>(
+                    block,
+                    layout.size(),
+                    layout.align(),
+                    new_size,
+                ),
+                false => System.realloc(block, layout, new_size),
+            }
+        }
     }
 }
 

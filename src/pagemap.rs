@@ -18,9 +18,20 @@ use std::ptr::{self, NonNull};
 
 const LEAF_PAGES: usize = if MODEL { 16 } else { 1 << 18 };
 const LEAF_REACH: usize = LEAF_PAGES * PAGE;
-const LEAVES: usize = if MODEL { 4 } else { 1 << 18 };
+const LEAVES: usize = if MODEL {
+    4
+} else {
+    (1 << ADDRESS_BITS) / LEAF_REACH
+};
 
-/// Linux maps nothing past 48 bits unless asked to.
+/// No system maps anything past 48 bits unless asked to. The heap is not used where pointers are shorter,
+/// but it must compile.
+const ADDRESS_BITS: u32 = if usize::BITS == 64 {
+    48
+} else {
+    usize::BITS - 1
+};
+
 pub(crate) const ADDRESS_SPACE: usize = LEAVES * LEAF_REACH;
 
 /// A leaf takes whole pages on every system.
@@ -45,7 +56,7 @@ impl Large {
     const PRESENT: usize = 1;
     /// Its `madvise` flags must be reset when it is freed.
     const RESET: usize = 2;
-    const RECORD: usize = (1 << 48) - 4;
+    const RECORD: usize = (1 << ADDRESS_BITS) - 4;
 
     /// A block that has a mapping to itself, and so no record and no arena.
     pub(crate) const DIRECT: Self = Self(Self::PRESENT);
@@ -53,7 +64,12 @@ impl Large {
     #[inline]
     pub(crate) fn new(record: NonNull<()>, arena: u8, needs_reset: bool) -> Self {
         let reset = if needs_reset { Self::RESET } else { 0 };
-        Self(usize::from(arena) << 48 | record.expose_provenance().get() | reset | Self::PRESENT)
+        Self(
+            usize::from(arena) << ADDRESS_BITS
+                | record.expose_provenance().get()
+                | reset
+                | Self::PRESENT,
+        )
     }
 
     #[inline]
@@ -63,7 +79,7 @@ impl Large {
 
     #[inline]
     pub(crate) fn arena(self) -> u8 {
-        (self.0 >> 48) as u8
+        (self.0 >> ADDRESS_BITS) as u8
     }
 
     #[inline]
@@ -95,10 +111,10 @@ struct Leaf {
 impl Leaf {
     fn zero() -> Self {
         Self {
-            classes: array_of!(AtomicU8::new(0)),
-            entries: array_of!(AtomicUsize::new(0)),
-            owned: array_of!(AtomicU64::new(0)),
-            chunks: array_of!(AtomicU8::new(0)),
+            classes: array_of!(AtomicU8::new(0); LEAF_PAGES),
+            entries: array_of!(AtomicUsize::new(0); LEAF_PAGES),
+            owned: array_of!(AtomicU64::new(0); LEAF_PAGES.div_ceil(64)),
+            chunks: array_of!(AtomicU8::new(0); LEAF_REACH.div_ceil(HUGE_PAGE)),
         }
     }
 }
@@ -110,7 +126,7 @@ pub(crate) struct PageMap {
 impl PageMap {
     constructor! {
         pub(crate) fn new() -> Self {
-            Self { root: array_of!(AtomicPtr::new(ptr::null_mut())) }
+            Self { root: array_of!(AtomicPtr::new(ptr::null_mut()); LEAVES) }
         }
     }
 

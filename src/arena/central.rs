@@ -33,7 +33,7 @@ impl Central {
     constructor! {
         pub(super) fn new() -> Self {
             Self {
-                bins: array_of!(CachePadded::new((Lock::new(Bin::new()), Counter::new()))),
+                bins: array_of!(CachePadded::new((Lock::new(Bin::new()), Counter::new())); SMALL_CLASSES),
                 records: Lock::new(Slab::new()),
                 handed_out: Counter::new(),
                 loose: Counter::new(),

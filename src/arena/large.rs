@@ -150,6 +150,23 @@ impl<'a, S: System> LargeBlocks<'a, S> {
         }
     }
 
+    /// Frees a new block that [`Backend::make_zero`](backend::Backend::make_zero) has left unusable.
+    ///
+    /// # Safety
+    /// As for [`LargeBlocks::free`].
+    #[cold]
+    pub(crate) unsafe fn discard(&self, large: Large) {
+        if let Some((record, arena)) = large.record().zip(self.0.get(large.arena())) {
+            // SAFETY: the entry of a block in use names its extent, which is the caller's to give up.
+            unsafe {
+                let extent = Record::<Extent>::restore(record);
+                self.0.backend.map().set_large(extent.pages(), None);
+                arena.large.sub(extent.bytes());
+                arena.pages.discard(extent, &self.0.backend);
+            }
+        }
+    }
+
     /// Undoes what the program may have told the kernel about pages that it is freeing.
     #[cold]
     fn reset(&self, large: Large, pages: Pages) {

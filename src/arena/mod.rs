@@ -83,7 +83,7 @@ impl<S: System> Arenas<S> {
             Self {
                 backend: Backend::new(system),
                 direct: Direct::new(),
-                arenas: array_of!(AtomicPtr::new(ptr::null_mut())),
+                arenas: array_of!(AtomicPtr::new(ptr::null_mut()); MAX_ARENAS),
                 most: Counter::new(),
                 peak_live: CachePadded::new(Counter::new()),
             }

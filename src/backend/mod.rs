@@ -128,7 +128,7 @@ impl<S: System> Backend<S> {
         self.usage.uncharge(bytes);
     }
 
-    /// Gives memory back, and leaves its pages usable. Only on success do they read as zero.
+    /// Gives memory back, and leaves its pages usable. They may keep their contents.
     ///
     /// # Safety
     /// The caller has these whole pages to itself, and does not need their contents.
@@ -140,22 +140,31 @@ impl<S: System> Backend<S> {
         slices.all(|slice| unsafe { self.system.purge(slice) })
     }
 
-    /// Makes dirty pages clean. Locked pages cannot be purged, so a long run of those is decommitted, which
-    /// splits a mapping.
+    /// Makes dirty pages clean. They are decommitted where a purge is lazy. So is a long run of locked
+    /// pages, which cannot be purged, though that splits a mapping.
     ///
     /// # Safety
     /// As for [`Backend::purge`]; and they are free.
     pub(crate) unsafe fn make_clean(&self, pages: Pages) -> bool {
         // SAFETY: the pages are free and the caller's alone, and are committed before their next use.
         unsafe {
-            let is_clean = self.purge(pages)
-                || pages.bytes() >= SOMETIMES_MAPPED && {
-                    self.map.clear_flag(pages, ChunkFlag::Committed);
-                    self.system.decommit(pages)
-                };
+            let is_clean = match self.system.purge_is_lazy() {
+                true => self.decommit(pages),
+                false => {
+                    self.purge(pages) || pages.bytes() >= SOMETIMES_MAPPED && self.decommit(pages)
+                }
+            };
             self.map.purge(pages, &self.system);
             is_clean
         }
+    }
+
+    /// # Safety
+    /// As for [`System::decommit`]; and the caller has the pages to itself.
+    unsafe fn decommit(&self, pages: Pages) -> bool {
+        self.map.clear_flag(pages, ChunkFlag::Committed);
+        // SAFETY: this function requires the same.
+        unsafe { self.system.decommit(pages) }
     }
 
     /// The page map must forget addresses before the system does, as another `mmap` may get them at once.
@@ -204,19 +213,23 @@ impl<S: System> Backend<S> {
         new
     }
 
-    /// Makes the `stale` part of a new block of `size` bytes zero.
+    /// Makes the `stale` part of a new block of `size` bytes zero. False if the system took its pages and
+    /// would not commit them again; then the block must not be touched.
     ///
     /// # Safety
     /// The caller has the pages to itself.
     #[inline]
-    pub(crate) unsafe fn make_zero(&self, stale: Pages, size: usize) {
+    #[must_use]
+    pub(crate) unsafe fn make_zero(&self, stale: Pages, size: usize) -> bool {
         let may_drop = size > REMAPPED / 2 && stale.bytes() >= SOMETIMES_MAPPED;
         // SAFETY: the pages are the caller's alone, and it wants none of their contents.
         unsafe {
             if !(may_drop && self.drop_if_sparse(stale, size)) {
                 zero::clear(stale);
+                return true;
             }
         }
+        !self.system.purge_is_lazy() || self.commit(stale).is_ok()
     }
 
     /// Dropping pages costs a fault for each that is used again, and clearing them a little for all. From
@@ -247,7 +260,10 @@ impl<S: System> Backend<S> {
             } else {
                 huge::withdraw(whole, &self.map, system);
             }
-            let is_dropped = system.purge(whole);
+            let is_dropped = match system.purge_is_lazy() {
+                true => self.decommit(whole),
+                false => system.purge(whole),
+            };
             zero::fill(Pages::between(pages.start, whole.start));
             zero::fill(Pages::between(whole.end, pages.end));
             is_dropped

@@ -5,6 +5,7 @@
 
 use crate::address::{Block, HUGE_PAGE, PAGE, Pages};
 use crate::policy::{SEARCH_LENGTH, SOMETIMES_MAPPED};
+use std::ffi::{c_int, c_void};
 
 /// # Safety
 /// The caller has the pages to itself.
@@ -72,11 +73,14 @@ pub(super) unsafe fn looks_dense(pages: Pages) -> bool {
 unsafe fn is_zero(page: usize) -> bool {
     // The C library compares with the widest instructions there are. It also makes no assumption about
     // bytes that the last owner left uninitialised.
-    let start = std::ptr::with_exposed_provenance::<libc::c_void>(page);
+    unsafe extern "C" {
+        fn memcmp(left: *const c_void, right: *const c_void, length: usize) -> c_int;
+    }
+    let start = std::ptr::with_exposed_provenance(page);
     // It is `mut` only so that it takes no room in the program's file, nor in memory.
     static mut ZEROS: [u8; PAGE] = [0; PAGE];
     // SAFETY: both are a page long, and nothing writes to `ZEROS`.
-    unsafe { libc::memcmp(start, (&raw const ZEROS).cast(), PAGE) == 0 }
+    unsafe { memcmp(start, (&raw const ZEROS).cast(), PAGE) == 0 }
 }
 
 /// Writes zeros.

@@ -35,9 +35,9 @@ impl Stacks {
         /// threads can share them.
         pub(crate) fn empty() -> Self {
             Self {
-                top: array_of!(AtomicPtr::new(ptr::null_mut())),
-                bottom: array_of!(AtomicPtr::new(NO_BLOCKS)),
-                limit: array_of!(AtomicPtr::new(ptr::null_mut())),
+                top: array_of!(AtomicPtr::new(ptr::null_mut()); CLASSES),
+                bottom: array_of!(AtomicPtr::new(NO_BLOCKS); CLASSES),
+                limit: array_of!(AtomicPtr::new(ptr::null_mut()); CLASSES),
             }
         }
     }
@@ -53,7 +53,7 @@ impl Stacks {
         top.store(slot, Release);
         light_fence();
         if slot < bottom.load(Relaxed) {
-            std::hint::cold_path();
+            crate::sync::cold_path();
             top.store(slot.wrapping_add(1), Release);
             return None;
         }
@@ -74,7 +74,7 @@ impl Stacks {
         let top = &self.top[class.index()];
         let slot = top.load(Relaxed);
         if slot >= self.limit[class.index()].load(Relaxed) {
-            std::hint::cold_path();
+            crate::sync::cold_path();
             return false;
         }
         // SAFETY: no `limit` lies past the array, and a sweep stays below `top`.

@@ -8,19 +8,22 @@
 //! Hooks and checked mode cost these paths nothing, because they make the stacks miss. The heap profile
 //! costs one branch in each call, and only at entry points that sample.
 
-#[cfg(feature = "internal")]
+#[cfg(feature = "malloc")]
 mod caller;
 pub(crate) mod control;
 mod host;
 mod slow;
 
+pub use crate::os::{resident_size, set_errno};
 pub use crate::process::host::{Host, adopt_host};
+#[cfg(feature = "malloc")]
+pub use crate::process::thread::Malloc;
 pub use crate::process::thread::{EntryPoint, Native};
 #[cfg(feature = "internal")]
-pub use crate::process::thread::{Loadable, Malloc, Profiled};
+pub use crate::process::thread::{Loadable, Profiled};
 pub use crate::process::{register_fork_handlers, without_background_thread};
 pub use crate::settings::SettingError;
-#[cfg(feature = "internal")]
+#[cfg(feature = "malloc")]
 pub use caller::serve_as_malloc;
 pub use control::{parse_idle, parse_size, treat_zeros_as_arrays};
 
@@ -52,7 +55,7 @@ fn pop_counting<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
         let left = slot.countdown.get().wrapping_sub(size as i32);
         slot.countdown.set(left);
         if left < 0 {
-            std::hint::cold_path();
+            crate::sync::cold_path();
             return None;
         }
         // SAFETY: an entry point leads to the calling thread's stacks.
@@ -71,7 +74,7 @@ unsafe fn push<D: EntryPoint>(class: Class, block: *mut u8) -> bool {
 
 #[inline(always)]
 fn miss<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
-    #[cfg(feature = "internal")]
+    #[cfg(feature = "malloc")]
     if D::IS_MALLOC {
         return caller::allocate::<D>(size, align, zeroed);
     }
@@ -129,7 +132,7 @@ pub unsafe fn free_sized<D: EntryPoint>(block: *mut u8, size: usize, align: usiz
 fn may_be_sampled(block: *mut u8) -> bool {
     block.addr().is_multiple_of(sampler::ALIGN) && {
         // The first block of a span is often as aligned, and may be the one that a loop keeps using.
-        std::hint::cold_path();
+        crate::sync::cold_path();
         flags::is_tracking()
     }
 }
@@ -166,7 +169,7 @@ pub unsafe fn free_or<D: EntryPoint>(block: *mut u8, foreign: impl FnOnce()) {
 ///
 /// # Safety
 /// The caller gives up the block, and if it is not ours, `foreign` can free it.
-#[cfg(feature = "internal")]
+#[cfg(feature = "malloc")]
 #[inline(always)]
 pub unsafe fn free_as_malloc(block: *mut u8, foreign: unsafe extern "C" fn(*mut u8)) {
     // SAFETY: the block goes to a stack, or else to whichever of the two heaps made it.

@@ -28,8 +28,8 @@ pub(super) struct Bins {
 impl Bins {
     pub(super) const fn new() -> Self {
         Self {
-            occupied: [0; _],
-            bins: [const { List::new() }; _],
+            occupied: [0; BINS.div_ceil(64)],
+            bins: [const { List::new() }; BINS],
         }
     }
 

@@ -53,7 +53,7 @@ impl Extents {
             unpurgeable: List::new(),
             cached: Bins::new(),
             clean: Bins::new(),
-            bytes: [0; _],
+            bytes: [0; State::COUNT],
         }
     }
 

@@ -122,8 +122,9 @@ impl<S: System> Heap<S> {
         unsafe {
             let (block, stale) =
                 self.retrying(cache, || self.try_allocate(cache, size, align, zeroed))?;
-            if zeroed {
-                self.backend().make_zero(stale, size);
+            if zeroed && !self.backend().make_zero(stale, size) {
+                self.arenas().large().discard(self.large_entry(block));
+                return None;
             }
             Some(block)
         }

@@ -4,7 +4,7 @@
 //! memory is kept for between one and two idle times. Any number of threads may sweep at once.
 
 use super::Heap;
-use crate::address::{HUGE_PAGE, PAGE};
+use crate::address::HUGE_PAGE;
 use crate::cache::Cache;
 use crate::extent::Order;
 use crate::os::System;
@@ -35,17 +35,17 @@ pub(super) struct Sweeper {
 
 impl Sweeper {
     constructor! {
-           pub(super) fn new() -> Self {
-               Self {
-                   idle_time: Counter::new(),
-                   cache_limit: Counter::new(),
-                   no_enforcement_until: Counter::new(),
-                   container_checked_at: Counter::new(),
-    peak_rss: Counter::new(),
-                   watch: Lock::new((Watch::new(Look::NONE), Duration::ZERO)),
-               }
-           }
-       }
+        pub(super) fn new() -> Self {
+            Self {
+                idle_time: Counter::new(),
+                cache_limit: Counter::new(),
+                no_enforcement_until: Counter::new(),
+                container_checked_at: Counter::new(),
+                peak_rss: Counter::new(),
+                watch: Lock::new((Watch::new(Look::NONE), Duration::ZERO)),
+            }
+        }
+    }
 }
 
 impl<S: System> Heap<S> {
@@ -60,7 +60,7 @@ impl<S: System> Heap<S> {
             Setting::ZerosAreArrays => backend.huge_pages().set_follow_numpy(),
             Setting::HugePages(on) => backend
                 .huge_pages()
-                .allow(on && backend.system().page_size() == PAGE),
+                .allow(on && backend.system().has_huge_pages()),
         }
         let keeps_nothing = sweeper.idle_time.get() == 0;
         (backend.usage()).set_cache_limit(if keeps_nothing {

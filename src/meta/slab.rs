@@ -199,7 +199,7 @@ pub(crate) fn lock_with_room<'a, G, T>(
 ) -> Option<Guard<'a, G>> {
     let mut guard = lock.lock();
     if slab(&mut guard).room < count {
-        std::hint::cold_path();
+        crate::sync::cold_path();
         drop(guard);
         let memory = system.map_metadata(SLAB_PAGE)?;
         guard = lock.lock();

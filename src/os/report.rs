@@ -1,6 +1,6 @@
 //! Lines for standard error, written without allocating.
 
-use super::keeping_errno;
+use super::port;
 use std::fmt::Arguments;
 use std::io::{Cursor, Write};
 
@@ -13,16 +13,7 @@ pub(crate) fn warn(message: Arguments) {
     let _ = write!(cursor, "ndalloc: {message}");
     let length = cursor.position() as usize;
     line[length] = b'\n';
-    // Not `write`, where a thread can be cancelled.
-    // SAFETY: the bytes lie within `line`.
-    keeping_errno(|| unsafe {
-        libc::syscall(
-            libc::SYS_write,
-            libc::STDERR_FILENO,
-            line.as_ptr(),
-            length + 1,
-        )
-    });
+    port::write_error(&line[..=length]);
 }
 
 /// Stops the program, because going on would corrupt memory.

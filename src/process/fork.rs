@@ -8,7 +8,7 @@ use super::heaps::heap;
 use super::thread::Slot;
 use super::{postponed, start, sweeper};
 use crate::cache::Cache;
-use crate::os::{self, Linux, System};
+use crate::os::{self, Os, System};
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, AtomicUsize, Futex};
 use std::time::Duration;
@@ -74,7 +74,7 @@ fn enter_after_waiting(
 ) -> Option<Inside<'static>> {
     let deadline = Duration::from_micros(SHUT_AT.load(Relaxed)) + wait;
     loop {
-        GATE.wait(deadline.checked_sub(Linux.now())?);
+        GATE.wait(deadline.checked_sub(Os.now())?);
         if let Some(inside) = GATE.try_enter(count, os::thread_name) {
             return Some(inside);
         }
@@ -98,19 +98,19 @@ pub(super) extern "C" fn before() {
     sweeper::pause(patience);
     let own = current_cache();
     if let Some(slot) = Slot::current() {
-        slot.forker.set(Linux.current_thread());
+        slot.forker.set(Os.current_thread());
         // A thread with no cache has no count, so it cannot tell whether it holds a lock of the heap's.
         if !interrupting && let Some(_inside) = enter(own) {
             Slot::without_stacks(|| heap().before_fork());
         }
     }
-    let now = Linux.now();
+    let now = Os.now();
     SHUT_AT.store(now.as_micros() as u64, Relaxed);
     let is_other = |cache: &&Cache| own.is_none_or(|own| !std::ptr::eq(own, *cache));
     let others = || heap().caches().filter(is_other).map(count_of);
     GATE.shut(os::thread_name(), others, || {
         Futex::new().wait(0, Some(NAP));
-        Linux.now() < now + patience
+        Os.now() < now + patience
     });
 }
 

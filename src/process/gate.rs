@@ -138,7 +138,7 @@ impl Gate {
         self.is_clear.store(false, Relaxed);
         // A signal handler may have forked in between, and this be its child, where the count is 0.
         let less = |forks: u32| (forks & !BROKEN > 0).then(|| forks - 1);
-        _ = self.forks.try_update(Release, Relaxed, less);
+        _ = self.forks.fetch_update(Release, Relaxed, less);
         self.forks.wake_all();
     }
 

@@ -4,14 +4,14 @@
 //! So it has a heap of its own, and leaves the one that the fast paths consult empty.
 
 use crate::heap::Heap;
-use crate::os::Linux;
+use crate::os::Os;
 
 /// The heap whose page map the fast paths read.
-pub(crate) static FAST: Heap<Linux> = Heap::new(Linux);
+pub(crate) static FAST: Heap<Os> = Heap::new(Os);
 
 #[cfg(not(feature = "track"))]
 #[inline(always)]
-pub(crate) fn heap() -> &'static Heap<Linux> {
+pub(crate) fn heap() -> &'static Heap<Os> {
     &FAST
 }
 
@@ -20,11 +20,11 @@ pub(crate) use either::{choose, heap, is_checked};
 
 #[cfg(feature = "track")]
 mod either {
-    use super::{FAST, Heap, Linux};
+    use super::{FAST, Heap, Os};
     use crate::settings::{parse_switch, variable};
     use crate::sync::{AtomicBool, Ordering::Relaxed};
 
-    static CHECKED: Heap<Linux> = Heap::new(Linux);
+    static CHECKED: Heap<Os> = Heap::new(Os);
 
     /// Set while the heap starts, which every thread waits for, and never changed again.
     static IS_CHECKED: AtomicBool = AtomicBool::new(false);
@@ -43,7 +43,7 @@ mod either {
     }
 
     #[inline(always)]
-    pub(crate) fn heap() -> &'static Heap<Linux> {
+    pub(crate) fn heap() -> &'static Heap<Os> {
         if is_checked() { &CHECKED } else { &FAST }
     }
 }

@@ -30,7 +30,7 @@ pub use sweeper::without_background_thread;
 use crate::address::{Block, Pages};
 use crate::cache::Cache;
 use crate::heap::Stats;
-use crate::os::{Linux, System};
+use crate::os::{Os, System};
 use crate::settings::Setting;
 #[cfg(not(feature = "track"))]
 use heaps::heap;
@@ -97,13 +97,13 @@ unsafe fn free_later(slot: &Slot, block: *mut u8) {
     }
     // A thread that goes on allocating and freeing through a slow fork must not pile up memory.
     let size = heap().usable_size(Block::from_ptr(block)).unwrap_or(0);
-    let pages = Pages::at(block.addr(), size).inner(Linux.page_size());
+    let pages = Pages::at(block.addr(), size).inner(Os.page_size());
     // SAFETY: the pages lie within the block, whose contents nobody needs now.
     unsafe {
         // A wrapped `madvise` may allocate and free.
-        if !pages.is_empty() && slot.is_purging.replace(1) == 0 {
-            Linux.purge(pages);
-            slot.is_purging.set(0);
+        if !pages.is_empty() && !slot.is_purging.replace(true) {
+            Os.purge(pages);
+            slot.is_purging.set(false);
         }
         postponed::postpone(free_now, block);
     }

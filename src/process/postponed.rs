@@ -5,7 +5,7 @@
 use super::fork::GATE;
 use super::fork_safe::ResettableLock;
 use crate::address::{PAGE, Pages};
-use crate::os::{Linux, System};
+use crate::os::{Os, System};
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 
@@ -57,7 +57,7 @@ pub(crate) unsafe fn postpone(work: unsafe fn(*mut u8), block: *mut u8) {
             }
         }
         drop(lock);
-        let Some(pages) = Linux.map_metadata(size_of::<Page>()) else {
+        let Some(pages) = Os.map_metadata(size_of::<Page>()) else {
             return;
         };
         spare = NonNull::new(pages.first_block().as_ptr().cast());
@@ -81,7 +81,7 @@ pub(super) fn run() {
             next = page.as_ref().next;
             let jobs = page.as_ref().jobs.iter().flatten();
             jobs.for_each(|&(work, block)| work(block));
-            Linux.unmap(Pages::at(page.addr().get(), size_of::<Page>()));
+            Os.unmap(Pages::at(page.addr().get(), size_of::<Page>()));
         }
     }
 }

@@ -58,7 +58,21 @@ pub(super) fn is_own_process() -> bool {
 /// one. False if the start itself is what calls, by way of a wrapped `mmap` or the like.
 #[inline(always)]
 pub(crate) fn start() -> bool {
+    if os::has_lost_threads() {
+        note_lost_threads();
+    }
     state().load(Acquire) == READY || advance(READY)
+}
+
+/// As a Windows process exits, all its threads but one are killed. That is how a child finds itself after
+/// a fork that ran no handlers, so it recovers in the same way.
+#[cold]
+fn note_lost_threads() {
+    // There is only one thread now.
+    static NOTED: AtomicBool = AtomicBool::new(false);
+    if !NOTED.swap(true, Relaxed) {
+        state().store(NEW, Relaxed);
+    }
 }
 
 #[cold]

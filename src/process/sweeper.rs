@@ -5,7 +5,7 @@ use super::heaps::heap;
 use super::thread::Slot;
 use super::{fork, start};
 use crate::cache::Cache;
-use crate::os::{self, Linux, Privileges, System, spawn};
+use crate::os::{self, Os, Privileges, System, spawn};
 use crate::settings::Setting;
 use crate::sync::Futex;
 use std::cell::Cell;
@@ -71,7 +71,7 @@ impl<'a> Process<'a> {
 
 impl World for Process<'_> {
     fn now(&self) -> Duration {
-        Linux.now()
+        Os.now()
     }
 
     fn idle_time(&self) -> Option<Duration> {
@@ -93,7 +93,7 @@ impl World for Process<'_> {
     }
 
     fn watch_outside_growth(&self) -> Duration {
-        if !self.own.is_some_and(|own| own.is_never_last) {
+        if !(self.own).is_some_and(|own| own.is_never_last || !spawn::WATCHING_CLOSES_FILES) {
             return Duration::MAX;
         }
         // SAFETY: this is the background thread, and `exit` will not need its file descriptors.
@@ -103,11 +103,15 @@ impl World for Process<'_> {
 
     fn fence_all_threads(&self) {
         // Where that is refused, work that comes within nanoseconds of this waits for the next slow path.
-        Linux.fence_all_threads();
+        Os.fence_all_threads();
     }
 
     fn sleep(&self, word: &Futex, expected: u32, time: Option<Duration>) {
         word.wait(expected, time);
+    }
+
+    fn longest_wait(&self) -> Option<Duration> {
+        spawn::LONGEST_WAIT
     }
 
     fn has_had_threads(&self) -> bool {
@@ -139,7 +143,7 @@ fn run(privileges: Privileges) {
     let own = Own {
         privileges,
         is_never_last: Process::default().in_heap(|_| heap().main_thread_has_cache()) == Some(true),
-        next_last_thread_check: Cell::new(Linux.now() + LAST_THREAD_CHECK),
+        next_last_thread_check: Cell::new(Os.now() + LAST_THREAD_CHECK),
     };
     BACKGROUND.run(&Process {
         own: Some(&own),

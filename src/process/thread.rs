@@ -9,14 +9,14 @@ use super::heaps::heap;
 use super::{fork, start, sweeper};
 use crate::address::Pages;
 use crate::cache::{Cache, Stacks};
-use crate::os::{Linux, System, Thread};
+use crate::os::{Os, System, Thread};
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 
 static EMPTY: Stacks = Stacks::empty();
 
-/// A new one is the address of [`EMPTY`] and five zero words.
+/// A new one is the address of [`EMPTY`], and then zeros.
 #[repr(C)]
 pub struct Slot {
     stacks: Cell<*const Stacks>,
@@ -25,14 +25,17 @@ pub struct Slot {
     next: Cell<*const Slot>,
     /// The ids that the thread had when it last began a fork.
     pub(super) forker: Cell<Thread>,
-    /// Whether it is purging a block whose free is postponed. A word, as there is no byte to spare.
-    pub(super) is_purging: Cell<usize>,
+    /// Whether it is purging a block whose free is postponed.
+    pub(super) is_purging: Cell<bool>,
     exited: Cell<bool>,
     /// Whether the call in progress may be a `free` by the dynamic loader.
     pub(crate) in_loader: Cell<bool>,
     /// Whether tracking itself is what calls the allocator.
     #[cfg(feature = "track")]
     pub(crate) inside_tracker: Cell<bool>,
+    /// In the slot of [`Native`]: one more than the number of the hook that is running, or 0.
+    #[cfg(feature = "track")]
+    pub(crate) hook: Cell<u8>,
     /// The number of the profile that the countdown was drawn for.
     #[cfg(feature = "track")]
     pub(crate) profile: Cell<u8>,
@@ -40,6 +43,8 @@ pub struct Slot {
     #[cfg(feature = "track")]
     pub(crate) countdown: Cell<i32>,
 }
+
+const _: () = assert!(size_of::<Slot>() <= 48);
 
 /// A way to reach thread-local storage. Each library names its own by a type, because a Cargo feature
 /// would leak from one into the others.
@@ -65,7 +70,9 @@ pub unsafe trait EntryPoint {
     }
 }
 
-/// By `thread_local!`: one instruction in an executable, and a call in a shared library.
+crate::os::thread_slot!(Slot = Slot::new(), EMPTY);
+
+/// For a Rust program: one instruction in an executable, and a call in a shared library.
 pub struct Native;
 
 // SAFETY: the variable is thread-local.
@@ -75,39 +82,17 @@ unsafe impl EntryPoint for Native {
 
     #[inline(always)]
     fn slot() -> &'static Slot {
-        thread_local! {
-            static SLOT: Slot = const {
-                Slot {
-                    stacks: Cell::new(&EMPTY),
-                    cache: Cell::new(None),
-                    next: Cell::new(ptr::null()),
-                    forker: Cell::new(Thread::NONE),
-                    is_purging: Cell::new(0),
-                    exited: Cell::new(false),
-                    in_loader: Cell::new(false),
-                    #[cfg(feature = "track")]
-                    inside_tracker: Cell::new(false),
-                    #[cfg(feature = "track")]
-                    profile: Cell::new(0),
-                    #[cfg(feature = "track")]
-                    countdown: Cell::new(0),
-                }
-            };
-        }
-        // SAFETY: with no destructor, it lasts as long as the thread, which it cannot leave.
-        unsafe { &*SLOT.with(ptr::from_ref) }
+        // SAFETY: it starts as a new slot, and outlasts any call that its thread makes.
+        unsafe { &*own_slot() }
     }
 }
 
 #[cfg(feature = "internal")]
-pub use shared_library::{Loadable, Malloc, Profiled};
+pub use shared_library::{Loadable, Profiled};
 
 #[cfg(feature = "internal")]
 mod shared_library {
-    use super::{EntryPoint, Slot, Stacks};
-
-    crate::os::tls::thread_words!(super::EMPTY);
-    const _: () = assert!(size_of::<Slot>() == 6 * size_of::<usize>());
+    use super::{EntryPoint, Slot, library_slot};
 
     /// For a library that may be loaded into a running program.
     pub struct Loadable;
@@ -116,8 +101,8 @@ mod shared_library {
     unsafe impl EntryPoint for Loadable {
         #[inline(always)]
         fn slot() -> &'static Slot {
-            // SAFETY: the words start as a new slot, and last as long as the thread.
-            unsafe { &*by_descriptor().cast() }
+            // SAFETY: it starts as a new slot, and outlasts any call that its thread makes.
+            unsafe { &*library_slot() }
         }
     }
 
@@ -134,6 +119,16 @@ mod shared_library {
             Loadable::slot()
         }
     }
+}
+
+#[cfg(feature = "malloc")]
+pub use preloaded::Malloc;
+
+#[cfg(feature = "malloc")]
+mod preloaded {
+    use super::{EntryPoint, Slot, Stacks};
+
+    crate::os::static_thread_slot!(Slot, super::EMPTY);
 
     /// For the library that replaces `malloc`. It must be there from the program's start.
     pub struct Malloc;
@@ -145,18 +140,39 @@ mod shared_library {
         #[inline(always)]
         fn slot() -> &'static Slot {
             // SAFETY: the words start as a new slot, and last as long as the thread.
-            unsafe { &*by_offset().cast() }
+            unsafe { &*static_slot() }
         }
 
         #[inline(always)]
         fn stacks() -> &'static Stacks {
             // SAFETY: the first word points to a static or to a cache, and neither is ever freed.
-            unsafe { &*first_by_offset().cast() }
+            unsafe { &*first_word_of_static_slot().cast() }
         }
     }
 }
 
 impl Slot {
+    #[allow(dead_code, reason = "a port may write the same in assembly")]
+    const fn new() -> Self {
+        Self {
+            stacks: Cell::new(&EMPTY),
+            cache: Cell::new(None),
+            next: Cell::new(ptr::null()),
+            forker: Cell::new(Thread::NONE),
+            is_purging: Cell::new(false),
+            exited: Cell::new(false),
+            in_loader: Cell::new(false),
+            #[cfg(feature = "track")]
+            inside_tracker: Cell::new(false),
+            #[cfg(feature = "track")]
+            hook: Cell::new(0),
+            #[cfg(feature = "track")]
+            profile: Cell::new(0),
+            #[cfg(feature = "track")]
+            countdown: Cell::new(0),
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn stacks(&self) -> &'static Stacks {
         // SAFETY: it points to a static, a cache, or a guest's stacks, which last until it is changed.
@@ -214,7 +230,7 @@ impl Slot {
             if slot.exited.replace(true) {
                 return;
             }
-            let pages = start::start().then(|| Linux.map_metadata(size_of::<Stacks>()));
+            let pages = start::start().then(|| Os.map_metadata(size_of::<Stacks>()));
             slot.exited.set(false);
             if let Some(pages) = pages.flatten() {
                 let stacks = pages.first_block().as_ptr().cast::<Stacks>();
@@ -282,7 +298,7 @@ pub(super) unsafe extern "C" fn at_thread_exit(slot: *mut c_void) {
         this.exited.set(true);
         if had_stacks && cache.is_none() {
             // SAFETY: a guest's stacks are a mapping of their own, to which nothing leads now.
-            unsafe { Linux.unmap(Pages::at(stacks.addr(), size_of::<Stacks>())) };
+            unsafe { Os.unmap(Pages::at(stacks.addr(), size_of::<Stacks>())) };
         }
         slot = this.next.get();
     }
@@ -290,7 +306,7 @@ pub(super) unsafe extern "C" fn at_thread_exit(slot: *mut c_void) {
         return;
     };
     // The background thread counts on the main thread to outlive it. The next one will know better.
-    let is_main = Linux.current_thread().is_main();
+    let is_main = Os.current_thread().is_main();
     if is_main {
         sweeper::pause(fork::patience());
     }

@@ -55,7 +55,7 @@ impl Counter {
     /// Adds `amount`, unless the sum would be over `most`.
     pub(crate) fn add_within(&self, amount: usize, most: usize) -> bool {
         let add = |value: usize| value.checked_add(amount).filter(|&sum| sum <= most);
-        amount == 0 || self.written().try_update(Relaxed, Relaxed, add).is_ok()
+        amount == 0 || self.written().fetch_update(Relaxed, Relaxed, add).is_ok()
     }
 
     /// Raises it to `value`, with no write if it is there already. The result is the old value.

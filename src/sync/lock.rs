@@ -1,5 +1,4 @@
-//! A lock that never allocates: `parking_lot`'s `lock_api` over a futex. (`parking_lot`'s own mutex
-//! allocates when it parks.)
+//! A lock over a futex. It never allocates, as `parking_lot`'s mutex does when it parks.
 //!
 //! | word        | meaning                       | who leaves this state                           |
 //! |-------------|-------------------------------|-------------------------------------------------|
@@ -11,7 +10,9 @@
 
 use super::Ordering::{Acquire, Relaxed, Release};
 use super::{Futex, MODEL, audit, constructor};
-use parking_lot::lock_api::{self, RawMutex};
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;
@@ -20,68 +21,79 @@ const CONTENDED: u32 = 2;
 /// Locks are held for a microsecond or two, which is less than it costs to sleep and be woken.
 const SPINS: usize = if MODEL { 0 } else { 200 };
 
-pub(crate) struct RawLock(Futex);
-
-impl RawLock {
-    #[cold]
-    fn lock_contended(&self) {
-        for _ in std::iter::repeat_n((), SPINS) {
-            if !self.is_locked() && self.try_lock().is_some() {
-                return;
-            }
-            std::hint::spin_loop();
-        }
-        // Others may be asleep too, so whoever gets it this way must wake the next.
-        while self.0.swap(CONTENDED, Acquire) != FREE {
-            self.0.wait(CONTENDED, None);
-        }
-        audit::note_lock(self);
-    }
+pub(crate) struct Lock<T> {
+    word: Futex,
+    value: UnsafeCell<T>,
 }
 
-// SAFETY: only the thread that moves the word away from `FREE` enters, with the orderings above.
-unsafe impl RawMutex for RawLock {
-    const INIT: Self = Self(Futex::ZERO);
-    type Guard = ();
-
-    #[inline]
-    fn lock(&self) {
-        self.try_lock().unwrap_or_else(|| self.lock_contended());
-    }
-
-    #[inline]
-    fn try_lock(&self) -> Option<()> {
-        let taken = self.0.compare_exchange(FREE, HELD, Acquire, Relaxed);
-        taken.ok().map(|_| audit::note_lock(self))
-    }
-
-    #[inline]
-    unsafe fn unlock(&self, (): ()) {
-        audit::note_unlock();
-        if self.0.swap(FREE, Release) == CONTENDED {
-            self.0.wake_one();
-        }
-    }
-
-    fn is_locked(&self) -> bool {
-        self.0.load(Relaxed) != FREE
-    }
-}
-
-pub(crate) type Guard<'a, T> = lock_api::MutexGuard<'a, RawLock, T>;
-
-pub(crate) struct Lock<T>(lock_api::Mutex<RawLock, T>);
+// SAFETY: only the thread that has moved the word away from `FREE` reaches the value, with the orderings
+// above.
+unsafe impl<T: Send> Sync for Lock<T> {}
 
 impl<T> Lock<T> {
     constructor! {
         pub(crate) fn new(value: T) -> Self {
-            Self(lock_api::Mutex::from_raw(RawLock(Futex::new()), value))
+            Self { word: Futex::new(), value: UnsafeCell::new(value) }
         }
     }
 
     #[inline]
     pub(crate) fn lock(&self) -> Guard<'_, T> {
-        self.0.lock()
+        if !try_take(&self.word) {
+            take_contended(&self.word);
+        }
+        audit::note_lock(&self.word);
+        Guard(self, PhantomData)
+    }
+}
+
+#[inline]
+fn try_take(word: &Futex) -> bool {
+    word.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
+}
+
+#[cold]
+fn take_contended(word: &Futex) {
+    for _ in std::iter::repeat_n((), SPINS) {
+        if word.load(Relaxed) == FREE && try_take(word) {
+            return;
+        }
+        std::hint::spin_loop();
+    }
+    // Others may be asleep too, so whoever gets it this way must wake the next.
+    while word.swap(CONTENDED, Acquire) != FREE {
+        word.wait(CONTENDED, None);
+    }
+}
+
+/// A lock that is held. Like a `&mut T`, it can be shared between threads only if `T` can.
+pub(crate) struct Guard<'a, T>(&'a Lock<T>, PhantomData<&'a mut T>);
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: this is the lock's only guard.
+        unsafe { &*self.0.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this is the lock's only guard, and it is borrowed mutably.
+        unsafe { &mut *self.0.value.get() }
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        audit::note_unlock();
+        if self.0.word.swap(FREE, Release) == CONTENDED {
+            self.0.word.wake_one();
+        }
     }
 }
 

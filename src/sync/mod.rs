@@ -40,6 +40,11 @@ pub(crate) fn light_fence() {
     }
 }
 
+/// Tells the compiler that the branch which calls it is seldom taken.
+#[cold]
+#[inline(always)]
+pub(crate) const fn cold_path() {}
+
 /// Makes a `T` of fresh, zeroed memory without touching it. Loom's types are more than their bytes,
 /// so there the value is written.
 ///
@@ -68,9 +73,9 @@ pub(crate) use constructor;
 
 /// An array of copies of `$element`, for use in a [`constructor`].
 macro_rules! array_of {
-    ($element:expr) => {{
+    ($element:expr; $length:expr) => {{
         #[cfg(not(all(test, loom)))]
-        let array = [const { $element }; _];
+        let array = [const { $element }; $length];
         #[cfg(all(test, loom))]
         let array = std::array::from_fn(|_| $element);
         array

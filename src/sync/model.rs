@@ -13,9 +13,7 @@ pub(crate) fn explore(preemptions: usize, model: impl Fn() + Copy + Send + Sync 
     builder.check(model);
 }
 
-pub(crate) struct Futex(Option<Queue>);
-
-struct Queue {
+pub(crate) struct Futex {
     word: AtomicU32,
     /// Stands for the kernel's lock on the queue, which makes comparing and sleeping one step.
     lock: Mutex<()>,
@@ -23,39 +21,32 @@ struct Queue {
 }
 
 impl Futex {
-    /// `lock_api` demands a constant, which loom cannot give. Nothing uses it.
-    pub(crate) const ZERO: Self = Self(None);
-
     pub(crate) fn new() -> Self {
-        Self(Some(Queue {
+        Self {
             word: AtomicU32::new(0),
             lock: Mutex::new(()),
             sleepers: Condvar::new(),
-        }))
-    }
-
-    fn queue(&self) -> &Queue {
-        self.0.as_ref().expect("made by `new`")
+        }
     }
 
     /// A model has no time, so a wait with a timeout has always run out.
     pub(crate) fn wait(&self, expected: u32, timeout: Option<Duration>) {
         if timeout.is_none() {
-            let lock = self.queue().lock.lock().unwrap();
+            let lock = self.lock.lock().unwrap();
             if self.load(Ordering::Relaxed) == expected {
-                drop(self.queue().sleepers.wait(lock));
+                drop(self.sleepers.wait(lock));
             }
         }
     }
 
     pub(crate) fn wake_one(&self) {
-        let _lock = self.queue().lock.lock();
-        self.queue().sleepers.notify_one();
+        let _lock = self.lock.lock();
+        self.sleepers.notify_one();
     }
 
     pub(crate) fn wake_all(&self) {
-        let _lock = self.queue().lock.lock();
-        self.queue().sleepers.notify_all();
+        let _lock = self.lock.lock();
+        self.sleepers.notify_all();
     }
 }
 
@@ -63,6 +54,6 @@ impl Deref for Futex {
     type Target = AtomicU32;
 
     fn deref(&self) -> &AtomicU32 {
-        &self.queue().word
+        &self.word
     }
 }

@@ -56,7 +56,7 @@ impl<T: ?Sized> HookSlot<T> {
     #[inline]
     pub(super) fn visit(&self, visitor: impl FnOnce(&T)) {
         let enter = |word| (word & OPEN != 0).then_some(word + 1);
-        if self.word.try_update(Acquire, Relaxed, enter).is_ok() {
+        if self.word.fetch_update(Acquire, Relaxed, enter).is_ok() {
             if let Some(value) = self.value.get() {
                 // SAFETY: the reference that we counted keeps the value alive.
                 visitor(unsafe { value.as_ref() });

@@ -3,6 +3,7 @@
 use super::hook_slot::HookSlot;
 use super::{Error, flags};
 use crate::os::keeping_errno;
+use crate::process::thread::{EntryPoint, Native};
 use std::cell::Cell;
 use std::sync::Arc;
 
@@ -10,11 +11,6 @@ use std::sync::Arc;
 pub(super) const SLOTS: usize = 16;
 
 static HOOKS: [HookSlot<dyn Hook>; SLOTS] = [const { HookSlot::new() }; SLOTS];
-
-thread_local! {
-    /// The slot whose hook this thread is running. With no destructor, it lasts as long as the thread.
-    static VISITING: Cell<Option<usize>> = const { Cell::new(None) };
-}
 
 /// A block, as a [`Hook`] hears of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,21 +116,27 @@ pub struct HookGuard {
 impl Drop for HookGuard {
     fn drop(&mut self) {
         // SAFETY: there is one guard for each filling of a slot.
-        unsafe { HOOKS[self.slot].empty(VISITING.get().is_none()) };
+        unsafe { HOOKS[self.slot].empty(running().get() == 0) };
         flags::publish();
     }
 }
 
+/// One more than the number of the hook that this thread is running, or 0. It is not a `thread_local!` of
+/// its own, because on some systems the first use of one allocates.
+fn running() -> &'static Cell<u8> {
+    &Native::slot().hook
+}
+
 /// Calls each hook, unless one of them is what called the allocator.
 pub(super) fn each(call: impl Fn(&dyn Hook)) {
-    if VISITING.get().is_none() {
+    if running().get() == 0 {
         keeping_errno(|| {
-            for (slot, place) in HOOKS.iter().enumerate() {
-                VISITING.set(Some(slot));
+            for (number, place) in (1..).zip(&HOOKS) {
+                running().set(number);
                 place.visit(|hook| call(hook));
             }
         });
-        VISITING.set(None);
+        running().set(0);
     }
 }
 
@@ -147,7 +149,7 @@ pub(super) fn any() -> bool {
 pub(super) fn forget_other_threads() {
     #[inline(never)]
     fn is_visiting(slot: usize) -> bool {
-        VISITING.get() == Some(slot)
+        usize::from(running().get()) == slot + 1
     }
     for (slot, place) in HOOKS.iter().enumerate() {
         place.forget_other_threads(|| is_visiting(slot));

@@ -34,7 +34,7 @@ impl Origin {
         let mut step = |frame: &backtrace::Frame| {
             !frame.ip().is_null() && origin.push(frame.ip().addr()) && origin.length < depth * WORD
         };
-        // SAFETY: the lock that this leaves out is for Windows; the unwinder on Linux needs none.
+        // SAFETY: the lock that this leaves out is for 32-bit Windows' `dbghelp`; other unwinders need none.
         keeping_errno(|| unsafe { backtrace::trace_unsynchronized(&mut step) });
         origin
     }

@@ -2,7 +2,6 @@
 
 use super::pprof::Frame;
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
@@ -99,15 +98,10 @@ fn resolve(address: usize) -> Vec<Frame> {
 
 /// `file+offset`, which `addr2line` can look up in a copy that was not stripped.
 fn place_in_file(address: usize) -> Option<String> {
-    // SAFETY: null pointers are a valid `Dl_info`, `dladdr` only compares the address, and the name that
-    // it gives is a C string.
-    unsafe {
-        let mut library: libc::Dl_info = std::mem::zeroed();
-        let found = libc::dladdr(ptr::without_provenance::<c_void>(address), &mut library) != 0;
-        (found && !library.dli_fname.is_null()).then(|| {
-            let path = CStr::from_ptr(library.dli_fname).to_string_lossy();
-            let name = path.rsplit('/').next().unwrap_or_default();
-            format!("{name}+{:#x}", address - library.dli_fbase.addr())
-        })
-    }
+    let (file, start) = crate::os::file_at(address)?;
+    Some(format!(
+        "{}+{:#x}",
+        file.file_name()?.display(),
+        address - start
+    ))
 }

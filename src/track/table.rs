@@ -4,7 +4,7 @@
 //! Each lies under a lock, and no system call is made there: a larger table is mapped beforehand.
 
 use crate::address::{PAGE, Pages};
-use crate::os::{Linux, System};
+use crate::os::{Os, System};
 use crate::process::ForkSafe;
 use hashbrown_allocator::alloc::{AllocError, Allocator, Layout};
 use rustc_hash::FxBuildHasher;
@@ -88,7 +88,7 @@ pub(super) struct Mapped;
 // SAFETY: each block is a mapping of its own, which starts on a page and lasts until it is given back.
 unsafe impl Allocator for Mapped {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
-        let pages = (layout.align() <= PAGE).then(|| Linux.map_metadata(layout.size()));
+        let pages = (layout.align() <= PAGE).then(|| Os.map_metadata(layout.size()));
         let start = pages.flatten().ok_or(AllocError)?.first_block().as_ptr();
         let start = NonNull::new(start).ok_or(AllocError)?;
         Ok(NonNull::slice_from_raw_parts(start, layout.size()))
@@ -96,6 +96,6 @@ unsafe impl Allocator for Mapped {
 
     unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
         // SAFETY: the trait's caller gives up what `allocate` mapped. A failure loses only that.
-        unsafe { Linux.unmap(Pages::at(start.addr().get(), layout.size())) };
+        unsafe { Os.unmap(Pages::at(start.addr().get(), layout.size())) };
     }
 }

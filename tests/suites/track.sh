@@ -13,8 +13,8 @@ build_probe() {
         -L "$debug/deps" -o "$debug/$1"
     realpath "$debug/$1"
 }
-out=$(build_probe probe-out internal)
-in=$(build_probe probe-in internal,track)
+out=$(build_probe probe-out malloc)
+in=$(build_probe probe-in malloc,track)
 source ffi/c/tests/common.sh
 
 echo "-- compiled out, it leaves no trace"

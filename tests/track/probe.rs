@@ -8,6 +8,9 @@ use std::hint::black_box;
 
 const CALLS: usize = 1000;
 
+/// Enough calls for a class to earn a stack, and fill it.
+const WARM_UP: usize = 100;
+
 /// Two sizes of one class, and one of another.
 const SIZES: [usize; 3] = [100, 101, 200];
 
@@ -75,8 +78,7 @@ fn run_all<D: EntryPoint>(entry_point: &str) {
 }
 
 fn run<D: EntryPoint>(name: &str, call: Call) {
-    // The first rounds fill the cache.
-    for round in 0..10 + CALLS {
+    for round in 0..WARM_UP + CALLS {
         let (size, new_size) = (SIZES[0], SIZES[1 + round % 2]);
         let mut block = std::ptr::null_mut();
         if !name.starts_with("allocate") {
@@ -85,7 +87,7 @@ fn run<D: EntryPoint>(name: &str, call: Call) {
         // SAFETY: the block is live where the call needs one, and is freed once.
         unsafe {
             block = match round {
-                ..10 => call(block, size, new_size),
+                ..WARM_UP => call(block, size, new_size),
                 _ => counted(call, block, size, new_size),
             };
             if !name.starts_with("free") {

@@ -5,13 +5,12 @@ use core::ptr;
 
 use ndalloc::entry::{self, Profiled};
 
-/// `alignof(max_align_t)` on every 64-bit Linux.
+/// `alignof(max_align_t)` on every 64-bit system.
 const MIN_ALIGN: usize = 16;
 
 #[cold]
 fn bad_alignment() -> *mut c_void {
-    // SAFETY: libc gives each thread an `errno` that lives as long as the thread.
-    unsafe { *libc::__errno_location() = libc::EINVAL };
+    entry::set_errno(libc::EINVAL);
     ptr::null_mut()
 }
 

@@ -16,8 +16,4 @@ macro_rules! export {
 }
 ndalloc_abi::with_functions!(export);
 
-/// Priorities up to 100 are closed to applications, so in a static link this runs before any of the
-/// program's constructors can allocate.
-#[used]
-#[unsafe(link_section = ".init_array.00099")]
-static ON_LOAD: extern "C" fn() = ndalloc_abi::on_load;
+ndalloc::before_constructors!(ndalloc_abi::on_load);

@@ -9,8 +9,7 @@ use std::sync::Arc;
 use ndalloc::track::{self, Allocation, Error, HeapProfile, Hook, HookGuard};
 
 fn fail<T>(code: c_int) -> *mut T {
-    // SAFETY: libc gives each thread an `errno` that lives as long as the thread.
-    unsafe { *libc::__errno_location() = code };
+    ndalloc::entry::set_errno(code);
     ptr::null_mut()
 }
 

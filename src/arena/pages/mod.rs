@@ -46,7 +46,7 @@ impl PageHeap {
                 inner: Lock::new(Inner {
                     extents: Extents::new(),
                     idle: 0,
-                    evidence: [Evidence::NONE; _],
+                    evidence: [Evidence::NONE; Kind::COUNT],
                 }),
                 in_use: Counter::new(),
                 dirty: Counter::new(),

@@ -61,6 +61,25 @@ impl PageHeap {
         })
     }
 
+    /// Frees an extent in use that may be partly decommitted, and so must not become dirty. If the system
+    /// refuses even that, it stays in use.
+    ///
+    /// # Safety
+    /// The caller gives up the extent, which is made of whole pages of the system's.
+    pub(in crate::arena) unsafe fn discard(
+        &self,
+        extent: Record<Extent>,
+        backend: &Backend<impl System>,
+    ) {
+        // SAFETY: nobody else can take the pages while they count as in use.
+        if unsafe { backend.make_clean(extent.pages()) } {
+            backend.usage().uncharge(extent.bytes());
+            let mut inner = self.inner.lock();
+            let merged = inner.extents.free(extent, State::Clean, Age::Old);
+            self.publish_and_unmap(inner, [Some(merged), None], backend);
+        }
+    }
+
     pub(in crate::arena) fn reset_mark(&self, backend: &Backend<impl System>) {
         backend.usage().dirty.reset(&self.dirty_mark, &self.dirty);
     }

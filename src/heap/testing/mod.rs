@@ -5,6 +5,8 @@ mod policy;
 mod program;
 #[cfg(test)]
 mod scale;
+#[cfg(test)]
+mod windows;
 
 #[cfg(fuzzing)]
 pub use program::run_program;
@@ -15,7 +17,7 @@ use crate::cache::{Cache, Caches};
 use crate::class::Class;
 use crate::os::fake::{Fake, State};
 use crate::settings::Setting;
-use std::sync::MutexGuard;
+use parking_lot::MutexGuard;
 
 const THREADS: usize = 3;
 
@@ -74,13 +76,14 @@ struct Driver {
 impl Driver {
     fn new(page_size: usize) -> Self {
         // A heap is too large to be built on the stack.
-        let mut heap = Box::<Heap<Fake>>::new_zeroed();
+        let layout = std::alloc::Layout::new::<Heap<Fake>>();
         // SAFETY: apart from its system, a new heap is all zero bytes.
         let heap = Box::leak(unsafe {
+            let heap = std::ptr::NonNull::new(std::alloc::alloc_zeroed(layout)).unwrap();
             let offset = std::mem::offset_of!(Heap<Fake>, caches) + Caches::<Fake>::SYSTEM_OFFSET;
-            let system = heap.as_mut_ptr().byte_add(offset).cast::<Fake>();
+            let system = heap.byte_add(offset).cast::<Fake>();
             system.write(Fake::new(page_size));
-            heap.assume_init()
+            Box::<Heap<Fake>>::from_raw(heap.cast().as_ptr())
         });
         Setting::defaults(8192 * MIB)
             .into_iter()
@@ -94,6 +97,13 @@ impl Driver {
             unmodelled: Vec::new(),
             calls: 0,
         }
+    }
+
+    fn like_windows() -> Self {
+        let driver = Self::new(4 * KIB);
+        driver.system().is_like_windows = true;
+        driver.heap.store(Setting::HugePages(true));
+        driver
     }
 
     fn system(&self) -> MutexGuard<'static, State> {

@@ -141,7 +141,10 @@ impl Driver {
 /// anything wrong.
 pub fn run_program(bytes: &[u8]) {
     if let Some((&first, bytes)) = bytes.split_first() {
-        let mut driver = Driver::new([4, 4, 16, 64][usize::from(first) % 4] * KIB);
+        let mut driver = match first & 8 {
+            0 => Driver::new([4, 4, 16, 64][usize::from(first) % 4] * KIB),
+            _ => Driver::like_windows(),
+        };
         driver.run(bytes, first & 4 != 0);
         driver.finish();
     }
@@ -187,6 +190,12 @@ mod tests {
     fn random_calls_keep_the_heap_whole_while_kinds_of_system_call_fail() {
         run_seeds(4);
         run_seeds(7);
+    }
+
+    #[test]
+    fn random_calls_keep_the_heap_whole_on_a_system_like_windows() {
+        run_seeds(8);
+        run_seeds(12);
     }
 
     #[test]

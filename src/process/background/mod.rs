@@ -62,6 +62,11 @@ pub(super) trait World {
     /// Sleeps while the word is `expected`. It may return early.
     fn sleep(&self, word: &Futex, expected: u32, time: Option<Duration>);
 
+    /// How long to wait for a forbidden thread to leave. `None` is for as long as it takes.
+    fn longest_wait(&self) -> Option<Duration> {
+        None
+    }
+
     fn has_had_threads(&self) -> bool;
     /// False if the call in progress may hold a lock that starting a thread needs.
     fn may_spawn(&self) -> bool;
@@ -171,7 +176,7 @@ impl Background {
 
     fn claim(&self) -> bool {
         let claim = |flags| (flags & (ALIVE | DISMISSED) == 0).then_some(ALIVE);
-        self.flags.try_update(AcqRel, Acquire, claim).is_ok()
+        self.flags.fetch_update(AcqRel, Acquire, claim).is_ok()
     }
 
     /// The caller must then look for work, as others may have counted on the thread.
@@ -214,7 +219,7 @@ impl Background {
             self.flags.fetch_and(!FORBIDDEN, AcqRel);
         } else {
             self.flags.fetch_or(FORBIDDEN, AcqRel);
-            self.pause(world, None);
+            self.pause(world, world.longest_wait());
             self.flags.fetch_sub(PAUSE, AcqRel);
             self.flags.fetch_and(!(WANTED | UNFINISHED), AcqRel);
         }
@@ -243,7 +248,7 @@ impl Background {
     pub(super) fn resume(&self, world: &impl World) {
         // A signal handler may have forked in between, and this be its child, where the count is 0.
         let less = |flags: u32| (flags & !UNFINISHED).checked_sub(PAUSE);
-        let flags = self.flags.try_update(AcqRel, Acquire, less).unwrap_or(0);
+        let flags = self.flags.fetch_update(AcqRel, Acquire, less).unwrap_or(0);
         fence(SeqCst);
         let is_allowed = self.flags.load(Relaxed) & FORBIDDEN == 0 && world.idle_time().is_some();
         match world.reclaimable() {

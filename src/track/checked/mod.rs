@@ -69,19 +69,14 @@ pub fn check() {
     }
 }
 
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static AT_EXIT: extern "C" fn() = {
-    extern "C" fn at_exit() {
-        let finding = process::is_checked().then(|| LEDGER.read(Ledger::examine_all));
-        if let Some(finding) = finding.flatten() {
-            finding.report(
-                &Origin::written_by(|text| _ = text.write_str("exit")).unwrap_or(Origin::UNKNOWN),
-            );
-        }
+crate::os::at_exit! {
+    let finding = process::is_checked().then(|| LEDGER.read(Ledger::examine_all));
+    if let Some(finding) = finding.flatten() {
+        finding.report(
+            &Origin::written_by(|text| _ = text.write_str("exit")).unwrap_or(Origin::UNKNOWN),
+        );
     }
-    at_exit
-};
+}
 
 /// Lets a library say where each call comes from, in place of the native stack. Only the first provider
 /// counts.

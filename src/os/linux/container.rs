@@ -1,6 +1,7 @@
 //! How much memory this process uses and may use, from `/proc` and its control groups.
 
-use super::keeping_errno;
+use super::{Os, keeping_errno};
+use crate::os::System;
 use std::fmt::Arguments;
 use std::io::Write;
 
@@ -33,11 +34,12 @@ pub(super) fn commits_strictly() -> bool {
     read(format_args!("/proc/sys/vm/overcommit_memory"), &mut [0]) == Some("2")
 }
 
-pub(super) fn resident_pages() -> Option<usize> {
+/// The memory that the process has resident, if the system says.
+pub fn resident_size() -> Option<usize> {
     let mut text = [0; 128];
     // Unlike `/proc/self`, this outlasts the main thread.
-    let fields = read(format_args!("/proc/thread-self/statm"), &mut text)?;
-    fields.split(' ').nth(1)?.parse().ok()
+    let fields = keeping_errno(|| read(format_args!("/proc/thread-self/statm"), &mut text))?;
+    Some(fields.split(' ').nth(1)?.parse::<usize>().ok()? * Os.page_size())
 }
 
 /// What a version of control groups calls its files.

@@ -4,11 +4,14 @@
 //! It objects to a system call that is made under a lock or on memory that is not mapped, and to purging
 //! part of a huge page that has not been split.
 
-use super::{Linux, System, Thread};
-use crate::address::{HUGE_PAGE, Pages, round_up};
+mod memory;
+
+use super::{Os, System, Thread};
+use crate::address::{HUGE_PAGE, PAGE, Pages, round_up};
 use crate::sync::audit;
+use memory::Memory;
+use parking_lot::{Mutex, MutexGuard};
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +89,8 @@ pub(crate) struct State {
     /// As `ulimit -v`, on the memory for blocks.
     pub(crate) address_limit: Option<usize>,
     pub(crate) cores: usize,
+    /// Purges are lazy, only whole mappings can be unmapped, and nothing is remapped or put on huge pages.
+    pub(crate) is_like_windows: bool,
     /// What [`System::process_resident`] and [`System::container_use`] say.
     pub(crate) rss: Option<usize>,
     pub(crate) container: Option<(usize, usize)>,
@@ -99,6 +104,7 @@ pub(crate) struct State {
     mapped: Runs,
     for_blocks: Runs,
     uncommitted: Runs,
+    memory: Memory,
 }
 
 impl State {
@@ -113,6 +119,13 @@ impl State {
             .iter()
             .map(|(start, end)| end - start)
             .sum()
+    }
+
+    /// The bytes for blocks that Windows would charge for.
+    #[cfg(test)]
+    pub(crate) fn committed_for_blocks(&self) -> usize {
+        let runs = self.uncommitted.0.iter();
+        self.mapped_for_blocks() - runs.map(|(start, end)| end - start).sum::<usize>()
     }
 
     pub(crate) fn is_committed(&self, pages: Pages) -> bool {
@@ -149,7 +162,7 @@ impl Fake {
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     /// Records a call, and says whether it succeeds.
@@ -167,6 +180,13 @@ impl Fake {
             is_whole && self.state().mapped.covers(pages),
             "{call:?} of {pages:x?}"
         );
+        let state = self.state();
+        let is_in_one = || state.mapped.overlapping(pages).count() == 1;
+        assert!(
+            !state.is_like_windows || is_in_one(),
+            "{call:?} across mappings"
+        );
+        drop(state);
         self.call(call)
     }
 
@@ -176,13 +196,7 @@ impl Fake {
         if for_blocks && state.address_limit.is_some_and(is_over) {
             return None;
         }
-        let real = Linux.map_metadata(bytes + align)?;
-        let pages = Pages::at(round_up(real.start, align), bytes);
-        // SAFETY: nothing uses the margins.
-        unsafe {
-            Linux.unmap(Pages::between(real.start, pages.start));
-            Linux.unmap(Pages::between(pages.end, real.end));
-        }
+        let pages = state.memory.map(bytes, align)?;
         state.mapped.insert(pages);
         if for_blocks {
             state.for_blocks.insert(pages);
@@ -206,7 +220,7 @@ impl Fake {
             .advised
             .retain(|chunk| !(pages.start..pages.end).contains(chunk));
         // SAFETY: nothing uses the pages again, as this function requires.
-        assert!(unsafe { Linux.unmap(pages) });
+        unsafe { state.memory.unmap(pages) };
     }
 
     /// # Safety
@@ -214,16 +228,7 @@ impl Fake {
     unsafe fn protect(&self, pages: Pages) {
         self.state().uncommitted.insert(pages);
         // SAFETY: nothing needs the pages, as this function requires.
-        assert!(unsafe { Linux.decommit(pages) });
-    }
-}
-
-impl Drop for Fake {
-    fn drop(&mut self) {
-        for (&start, &end) in &self.state().mapped.0 {
-            // SAFETY: the heap that used it is being dropped with this.
-            unsafe { Linux.unmap(Pages::between(start, end)) };
-        }
+        unsafe { memory::decommit(pages) };
     }
 }
 
@@ -262,7 +267,7 @@ impl System for Fake {
     }
 
     fn commit(&self, pages: Pages) -> bool {
-        let succeeds = self.call_on(Call::Commit, pages) && Linux.commit(pages);
+        let succeeds = self.call_on(Call::Commit, pages) && memory::commit(pages);
         succeeds
             .then(|| self.state().uncommitted.remove(pages))
             .is_some()
@@ -279,7 +284,10 @@ impl System for Fake {
     }
 
     unsafe fn unmap(&self, pages: Pages) -> bool {
-        let succeeds = self.call_on(Call::Unmap, pages);
+        let succeeds = self.call_on(Call::Unmap, pages) && {
+            let state = self.state();
+            !state.is_like_windows || state.mapped.0.get(&pages.start) == Some(&pages.end)
+        };
         // SAFETY: this function requires the same.
         succeeds
             .then(|| unsafe { self.remove_mapping(pages) })
@@ -287,7 +295,7 @@ impl System for Fake {
     }
 
     unsafe fn remap(&self, pages: Pages, bytes: usize) -> Option<Pages> {
-        let succeeds = self.call_on(Call::Remap, pages);
+        let succeeds = self.call_on(Call::Remap, pages) && !self.state().is_like_windows;
         let new = succeeds.then(|| self.add_mapping(bytes, self.page_size, true))??;
         // SAFETY: both are mapped, and the caller gives up the old one.
         unsafe {
@@ -303,8 +311,19 @@ impl System for Fake {
         if succeeds {
             self.state().release(pages);
         }
-        // SAFETY: this function requires the same.
-        succeeds && unsafe { Linux.purge(pages) }
+        if succeeds && !self.purge_is_lazy() {
+            // SAFETY: this function requires the same.
+            unsafe { memory::purge(pages) };
+        }
+        succeeds
+    }
+
+    fn purge_is_lazy(&self) -> bool {
+        self.state().is_like_windows
+    }
+
+    fn has_huge_pages(&self) -> bool {
+        self.page_size == PAGE && !self.state().is_like_windows
     }
 
     fn advise_huge(&self, pages: Pages, huge: bool) -> bool {
@@ -332,7 +351,7 @@ impl System for Fake {
 
     fn resident_bytes(&self, pages: Pages) -> usize {
         self.call(Call::Query);
-        Linux.resident_bytes(pages)
+        Os.resident_bytes(pages)
     }
 
     fn process_peak(&self) -> usize {

@@ -3,8 +3,9 @@
 
 use super::loader::LoadLock;
 use super::privileges::{self, Privileges};
-use super::{Futex, Linux, System, find_symbol, keeping_errno};
+use super::{Os, find_symbol, keeping_errno};
 use crate::address::MIB;
+use crate::os::{Futex, System, unix};
 use libc::{c_int, c_void, cpu_set_t, pthread_attr_t};
 use std::mem::{self, MaybeUninit};
 use std::ptr::{self, NonNull};
@@ -21,6 +22,13 @@ const USUAL_STACK: usize = 8 * MIB;
 /// A thread gets ready within microseconds, and is dropped as soon after it has left. If its id still exists
 /// after this long, we assume that it was reused.
 const PATIENCE: Duration = Duration::from_millis(250);
+
+/// Whether the background thread gives up its file descriptors in order to read the RSS. Then it must not
+/// become the last thread of the process, on which the C library runs `exit`.
+pub(crate) const WATCHING_CLOSES_FILES: bool = true;
+
+/// How long to wait for the thread to leave. `None` is for as long as it takes.
+pub(crate) const LONGEST_WAIT: Option<Duration> = None;
 
 type LeastStack = unsafe extern "C" fn(*const pthread_attr_t) -> usize;
 
@@ -112,12 +120,7 @@ pub(crate) fn spawn(job: fn(Privileges)) -> bool {
     };
     // Its predecessor may not have ended yet, and nobody would know to wait for that one.
     wait_until_gone();
-    let (mut all, mut own) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is written by one call before a later one reads it.
-    keeping_errno(|| unsafe {
-        // A thread inherits its creator's mask, so no signal can reach it even at its start.
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), own.as_mut_ptr());
+    unix::with_signals_blocked(|| {
         let started = match facts.load_lock {
             Some(lock) => lock.try_with(|| create(facts, job)) == Some(true),
             None => create(facts, job),
@@ -126,7 +129,6 @@ pub(crate) fn spawn(job: fn(Privileges)) -> bool {
         if started && privileges::caller_has_any() {
             LAST_THREAD.wait(0, Some(PATIENCE));
         }
-        libc::pthread_sigmask(libc::SIG_SETMASK, own.as_ptr(), ptr::null_mut());
         started
     })
 }
@@ -194,8 +196,8 @@ pub(crate) fn wait_until_gone() {
     // SAFETY: signal 0 only asks whether the thread exists.
     let exists = || unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, 0) == 0 };
     if thread != 0 {
-        let deadline = Linux.now() + PATIENCE;
-        while keeping_errno(exists) && Linux.now() < deadline {
+        let deadline = Os.now() + PATIENCE;
+        while keeping_errno(exists) && Os.now() < deadline {
             Futex::new().wait(0, Some(Duration::from_micros(20)));
         }
         _ = LAST_THREAD.compare_exchange(thread, 0, Relaxed, Relaxed);

@@ -5,7 +5,8 @@
 //! thread of ours that has any capability blocks that signal, and looks for it each time it wakes. It
 //! copies the program's capabilities before it lets the signal in, and then leaves.
 
-use super::{Linux, System, process_id};
+use super::{Os, process_id};
+use crate::os::System;
 use libc::c_int;
 use std::ptr;
 use std::time::Duration;
@@ -129,9 +130,9 @@ impl Privileges {
         if !is_setxid_pending() {
             return Self::copy(creator);
         }
-        let start = Linux.now();
+        let start = Os.now();
         let mut last_call = start;
-        while Linux.now() < (last_call + QUIET).min(start + LONGEST_STAY) {
+        while Os.now() < (last_call + QUIET).min(start + LONGEST_STAY) {
             // In this order, because the caller cannot change anything while it waits for us.
             let is_pending = is_setxid_pending();
             Self::copy(creator);
@@ -139,7 +140,7 @@ impl Privileges {
                 // SAFETY: the kernel reads one mask of this size. It blocks the signal again as the
                 // handler returns, before the next one can come.
                 unsafe { libc::syscall(libc::SYS_rt_sigsuspend, &!SETXID, 8) };
-                last_call = Linux.now();
+                last_call = Os.now();
             }
             std::thread::yield_now();
         }

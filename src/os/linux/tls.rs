@@ -1,17 +1,37 @@
-//! Ways to reach a thread-local variable that stable Rust does not offer to a shared library, where
-//! `thread_local!` costs a call to `__tls_get_addr`.
-//!
-//! [`thread_words!`] defines a variable of six words and these functions:
-//!
-//! - `by_descriptor` gives its address, wherever the library is loaded. The loader makes it a
-//!   two-instruction call when it has static space to spare, and falls back by itself when not.
-//! - `by_offset` gives its address with no call, and `first_by_offset` its first word. A library that
-//!   uses either can be linked or preloaded, but `dlopen` may refuse it.
+//! How a thread reaches its slot. In a shared library `thread_local!` costs a call to `__tls_get_addr`,
+//! and stable Rust does not offer the faster ways.
 
-/// `$anchor` is a static. Each thread's variable starts as its address and five zeros, and borrows its
-/// name, so that two copies of this crate in one program do not collide.
-macro_rules! thread_words {
-    ($anchor:path) => {
+/// Defines `own_slot()` and `library_slot()`, which give two variables of the calling thread's. A new one is
+/// the address of the static `$anchor` and five zero words, which is also what `$new` gives.
+macro_rules! thread_slot {
+    ($type:ty = $new:expr, $anchor:path) => {
+        $crate::os::plain_thread_slot!($type = $new);
+
+        #[cfg(feature = "internal")]
+        $crate::os::library_thread_slot!($type, $anchor);
+    };
+}
+pub(crate) use thread_slot;
+
+#[cfg(all(
+    feature = "internal",
+    not(any(target_arch = "x86_64", target_arch = "aarch64"))
+))]
+macro_rules! library_thread_slot {
+    ($type:ty, $anchor:path) => {
+        use own_slot as library_slot;
+    };
+}
+
+/// This uses a TLS descriptor, which works wherever the library is loaded. The loader makes it a
+/// two-instruction call when it has static space to spare, and falls back by itself when not. The variable
+/// borrows the anchor's name, so that two copies of this crate in one program do not collide.
+#[cfg(all(
+    feature = "internal",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
+macro_rules! library_thread_slot {
+    ($type:ty, $anchor:path) => {
         std::arch::global_asm!(
             ".pushsection .tdata.{anchor},\"awT\",@progbits",
             ".balign 8",
@@ -26,7 +46,7 @@ macro_rules! thread_words {
         );
 
         #[inline(always)]
-        fn by_descriptor() -> *const usize {
+        fn library_slot() -> *const $type {
             let address;
             // SAFETY: this is the ABI's sequence for a descriptor. The call should keep all other
             // registers, but glibc before 2.40 can lose vector registers, so those are given up.
@@ -67,8 +87,19 @@ macro_rules! thread_words {
             address
         }
 
+    };
+}
+#[cfg(feature = "internal")]
+pub(crate) use library_thread_slot;
+
+/// Defines `static_slot()`, which gives the same variable as `library_slot()` with no call, and
+/// `first_word_of_static_slot()`. A library that uses either can be linked or preloaded, but `dlopen` may
+/// refuse it.
+#[cfg(feature = "malloc")]
+macro_rules! static_thread_slot {
+    ($type:ty, $anchor:path) => {
         #[inline(always)]
-        fn by_offset() -> *const usize {
+        fn static_slot() -> *const $type {
             let address;
             // SAFETY: this is the ABI's initial-exec sequence, which only reads.
             unsafe {
@@ -96,7 +127,7 @@ macro_rules! thread_words {
         }
 
         #[inline(always)]
-        fn first_by_offset() -> *const () {
+        fn first_word_of_static_slot() -> *const () {
             let word;
             // SAFETY: this reads the calling thread's own variable.
             unsafe {
@@ -110,14 +141,18 @@ macro_rules! thread_words {
                 );
                 #[cfg(target_arch = "aarch64")]
                 {
-                    word = *by_offset().cast::<*const ()>();
+                    word = *static_slot().cast::<*const ()>();
                 }
             }
             word
         }
     };
 }
-pub(crate) use thread_words;
+#[cfg(feature = "malloc")]
+pub(crate) use static_thread_slot;
 
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-compile_error!("ndalloc's C, malloc and Python libraries support only x86-64 and AArch64");
+#[cfg(all(
+    feature = "malloc",
+    not(any(target_arch = "x86_64", target_arch = "aarch64"))
+))]
+compile_error!("ndalloc replaces malloc only on x86-64 and AArch64");

@@ -3,34 +3,33 @@
 use super::{find_symbol, keeping_errno};
 use libc::{c_int, c_void, pthread_mutex_t};
 use std::ptr::{self, NonNull};
-#[cfg(feature = "internal")]
+#[cfg(feature = "malloc")]
 use std::{ffi::CStr, ops::Range, slice};
 
 /// The body of a naked function of three arguments, which passes them and its return address to `$target`.
-#[cfg(feature = "internal")]
+#[cfg(all(feature = "malloc", target_arch = "x86_64"))]
 macro_rules! jump_with_return_address {
     ($target:expr) => {
-        cfg_select! {
-            target_arch = "x86_64" => {
-                std::arch::naked_asm!("mov rcx, [rsp]", "jmp {}", sym $target)
-            }
-            target_arch = "aarch64" => {
-                std::arch::naked_asm!("mov x3, x30", "b {}", sym $target)
-            }
-        }
+        std::arch::naked_asm!("mov rcx, [rsp]", "jmp {}", sym $target)
     };
 }
-#[cfg(feature = "internal")]
+#[cfg(all(feature = "malloc", target_arch = "aarch64"))]
+macro_rules! jump_with_return_address {
+    ($target:expr) => {
+        std::arch::naked_asm!("mov x3, x30", "b {}", sym $target)
+    };
+}
+#[cfg(feature = "malloc")]
 pub(crate) use jump_with_return_address;
 
 /// The addresses of the program or library that defines `name`. It takes the loader's locks.
-#[cfg(feature = "internal")]
+#[cfg(feature = "malloc")]
 pub(crate) fn library_with(name: &CStr) -> Option<Range<usize>> {
     library_at(find_symbol(name)?.addr().get())
 }
 
 /// The addresses of the program or library in which `address` lies. It takes the loader's locks.
-#[cfg(feature = "internal")]
+#[cfg(feature = "malloc")]
 pub(crate) fn library_at(address: usize) -> Option<Range<usize>> {
     let mut found = None;
     each_library(&mut |library| {

@@ -1,6 +1,7 @@
 //! The environment, as far as the process may trust it.
 
-use std::ffi::{CStr, c_char};
+use crate::os::unix;
+use std::ffi::c_char;
 
 type List = *const *const c_char;
 
@@ -33,14 +34,9 @@ unsafe extern "C" {
 
 /// Calls `visit` with the name and value of each variable, until it gives something. A setuid program, or
 /// one with file capabilities, has none: they come from a user who must not steer it.
-pub(crate) fn find_variable<T>(mut visit: impl FnMut(&[u8], &[u8]) -> Option<T>) -> Option<T> {
+pub(crate) fn find_variable<T>(visit: impl FnMut(&[u8], &[u8]) -> Option<T>) -> Option<T> {
     // SAFETY: `getauxval` only reads what the kernel passed at start-up.
     let is_secure = super::keeping_errno(|| unsafe { libc::getauxval(libc::AT_SECURE) }) != 0;
-    let list = Some(list()).filter(|list| !is_secure && !list.is_null())?;
-    // SAFETY: the list holds C strings and ends with null. They last until the environment is changed.
-    let entries = (0..).map(|index| unsafe { Some(CStr::from_ptr((*list.add(index)).as_ref()?)) });
-    entries.map_while(|entry| entry).find_map(|entry| {
-        let mut parts = entry.to_bytes().splitn(2, |&byte| byte == b'=');
-        visit(parts.next()?, parts.next()?)
-    })
+    // SAFETY: it is the environment, which nobody may change while another thread reads it.
+    (!is_secure).then(|| unsafe { unix::find_in_environment(list(), visit) })?
 }

@@ -1,14 +1,15 @@
 //! The real [`System`]. It uses only calls that Docker's and systemd's usual filters allow.
 
-use super::{System, Thread, container, keeping_errno};
+use super::{container, keeping_errno};
 use crate::address::{HUGE_PAGE, KIB, PAGE, Pages, round_up};
+use crate::os::{System, Thread, unix};
 use libc::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 use std::{io, ptr};
 
-pub(crate) struct Linux;
+pub(crate) struct Os;
 
 fn pointer(pages: Pages) -> *mut c_void {
     pages.first_block().as_ptr().cast()
@@ -49,13 +50,13 @@ unsafe fn is_locked(pages: Pages) -> bool {
 /// Purges a page of our own. `None` if that is refused, as it is when all new memory is locked. False if it
 /// is accepted and does nothing, as under `qemu-user` before 7.1.
 fn try_purge() -> Option<bool> {
-    let page = Linux.map_metadata(Linux.page_size())?;
+    let page = Os.map_metadata(Os.page_size())?;
     let byte = page.first_block().as_ptr();
     // SAFETY: the page is new, and nobody else knows of it.
     unsafe {
         byte.write_volatile(1);
         let works = advise(page, libc::MADV_DONTNEED).then(|| byte.read_volatile() == 0);
-        Linux.unmap(page);
+        Os.unmap(page);
         works
     }
 }
@@ -71,7 +72,7 @@ fn purge_works() -> bool {
     WORKS.load(Relaxed) == 1
 }
 
-impl System for Linux {
+impl System for Os {
     fn page_size(&self) -> usize {
         // SAFETY: this only reads what the kernel passed at start-up, and cannot fail.
         unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
@@ -186,6 +187,10 @@ impl System for Linux {
         purge_works() && unsafe { advise(pages, libc::MADV_DONTNEED) }
     }
 
+    fn has_huge_pages(&self) -> bool {
+        self.page_size() == PAGE
+    }
+
     fn advise_huge(&self, pages: Pages, huge: bool) -> bool {
         let advice = if huge {
             libc::MADV_HUGEPAGE
@@ -247,7 +252,7 @@ impl System for Linux {
                     libc::CLOSE_RANGE_UNSHARE,
                 )
             } == 0;
-            Some(is_private.then(container::resident_pages)?? * self.page_size())
+            is_private.then(container::resident_size)?
         })
     }
 
@@ -267,10 +272,7 @@ impl System for Linux {
     }
 
     fn now(&self) -> Duration {
-        let mut time = libc::timespec::default();
-        // SAFETY: `time` is valid for writes. This clock always exists, so `errno` stays.
-        unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+        unix::now()
     }
 
     fn current_thread(&self) -> Thread {

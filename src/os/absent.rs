@@ -1,0 +1,75 @@
+//! What a port gives for a thing that its system does not have.
+
+#![allow(
+    dead_code,
+    unused_imports,
+    unused_macros,
+    reason = "each port takes a part"
+)]
+
+use std::ffi::{CStr, c_void};
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicUsize;
+
+/// For a system on which a thread has no privileges of its own.
+pub(crate) struct Privileges;
+
+impl Privileges {
+    pub(crate) fn follow(&self) -> bool {
+        false
+    }
+}
+
+pub(crate) fn on_fork(_before: extern "C" fn(), _parent: extern "C" fn(), _child: extern "C" fn()) {
+}
+
+pub(crate) fn map_wiped_by_fork() -> Option<&'static AtomicUsize> {
+    None
+}
+
+pub(crate) fn find_symbol(_name: &CStr) -> Option<NonNull<c_void>> {
+    None
+}
+
+/// For a system on which all threads run until the process is gone.
+#[inline(always)]
+pub(crate) fn has_lost_threads() -> bool {
+    false
+}
+
+/// Defines `own_slot()`, which gives the calling thread's `$type`, as an ordinary thread-local variable.
+macro_rules! plain_thread_slot {
+    ($type:ty = $new:expr) => {
+        #[inline(always)]
+        fn own_slot() -> *const $type {
+            thread_local!(static SLOT: $type = const { $new });
+            SLOT.with(std::ptr::from_ref)
+        }
+    };
+}
+pub(crate) use plain_thread_slot;
+
+/// Defines `library_slot()` for a system on which a library has no faster way than `own_slot()`.
+macro_rules! same_slot_in_libraries {
+    () => {
+        #[cfg(feature = "internal")]
+        use own_slot as library_slot;
+    };
+}
+pub(crate) use same_slot_in_libraries;
+
+/// Runs statements when the program exits, on a system that has no section for that.
+macro_rules! at_exit {
+    ($($statements:tt)*) => {
+        $crate::os::at_load! {
+            unsafe extern "C" {
+                safe fn atexit(function: extern "C" fn()) -> std::ffi::c_int;
+            }
+            extern "C" fn at_exit() {
+                $($statements)*
+            }
+            atexit(at_exit);
+        }
+    };
+}
+pub(crate) use at_exit;

@@ -1,0 +1,102 @@
+//! The process around the heap: word of forks, of thread exits, and of being loaded.
+
+use super::{Os, keeping_errno};
+use crate::os::{System, unix};
+use std::ffi::c_void;
+use std::sync::atomic::AtomicUsize;
+
+pub(crate) fn write_error(line: &[u8]) {
+    // Not `write`, where a thread can be cancelled.
+    // SAFETY: the kernel reads these bytes and no more.
+    keeping_errno(|| unsafe {
+        libc::syscall(
+            libc::SYS_write,
+            libc::STDERR_FILENO,
+            line.as_ptr(),
+            line.len(),
+        )
+    });
+}
+
+/// A word that is zero now, and from Linux 4.14 is zero again in each child that gets a copy of our memory.
+pub(crate) fn map_wiped_by_fork() -> Option<&'static AtomicUsize> {
+    let bytes = size_of::<AtomicUsize>();
+    let word = Os.map_metadata(bytes)?.first_block().as_ptr();
+    // SAFETY: the mapping is new, zeroed and never unmapped, and the advice changes nothing in this process.
+    keeping_errno(|| unsafe {
+        libc::madvise(word.cast(), bytes, libc::MADV_WIPEONFORK);
+        Some(&*word.cast())
+    })
+}
+
+/// A pointer per thread, which is handed to a function when the thread exits.
+#[derive(Clone, Copy)]
+pub(crate) struct ExitKey(libc::pthread_key_t);
+
+impl ExitKey {
+    /// `None` if the process has used up its keys.
+    pub(crate) fn new(at_exit: unsafe extern "C" fn(*mut c_void)) -> Option<Self> {
+        let mut key = 0;
+        // SAFETY: `key` is valid for writes.
+        (unsafe { libc::pthread_key_create(&mut key, Some(at_exit)) } == 0).then_some(Self(key))
+    }
+
+    pub(crate) fn get(self) -> *mut c_void {
+        // SAFETY: the key is never deleted.
+        unsafe { libc::pthread_getspecific(self.0) }
+    }
+
+    /// The C library may allocate.
+    ///
+    /// # Safety
+    /// The key's function may be called with `value` when this thread exits.
+    pub(crate) unsafe fn set(self, value: *const c_void) {
+        // SAFETY: the key is never deleted, and the caller vouches for the value.
+        keeping_errno(|| unsafe { libc::pthread_setspecific(self.0, value) });
+    }
+}
+
+/// Runs statements when the program or library is loaded.
+macro_rules! at_load {
+    ($($statements:tt)*) => {
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static AT_LOAD: extern "C" fn() = {
+            extern "C" fn at_load() {
+                $($statements)*
+            }
+            at_load
+        };
+    };
+}
+pub(crate) use at_load;
+
+/// Runs statements when the program exits, after its own exit handlers.
+#[cfg(feature = "track")]
+macro_rules! at_exit {
+    ($($statements:tt)*) => {
+        #[used]
+        #[unsafe(link_section = ".fini_array")]
+        static AT_EXIT: extern "C" fn() = {
+            extern "C" fn at_exit() {
+                $($statements)*
+            }
+            at_exit
+        };
+    };
+}
+#[cfg(feature = "track")]
+pub(crate) use at_exit;
+
+/// Keeps the library that holds this code loaded for good, so that `dlclose` cannot take the code from
+/// under the background thread and the exit key. Call it at load time, when the loader's lock is ours
+/// already: from inside an allocation, waiting for that lock could deadlock.
+pub(crate) fn stay_loaded() {
+    // SAFETY: `getauxval` only reads what the kernel passed at start-up.
+    let program = unix::library_info(unsafe { libc::getauxval(libc::AT_PHDR) } as *const c_void);
+    if let Some((own, program)) = unix::library_info(stay_loaded as *const c_void).zip(program)
+        && own.dli_fbase != program.dli_fbase
+    {
+        unix::pin(&own);
+    }
+}

@@ -1,0 +1,22 @@
+//! What is particular to FreeBSD.
+
+use std::ffi::c_char;
+
+pub(super) use super::memory::real::{map, page_size};
+pub(crate) use libc::__error as errno_location;
+
+/// The unit of `ru_maxrss`, in bytes.
+pub(super) const PEAK_UNIT: usize = 1024;
+
+pub(super) fn environment() -> *const *const c_char {
+    unsafe extern "C" {
+        static mut environ: *const *const c_char;
+    }
+    // SAFETY: nobody may change the environment while another thread reads it.
+    unsafe { environ }
+}
+
+/// The memory that the process has resident, if the system says.
+pub fn resident_size() -> Option<usize> {
+    None
+}

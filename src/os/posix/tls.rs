@@ -1,0 +1,131 @@
+//! How a thread reaches its slot, and how we hear of its exit.
+//!
+//! `thread_local!` will not do: macOS frees a thread's variables before it runs our destructor, which needs
+//! the slot. So the slot is the value of a pthread key, and is freed by that same destructor. Reading a
+//! key costs about as much there as reading a thread-local variable.
+
+use super::keeping_errno;
+use crate::os::fatal;
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+
+type AtExit = unsafe extern "C" fn(*mut c_void);
+
+/// What each thread has, in a block from the C library's `calloc`. All zeros are a new one.
+#[repr(C)]
+pub(crate) struct Local {
+    /// Room for the slot.
+    pub(crate) slot: Cell<[usize; 6]>,
+    at_exit: Cell<Option<(AtExit, *mut c_void)>>,
+    number: Cell<i32>,
+}
+
+/// One more than the key, or 0 until there is one. The `Release` of making it pairs with the `Acquire` of
+/// each use.
+static KEY: AtomicUsize = AtomicUsize::new(0);
+
+#[inline(always)]
+fn existing() -> Option<&'static Local> {
+    let key = KEY.load(Acquire).checked_sub(1)?;
+    // SAFETY: the key is never deleted, and its value is null or this thread's `Local`.
+    unsafe { libc::pthread_getspecific(key as _).cast::<Local>().as_ref() }
+}
+
+/// The calling thread's, with `slot` called to make its slot if it is new. It lasts until the thread exits.
+#[inline(always)]
+pub(crate) fn local(slot: impl FnOnce(*mut [usize; 6])) -> &'static Local {
+    existing().unwrap_or_else(|| {
+        let local = create();
+        slot(local.slot.as_ptr());
+        local
+    })
+}
+
+#[cold]
+#[inline(never)]
+fn create() -> &'static Local {
+    // SAFETY: each call is given a place for its result, or a key that exists. Zeros are a valid `Local`.
+    keeping_errno(|| unsafe {
+        let mut key = 0;
+        if KEY.load(Acquire) == 0
+            && libc::pthread_key_create(&mut key, Some(destroy)) == 0
+            && (KEY.compare_exchange(0, key as usize + 1, AcqRel, Acquire)).is_err()
+        {
+            libc::pthread_key_delete(key);
+        }
+        let local = libc::calloc(1, size_of::<Local>());
+        let set = |key| libc::pthread_setspecific(key as _, local) == 0;
+        if local.is_null() || !KEY.load(Acquire).checked_sub(1).is_some_and(set) {
+            fatal(format_args!("the system has no thread-local storage left"));
+        }
+        &*local.cast()
+    })
+}
+
+/// A later destructor that allocates gets a new `Local`, and the C library then calls this again.
+unsafe extern "C" fn destroy(local: *mut c_void) {
+    let key = (KEY.load(Acquire) - 1) as _;
+    // SAFETY: it is the exiting thread's `Local`, which the key leads to until it is freed. `ExitKey::set`
+    // vouches for the call.
+    unsafe {
+        libc::pthread_setspecific(key, local);
+        if let Some((at_exit, value)) = (*local.cast::<Local>()).at_exit.take() {
+            at_exit(value);
+        }
+        libc::pthread_setspecific(key, ptr::null());
+        libc::free(local);
+    }
+}
+
+/// A negative number that no other live thread has, or -1 for all that have no slot.
+pub(super) fn thread_number() -> i32 {
+    // It guards no other memory.
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    existing().map_or(-1, |local| {
+        if local.number.get() == 0 {
+            local
+                .number
+                .set(-2 - (NEXT.fetch_add(1, Relaxed) % (1 << 30)) as i32);
+        }
+        local.number.get()
+    })
+}
+
+/// A pointer per thread, which is handed to a function when the thread exits.
+#[derive(Clone, Copy)]
+pub(crate) struct ExitKey(AtExit);
+
+impl ExitKey {
+    pub(crate) fn new(at_exit: AtExit) -> Option<Self> {
+        Some(Self(at_exit))
+    }
+
+    pub(crate) fn get(self) -> *mut c_void {
+        let set = existing().and_then(|local| local.at_exit.get());
+        set.map_or(ptr::null_mut(), |(_, value)| value)
+    }
+
+    /// # Safety
+    /// The thread has used its slot. The key's function may be called with `value` when it exits.
+    pub(crate) unsafe fn set(self, value: *const c_void) {
+        existing().inspect(|local| local.at_exit.set(Some((self.0, value.cast_mut()))));
+    }
+}
+
+/// Defines `own_slot()` and `library_slot()`, which both give the calling thread's `$type`.
+macro_rules! thread_slot {
+    ($type:ty = $new:expr, $anchor:path) => {
+        #[inline(always)]
+        fn own_slot() -> *const $type {
+            const { assert!(size_of::<$type>() <= size_of::<[usize; 6]>()) };
+            // SAFETY: there is room, aligned for words, which nothing else uses.
+            let make = |room: *mut [usize; 6]| unsafe { room.cast::<$type>().write($new) };
+            $crate::os::thread_local_block(make).slot.as_ptr().cast()
+        }
+        $crate::os::same_slot_in_libraries!();
+    };
+}
+pub(crate) use thread_slot;

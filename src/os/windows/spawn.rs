@@ -1,0 +1,46 @@
+//! Starts the background thread.
+
+use super::{Privileges, has_lost_threads, keeping_errno, process};
+use std::ffi::c_void;
+use std::time::Duration;
+use std::{mem, ptr};
+use windows_sys::Win32::Foundation::CloseHandle;
+use windows_sys::Win32::System::Threading::CreateThread;
+
+/// Whether the background thread gives up its file descriptors in order to read the RSS.
+pub(crate) const WATCHING_CLOSES_FILES: bool = false;
+
+/// How long to wait for the thread to leave. A new thread cannot run while the loader's lock is held, and
+/// the one that waits may be holding it.
+pub(crate) const LONGEST_WAIT: Option<Duration> = Some(Duration::from_secs(2));
+
+/// Call it at load time.
+pub(crate) fn prepare() {
+    process::look_for_wine();
+}
+
+/// Every process has threads of the system's, so ours changes nothing for it.
+pub(crate) fn has_had_threads() -> bool {
+    true
+}
+
+/// Runs `job` on a new thread. False if that cannot be done now. It does not wait for the thread, and so
+/// is safe under the loader's lock.
+pub(crate) fn spawn(job: fn(Privileges)) -> bool {
+    unsafe extern "system" fn run(job: *mut c_void) -> u32 {
+        // SAFETY: `job` is the function that was given to `spawn`.
+        (unsafe { mem::transmute::<*mut c_void, fn(Privileges)>(job) })(Privileges);
+        0
+    }
+    // SAFETY: `run` takes its argument for what it is, and the handle is closed only if there is one.
+    !has_lost_threads()
+        && keeping_errno(|| unsafe {
+            let thread = CreateThread(ptr::null(), 0, Some(run), job as _, 0, ptr::null_mut());
+            !thread.is_null() && CloseHandle(thread) != 0
+        })
+}
+
+/// Nothing on Windows needs the thread to have ended, and that takes the loader's lock.
+pub(crate) fn wait_until_gone() {}
+
+pub(crate) fn forget() {}
