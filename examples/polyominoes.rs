@@ -5,8 +5,8 @@
 //! ```
 
 use std::collections::HashSet;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 #[global_allocator]
 static GLOBAL: ndalloc::NdAlloc = ndalloc::NdAlloc;
@@ -32,12 +32,7 @@ fn grow(shapes: &HashSet<Shape>) -> HashSet<Shape> {
 }
 
 fn resident_bytes() -> usize {
-    let status = fs::read_to_string("/proc/self/status").expect("/proc is mounted");
-    let mut words = status
-        .split_whitespace()
-        .skip_while(|&word| word != "VmRSS:");
-    let kib: Option<usize> = words.nth(1).and_then(|kib| kib.parse().ok());
-    kib.expect("the status has VmRSS") * 1024
+    memory_stats::memory_stats().map_or(0, |memory| memory.physical_mem)
 }
 
 fn report(when: &str) {

@@ -13,7 +13,6 @@ use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::{
     AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, MODEL, adopt_zeroed, array_of, constructor,
 };
-use std::num::NonZero;
 use std::ptr::{self, NonNull};
 
 const LEAF_PAGES: usize = if MODEL { 16 } else { 1 << 18 };
@@ -66,7 +65,7 @@ impl Large {
         let reset = if needs_reset { Self::RESET } else { 0 };
         Self(
             usize::from(arena) << ADDRESS_BITS
-                | record.expose_provenance().get()
+                | record.as_ptr().expose_provenance()
                 | reset
                 | Self::PRESENT,
         )
@@ -74,7 +73,7 @@ impl Large {
 
     #[inline]
     pub(crate) fn record(self) -> Option<NonNull<()>> {
-        NonZero::new(self.0 & Self::RECORD).map(NonNull::with_exposed_provenance)
+        NonNull::new(ptr::with_exposed_provenance_mut(self.0 & Self::RECORD))
     }
 
     #[inline]
@@ -161,14 +160,15 @@ impl PageMap {
     #[inline]
     pub(crate) fn span(&self, block: Block, class: Class) -> Option<NonNull<()>> {
         let (leaf, page) = self.find(block.0)?;
-        let record = NonZero::new(leaf.entries[page].load(Relaxed))?;
-        (leaf.classes[page].load(Relaxed) == class.to_byte())
-            .then(|| NonNull::with_exposed_provenance(record))
+        let record = NonNull::new(ptr::with_exposed_provenance_mut(
+            leaf.entries[page].load(Relaxed),
+        ))?;
+        (leaf.classes[page].load(Relaxed) == class.to_byte()).then_some(record)
     }
 
     pub(crate) fn set_span(&self, pages: Pages, span: Option<(Class, NonNull<()>)>) {
         let (class, record) = span.map_or((0, 0), |(class, record)| {
-            (class.to_byte(), record.expose_provenance().get())
+            (class.to_byte(), record.as_ptr().expose_provenance())
         });
         for (leaf, page) in pages.steps(PAGE).filter_map(|address| self.find(address)) {
             leaf.classes[page].store(class, Relaxed);

@@ -1,5 +1,7 @@
 //! A process may fork at any moment, and go on allocating on both sides.
 
+#![cfg(unix)]
+
 mod common;
 
 use common::concurrent::{fork, while_threads_run};

@@ -6,7 +6,6 @@ use common::{Filled, KIB, MIB, alone, output_of};
 use ndalloc::NdAlloc;
 use std::alloc::{GlobalAlloc, Layout};
 use std::hint::black_box;
-use std::os::unix::process::ExitStatusExt;
 
 #[test]
 fn every_alignment_holds_through_growing_and_shrinking() {
@@ -68,7 +67,11 @@ fn stops_with(message: &str, misuse: impl FnOnce()) {
         .lines()
         .filter(|line| line.starts_with("ndalloc: "))
         .collect();
-    assert_eq!(output.status.signal(), Some(libc::SIGABRT), "{errors}");
+    assert!(
+        common::was_aborted(output.status),
+        "{}: {errors}",
+        output.status
+    );
     assert!(
         matches!(ours[..], [line] if line.contains(message)),
         "{errors}"

@@ -4,8 +4,8 @@ mod common;
 
 use common::{Filled, KIB, MIB, alone, eventually, fill, resident, threads};
 use std::sync::Barrier;
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 /// A short idle time keeps the tests quick, and changes nothing else.
 const SOON: &[(&str, &str)] = &[("NDALLOC_IDLE_MS", "100"), ("NDALLOC_HUGE_PAGES", "0")];
@@ -108,6 +108,7 @@ fn a_busy_program_sheds_what_it_has_stopped_using() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn phases_in_other_sizes_reuse_each_others_memory() {
     alone(&[], || {
         // Like the peak, and unlike `resident`, this counts an emulator's own memory.
@@ -147,7 +148,9 @@ fn a_small_program_has_no_background_thread() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn the_background_thread_blocks_every_signal_and_can_be_sent_away() {
+    use std::fs;
     alone(&[("NDALLOC_IDLE_MS", "1h")], || {
         let before = threads();
         drop(fill(1, 50 * MIB, KIB, MIB));
@@ -179,6 +182,7 @@ fn the_background_thread_blocks_every_signal_and_can_be_sent_away() {
 }
 
 #[test]
+#[cfg(all(target_os = "linux", target_env = "gnu", not(ndalloc_posix)))]
 fn freeing_in_a_listing_of_libraries_beside_dlopen_neither_hangs_nor_keeps_memory() {
     unsafe extern "C" fn free_much(
         _: *mut libc::dl_phdr_info,

@@ -37,6 +37,42 @@ fn contents_survive_threads_that_trade_resize_and_trim() {
     }
 }
 
+/// Gives a function that has `work` run when the calling thread exits: after ndalloc's own destructor, and
+/// again until the C library gives up.
+#[cfg(unix)]
+fn late_destructor(work: fn()) -> impl Fn() + Copy + Send {
+    static KEY: std::sync::OnceLock<libc::pthread_key_t> = std::sync::OnceLock::new();
+    unsafe extern "C" fn at_exit(work: *mut libc::c_void) {
+        // SAFETY: the value is the function that was given, and stays so.
+        unsafe {
+            std::mem::transmute::<*mut libc::c_void, fn()>(work)();
+            libc::pthread_setspecific(*KEY.wait(), work);
+        }
+    }
+    let mut key = 0;
+    // SAFETY: `key` is valid for writes.
+    let error = unsafe { libc::pthread_key_create(&mut key, Some(at_exit)) };
+    assert_eq!(error, 0);
+    KEY.set(key).unwrap();
+    // SAFETY: `at_exit` expects this value.
+    move || _ = unsafe { libc::pthread_setspecific(key, work as _) }
+}
+
+/// Gives a function that has `work` run when the calling thread exits, by a route that Rust does not use.
+#[cfg(windows)]
+fn late_destructor(work: fn()) -> impl Fn() + Copy + Send {
+    use std::ffi::c_void;
+    use windows_sys::Win32::System::Threading::{FlsAlloc, FlsSetValue};
+    unsafe extern "system" fn at_exit(work: *const c_void) {
+        // SAFETY: the value is the function that was given.
+        (unsafe { std::mem::transmute::<*const c_void, fn()>(work) })();
+    }
+    // SAFETY: the key is never freed.
+    let key = unsafe { FlsAlloc(Some(at_exit)) };
+    // SAFETY: `at_exit` expects this value.
+    move || _ = unsafe { FlsSetValue(key, work as _) }
+}
+
 #[test]
 fn thousands_of_short_threads_allocate_in_their_destructors_and_leave_nothing() {
     struct Busy(Vec<Filled>);
@@ -49,25 +85,14 @@ fn thousands_of_short_threads_allocate_in_their_destructors_and_leave_nothing() 
     }
     thread_local!(static BUSY: RefCell<Busy> = const { RefCell::new(Busy(Vec::new())) });
 
-    /// Comes after ndalloc's own, and asks to be run again until the C library gives up.
-    unsafe extern "C" fn at_exit(key: *mut libc::c_void) {
-        drop(Busy(Vec::new()));
-        // SAFETY: the value is the key itself, plus one.
-        unsafe { libc::pthread_setspecific(key.addr() as u32 - 1, key) };
-    }
-
     common::alone(&[], || {
-        let mut key = 0;
-        // SAFETY: `key` is valid for writes.
-        let error = unsafe { libc::pthread_key_create(&mut key, Some(at_exit)) };
-        assert_eq!(error, 0);
+        let at_exit = late_destructor(|| drop(Busy(Vec::new())));
         let before = ndalloc::stats();
         for _ in 0..500 {
             let threads = [(); 6].map(|()| {
                 thread::spawn(move || {
                     BUSY.with_borrow_mut(|busy| busy.0.push(Filled::new(100, 8, false, 1)));
-                    // SAFETY: `at_exit` expects this value.
-                    unsafe { libc::pthread_setspecific(key, (key as usize + 1) as _) };
+                    at_exit();
                 })
             });
             threads

@@ -1,4 +1,4 @@
-//! Builds `libndalloc_malloc.so` for the wheel, which `pyproject.toml` takes from `OUT_DIR`.
+//! Builds `libndalloc_malloc.so` for a wheel on glibc, which `pyproject.toml` takes from `OUT_DIR`.
 //!
 //! maturin builds one library for a wheel, and stable Cargo cannot depend on another's file.
 
@@ -13,7 +13,10 @@ const FOR_A_WHEEL: &str = "PYO3_BUILD_EXTENSION_MODULE";
 
 fn main() {
     println!("cargo::rerun-if-env-changed={FOR_A_WHEEL}");
-    if env::var_os(FOR_A_WHEEL).is_none() {
+    let is = |name, value| env::var(name).is_ok_and(|found| found == value);
+    let has_glibc = is("CARGO_CFG_TARGET_OS", "linux") && is("CARGO_CFG_TARGET_ENV", "gnu");
+    let has_heap = is("CARGO_CFG_TARGET_POINTER_WIDTH", "64");
+    if env::var_os(FOR_A_WHEEL).is_none() || !has_glibc || !has_heap {
         return;
     }
     for source in [

@@ -140,7 +140,7 @@ impl<T> Slab<T> {
         self.empty.remove(page);
         self.pages -= 1;
         self.room -= Self::SLOTS;
-        Some(Pages::at(page.0.expose_provenance().get(), SLAB_PAGE))
+        Some(Pages::at(page.0.as_ptr().expose_provenance(), SLAB_PAGE))
     }
 
     /// # Safety

@@ -20,14 +20,9 @@ export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=cc
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$qemu TEST_RUNNER=$qemu
 export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
-if [[ $(rustc --version) == "rustc 1.94."* ]]; then
-    # It already has what we and parking_lot use of 1.95, but as unstable features.
-    features=ptr_as_ref_unchecked,cfg_select,atomic_try_update,cold_path,if_let_guard
-    export RUSTC_BOOTSTRAP=1 CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS="-Zcrate-attr=feature($features)"
-fi
 
 echo "-- the C library"
-cargo build --quiet --ignore-rust-version --release --package ndalloc-c --package ndalloc-malloc
+cargo build --quiet --release --package ndalloc-c --package ndalloc-malloc
 (
     root=$PWD built=$CARGO_TARGET_DIR/$target/release c=$PWD/ffi/c/tests malloc=$PWD/ffi/malloc/tests
     mkdir -p "$CARGO_TARGET_DIR/c" && cd "$CARGO_TARGET_DIR/c"
@@ -70,5 +65,5 @@ cargo build --quiet --ignore-rust-version --release --package ndalloc-c --packag
 
 echo "-- the Rust tests"
 # The emulator drops a limit on address space, which would bind it too.
-cargo test --ignore-rust-version --no-fail-fast --package ndalloc --all-features --lib --tests -- \
+cargo test --no-fail-fast --package ndalloc --all-features --lib --tests -- \
     --skip when_the_kernel_refuses_addresses

@@ -1,9 +1,7 @@
 //! Other threads and processes that run beside a test.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
-use std::time::{Duration, Instant};
 
 /// Runs `body` while three threads call `work` with their number, again and again.
 pub fn while_threads_run(work: impl Fn(u64) + Sync, body: impl FnOnce()) {
@@ -28,7 +26,10 @@ pub fn while_threads_run(work: impl Fn(u64) + Sync, body: impl FnOnce()) {
 }
 
 /// Runs `child` in a new process while `parent` runs here. Both must succeed.
+#[cfg(unix)]
 pub fn fork(child: impl FnOnce(), parent: impl FnOnce()) {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+    use std::time::{Duration, Instant};
     // SAFETY: the child runs only `child`, which the allocator's handlers make safe, and never returns.
     unsafe {
         let process = libc::fork();

@@ -3,13 +3,17 @@
 #![allow(dead_code, reason = "each test file uses a part")]
 
 pub mod concurrent;
+mod os;
+
+#[allow(unused_imports, reason = "each test file uses a part")]
+pub use os::*;
 
 use ndalloc::NdAlloc;
 use std::alloc::{GlobalAlloc, Layout};
-use std::io::Read;
+use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
-use std::{env, fs, slice, thread};
+use std::{env, slice, thread};
 
 #[global_allocator]
 static GLOBAL: NdAlloc = NdAlloc;
@@ -27,11 +31,10 @@ pub fn output_of(variables: &[(&str, &str)], body: impl FnOnce()) -> Output {
         std::process::exit(0);
     }
     // Under an emulator, the new process needs the same runner.
-    let runner = env::var("TEST_RUNNER").unwrap_or_else(|_| "env".into());
-    let mut runner = runner.split_whitespace();
-    let output = Command::new(runner.next().unwrap())
-        .args(runner)
-        .arg(env::current_exe().unwrap())
+    let runner = env::var("TEST_RUNNER").unwrap_or_default();
+    let mut words = (runner.split_whitespace().map(PathBuf::from)).chain(env::current_exe());
+    let output = Command::new(words.next().unwrap())
+        .args(words)
         .args([
             thread::current().name().unwrap(),
             "--exact",
@@ -53,55 +56,6 @@ pub fn alone(variables: &[(&str, &str)], body: impl FnOnce()) -> String {
     let errors = String::from_utf8_lossy(&output.stderr).into_owned();
     assert!(output.status.success(), "{}\n{errors}", output.status);
     errors
-}
-
-/// It does not allocate, which would wake the heap.
-fn read<'a>(path: &str, buffer: &'a mut [u8]) -> &'a str {
-    let length = fs::File::open(path).unwrap().read(buffer).unwrap();
-    str::from_utf8(&buffer[..length]).unwrap()
-}
-
-/// The number in a line of `/proc/self/status`.
-pub fn status(field: &str) -> usize {
-    let mut text = [0; 8192];
-    let (_, rest) = read("/proc/self/status", &mut text)
-        .split_once(field)
-        .unwrap();
-    rest.split_whitespace().next().unwrap().parse().unwrap()
-}
-
-/// There, `/proc/self/status` counts the emulator's own memory and thread too.
-pub const EMULATED: bool = option_env!("TEST_RUNNER").is_some();
-
-pub fn resident() -> usize {
-    if EMULATED {
-        resident_in_own_mappings()
-    } else {
-        status("RssAnon:") * KIB
-    }
-}
-
-fn resident_in_own_mappings() -> usize {
-    let mut text = [0; 256 * KIB];
-    let anonymous = read("/proc/self/maps", &mut text)
-        .lines()
-        .filter(|line| line.contains(" rw-p ") && !line.contains('/'));
-    let is_resident = |&page: &usize| {
-        let mut state = 0;
-        // SAFETY: this writes one byte for the one page.
-        unsafe { libc::mincore(page as *mut _, 1, &mut state) == 0 && state & 1 == 1 }
-    };
-    let pages = anonymous.flat_map(|line| {
-        let mut ends = line
-            .split(['-', ' '])
-            .map(|end| usize::from_str_radix(end, 16).unwrap());
-        (ends.next().unwrap()..ends.next().unwrap()).step_by(4 * KIB)
-    });
-    pages.filter(is_resident).count() * 4 * KIB
-}
-
-pub fn threads() -> usize {
-    status("Threads:") - usize::from(EMULATED)
 }
 
 /// Waits for something that must happen by itself. How soon it does is for the benchmarks.

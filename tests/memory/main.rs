@@ -3,6 +3,13 @@
 //! Most tests run the same work on glibc and on ndalloc, each in a new process, and compare bytes or
 //! page faults. How long things take is for `benches/run memory`.
 
+#![cfg(all(
+    target_os = "linux",
+    target_env = "gnu",
+    target_pointer_width = "64",
+    not(ndalloc_posix)
+))]
+
 #[path = "../common/mod.rs"]
 mod common;
 

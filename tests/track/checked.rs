@@ -1,19 +1,20 @@
 //! The faults here are deliberate. Checked mode owns every byte that they touch.
 
+#[cfg(unix)]
+use crate::common::concurrent::fork;
 use crate::common::{Filled, KIB, MIB, alone, output_of};
-use crate::{CHECKED, allocate, churn, fork, free, layout, while_threads_run};
+use crate::{CHECKED, allocate, churn, free, layout, while_threads_run};
 use ndalloc::NdAlloc;
 use ndalloc::track::{check, is_checked};
 use std::alloc::GlobalAlloc;
 use std::hint::black_box;
-use std::os::unix::process::ExitStatusExt;
 
 /// What a process that must abort wrote, and which must begin with these two pieces.
 #[track_caller]
 fn report_of(start: &str, end: &str, body: impl FnOnce()) -> String {
     let output = output_of(CHECKED, body);
     let report = String::from_utf8(output.stderr).unwrap();
-    assert_eq!(output.status.signal(), Some(libc::SIGABRT), "{report}");
+    assert!(crate::common::was_aborted(output.status), "{report}");
     let first = report.lines().next().unwrap();
     assert!(
         first.starts_with(&format!("ndalloc: {start} at 0x")),
@@ -179,6 +180,7 @@ fn fresh_memory_is_nan_and_freed_memory_is_poisoned() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_correct_program_with_threads_and_forks_gets_no_report() {
     let errors = alone(CHECKED, || {
         while_threads_run(

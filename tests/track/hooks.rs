@@ -1,5 +1,7 @@
+#[cfg(unix)]
+use crate::common::concurrent::fork;
 use crate::common::{Filled, MIB, alone, eventually};
-use crate::{CHECKED, allocate, churn, fork, free, layout, while_threads_run};
+use crate::{CHECKED, allocate, churn, free, layout, while_threads_run};
 use ndalloc::NdAlloc;
 use ndalloc::track::{Allocation, Error, HeapProfile, Hook, HookGuard, add_hook};
 use std::alloc::GlobalAlloc;
@@ -216,8 +218,7 @@ fn the_seventeenth_hook_is_refused_until_one_is_removed() {
 #[test]
 fn a_hook_cannot_change_errno() {
     alone(&[], || {
-        // SAFETY: the location is the calling thread's own.
-        let set_errno = |code| unsafe { *libc::__errno_location() = code };
+        let set_errno = |code| errno::set_errno(errno::Errno(code));
         let _hook = on(move |_, _| set_errno(libc::EIO));
         set_errno(libc::EDOM);
         drop(black_box(Box::new(0)));
@@ -242,6 +243,7 @@ fn growing_by_small_steps_under_a_hook_moves_a_large_block_rarely() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_child_can_remove_a_hook_that_another_thread_was_in_at_the_fork() {
     alone(&[], || {
         static INSIDE: AtomicBool = AtomicBool::new(false);
@@ -263,6 +265,7 @@ fn a_child_can_remove_a_hook_that_another_thread_was_in_at_the_fork() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_child_forked_while_a_hook_is_being_removed_is_rid_of_it() {
     alone(&[], || {
         static INSIDE: AtomicBool = AtomicBool::new(false);

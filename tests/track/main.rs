@@ -10,7 +10,7 @@ mod checked;
 mod hooks;
 mod profile;
 
-use common::concurrent::{fork, while_threads_run};
+use common::concurrent::while_threads_run;
 use ndalloc::NdAlloc;
 use std::alloc::{GlobalAlloc, Layout};
 use std::hint::black_box;

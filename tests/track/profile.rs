@@ -1,5 +1,7 @@
+#[cfg(unix)]
+use crate::common::concurrent::fork;
 use crate::common::{Filled, KIB, MIB, alone};
-use crate::{allocate, churn, fork, free, while_threads_run};
+use crate::{allocate, churn, free, while_threads_run};
 use ndalloc::track::{Error, HeapProfile};
 use std::hint::black_box;
 use std::process::Command;
@@ -185,6 +187,7 @@ fn writing_a_profile_does_not_show_in_it() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_profile_goes_on_in_a_child_forked_while_threads_are_sampled() {
     alone(&[], || {
         let profile = HeapProfile::with_interval(KIB).unwrap();
@@ -201,6 +204,7 @@ fn a_profile_goes_on_in_a_child_forked_while_threads_are_sampled() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_child_forked_while_a_profile_is_being_written_can_write_its_own() {
     alone(&[], || {
         let profile = HeapProfile::with_interval(MIB).unwrap();

@@ -51,7 +51,8 @@ pub unsafe extern "C" fn ndalloc_buffer_slice(
             place.write(slice.to_slice());
         }
         // SAFETY: the loop wrote that many.
-        Ok(buffer.slice(unsafe { room[..given.len()].assume_init_ref() })?)
+        Ok(buffer
+            .slice(unsafe { core::slice::from_raw_parts(room.as_ptr().cast(), given.len()) })?)
     })
 }
 

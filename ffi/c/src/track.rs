@@ -2,8 +2,6 @@
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use ndalloc::track::{self, Allocation, Error, HeapProfile, Hook, HookGuard};
@@ -139,9 +137,10 @@ unsafe extern "C" fn ndalloc_profile_save(
         return libc::EINVAL;
     };
     // SAFETY: the path is a C string.
-    let path = OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes());
-    let error = profile.save(path).err();
-    error.map_or(0, |error| error.raw_os_error().unwrap_or(libc::EIO))
+    let Some(path) = crate::os::path(unsafe { CStr::from_ptr(path) }) else {
+        return libc::EINVAL;
+    };
+    profile.save(path).err().map_or(0, crate::os::errno_of)
 }
 
 #[unsafe(no_mangle)]

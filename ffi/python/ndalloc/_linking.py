@@ -13,7 +13,7 @@ from ndalloc import _native
 TORCH_RELEASES = (2, 1), (2, 16)
 ARROW_RELEASES = (14,), (27,)
 
-USE_MALLOC = "use `ndalloc run --malloc`"
+USE_MALLOC = "use `ndalloc run --malloc`" if _native.CAN_REDIRECT else ""
 
 
 class Obstacle(Exception):
@@ -45,6 +45,7 @@ def numba() -> None:
 
 
 def torch() -> None:
+    _check_system()
     module = sys.modules["torch"]
 
     def exercise() -> object:
@@ -60,6 +61,7 @@ def torch() -> None:
 
 
 def pyarrow() -> None:
+    _check_system()
     module = sys.modules["pyarrow"]
     chosen = os.environ.get("ARROW_DEFAULT_MEMORY_POOL")
     if _native.is_malloc() and _arrow_defaults_to_malloc():
@@ -96,7 +98,13 @@ def python() -> None:
         raise Obstacle("its calls of malloc do not lead to glibc")
 
 
+def _check_system() -> None:
+    if not _native.CAN_REDIRECT:
+        raise Obstacle("ndalloc reaches its allocator only on Linux with glibc")
+
+
 def _check_huge_pages() -> None:
+    _check_system()
     for variable in "NDALLOC_HUGE_PAGES", "NUMPY_MADVISE_HUGEPAGE":
         if os.environ.get(variable, "").strip().lower() in ("0", "false", "no", "off"):
             raise Obstacle(f"{variable} refuses huge pages")

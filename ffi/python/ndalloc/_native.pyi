@@ -10,6 +10,7 @@ _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _Order: TypeAlias = Literal["C", "F"]
 
 __version__: str
+CAN_REDIRECT: bool
 _table: object
 
 @final

@@ -4,6 +4,8 @@ import atexit
 import os
 import time
 
+from ndalloc import _native
+
 # With the default settings, memory goes back within two seconds of its last use.
 SECONDS = 2.5
 # A process this small has little to give back, and is not worth the wait.
@@ -26,5 +28,4 @@ def start(output: str) -> None:
 
 
 def _resident() -> int:
-    with open("/proc/self/statm", "rb") as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+    return _native.stats().resident_bytes or 0

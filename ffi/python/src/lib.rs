@@ -11,6 +11,7 @@ mod handler;
 mod lines;
 mod numpy;
 mod observer;
+mod os;
 mod profile;
 mod reach;
 mod recording;
@@ -43,6 +44,7 @@ mod _native {
         refuse_subinterpreter(module.py())?;
         ndalloc::entry::adopt_host();
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        module.add("CAN_REDIRECT", os::CAN_REDIRECT)?;
         checked::start_if_asked(module.py())?;
         extension::add_to(module)?;
         construct::add_to(module)

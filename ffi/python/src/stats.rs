@@ -94,10 +94,7 @@ fn readable(bytes: usize) -> String {
 }
 
 pub(crate) fn resident_bytes() -> Option<usize> {
-    let statm = std::fs::read_to_string("/proc/self/statm").ok()?;
-    let pages: usize = statm.split(' ').nth(1)?.parse().ok()?;
-    // SAFETY: it has no preconditions.
-    Some(pages * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize)
+    ndalloc::entry::resident_size()
 }
 
 /// Return the heap's figures at this moment.

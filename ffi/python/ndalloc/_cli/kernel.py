@@ -1,8 +1,9 @@
-"""Add a Jupyter kernel that starts this Python under `ndalloc run --malloc`."""
+"""Add a Jupyter kernel that starts this Python under `ndalloc run`, with `--malloc` if it can."""
 
 import argparse
 import sys
 
+from ndalloc import _native
 from ndalloc._cli.program import UsageError, add_limit_option
 
 SUMMARY = "add a Jupyter kernel that runs on ndalloc"
@@ -46,7 +47,7 @@ def main(options: argparse.Namespace) -> int:
     limit = ["--limit", options.limit] if options.limit else []
     # The debugger misses breakpoints in frozen modules.
     python = [sys.executable, "-Xfrozen_modules=off"]
-    run = ["-m", "ndalloc", "run", "--malloc", *limit]
+    run = ["-m", "ndalloc", "run", *["--malloc"] * _native.CAN_REDIRECT, *limit]
     launcher = ["-m", "ipykernel_launcher", "-f", "{connection_file}"]
     fields = {"argv": [*python, *run, *launcher], "display_name": options.display_name}
     prefix = options.prefix and expanduser(options.prefix)

@@ -3,13 +3,12 @@
 import argparse
 import os
 import re
-import signal
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from ndalloc import _children, _names, _native
+from ndalloc import _children, _names, _native, _os
 from ndalloc._cli import commands
 
 MALLOC_LIBRARY = Path(_native.__file__).absolute().with_name("libndalloc_malloc.so")
@@ -84,14 +83,10 @@ class Program:
         return [self.python, *self.python_options, *more_options, *self.words]
 
     def become(self, variables: Mapping[str, str], first: Call | None = None) -> NoReturn:
-        """Replace this process with the program, which so runs exactly as it would by itself."""
+        """Run the program as it would run by itself, in place of this one."""
         command = self.command(first)
-        if self.python is None:
-            # Python ignores these, and other programs do not expect to inherit that.
-            for number in signal.SIGPIPE, signal.SIGXFSZ:
-                signal.signal(number, signal.SIG_DFL)
         try:
-            os.execve(command[0], command, variables)
+            _os.become(command, variables, is_python=self.python is not None)
         except OSError as error:
             raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
 
@@ -118,7 +113,8 @@ def add_heap_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--malloc",
         action="store_true",
-        help="replace malloc too, which reaches C and C++ libraries and Python's large objects",
+        help="replace malloc too, which reaches C and C++ libraries and Python's large objects "
+        "(Linux with glibc only)",
     )
 
 
@@ -166,6 +162,8 @@ def _other_preloads() -> list[str]:
 
 
 def _preload(variables: dict[str, str]) -> None:
+    if not _native.CAN_REDIRECT:
+        raise UsageError("--malloc works only on Linux with glibc; leave it out to serve arrays")
     # Given a library that it cannot find, the loader would go on without it.
     library = str(MALLOC_LIBRARY)
     if not MALLOC_LIBRARY.is_file():

@@ -41,7 +41,8 @@ class Trial:
     def main(self) -> int:
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         # A reader such as `head` may leave early, which deserves no traceback.
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        if hasattr(signal, "SIGPIPE"):
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         try:
             self._run_all()
         except RunFailed as error:

@@ -4,7 +4,7 @@
 //! and strides together by `PyMem_RawFree`, and its data through its handler. So it is done only
 //! under the releases with which the tests have been run.
 
-use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::ffi::{c_int, c_uint, c_void};
 use std::mem::transmute;
 use std::ops::RangeInclusive;
 use std::ptr::{self, NonNull};
@@ -20,6 +20,7 @@ use super::{Made, inline};
 use crate::capsules::own_capsule;
 use crate::handler::Handler;
 use crate::numpy::{Array, NumPy, Release, flag};
+use crate::os::python_symbol;
 
 const TESTED: RangeInclusive<Release> = (1, 26)..=(2, 5);
 
@@ -55,9 +56,10 @@ impl Layout {
             return Ok(None);
         }
         // These two are outside the stable ABI, to which the wheel's tag binds what it links.
-        let (Some(raw_malloc), Some(track)) =
-            (symbol(c"PyMem_RawMalloc"), symbol(c"PyTraceMalloc_Track"))
-        else {
+        let (Some(raw_malloc), Some(track)) = (
+            python_symbol(c"PyMem_RawMalloc"),
+            python_symbol(c"PyTraceMalloc_Track"),
+        ) else {
             return Ok(None);
         };
         Ok(Some(Self {
@@ -253,9 +255,4 @@ impl Layout {
         // -2 means that it is not tracing.
         (status != -1).then_some(())
     }
-}
-
-fn symbol(name: &CStr) -> Option<NonNull<c_void>> {
-    // SAFETY: the name is a C string.
-    NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })
 }

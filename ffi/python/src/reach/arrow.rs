@@ -20,7 +20,7 @@ use std::{ptr, slice};
 use ndalloc::entry;
 
 use super::account::ARROW;
-use super::elf::{Loaded, symbol_size};
+use crate::os::{Loaded, symbol_size};
 
 /// An `arrow::MemoryPool`.
 type Pool = *mut c_void;

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::prelude::*;
 
-use super::elf::{Got, Loaded, page_size};
+use crate::os::{Got, Loaded, advise_huge_pages};
 
 /// NumPy's own handler asks for huge pages from this size on. A smaller block may hold no whole one.
 const LARGE: usize = 4 << 20;
@@ -65,12 +65,8 @@ unsafe fn advised<const PANDAS: bool>(block: *mut c_void, size: usize) -> *mut c
     if size >= LARGE && !block.is_null() && wanted.load(Relaxed) && HUGE_PAGES.load(Relaxed) {
         // All of its pages: advice for only some would split a mapping that glibc made for this
         // block, and `realloc` could then no longer move it without a copy.
-        let before = block.addr() % page_size();
-        // SAFETY: the block is glibc's, its pages are mapped, and this advice changes no contents.
-        unsafe {
-            let length = before + (GLIBC.wait().usable_size)(block);
-            libc::madvise(block.wrapping_byte_sub(before), length, libc::MADV_HUGEPAGE);
-        }
+        // SAFETY: it is a live block of glibc's, as this function requires.
+        advise_huge_pages(block, unsafe { (GLIBC.wait().usable_size)(block) });
     }
     block
 }
@@ -104,7 +100,7 @@ pub(super) unsafe fn link<const PANDAS: bool>(address: usize) -> Option<()> {
     let glibc = find()?;
     // SAFETY: the object stays loaded, as this function requires.
     let got = unsafe { Got::of(address) }?;
-    let calls: [(&CStr, usize, *const ()); _] = [
+    let calls: [(&CStr, usize, *const ()); 2] = [
         (c"malloc", glibc.malloc as usize, malloc::<PANDAS> as _),
         (c"realloc", glibc.realloc as usize, realloc::<PANDAS> as _),
     ];

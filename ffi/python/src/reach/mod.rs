@@ -5,7 +5,6 @@
 
 mod account;
 mod arrow;
-mod elf;
 mod glibc;
 mod numba;
 mod torch;
@@ -21,7 +20,7 @@ pub(crate) use account::{read_limit_variable, set_limit};
 pub(crate) use glibc::{advises_huge_pages, allow_huge_pages};
 pub(crate) use numba::numba_allocator;
 
-use elf::Loaded;
+use crate::os::Loaded;
 
 /// Says whether a library's new blocks are ours, and whether the program named the library.
 #[pyfunction]

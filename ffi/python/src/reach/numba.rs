@@ -152,7 +152,7 @@ unsafe fn layout_matches(api: &Api, stock: AllocateArray) -> bool {
     }
 
     let mut probe = Probe {
-        room: [0; _],
+        room: [0; 1024],
         freed: ptr::null_mut(),
     };
     let room = (&raw mut probe).cast::<u8>();

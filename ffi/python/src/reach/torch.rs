@@ -14,7 +14,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::account::TORCH;
-use super::elf::{Got, Loaded};
+use crate::os::{Got, Loaded};
 
 const ALLOC_CPU: &CStr = c"_ZN3c109alloc_cpuEm";
 const FREE_CPU: &CStr = c"_ZN3c108free_cpuEPv";

@@ -1,4 +1,5 @@
-//! Finding a loaded library's symbols, and redirecting the calls that it makes through its GOT.
+//! On Linux with glibc: finding a loaded library's symbols, and redirecting the calls that it makes
+//! through its GOT.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -9,8 +10,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::*};
 
 use libc::{Elf64_Phdr, Elf64_Sym};
 
+pub(crate) const CAN_REDIRECT: bool = true;
+
 /// A shared object that is loaded. The handle is never closed, so the object stays loaded.
-pub(super) struct Loaded(NonNull<c_void>);
+pub(crate) struct Loaded(NonNull<c_void>);
 
 impl Loaded {
     /// None unless the file is loaded already.
@@ -30,7 +33,7 @@ impl Loaded {
 }
 
 /// The size of the exported variable at `address`.
-pub(super) fn symbol_size(address: usize) -> Option<usize> {
+pub(crate) fn symbol_size(address: usize) -> Option<usize> {
     const RTLD_DL_SYMENT: c_int = 1;
     let mut symbol: *const Elf64_Sym = ptr::null();
     // SAFETY: `Dl_info` is pointers, which may be null. With this flag the call stores the address
@@ -43,7 +46,15 @@ pub(super) fn symbol_size(address: usize) -> Option<usize> {
     }
 }
 
-pub(super) fn page_size() -> usize {
+/// Asks for huge pages on all the pages that a block touches.
+pub(crate) fn advise_huge_pages(block: *mut c_void, bytes: usize) {
+    let before = block.addr() % page_size();
+    let start = block.wrapping_byte_sub(before);
+    // SAFETY: this advice changes no contents, and is refused where nothing is mapped.
+    unsafe { libc::madvise(start, before + bytes, libc::MADV_HUGEPAGE) };
+}
+
+fn page_size() -> usize {
     // SAFETY: it has no preconditions.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
@@ -72,13 +83,14 @@ const DT_RELASZ: i64 = 8;
 const DT_JMPREL: i64 = 23;
 
 /// `GLOB_DAT` and `JUMP_SLOT`: the relocations that fill the GOT.
-const GOT_KINDS: [u32; 2] = cfg_select! {
-    target_arch = "x86_64" => [6, 7],
-    target_arch = "aarch64" => [1025, 1026],
+const GOT_KINDS: [u32; 2] = if cfg!(target_arch = "aarch64") {
+    [1025, 1026]
+} else {
+    [6, 7]
 };
 
 /// A loaded object's global offset table, through which it calls exported functions.
-pub(super) struct Got {
+pub(crate) struct Got {
     base: usize,
     segments: &'static [Elf64_Phdr],
 }
@@ -187,7 +199,7 @@ impl Got {
 }
 
 /// One entry of a GOT.
-pub(super) struct Slot {
+pub(crate) struct Slot {
     word: &'static AtomicUsize,
     protected_page: Option<usize>,
 }

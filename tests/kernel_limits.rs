@@ -1,0 +1,80 @@
+//! Linux's own limits: on addresses, on locked memory and on the number of mappings.
+
+#![cfg(all(target_os = "linux", target_pointer_width = "64"))]
+
+mod common;
+
+use common::{Filled, KIB, MIB, alone, fill};
+use std::fs;
+
+fn block(size: usize) -> Option<Filled> {
+    Filled::try_new(size, 8, false, 1)
+}
+
+#[test]
+fn when_the_kernel_refuses_addresses_ours_are_given_back() {
+    alone(&[], || {
+        let bytes = (common::status("VmSize:") * KIB + 300 * MIB) as u64;
+        let limit = libc::rlimit {
+            rlim_cur: bytes,
+            rlim_max: bytes,
+        };
+        // SAFETY: this only reads `limit`.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
+        let mut survivors = Vec::new();
+        survivors.extend(
+            fill(1, 250 * MIB, 64 * KIB, 256 * KIB)
+                .into_iter()
+                .step_by(64),
+        );
+        let _large = block(230 * MIB).unwrap();
+        assert!(block(100 * MIB).is_none());
+    });
+}
+
+#[test]
+#[cfg(not(ndalloc_posix))]
+fn a_locked_block_is_freed_and_reused_as_zeros() {
+    alone(&[], || {
+        let used = block(40 * MIB).unwrap();
+        let start = used.start();
+        // SAFETY: locking changes no contents.
+        let error = unsafe { libc::mlock(start.add(20 * MIB).cast(), 32 * KIB) };
+        assert_eq!(error, 0);
+        drop(used);
+        ndalloc::trim();
+        assert!((32 * KIB..8 * MIB).contains(&ndalloc::stats().cached_bytes));
+        drop(Filled::new(40 * MIB, 8, true, 2));
+        // SAFETY: unlocking changes no contents.
+        assert_eq!(unsafe { libc::munlockall() }, 0);
+        ndalloc::trim();
+        assert!(ndalloc::stats().cached_bytes < 512 * KIB);
+    });
+}
+
+/// Leaves `count` untouched blocks with a returned hole after each, and counts the mappings.
+fn mappings_with_holes(count: usize, size: usize) -> usize {
+    let mut blocks: Vec<_> = (0..2 * count)
+        .map(|_| Some(Vec::<u8>::with_capacity(size)))
+        .collect();
+    blocks.iter_mut().step_by(2).for_each(|block| *block = None);
+    ndalloc::trim();
+    let mappings = fs::read_to_string("/proc/self/maps")
+        .unwrap()
+        .lines()
+        .count();
+    std::hint::black_box(blocks);
+    mappings
+}
+
+#[test]
+fn a_hundred_thousand_large_blocks_with_holes_take_few_mappings() {
+    alone(&[], || {
+        assert!(mappings_with_holes(100_000, 36 * KIB) < 2000)
+    });
+}
+
+#[test]
+fn blocks_on_huge_pages_with_holes_take_few_mappings() {
+    alone(&[], || assert!(mappings_with_holes(2000, 4 * MIB) < 2000));
+}
