@@ -10,7 +10,7 @@ need_conda() {
 
 # Puts a Rust on the path that builds the standard library for any target, so that none need be installed.
 need_cross_rust() {
-    need_conda rust-cross {rust,rust-src,rust-std-x86_64-pc-windows-msvc,rust-std-wasm32-unknown-unknown}=1.95.0
+    need_conda rust-cross {rust,rust-src,rust-std-x86_64-pc-windows-msvc}=1.95.0
     export PATH=$matrix/rust-cross/bin:$PATH CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=cc
     export RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_BUILD_STD=std,panic_unwind CARGO_TARGET_DIR=$matrix/cross
 }

@@ -28,4 +28,4 @@ def start(output: str) -> None:
 
 
 def _resident() -> int:
-    return _native.stats().resident_bytes or 0
+    return _native.resident_bytes() or 0

@@ -36,7 +36,9 @@ mod _native {
         },
         recording::Recording,
         settings::{set_cache_limit, set_helper_thread, set_huge_pages, set_idle_time, set_limit},
-        stats::{Stats, owns_address, owns_array, pinned_bytes, reset_peak, stats, trim},
+        stats::{
+            Stats, owns_address, owns_array, pinned_bytes, reset_peak, resident_bytes, stats, trim,
+        },
     };
 
     #[pymodule_init]

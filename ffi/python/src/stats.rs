@@ -93,6 +93,7 @@ fn readable(bytes: usize) -> String {
     }
 }
 
+#[pyfunction]
 pub(crate) fn resident_bytes() -> Option<usize> {
     ndalloc::entry::resident_size()
 }

@@ -46,6 +46,7 @@ def measure(command: list[str], variables: Mapping[str, str]) -> Run:
             how = f"ended with status {code}" if code > 0 else f"died: {signal.strsignal(-code)}"
             errors.seek(0)
             raise RunFailed(f"{how}\n{errors.read()}".rstrip())
+    busy = usage.user_seconds + usage.kernel_seconds
     return {
         "seconds": seconds,
         "peak_bytes": usage.peak_bytes,
@@ -53,7 +54,7 @@ def measure(command: list[str], variables: Mapping[str, str]) -> Run:
         "page_faults": usage.page_faults,
         # Of the time that the job took, or of all its processors' time if that is more.
         "kernel_share": usage.kernel_seconds
-        / max(seconds, usage.user_seconds + usage.kernel_seconds),
+        / max(seconds, busy),
     }
 
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from subprocess import Popen
 
+assert sys.platform != "win32"
+
 # ELF, and Mach-O for one processor or several.
 _EXECUTABLES = b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"
 
