@@ -1,14 +1,14 @@
 //! An arena's central free lists: the spans of each small class, which threads' caches refill from and
 //! flush to. Each class has its own lock.
 
+use super::Ground;
 use super::bin::Bin;
 use super::span::{self, Divisor, Listing, Shape, Span};
-use crate::address::{Block, PAGE};
-use crate::backend::{AllocError, Backend, Mark};
+use crate::address::{Block, PAGE, Pages};
+use crate::backend::{AllocError, Mark};
 use crate::class::{Class, SMALL_CLASSES};
-use crate::extent::{Age, Extent};
-use crate::meta::{self, List, Record, Slab};
-use crate::os::System;
+use crate::extent::Age;
+use crate::meta::{self, List, Record, Slab, Supply};
 use crate::policy::STACK_BYTES;
 use crate::sync::{Cell, Counter, Lock, array_of, constructor};
 use crossbeam_utils::CachePadded;
@@ -18,7 +18,7 @@ use std::slice;
 /// would come to share spans and locks.
 const SURPLUS: usize = 4 * STACK_BYTES;
 
-pub(super) struct Central {
+pub(crate) struct Central {
     /// With each goes a hint that is read without the lock: whether it has a [`SURPLUS`].
     bins: [CachePadded<(Lock<Bin>, Counter)>; SMALL_CLASSES],
     records: Lock<Slab<Span>>,
@@ -31,7 +31,7 @@ pub(super) struct Central {
 
 impl Central {
     constructor! {
-        pub(super) fn new() -> Self {
+        pub(crate) fn new() -> Self {
             Self {
                 bins: array_of!(CachePadded::new((Lock::new(Bin::new()), Counter::new())); SMALL_CLASSES),
                 records: Lock::new(Slab::new()),
@@ -43,15 +43,15 @@ impl Central {
     }
 
     #[inline]
-    pub(super) fn handed_out(&self) -> usize {
+    pub(crate) fn handed_out(&self) -> usize {
         self.handed_out.get()
     }
 
-    pub(super) fn metadata_bytes(&self) -> usize {
+    pub(crate) fn metadata_bytes(&self) -> usize {
         self.records.lock().bytes()
     }
 
-    pub(super) fn classes() -> impl Iterator<Item = Class> {
+    pub(crate) fn classes() -> impl Iterator<Item = Class> {
         Class::all().take(SMALL_CLASSES - 1)
     }
 
@@ -74,7 +74,7 @@ impl Central {
     fn with_bin<T>(
         &self,
         class: Class,
-        backend: &Backend<impl System>,
+        ground: &impl Ground,
         change: impl FnOnce(&mut Bin) -> T,
     ) -> T {
         let (mut bin, size) = (self.bin(class).lock(), class.size());
@@ -86,7 +86,7 @@ impl Central {
             (bin.active_blocks + bin.swept_blocks) * size >= SURPLUS,
         ));
         if bin.active_blocks > loose {
-            (backend.usage().loose).report(&self.loose_mark, self.loose.get());
+            (ground.usage().loose).report(&self.loose_mark, self.loose.get());
         }
         result
     }
@@ -94,17 +94,17 @@ impl Central {
     /// Puts free blocks at the start of `slots`, lowest address last, and says how many. There is no system
     /// call, so the caller may hold a lock.
     #[inline]
-    pub(super) fn refill(
+    pub(crate) fn refill(
         &self,
         class: Class,
         slots: &[Cell<Block>],
-        backend: &Backend<impl System>,
+        ground: &impl Ground,
     ) -> usize {
-        self.with_bin(class, backend, |bin| {
+        self.with_bin(class, ground, |bin| {
             if let Some(swept) = bin.swept.front().filter(|_| bin.active_blocks == 0) {
                 bin.relist(swept, Listing::Active);
             }
-            self.take(bin, class, slots, backend)
+            self.take(bin, class, slots, ground)
         })
     }
 
@@ -115,7 +115,7 @@ impl Central {
         bin: &mut Bin,
         class: Class,
         slots: &[Cell<Block>],
-        backend: &Backend<impl System>,
+        ground: &impl Ground,
     ) -> usize {
         let count = slots.len().min(bin.active_blocks);
         let mut missing = count;
@@ -123,7 +123,7 @@ impl Central {
             && let Some(mut span) = bin.active.front()
         {
             if span.purged.get() != 0 {
-                if backend.usage().charge(span.purged_bytes()).is_err() {
+                if ground.usage().charge(span.purged_bytes()).is_err() {
                     // At the limit, only blocks that are resident already will do.
                     let mut spans = bin.active.iter().chain(bin.swept.iter());
                     let Some(whole) = spans.find(|span| span.purged.get() == 0) else {
@@ -150,26 +150,27 @@ impl Central {
         count - missing
     }
 
-    pub(super) fn next_shape(&self, class: Class) -> Shape {
+    pub(crate) fn next_shape(&self, class: Class) -> Shape {
         Shape::next(class, self.bin(class).lock().handed_out)
     }
 
-    /// Makes a span of `extent`, and takes its first block.
-    pub(super) fn add_span(
+    /// Makes a span of an extent and its pages, and takes its first block.
+    pub(crate) fn add_span<G: Ground>(
         &self,
         arena: u8,
         class: Class,
         shape: Shape,
-        extent: Record<Extent>,
-        backend: &Backend<impl System>,
+        (extent, pages): (Record<G::Extent>, Pages),
+        ground: &G,
     ) -> Result<Block, AllocError> {
-        let records = meta::lock_with_room(&self.records, |slab| slab, 1, backend.system());
-        let span = records.and_then(|mut records| records.insert(Span::new(extent, shape, arena)));
+        let records = meta::lock_with_room(&self.records, |slab| slab, 1, ground.supply());
+        let span = Span::new(extent.erase(), pages.start, shape, arena);
+        let span = records.and_then(|mut records| records.insert(span));
         let span = span.ok_or(AllocError::System)?;
-        (backend.map()).set_span(span.pages(), Some((class, span.erase())));
+        ground.set_span(span.pages(), Some((class, span.erase())));
         let first = Cell::new(Block(0));
         span.take(class, slice::from_ref(&first));
-        self.with_bin(class, backend, |bin| {
+        self.with_bin(class, ground, |bin| {
             bin.handed_out += 1;
             if span.free.get() > 0 {
                 bin.relist(span, Listing::Active);
@@ -182,19 +183,19 @@ impl Central {
     /// result is how many others there are. Spans that this empties go to `emptied`. There is no system
     /// call, so the caller may hold a lock.
     #[inline]
-    pub(super) fn flush(
+    pub(crate) fn flush(
         &self,
         arena: u8,
         class: Class,
         blocks: &[Cell<Block>],
         age: Age,
         emptied: &mut List<Span>,
-        backend: &Backend<impl System>,
+        ground: &impl Ground,
     ) -> usize {
-        self.with_bin(class, backend, |bin| {
+        self.with_bin(class, ground, |bin| {
             let (mut rest, mut others) = (blocks, 0);
             while let Some(block) = rest.first() {
-                let span = span_of(block.get(), class, backend);
+                let span = span_of(block.get(), class, ground);
                 let Some(span) = span.filter(|span| span.arena == arena) else {
                     blocks[others].set(block.get());
                     (rest, others) = (&rest[1..], others + 1);
@@ -208,14 +209,14 @@ impl Central {
                 span.busy.set(span.busy.get() || age == Age::Young);
                 let count = span.put(Divisor::of(class), rest);
                 if count == 0 {
-                    backend.note_bad_block(block.get());
+                    ground.note_bad_block(block.get());
                 }
                 rest = &rest[count.max(1)..];
                 bin.handed_out -= count;
                 if span.listing.get() == Listing::Active {
                     bin.active_blocks += count;
                     if span.is_empty() {
-                        Self::unlist_empty(bin, span, emptied, backend);
+                        Self::unlist_empty(bin, span, emptied, ground);
                     }
                 }
             }
@@ -227,10 +228,10 @@ impl Central {
         bin: &mut Bin,
         span: Record<Span>,
         emptied: &mut List<Span>,
-        backend: &Backend<impl System>,
+        ground: &impl Ground,
     ) {
         bin.relist(span, Listing::Full);
-        backend.map().set_span(span.pages(), None);
+        ground.set_span(span.pages(), None);
         emptied.push_back(span);
     }
 
@@ -239,13 +240,14 @@ impl Central {
     /// # Safety
     /// The span came from this arena's [`Central::flush`] or [`Central::sweep`], and is not used again.
     #[inline]
-    pub(super) unsafe fn release(
+    pub(crate) unsafe fn release<G: Ground>(
         &self,
         span: Record<Span>,
-        backend: &Backend<impl System>,
-    ) -> Record<Extent> {
-        let extent = span.extent;
-        backend.usage().overcharge(span.purged_bytes());
+        ground: &G,
+    ) -> Record<G::Extent> {
+        // SAFETY: `add_span` was given this record, which outlasts the span.
+        let extent = unsafe { Record::restore(span.extent) };
+        ground.usage().overcharge(span.purged_bytes());
         // SAFETY: neither a list nor the page map points to it any more.
         unsafe { self.records.lock().remove(span) };
         extent
@@ -253,21 +255,21 @@ impl Central {
 
     /// Purges the free pages of spans that were idle since the last sweep, or of all if `everything`. No
     /// list runs through free blocks, so such a page can go wherever it lies. The result is their bytes.
-    pub(super) fn sweep(
+    pub(crate) fn sweep(
         &self,
         everything: bool,
         emptied: &mut List<Span>,
-        backend: &Backend<impl System>,
+        ground: &impl Ground,
     ) -> usize {
         let mut returned = 0;
         for class in Self::classes() {
             // One turn of the list, with the lock dropped after each span.
             let spans = self.bin(class).lock().active_spans;
             for _ in 0..spans {
-                returned += self.sweep_front(class, everything, emptied, backend);
+                returned += self.sweep_front(class, everything, emptied, ground);
             }
         }
-        self.reset_mark(backend);
+        self.reset_mark(ground);
         returned
     }
 
@@ -276,10 +278,10 @@ impl Central {
         class: Class,
         everything: bool,
         emptied: &mut List<Span>,
-        backend: &Backend<impl System>,
+        ground: &impl Ground,
     ) -> usize {
-        let page_size = backend.system().page_size();
-        let begun = self.with_bin(class, backend, |bin| {
+        let page_size = ground.page_size();
+        let begun = self.with_bin(class, ground, |bin| {
             let span = bin.active.front()?;
             if span.busy.replace(false) && !everything {
                 bin.relist(span, Listing::Active);
@@ -300,15 +302,14 @@ impl Central {
             return 0;
         };
         // SAFETY: the pages hold only free blocks, and a span that is purging hands out none.
-        let purged =
-            span::runs(pages, span.start).filter(|&(_, run)| unsafe { backend.purge(run) });
+        let purged = span::runs(pages, span.start).filter(|&(_, run)| unsafe { ground.purge(run) });
         let purged = purged.fold(0, |all, (bits, _)| all | bits);
         let bytes = purged.count_ones() as usize * PAGE;
-        self.with_bin(class, backend, |bin| {
+        self.with_bin(class, ground, |bin| {
             span.purged.set(span.purged.get() | purged);
-            backend.usage().uncharge(bytes);
+            ground.usage().uncharge(bytes);
             match span.free.get() {
-                _ if span.is_empty() => Self::unlist_empty(bin, span, emptied, backend),
+                _ if span.is_empty() => Self::unlist_empty(bin, span, emptied, ground),
                 free if free == free_before => bin.relist(span, Listing::Swept),
                 _ => bin.relist(span, Listing::Active),
             }
@@ -316,16 +317,36 @@ impl Central {
         bytes
     }
 
-    pub(super) fn reset_mark(&self, backend: &Backend<impl System>) {
-        backend.usage().loose.reset(&self.loose_mark, &self.loose);
+    pub(crate) fn reset_mark(&self, ground: &impl Ground) {
+        ground.usage().loose.reset(&self.loose_mark, &self.loose);
     }
 
-    pub(super) fn shrink_records(&self, system: &impl System) {
-        meta::shrink(&self.records, |slab| slab, system);
+    pub(crate) fn shrink_records(&self, supply: &impl Supply) {
+        meta::shrink(&self.records, |slab| slab, supply);
+    }
+
+    /// Frees the records of all its spans.
+    ///
+    /// # Safety
+    /// They are kept in `supply`, and the lists are not used again.
+    pub(crate) unsafe fn destroy(&self, supply: &impl Supply) {
+        let records = std::mem::replace(&mut *self.records.lock(), Slab::new());
+        // SAFETY: the conditions are the same.
+        unsafe { records.destroy(supply) };
+    }
+
+    /// The bytes of a class that are handed out, and those that are free and not purged.
+    pub(crate) fn bytes_of(&self, class: Class) -> (usize, usize) {
+        let bin = self.bin(class).lock();
+        let spans = bin.active.iter().chain(bin.swept.iter());
+        let free = spans.map(|span| {
+            (usize::from(span.free.get()) * class.size()).saturating_sub(span.purged_bytes())
+        });
+        (bin.handed_out * class.size(), free.sum())
     }
 
     /// The bytes that sweeping every span would return.
-    pub(super) fn purgeable_bytes(&self, page_size: usize) -> usize {
+    pub(crate) fn purgeable_bytes(&self, page_size: usize) -> usize {
         let pages = |class| -> u32 {
             let bin = self.bin(class).lock();
             let spans = bin.active.iter();
@@ -340,19 +361,15 @@ impl Central {
 
     /// For the heap checker: every span, and the bytes that count as loose.
     #[cfg(any(all(test, not(loom)), fuzzing))]
-    pub(super) fn spans(&self) -> (Vec<Record<Span>>, usize) {
+    pub(crate) fn spans(&self) -> (Vec<Record<Span>>, usize) {
         (self.records.lock().records(), self.loose.get())
     }
 }
 
 /// The span of a block that is in use or in a thread's cache.
 #[inline]
-pub(super) fn span_of(
-    block: Block,
-    class: Class,
-    backend: &Backend<impl System>,
-) -> Option<Record<Span>> {
-    let span = backend.map().span(block, class)?;
+pub(super) fn span_of(block: Block, class: Class, ground: &impl Ground) -> Option<Record<Span>> {
+    let span = ground.span(block, class)?;
     // SAFETY: an entry with a class is a span, which lasts while one of its blocks is out.
     Some(unsafe { Record::restore(span) })
 }

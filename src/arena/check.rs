@@ -5,7 +5,7 @@ use super::span::{Listing, Span};
 use super::{Arena, Arenas};
 use crate::address::{Block, HUGE_PAGE, PAGE, Pages};
 use crate::class::Class;
-use crate::extent::State;
+use crate::extent::{Extent, State};
 use crate::meta::{List, Record};
 use crate::os::fake::Fake;
 use crate::pagemap::ChunkFlag;
@@ -103,7 +103,9 @@ impl Arenas<Fake> {
         let mut counts = BTreeMap::<_, [usize; 3]>::new();
         for &span in &spans {
             let (class, pages) = (self.backend.map().class(Block(span.start)), span.pages());
-            assert!(pages == span.extent.pages() && span.arena == arena.id);
+            // SAFETY: an arena's span names its extent.
+            let extent = unsafe { Record::<Extent>::restore(span.extent) };
+            assert!(pages == extent.pages() && span.arena == arena.id);
             assert!(
                 pages
                     .steps(PAGE)

@@ -7,13 +7,17 @@ mod bin;
 mod central;
 #[cfg(any(all(test, not(loom)), fuzzing))]
 mod check;
+mod ground;
 mod large;
 mod pages;
 mod small;
 mod span;
 
+pub(crate) use central::Central;
+pub(crate) use ground::Ground;
 pub(crate) use large::{LargeBlocks, Resized};
 pub(crate) use small::SmallBlocks;
+pub(crate) use span::{Shape, Span};
 
 use crate::address::{Block, PAGE};
 use crate::backend::{AllocError, Backend, Direct};
@@ -24,7 +28,6 @@ use crate::pagemap::BYTES_PER_PAGE;
 use crate::policy::{ALWAYS_MAPPED, ARENAS_PER_CORE, Kind, REPORT_STEP};
 use crate::sync::Ordering::{AcqRel, Acquire};
 use crate::sync::{AtomicPtr, Cell, Counter, MODEL, adopt_zeroed, array_of, constructor};
-use central::Central;
 use crossbeam_utils::CachePadded;
 use pages::{Claim, PageHeap};
 use std::ptr;
@@ -210,6 +213,25 @@ impl<S: System> Arenas<S> {
             let records = arena.pages.metadata_bytes() + arena.central.metadata_bytes();
             size_of::<Arena>() + records + in_spans / PAGE * BYTES_PER_PAGE
         })
+    }
+
+    /// Tells `add` of sizes, each with bytes that are handed out and bytes that are free. It is called under
+    /// locks, and the time taken follows the number of extents.
+    pub(crate) fn count_by_size(&self, mut add: impl FnMut(usize, usize, usize)) {
+        for arena in self.all() {
+            for class in Central::classes() {
+                let (handed_out, free) = arena.central.bytes_of(class);
+                add(class.size(), handed_out, free);
+            }
+            arena.pages.for_each_resident(|pages, is_in_use| {
+                let bytes = pages.bytes();
+                match is_in_use {
+                    true if self.backend.map().class(pages.first_block()).is_small() => {}
+                    true => add(bytes, bytes, 0),
+                    false => add(bytes, 0, bytes),
+                }
+            });
+        }
     }
 
     /// The most that [`Arenas::live`] has been seen to be, and at least `live`.

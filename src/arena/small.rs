@@ -55,7 +55,8 @@ impl<'a, S: System> SmallBlocks<'a, S> {
             },
         };
         let block = claim.and_then(|claim| {
-            let block = (home.central).add_span(home.id, class, shape, claim.extent, backend);
+            let extent = (claim.extent, claim.extent.pages());
+            let block = (home.central).add_span(home.id, class, shape, extent, backend);
             block.inspect_err(|_| self.free_extent(claim.extent, Age::Young))
         });
         match block {

@@ -4,18 +4,18 @@
 
 use crate::address::{Block, PAGE, Pages};
 use crate::class::{CLASSES, Class, per_class};
-use crate::extent::Extent;
-use crate::meta::{Linked, Links, Record};
+use crate::meta::{Linked, Links};
 use crate::policy::SPAN_BYTES;
 use crate::sync::{Cell, MODEL};
+use std::ptr::NonNull;
 
 /// Keeps a record to three cache lines.
 const MAX_BLOCKS: usize = if MODEL { 4 } else { 1024 };
 
 /// How the spans of a class are cut.
 #[derive(Clone, Copy)]
-pub(super) struct Shape {
-    pub(super) bytes: u32,
+pub(crate) struct Shape {
+    pub(crate) bytes: u32,
     pub(super) blocks: u16,
 }
 
@@ -43,7 +43,7 @@ impl Shape {
     }
 
     /// For a bin that has handed out `blocks` so far.
-    pub(super) fn next(class: Class, blocks: usize) -> Self {
+    pub(crate) fn next(class: Class, blocks: usize) -> Self {
         const NONE: Shape = Shape {
             bytes: 0,
             blocks: 0,
@@ -92,9 +92,10 @@ pub(super) enum Listing {
 }
 
 #[repr(C)]
-pub(super) struct Span {
+pub(crate) struct Span {
     links: Links<Span>,
-    pub(super) extent: Record<Extent>,
+    /// The record of its pages: a [`Ground::Extent`](super::Ground::Extent).
+    pub(super) extent: NonNull<()>,
     pub(super) start: usize,
     pub(super) shape: Shape,
     /// A bit for each page that the system has taken back.
@@ -116,7 +117,7 @@ impl Linked for Span {
 
 impl Span {
     /// All its blocks are free.
-    pub(super) fn new(extent: Record<Extent>, shape: Shape, arena: u8) -> Self {
+    pub(super) fn new(extent: NonNull<()>, start: usize, shape: Shape, arena: u8) -> Self {
         let word = |word: usize| {
             let bits = u32::from(shape.blocks).saturating_sub(word as u32 * 64);
             Cell::new(!u64::MAX.unbounded_shl(bits))
@@ -124,7 +125,7 @@ impl Span {
         Self {
             links: Links::new(),
             extent,
-            start: extent.pages().start,
+            start,
             shape,
             purged: Cell::new(0),
             free: Cell::new(shape.blocks),

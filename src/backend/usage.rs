@@ -78,7 +78,7 @@ pub(crate) struct Usage {
 }
 
 impl Usage {
-    pub(super) const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self {
             resident: Counter::new(),
             taken: Counter::new(),

@@ -79,6 +79,22 @@ impl Extents {
         Some(Site::at(extent))
     }
 
+    /// Adds a region that is always usable and need not be zero, as one dirty extent.
+    pub(crate) fn add_dirty_region(&mut self, pages: Pages) -> Option<()> {
+        let extent = self.records.insert(Extent::new(pages, 0))?;
+        self.list(extent, State::Dirty, Age::Young);
+        Some(())
+    }
+
+    /// Tells `each` of the extents that are in use or cached, and whether they are in use.
+    pub(crate) fn for_each_resident(&self, mut each: impl FnMut(Pages, bool)) {
+        self.records.for_each(|extent| {
+            if extent.is_cached() || extent.state() == State::InUse {
+                each(extent.pages(), !extent.is_cached());
+            }
+        });
+    }
+
     /// Frees an extent that is in use or busy. The result is what it has merged into.
     #[inline]
     pub(crate) fn free(

@@ -40,8 +40,13 @@ impl<T: Linked<KIND>, const KIND: u8> List<T, KIND> {
         self.front
     }
 
+    /// The record after one that is in a list.
+    pub(crate) fn after(record: Record<T>) -> Option<Record<T>> {
+        record.links().next.get()
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = Record<T>> {
-        std::iter::successors(self.front, |record| record.links().next.get())
+        std::iter::successors(self.front, |&record| Self::after(record))
     }
 
     pub(crate) fn push_front(&mut self, record: Record<T>) {

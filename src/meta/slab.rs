@@ -14,11 +14,35 @@ use std::ptr::NonNull;
 /// A whole page on every system, and small enough that one survivor pins little.
 const SLAB_PAGE: usize = 64 * KIB;
 
-/// Starts a mapping of [`SLAB_PAGE`] bytes, and is followed by slots. It fills a cache line so that they
-/// start on one.
+/// Where a slab's pages come from.
+pub(crate) trait Supply {
+    /// Memory at a multiple of 64, with room for more records than any one change needs.
+    fn slab_page(&self) -> Option<Pages>;
+
+    /// False if it could not be freed.
+    ///
+    /// # Safety
+    /// It came from [`Supply::slab_page`], and is not used again if this succeeds.
+    unsafe fn free_slab_page(&self, page: Pages) -> bool;
+}
+
+impl<S: System> Supply for S {
+    fn slab_page(&self) -> Option<Pages> {
+        self.map_metadata(SLAB_PAGE)
+    }
+
+    unsafe fn free_slab_page(&self, page: Pages) -> bool {
+        // SAFETY: it is a mapping that nothing uses again.
+        unsafe { self.unmap(page) }
+    }
+}
+
+/// Starts a slab page, and is followed by slots. It fills a cache line so that they start on one.
 #[repr(align(64))]
 struct SlabPage {
     links: Links<SlabPage>,
+    bytes: usize,
+    slots: usize,
     /// Slots that hold a record.
     used: Cell<usize>,
     /// Slots that ever have. The rest are untouched, and cost no memory.
@@ -45,20 +69,18 @@ pub(crate) struct Slab<T> {
     empty: List<SlabPage>,
     partial: List<SlabPage>,
     full: List<SlabPage>,
-    pages: usize,
+    bytes: usize,
     room: usize,
     kind: std::marker::PhantomData<fn(T)>,
 }
 
 impl<T> Slab<T> {
-    const SLOTS: usize = (SLAB_PAGE - size_of::<SlabPage>()) / size_of::<Slot<T>>();
-
     pub(crate) const fn new() -> Self {
         Self {
             empty: List::new(),
             partial: List::new(),
             full: List::new(),
-            pages: 0,
+            bytes: 0,
             room: 0,
             kind: std::marker::PhantomData,
         }
@@ -71,25 +93,28 @@ impl<T> Slab<T> {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.pages * SLAB_PAGE
+        self.bytes
     }
 
     /// # Safety
-    /// `memory` is a mapping of [`SLAB_PAGE`] bytes, which the caller gives up.
+    /// `memory` came from a [`Supply`], and the caller gives it up.
     unsafe fn add_page(&mut self, memory: Pages) -> Option<()> {
         let page = NonNull::new(memory.first_block().as_ptr())?.cast();
-        // SAFETY: the mapping is ours, aligned and large enough.
+        let slots = (memory.bytes() - size_of::<SlabPage>()) / size_of::<Slot<T>>();
+        // SAFETY: the memory is ours, aligned and large enough.
         unsafe {
             page.write(SlabPage {
                 links: Links::new(),
+                bytes: memory.bytes(),
+                slots,
                 used: Cell::new(0),
                 touched: Cell::new(0),
                 vacant: Cell::new(None),
             });
         }
         self.empty.push_front(Record(page));
-        self.pages += 1;
-        self.room += Self::SLOTS;
+        self.bytes += memory.bytes();
+        self.room += slots;
         Some(())
     }
 
@@ -136,15 +161,28 @@ impl<T> Slab<T> {
 
     /// Takes out a slab page that holds no record.
     fn remove_page(&mut self) -> Option<Pages> {
-        let page = self.empty.front()?;
-        self.empty.remove(page);
-        self.pages -= 1;
-        self.room -= Self::SLOTS;
-        Some(Pages::at(page.0.as_ptr().expose_provenance(), SLAB_PAGE))
+        let page = self.empty.pop_front()?;
+        self.bytes -= page.bytes;
+        self.room -= page.slots;
+        Some(Pages::at(page.0.as_ptr().expose_provenance(), page.bytes))
+    }
+
+    /// Frees every slab page, whatever it holds.
+    ///
+    /// # Safety
+    /// They came from `supply`, and none of the records is used again.
+    pub(crate) unsafe fn destroy(mut self, supply: &impl Supply) {
+        for list in [&mut self.empty, &mut self.partial, &mut self.full] {
+            while let Some(page) = list.pop_front() {
+                let memory = Pages::at(page.0.as_ptr().expose_provenance(), page.bytes);
+                // SAFETY: it has left the only list that held it.
+                unsafe { supply.free_slab_page(memory) };
+            }
+        }
     }
 
     /// # Safety
-    /// `index` is less than [`Self::SLOTS`].
+    /// `index` is less than the slab page's `slots`.
     unsafe fn slot(page: Record<SlabPage>, index: usize) -> NonNull<Slot<T>> {
         // SAFETY: that many slots fit in the mapping after its header.
         unsafe { page.0.add(1).cast::<Slot<T>>().add(index) }
@@ -153,24 +191,21 @@ impl<T> Slab<T> {
     #[inline]
     fn set_used(&mut self, page: Record<SlabPage>, used: usize) {
         let before = page.used.replace(used);
-        if before.min(used) == 0 || before.max(used) == Self::SLOTS {
-            self.list_for(before).remove(page);
-            self.list_for(used).push_front(page);
+        if before.min(used) == 0 || before.max(used) == page.slots {
+            self.list_for(before, page.slots).remove(page);
+            self.list_for(used, page.slots).push_front(page);
         }
     }
 
-    fn list_for(&mut self, used: usize) -> &mut List<SlabPage> {
+    fn list_for(&mut self, used: usize, slots: usize) -> &mut List<SlabPage> {
         match used {
             0 => &mut self.empty,
-            _ if used == Self::SLOTS => &mut self.full,
+            _ if used == slots => &mut self.full,
             _ => &mut self.partial,
         }
     }
 
-    /// Every record, for the heap checker.
-    #[cfg(any(all(test, not(loom)), fuzzing))]
-    pub(crate) fn records(&self) -> Vec<Record<T>> {
-        let mut records = Vec::new();
+    pub(crate) fn for_each(&self, mut each: impl FnMut(Record<T>)) {
         for page in self.partial.iter().chain(self.full.iter()) {
             for index in 0..page.touched.get() {
                 // SAFETY: the slot has been touched, so its link is written; if that is the slab page,
@@ -178,48 +213,57 @@ impl<T> Slab<T> {
                 unsafe {
                     let slot = Self::slot(page, index);
                     if (*slot.as_ptr()).link == Some(page.erase()) {
-                        records.push(Record(slot.byte_add(offset_of!(Slot<T>, record)).cast()));
+                        each(Record(slot.byte_add(offset_of!(Slot<T>, record)).cast()));
                     }
                 }
             }
         }
-        assert_eq!(records.len() + self.room, self.pages * Self::SLOTS);
+    }
+
+    /// Every record, for the heap checker.
+    #[cfg(any(all(test, not(loom)), fuzzing))]
+    pub(crate) fn records(&self) -> Vec<Record<T>> {
+        let mut records = Vec::new();
+        self.for_each(|record| records.push(record));
+        let pages = [&self.empty, &self.partial, &self.full].map(List::iter);
+        let slots = pages.into_iter().flatten().map(|page| page.slots);
+        assert_eq!(records.len() + self.room, slots.sum());
         records
     }
 }
 
-/// Takes `lock` with room for `count` more records in the slab that it guards. `None` if the system has no
+/// Takes `lock` with room for `count` more records in the slab that it guards. `None` if there is no
 /// memory for that.
 #[inline]
 pub(crate) fn lock_with_room<'a, G, T>(
     lock: &'a Lock<G>,
     slab: impl Fn(&mut G) -> &mut Slab<T>,
     count: usize,
-    system: &impl System,
+    supply: &impl Supply,
 ) -> Option<Guard<'a, G>> {
     let mut guard = lock.lock();
     if slab(&mut guard).room < count {
         crate::sync::cold_path();
         drop(guard);
-        let memory = system.map_metadata(SLAB_PAGE)?;
+        let memory = supply.slab_page()?;
         guard = lock.lock();
-        // SAFETY: the mapping is new, and of that size.
+        // SAFETY: the slab page is new.
         unsafe { slab(&mut guard).add_page(memory) }?;
     }
     Some(guard)
 }
 
-/// Unmaps the empty slab pages of the slab that `lock` guards.
+/// Frees the empty slab pages of the slab that `lock` guards.
 pub(crate) fn shrink<G, T>(
     lock: &Lock<G>,
     slab: impl Fn(&mut G) -> &mut Slab<T>,
-    system: &impl System,
+    supply: &impl Supply,
 ) {
     let next = || slab(&mut lock.lock()).remove_page();
     while let Some(memory) = next() {
-        // SAFETY: the slab page holds no record and has left the slab, so it is ours to unmap or put back.
+        // SAFETY: the slab page holds no record and has left the slab, so it is ours to free or put back.
         unsafe {
-            if !system.unmap(memory) {
+            if !supply.free_slab_page(memory) {
                 slab(&mut lock.lock()).add_page(memory);
                 return;
             }

@@ -71,6 +71,11 @@ impl PageHeap {
         self.inner.lock().extents.records().bytes()
     }
 
+    /// See [`Extents::for_each_resident`]. `each` is called under the lock.
+    pub(super) fn for_each_resident(&self, each: impl FnMut(Pages, bool)) {
+        self.inner.lock().extents.for_each_resident(each);
+    }
+
     /// Takes the lock, with enough records for any one change.
     #[inline]
     fn lock_with_room(&self, system: &impl System) -> Result<Guard<'_, Inner>, AllocError> {

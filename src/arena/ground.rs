@@ -1,0 +1,71 @@
+//! What central lists need of the heap that they are part of. The process's heap gives them its backend,
+//! and a separate heap gives them itself.
+
+use crate::address::{Block, Pages};
+use crate::backend::{Backend, Usage};
+use crate::class::Class;
+use crate::extent::Extent;
+use crate::meta::Supply;
+use crate::os::System;
+use std::ptr::NonNull;
+
+pub(crate) trait Ground {
+    /// The record of the pages that a span is made of.
+    type Extent;
+
+    fn usage(&self) -> &Usage;
+
+    /// Where the records of spans are kept.
+    fn supply(&self) -> &impl Supply;
+
+    fn page_size(&self) -> usize;
+
+    /// What [`Ground::set_span`] was given for the block's page, if that was of `class`.
+    fn span(&self, block: Block, class: Class) -> Option<NonNull<()>>;
+
+    fn set_span(&self, pages: Pages, span: Option<(Class, NonNull<()>)>);
+
+    /// # Safety
+    /// As for [`Backend::purge`].
+    unsafe fn purge(&self, pages: Pages) -> bool;
+
+    /// As [`Backend::note_bad_block`].
+    fn note_bad_block(&self, block: Block);
+}
+
+impl<S: System> Ground for Backend<S> {
+    type Extent = Extent;
+
+    #[inline]
+    fn usage(&self) -> &Usage {
+        self.usage()
+    }
+
+    #[inline]
+    fn supply(&self) -> &impl Supply {
+        self.system()
+    }
+
+    fn page_size(&self) -> usize {
+        self.system().page_size()
+    }
+
+    #[inline]
+    fn span(&self, block: Block, class: Class) -> Option<NonNull<()>> {
+        self.map().span(block, class)
+    }
+
+    #[inline]
+    fn set_span(&self, pages: Pages, span: Option<(Class, NonNull<()>)>) {
+        self.map().set_span(pages, span);
+    }
+
+    unsafe fn purge(&self, pages: Pages) -> bool {
+        // SAFETY: the conditions are the same.
+        unsafe { self.purge(pages) }
+    }
+
+    fn note_bad_block(&self, block: Block) {
+        self.note_bad_block(block);
+    }
+}
