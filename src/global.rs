@@ -69,14 +69,14 @@ unsafe impl GlobalAlloc for NdAlloc {
 }
 
 #[cfg(feature = "allocator-api2")]
-mod api2 {
+pub(crate) mod api2 {
     use super::{Layout, Native, NdAlloc, entry};
     use allocator_api2::alloc::{AllocError, Allocator};
     use std::ptr::NonNull;
 
-    type Outcome = Result<NonNull<[u8]>, AllocError>;
+    pub(crate) type Outcome = Result<NonNull<[u8]>, AllocError>;
 
-    fn outcome(block: *mut u8, layout: Layout) -> Outcome {
+    pub(crate) fn outcome(block: *mut u8, layout: Layout) -> Outcome {
         let block = NonNull::new(block).ok_or(AllocError)?;
         Ok(NonNull::slice_from_raw_parts(block, layout.size()))
     }

@@ -18,11 +18,19 @@
 // The layers, from the top. Each uses only those listed after it.
 
 #[cfg(not(all(test, loom)))]
+mod separate;
+#[cfg(all(feature = "internal", not(all(test, loom))))]
+#[doc(hidden)]
+pub use {counters::sizes, separate::raw as heap_entry};
+
+#[cfg(not(all(test, loom)))]
 pub mod array;
 #[cfg(all(test, loom))]
 #[path = "array/count.rs"]
 mod array_count;
 
+#[cfg(not(all(test, loom)))]
+mod counters;
 #[cfg(not(all(test, loom)))]
 mod global;
 
@@ -78,13 +86,16 @@ mod address;
 
 #[cfg(not(all(test, loom)))]
 pub use {
+    cache::ThreadStats,
+    counters::{stats_by_size, thread_stats},
     entry::control::{
         pinned_bytes, reset_peak, set_cache_limit, set_helper_thread, set_huge_pages,
         set_idle_time, set_limit, stats, trim,
     },
     global::NdAlloc,
-    heap::Stats,
+    heap::{SizeStats, Stats},
     python::PythonAlloc,
+    separate::{Heap, HeapBuilder, HeapError},
 };
 
 /// What the targets in `tests/fuzz` call.

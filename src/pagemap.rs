@@ -48,6 +48,7 @@ pub(crate) const MIN_LARGE: usize = 2 * PAGE;
 /// | arena: 16 bits | address of the extent's record: 46 bits | flags: 2 bits |
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
 pub(crate) struct Large(usize);
 
 impl Large {
@@ -87,6 +88,10 @@ impl Large {
     }
 }
 
+/// The flags of an entry that is the record of a separate heap's pages. No other entry has these.
+const PIECE: usize = 2;
+const FLAGS: usize = 3;
+
 /// What is known of a *chunk*, the 2 MiB that one huge page would cover.
 #[derive(Clone, Copy)]
 pub(crate) enum ChunkFlag {
@@ -100,7 +105,7 @@ pub(crate) enum ChunkFlag {
 struct Leaf {
     /// The class of a span's pages and of a medium block's first. Apart from the entries, so that a free touches little.
     classes: [AtomicU8; LEAF_PAGES],
-    /// A span's record on each of its pages; or a [`Large`], and then its size.
+    /// A span's record on each of its pages; or a [`Large`], and then its size; or a [`PIECE`].
     entries: [AtomicUsize; LEAF_PAGES],
     /// One bit for each page that we have mapped.
     owned: [AtomicU64; LEAF_PAGES.div_ceil(64)],
@@ -205,6 +210,21 @@ impl PageMap {
             }
             leaf.entries[page].store(large, Relaxed);
             second.store(size, Relaxed);
+        }
+    }
+
+    /// The record that a separate heap has entered for the address's page.
+    #[inline]
+    pub(crate) fn piece(&self, block: Block) -> Option<NonNull<()>> {
+        let record = self.entry(block.0)?.load(Relaxed) ^ PIECE;
+        NonNull::new(ptr::with_exposed_provenance_mut(record)).filter(|_| record & FLAGS == 0)
+    }
+
+    /// The pages keep having no class, so that the fast paths of the process's heap miss on them.
+    pub(crate) fn set_piece(&self, pages: Pages, record: Option<NonNull<()>>) {
+        let word = record.map_or(0, |record| record.as_ptr().expose_provenance() | PIECE);
+        for entry in pages.steps(PAGE).filter_map(|address| self.entry(address)) {
+            entry.store(word, Relaxed);
         }
     }
 

@@ -7,16 +7,16 @@
 use crate::sync::{AtomicUsize, Ordering, fence};
 
 #[repr(transparent)]
-pub(super) struct Count(AtomicUsize);
+pub(crate) struct Count(AtomicUsize);
 
 impl Count {
     #[inline]
-    pub(super) fn one() -> Self {
+    pub(crate) fn one() -> Self {
         Self(AtomicUsize::new(1))
     }
 
     #[inline]
-    pub(super) fn retain(&self) {
+    pub(crate) fn retain(&self) {
         // Relaxed, pairing with nothing: the reference being copied keeps the buffer alive.
         if self.0.fetch_add(1, Ordering::Relaxed) > isize::MAX as usize {
             // Only leaked references get here, and wrapping round would free a buffer in use.
@@ -26,14 +26,14 @@ impl Count {
 
     /// If true, every use through another reference happened before this call.
     #[inline]
-    pub(super) fn is_unique(&self) -> bool {
+    pub(crate) fn is_unique(&self) -> bool {
         // Acquire: pairs with the decrement in `release`.
         self.0.load(Ordering::Acquire) == 1
     }
 
     /// Gives up a reference. If true it was the last, and every use happened before this call.
     #[inline]
-    pub(super) fn release(&self) -> bool {
+    pub(crate) fn release(&self) -> bool {
         if self.is_unique() {
             return true;
         }

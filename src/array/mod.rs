@@ -35,6 +35,7 @@ mod walk;
 mod write;
 
 pub use buffer::Buffer;
+pub(crate) use count::Count;
 pub use create::Options;
 pub use dtype::{DType, Element, Half, LongDouble};
 pub use error::Error;

@@ -287,7 +287,9 @@ impl<S: System> Backend<S> {
     /// Stops the program over a pointer that is not a block in use.
     #[cold]
     pub(crate) fn bad_pointer(&self, block: Block) -> ! {
-        let fault = if self.map.owns(block.0) {
+        let fault = if self.map.piece(block).is_some() {
+            "belongs to a separate heap"
+        } else if self.map.owns(block.0) {
             "was freed already, or is not the start of a block"
         } else {
             "was not allocated by ndalloc, or was freed already"

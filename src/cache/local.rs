@@ -3,11 +3,12 @@
 use super::growth::Growth;
 use super::sizing::{LONGEST, Pace, SHORT, Sizing};
 use super::stack::{Slot, Stacks};
+use super::tally::{Tally, ThreadStats};
 use crate::address::{Block, Pages};
 use crate::arena::Arena;
 use crate::class::{CLASSES, Class};
 use crate::os::{System, Thread};
-use crate::sync::Ordering::Release;
+use crate::sync::Ordering::{Relaxed, Release};
 use crate::sync::{AtomicUsize, Cell, Lock, adopt_zeroed};
 use std::ops::Range;
 
@@ -74,6 +75,7 @@ pub(crate) struct Cache {
     pub(crate) calls_in_progress: AtomicUsize,
     arena: &'static Arena,
     growth: Growth,
+    tally: Tally,
     pub(super) pace: Pace,
     pub(super) state: Lock<State>,
     /// The next in the list of all caches. The registry's lock guards writing this, and the next field.
@@ -98,6 +100,7 @@ impl Cache {
             (&raw mut (*cache).calls_in_progress).write(AtomicUsize::new(0));
             (&raw mut (*cache).arena).write(arena);
             (&raw mut (*cache).growth).write(Growth::new());
+            (&raw mut (*cache).tally).write(Tally::new());
             (&raw mut (*cache).pace).write(Pace::new());
             (&raw mut (*cache).state).write(Lock::new(State {
                 owner: Thread::NONE,
@@ -151,6 +154,34 @@ impl Cache {
     /// Only the owner may, or anyone while there is none.
     #[inline]
     pub(super) fn set_top(&self, class: Class, index: usize) {
+        (self.tally).settle(class, self.stacks.take_pops(class), self.top(class), index);
         self.stacks.top[class.index()].store(self.slot(index), Release);
+    }
+
+    #[inline]
+    fn top(&self, class: Class) -> usize {
+        let top = self.stacks.top[class.index()].load(Relaxed);
+        top.addr().saturating_sub(self.slot(0).addr()) / size_of::<Slot>()
+    }
+
+    /// Counts what a slow path has allocated and freed. Only the owner may.
+    #[inline]
+    pub(crate) fn count(&self, allocated: usize, freed: usize) {
+        self.tally.add(allocated as u64, freed as u64);
+    }
+
+    /// Only the owner may. It takes no lock.
+    pub(crate) fn thread_stats(&self) -> ThreadStats {
+        for class in Class::all() {
+            let top = self.top(class);
+            (self.tally).settle(class, self.stacks.take_pops(class), top, top);
+        }
+        self.tally.get()
+    }
+
+    /// For a new owner.
+    pub(super) fn forget_counts(&self) {
+        self.thread_stats();
+        self.tally.clear();
     }
 }

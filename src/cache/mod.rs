@@ -9,14 +9,18 @@
 #[cfg(any(all(test, not(loom)), fuzzing))]
 mod check;
 mod growth;
+mod light;
 mod local;
 mod locked;
 mod registry;
 mod sizing;
 mod stack;
+mod tally;
 
+pub(crate) use light::{Depot, Fence, LightCache, Stops};
 pub(crate) use local::Cache;
 pub use stack::Stacks;
+pub use tally::ThreadStats;
 
 use crate::address::{Block, HUGE_PAGE};
 use crate::arena::Arenas;
@@ -116,6 +120,7 @@ impl<S: System> Caches<S> {
     pub(crate) fn acquire(&self) -> Option<&'static Cache> {
         let thread = self.system().current_thread();
         if let Some(orphan) = self.registry.adopt_orphan(thread, self.system()) {
+            orphan.forget_counts();
             return Some(orphan);
         }
         let cache = self.registry.take_idle().or_else(|| {
@@ -128,6 +133,7 @@ impl<S: System> Caches<S> {
             Some(cache)
         })?;
         cache.state.lock().owner = thread;
+        cache.forget_counts();
         self.budget.threads.add(1);
         Some(cache)
     }
@@ -338,6 +344,14 @@ impl<S: System> Caches<S> {
                 metadata + size_of::<Cache>() - slots,
             )
         })
+    }
+
+    /// Tells `add` how many bytes of each class each cache holds. It is called under a lock.
+    pub(crate) fn count_by_class(&self, mut add: impl FnMut(Class, usize)) {
+        for cache in self.all() {
+            let locked = self.lock(cache);
+            Class::all().for_each(|class| add(class, locked.blocks(class).len() * class.size()));
+        }
     }
 
     /// The threads that have a cache. One that vanished without a word is still among them.

@@ -13,6 +13,8 @@
 
 use crate::address::Block;
 use crate::class::{CLASSES, Class};
+#[cfg(feature = "track")]
+use crate::sync::Counter;
 use crate::sync::Ordering::{Relaxed, Release};
 use crate::sync::{AtomicPtr, Cell, array_of, constructor, light_fence};
 use std::ptr;
@@ -27,6 +29,9 @@ pub struct Stacks {
     pub(super) top: [AtomicPtr<Slot>; CLASSES],
     pub(super) bottom: [AtomicPtr<Slot>; CLASSES],
     pub(super) limit: [AtomicPtr<Slot>; CLASSES],
+    /// The pops that have hit since the owner last [took](Stacks::take_pops) the count.
+    #[cfg(feature = "track")]
+    pops: [Counter; CLASSES],
 }
 
 impl Stacks {
@@ -38,6 +43,8 @@ impl Stacks {
                 top: array_of!(AtomicPtr::new(ptr::null_mut()); CLASSES),
                 bottom: array_of!(AtomicPtr::new(NO_BLOCKS); CLASSES),
                 limit: array_of!(AtomicPtr::new(ptr::null_mut()); CLASSES),
+                #[cfg(feature = "track")]
+                pops: [const { Counter::new() }; CLASSES],
             }
         }
     }
@@ -57,12 +64,26 @@ impl Stacks {
             top.store(slot.wrapping_add(1), Release);
             return None;
         }
+        #[cfg(feature = "track")]
+        self.pops[class.index()].set(self.pops[class.index()].get().wrapping_add(1));
         // SAFETY: the slot lay in `bottom..top`, so it holds a block, and no sweep takes it now.
         unsafe {
             let block = (*slot).get();
             std::hint::assert_unchecked(block.0 != 0);
             Some(block)
         }
+    }
+
+    /// 0 if pops are not counted. Only the owner may call this.
+    #[inline]
+    #[cfg_attr(not(feature = "track"), expect(unused_variables))]
+    pub(super) fn take_pops(&self, class: Class) -> usize {
+        #[cfg(feature = "track")]
+        if let pops @ 1.. = self.pops[class.index()].get() {
+            self.pops[class.index()].set(0);
+            return pops;
+        }
+        0
     }
 
     /// False if there is no room.

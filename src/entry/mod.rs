@@ -15,6 +15,7 @@ mod host;
 mod slow;
 
 pub use crate::os::{resident_size, set_errno};
+pub use crate::process::extras::Extras;
 pub use crate::process::host::{Host, adopt_host};
 #[cfg(feature = "malloc")]
 pub use crate::process::thread::Malloc;

@@ -4,14 +4,19 @@
 //! Locks are taken in this order: the registry of caches, a cache, and then one of an arena's. None is held
 //! during a system call, so a wrapper of `madvise` or `mmap` may call the heap again.
 
+mod loan;
 #[cfg(all(test, loom))]
 mod loom_models;
 mod resize;
+mod sizes;
 mod stats;
 mod sweep;
 #[cfg(any(all(test, not(loom)), fuzzing))]
 pub mod testing;
 
+pub(crate) use loan::Loan;
+pub use sizes::SizeStats;
+pub(crate) use sizes::SizeTable;
 pub use stats::Stats;
 
 use crate::address::{Block, Pages};
@@ -118,10 +123,46 @@ impl<S: System> Heap<S> {
         align: usize,
         zeroed: bool,
     ) -> Option<Block> {
+        // SAFETY: the caller owns the cache.
+        let block = unsafe { self.allocate_uncounted(cache, size, align, zeroed) }?;
+        cache.inspect(|cache| cache.count(self.usable_size(block).unwrap_or(0), 0));
+        Some(block)
+    }
+
+    /// As [`Heap::allocate`], but the thread's figures leave it out.
+    ///
+    /// # Safety
+    /// The caller owns `cache`.
+    #[inline]
+    pub(crate) unsafe fn allocate_uncounted(
+        &self,
+        cache: Option<&Cache>,
+        size: usize,
+        align: usize,
+        zeroed: bool,
+    ) -> Option<Block> {
+        // SAFETY: the caller owns the cache, and each attempt gives a new block of `size` bytes or more.
+        unsafe {
+            let attempt = || self.try_allocate(cache, size, align, zeroed);
+            self.allocate_by(cache, size, zeroed, attempt)
+        }
+    }
+
+    /// Retries `attempt` as [`Heap::retrying`] does, and clears the block if it is to be `zeroed`.
+    ///
+    /// # Safety
+    /// The caller owns `cache`. `attempt` gives a new block of at least `size` bytes, and its stale part.
+    #[inline]
+    unsafe fn allocate_by(
+        &self,
+        cache: Option<&Cache>,
+        size: usize,
+        zeroed: bool,
+        attempt: impl Fn() -> Result<(Block, Pages), AllocError>,
+    ) -> Option<Block> {
         // SAFETY: the caller owns the cache, and the block is new and at least `size` long.
         unsafe {
-            let (block, stale) =
-                self.retrying(cache, || self.try_allocate(cache, size, align, zeroed))?;
+            let (block, stale) = self.retrying(cache, attempt)?;
             if zeroed && !self.backend().make_zero(stale, size) {
                 self.arenas().large().discard(self.large_entry(block));
                 return None;
@@ -237,6 +278,17 @@ impl<S: System> Heap<S> {
     /// The caller owns `cache`, and gives the block up.
     #[inline]
     pub(crate) unsafe fn free(&self, cache: Option<&Cache>, block: Block) {
+        cache.inspect(|cache| cache.count(0, self.usable_size(block).unwrap_or(0)));
+        // SAFETY: the conditions are the same.
+        unsafe { self.free_uncounted(cache, block) }
+    }
+
+    /// As [`Heap::free`], but the thread's figures leave it out.
+    ///
+    /// # Safety
+    /// The same.
+    #[inline]
+    pub(crate) unsafe fn free_uncounted(&self, cache: Option<&Cache>, block: Block) {
         // SAFETY: the page map says what kind of block it is, and the caller owns the cache.
         unsafe {
             match (self.page_map().class(block), cache) {

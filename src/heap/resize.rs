@@ -49,7 +49,12 @@ impl<S: System> Heap<S> {
             let new = match grower.and_then(|cache| self.lend_room(cache, size)) {
                 Some(roomy) => roomy,
                 None if large.is_some() && !new_class.is_some_and(Class::is_small) => {
-                    return self.reallocate_large(cache, block, old_size, size, align);
+                    let new = self.reallocate_large(cache, block, old_size, size, align)?;
+                    let new_size = self.page_map().large_size(new);
+                    // One that grows into the room that it was given is still the same block.
+                    (cache.filter(|_| new_size != old_size || new != block))
+                        .inspect(|cache| cache.count(new_size, old_size));
+                    return Some(new);
                 }
                 None => self.allocate(cache, size, align, false)?,
             };
@@ -102,7 +107,7 @@ impl<S: System> Heap<S> {
     ///
     /// # Safety
     /// As for [`Heap::reallocate`]; and the block has `old_size` bytes.
-    unsafe fn reallocate_large(
+    pub(super) unsafe fn reallocate_large(
         &self,
         cache: Option<&Cache>,
         block: Block,
@@ -123,7 +128,7 @@ impl<S: System> Heap<S> {
             })?;
             blocks.note_asked(new, size);
             blocks.copy(block, new, stale, old_size.min(round_up(size, PAGE)));
-            self.free(cache, block);
+            self.free_uncounted(cache, block);
             blocks.purge_copied(large, old_size);
             Some(new)
         }

@@ -6,7 +6,7 @@
 use super::gate::{Gate, Inside};
 use super::heaps::heap;
 use super::thread::Slot;
-use super::{postponed, start, sweeper};
+use super::{borrowers, postponed, start, sweeper};
 use crate::cache::Cache;
 use crate::os::{self, Os, System};
 use crate::sync::Ordering::Relaxed;
@@ -124,6 +124,9 @@ pub(super) extern "C" fn in_parent() {
 
 pub(super) extern "C" fn in_child() {
     start::note_child();
+    if !is_interrupting_the_heap() {
+        borrowers::IN_CHILD.get().inspect(|in_child| in_child());
+    }
     if let Some(slot) = Slot::current()
         && !is_interrupting_the_heap()
         && let Some(_inside) = enter(slot.cache())

@@ -63,6 +63,7 @@ pub fn adopt_host() {
         if let Some(function) = os::find_symbol(c"ndalloc_host_pinned_bytes_v1") {
             PINNED_BYTES.store(function.as_ptr().cast(), Relaxed);
         }
+        super::extras::Extras::adopt();
         HOST.store(table.as_ptr().cast(), Relaxed);
     }
 }

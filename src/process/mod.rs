@@ -4,11 +4,14 @@
 //! Every call into the heap that may take a lock is made here, inside the fork [`gate`].
 
 mod background;
+pub(crate) mod borrowers;
+pub(crate) mod extras;
 mod fork;
 mod fork_safe;
 mod gate;
 mod heaps;
 pub(crate) mod host;
+pub(crate) mod lender;
 mod postponed;
 mod stage;
 mod start;
@@ -60,7 +63,7 @@ pub(crate) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> 
     let allocate = |cache| unsafe { heap().allocate(cache, size, align, zeroed) };
     // A block with a mapping of its own purges nothing, and so ends a recursion.
     let may_call = slot.prepare() && !fork::is_recursing(slot.cache());
-    let block = may_call.then(|| call(Some(slot), allocate)).flatten();
+    let block = borrowers::making_room(|| may_call.then(|| call(Some(slot), allocate))?);
     let block = block.unwrap_or_else(|| heap().allocate_without_locks(size, align));
     block.map_or(ptr::null_mut(), Block::as_ptr)
 }
@@ -77,7 +80,7 @@ pub(crate) unsafe fn free(slot: &Slot, block: *mut u8) {
         }
         let free = |cache| heap().free(cache, Block::from_ptr(block));
         if !slot.prepare() || call(Some(slot), free).is_none() {
-            free_later(slot, block);
+            free_later(Some(slot), block);
         }
     }
 }
@@ -85,7 +88,7 @@ pub(crate) unsafe fn free(slot: &Slot, block: *mut u8) {
 /// # Safety
 /// As for [`free`].
 #[cold]
-unsafe fn free_later(slot: &Slot, block: *mut u8) {
+unsafe fn free_later(slot: Option<&Slot>, block: *mut u8) {
     unsafe fn free_now(block: *mut u8) {
         // SAFETY: the block was given up to `free_later`, which passes it on once.
         unsafe {
@@ -101,7 +104,10 @@ unsafe fn free_later(slot: &Slot, block: *mut u8) {
     // SAFETY: the pages lie within the block, whose contents nobody needs now.
     unsafe {
         // A wrapped `madvise` may allocate and free.
-        if !pages.is_empty() && !slot.is_purging.replace(true) {
+        if let Some(slot) = slot
+            && !pages.is_empty()
+            && !slot.is_purging.replace(true)
+        {
             Os.purge(pages);
             slot.is_purging.set(false);
         }
@@ -123,13 +129,13 @@ pub(crate) unsafe fn reallocate(slot: &Slot, block: *mut u8, size: usize, align:
             return (host.reallocate)(block, size, align);
         }
         let resize = |cache| heap().reallocate(cache, old, size, align);
-        let new = slot.prepare().then(|| call(Some(slot), resize)).flatten();
+        let new = borrowers::making_room(|| slot.prepare().then(|| call(Some(slot), resize))?);
         let new = new.unwrap_or_else(|| {
             let old_size = heap().usable_size(old);
             let kept = size.min(old_size.unwrap_or_else(|| heap().bad_pointer(old)));
             let new = heap().allocate_without_locks(size, align)?;
             new.as_ptr().copy_from_nonoverlapping(block, kept);
-            free_later(slot, block);
+            free_later(Some(slot), block);
             Some(new)
         });
         new.map_or(ptr::null_mut(), Block::as_ptr)
@@ -173,8 +179,11 @@ pub(crate) fn reset_peak() {
 pub(crate) fn trim() -> usize {
     match host::get() {
         Some(host) => (host.trim)(),
-        // SAFETY: `control` passes the calling thread's own cache.
-        None => control(|cache| unsafe { heap().trim(cache) }).unwrap_or(0),
+        None => {
+            // SAFETY: `control` passes the calling thread's own cache.
+            let trim = |cache| unsafe { heap().trim(cache) };
+            borrowers::sweep(true) + control(trim).unwrap_or(0)
+        }
     }
 }
 

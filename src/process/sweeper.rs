@@ -3,7 +3,7 @@
 use super::background::{Background, World};
 use super::heaps::heap;
 use super::thread::Slot;
-use super::{fork, start};
+use super::{borrowers, fork, start};
 use crate::cache::Cache;
 use crate::os::{self, Os, Privileges, System, spawn};
 use crate::settings::Setting;
@@ -80,16 +80,22 @@ impl World for Process<'_> {
 
     #[inline(always)]
     fn reclaimable(&self) -> usize {
-        heap().reclaimable()
+        heap().reclaimable() + borrowers::reclaimable()
     }
 
     fn sweep(&self) {
-        self.in_heap(|_| heap().sweep());
+        self.in_heap(|_| {
+            borrowers::sweep(false);
+            heap().sweep();
+        });
     }
 
     fn trim(&self) {
-        // SAFETY: `in_heap` passes the calling thread's own cache.
-        self.in_heap(|cache| unsafe { heap().trim(cache) });
+        self.in_heap(|cache| {
+            borrowers::sweep(true);
+            // SAFETY: `in_heap` passes the calling thread's own cache.
+            unsafe { heap().trim(cache) }
+        });
     }
 
     fn watch_outside_growth(&self) -> Duration {

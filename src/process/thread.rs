@@ -10,11 +10,18 @@ use super::{fork, start, sweeper};
 use crate::address::Pages;
 use crate::cache::{Cache, Stacks};
 use crate::os::{Os, System, Thread};
+use crate::sync::Numbers;
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 
 static EMPTY: Stacks = Stacks::empty();
+
+/// Each separate heap has a word for each number. Further threads use those heaps with no cache.
+pub(crate) const THREAD_NUMBERS: usize = 1024;
+
+/// A child never gets back those of its parent's other threads, whose caches may be half-way through a pop.
+pub(crate) static NUMBERS: Numbers<THREAD_NUMBERS> = Numbers::new();
 
 /// A new one is the address of [`EMPTY`], and then zeros.
 #[repr(C)]
@@ -25,6 +32,8 @@ pub struct Slot {
     next: Cell<*const Slot>,
     /// The ids that the thread had when it last began a fork.
     pub(super) forker: Cell<Thread>,
+    /// See [`Slot::number`].
+    number: Cell<u16>,
     /// Whether it is purging a block whose free is postponed.
     pub(super) is_purging: Cell<bool>,
     exited: Cell<bool>,
@@ -159,6 +168,7 @@ impl Slot {
             cache: Cell::new(None),
             next: Cell::new(ptr::null()),
             forker: Cell::new(Thread::NONE),
+            number: Cell::new(0),
             is_purging: Cell::new(false),
             exited: Cell::new(false),
             in_loader: Cell::new(false),
@@ -202,6 +212,27 @@ impl Slot {
     #[inline(always)]
     pub(crate) fn cache(&self) -> Option<&'static Cache> {
         self.cache.get()
+    }
+
+    /// The number under which separate heaps keep this thread's caches, or 0 if it has none.
+    #[inline(always)]
+    pub(crate) fn number(&self) -> usize {
+        let number = usize::from(self.number.get());
+        // SAFETY: it is 0, or came from `NUMBERS`.
+        unsafe { std::hint::assert_unchecked(number < THREAD_NUMBERS) };
+        number
+    }
+
+    /// Only a slot that is linked hears of its thread's exit, and so can have one.
+    #[cold]
+    pub(crate) fn take_number(&self) {
+        match super::host::get() {
+            Some(_) => self.prepare_as_guest(),
+            None => _ = self.prepare(),
+        }
+        if self.has_stacks() && self.number() == 0 {
+            self.number.set(NUMBERS.take().unwrap_or(0) as u16);
+        }
     }
 
     /// Runs `work` so that it leaves the thread's stacks alone, even if it allocates, as starting a thread
@@ -296,6 +327,7 @@ pub(super) unsafe extern "C" fn at_thread_exit(slot: *mut c_void) {
         let stacks = this.stacks.replace(&EMPTY);
         cache = this.cache.take();
         this.exited.set(true);
+        NUMBERS.give_back(this.number.take().into());
         if had_stacks && cache.is_none() {
             // SAFETY: a guest's stacks are a mapping of their own, to which nothing leads now.
             unsafe { Os.unmap(Pages::at(stacks.addr(), size_of::<Stacks>())) };

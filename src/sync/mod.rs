@@ -5,9 +5,11 @@ mod counter;
 mod lock;
 #[cfg(all(test, loom))]
 mod model;
+mod numbers;
 
 pub(crate) use counter::Counter;
 pub(crate) use lock::{Guard, Lock};
+pub(crate) use numbers::Numbers;
 pub(crate) use std::sync::atomic::Ordering;
 
 #[cfg(not(all(test, loom)))]

@@ -14,7 +14,7 @@ mod wrapped;
 use core::ffi::{c_int, c_void};
 use core::ptr;
 
-use ndalloc::entry::{self, Host, Malloc};
+use ndalloc::entry::{self, Extras, Host, Malloc};
 
 /// glibc's `MALLOC_ALIGNMENT` on 64-bit targets, which it gives to the smallest blocks too.
 const MIN_ALIGN: usize = 16;
@@ -23,7 +23,11 @@ const MIN_ALIGN: usize = 16;
 #[unsafe(export_name = "ndalloc_host_v1")]
 static HOST: Host = Host::of::<Malloc>();
 
-/// What that table has no room for.
+/// What separate heaps and the counters need of this heap.
+#[unsafe(export_name = "ndalloc_host_extras_v1")]
+static EXTRAS: Extras = Extras::of::<Malloc>();
+
+/// What the first table has no room for.
 #[unsafe(no_mangle)]
 extern "C" fn ndalloc_host_pinned_bytes_v1() -> usize {
     ndalloc::pinned_bytes()

@@ -1,0 +1,67 @@
+//! The heap's figures for each size. They are gathered on request, from the lists that it keeps anyway.
+
+use super::Heap;
+use crate::address::PAGE;
+use crate::class::{CLASSES, Class, MAX_MEDIUM};
+use crate::os::System;
+
+/// The figures for blocks of about one size, in bytes. See [`stats_by_size`](crate::stats_by_size).
+///
+/// ```
+/// #[global_allocator]
+/// static GLOBAL: ndalloc::NdAlloc = ndalloc::NdAlloc;
+///
+/// let mut nodes: Vec<_> = (0..10_000).map(|i| Box::new([i as u8; 200])).collect();
+/// nodes.retain(|node| node[0] % 4 == 0);
+///
+/// let sizes = ndalloc::stats_by_size();
+/// let row = sizes.iter().find(|row| row.size >= 200).unwrap();
+/// assert!(row.free_bytes > 2 * row.live_bytes); // The survivors are scattered.
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[repr(C)]
+pub struct SizeStats {
+    /// The largest block that counts here. Up to 256 KiB it is a size that requests are rounded up to,
+    /// and above that a power of two.
+    pub size: usize,
+    /// Blocks in use.
+    pub live_bytes: usize,
+    /// Free blocks and free runs of pages that have not been returned to the system.
+    pub free_bytes: usize,
+}
+
+/// One row for each class, and then one for each power of two.
+pub(crate) const ROWS: usize = CLASSES + (usize::BITS - MAX_MEDIUM.ilog2()) as usize;
+
+/// It crosses between libraries. A row that nothing was added to is all zero.
+pub(crate) type SizeTable = [SizeStats; ROWS];
+
+fn row(table: &mut SizeTable, bytes: usize) -> &mut SizeStats {
+    let (index, size) = match Class::of(bytes, 1) {
+        Some(class) => (class.index(), class.size()),
+        None => {
+            let size = bytes.max(PAGE).next_power_of_two().max(2 * MAX_MEDIUM);
+            (CLASSES + (size / MAX_MEDIUM).ilog2() as usize - 1, size)
+        }
+    };
+    table[index].size = size;
+    &mut table[index]
+}
+
+impl<S: System> Heap<S> {
+    pub(crate) fn stats_by_size(&self, table: &mut SizeTable) {
+        self.arenas().count_by_size(|size, live, free| {
+            let row = row(table, size);
+            row.live_bytes += live;
+            row.free_bytes += free;
+        });
+        // To an arena, a block in a thread's cache is in use.
+        self.caches.count_by_class(|class, bytes| {
+            let row = row(table, class.size());
+            let cached = bytes.min(row.live_bytes);
+            row.live_bytes -= cached;
+            row.free_bytes += cached;
+        });
+    }
+}

@@ -1,0 +1,58 @@
+//! What a host offers beyond its [first table](super::host::Host). An older host has none of it.
+
+use super::heaps::heap;
+use super::host;
+use super::lender::{Lender, unless_forking};
+use super::thread::{EntryPoint, Native, Slot};
+use crate::cache::{Cache, ThreadStats};
+use crate::heap::SizeTable;
+use crate::os;
+use crate::sync::AtomicPtr;
+use crate::sync::Ordering::Relaxed;
+use std::ptr;
+
+/// What the preloaded library exports as `ndalloc_host_extras_v1`. Changing this table or the types in it
+/// makes a new version, with a new name.
+#[repr(C)]
+pub struct Extras {
+    pub(crate) lender: Lender,
+    pub(crate) thread_stats: extern "C" fn() -> ThreadStats,
+    pub(crate) stats_by_size: extern "C" fn(table: &mut SizeTable),
+}
+
+/// It points to a constant that the loader wrote before any of our code ran, so `Relaxed` is enough.
+static HOSTS: AtomicPtr<Extras> = AtomicPtr::new(ptr::null_mut());
+
+impl Extras {
+    /// The table for this copy's heap, reached through `D`.
+    pub const fn of<D: EntryPoint>() -> Self {
+        extern "C" fn thread_stats() -> ThreadStats {
+            let cache = Slot::current().and_then(Slot::cache);
+            cache.map(Cache::thread_stats).unwrap_or_default()
+        }
+        extern "C" fn stats_by_size(table: &mut SizeTable) {
+            unless_forking(|| heap().stats_by_size(table));
+        }
+        Self {
+            lender: Lender::of::<D>(),
+            thread_stats,
+            stats_by_size,
+        }
+    }
+
+    pub(super) fn adopt() {
+        if let Some(table) = os::find_symbol(c"ndalloc_host_extras_v1") {
+            HOSTS.store(table.as_ptr().cast(), Relaxed);
+        }
+    }
+
+    /// The table of the heap that serves this copy, if it has one.
+    pub(crate) fn get() -> Option<&'static Self> {
+        static OWN: Extras = Extras::of::<Native>();
+        match host::get() {
+            // SAFETY: it is null or the table of a library that stays loaded.
+            Some(_) => unsafe { HOSTS.load(Relaxed).as_ref() },
+            None => Some(&OWN),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! What separate heaps need of the process's heap: pages, room for records, and the background thread.
+//!
+//! It is a table of functions, so that the separate heaps of a copy that has joined a host draw on the
+//! host's heap, count against its limit, and are swept by its thread.
+//!
+//! No function here may be called with a lock held. Those that give memory back never sweep, so a sweep
+//! can call them.
+
+use super::heaps::heap;
+use super::thread::{EntryPoint, Slot};
+use super::{borrowers, fork, free_later, start, sweeper};
+use crate::address::{Block, Pages};
+use crate::cache::Cache;
+use crate::heap::Loan;
+
+/// Changing this makes a new version of [`Extras`](super::extras::Extras).
+#[repr(C)]
+pub(crate) struct Lender {
+    /// At least `size` bytes, in whole pages.
+    pub(crate) lend: extern "C" fn(size: usize, align: usize, zeroed: bool) -> Loan,
+    /// The result replaces the loan, unless it is refused.
+    pub(crate) resize: unsafe extern "C" fn(loan: Loan, size: usize, align: usize) -> Loan,
+    pub(crate) take_back: unsafe extern "C" fn(loan: Loan),
+    /// Gives the memory of part of a loan to the system.
+    pub(crate) purge: unsafe extern "C" fn(start: usize, bytes: usize) -> bool,
+    /// Gives about this much of what is cached to the system, and says how much that took.
+    pub(crate) purge_dirty: extern "C" fn(bytes: usize) -> usize,
+    /// A zeroed block that no hook, tool or thread's figures hear of, or null.
+    pub(crate) allocate: extern "C" fn(size: usize, align: usize) -> *mut u8,
+    pub(crate) free: unsafe extern "C" fn(block: *mut u8),
+    /// See [`borrowers::add`].
+    pub(crate) add_borrower: extern "C" fn(sweep: borrowers::Sweep) -> bool,
+    /// Changes the bytes that borrowers' sweeps could return, and sees that there will be a sweep. That may be
+    /// now, on this thread.
+    pub(crate) report: extern "C" fn(old: usize, new: usize),
+    /// The same, for a sweep to call.
+    pub(crate) report_quietly: extern "C" fn(old: usize, new: usize),
+}
+
+impl Lender {
+    pub(crate) const fn of<D: EntryPoint>() -> Self {
+        extern "C" fn report<D: EntryPoint>(old: usize, new: usize) {
+            borrowers::report(old, new);
+            sweeper::after_call(Some(D::slot()));
+        }
+        Self {
+            lend: lend::<D>,
+            resize: resize::<D>,
+            take_back,
+            purge,
+            purge_dirty,
+            allocate: allocate::<D>,
+            free,
+            add_borrower: borrowers::add,
+            report: report::<D>,
+            report_quietly: borrowers::report,
+        }
+    }
+}
+
+/// As [`super::call`], but it starts no sweep, and gives the thread no cache.
+fn quietly<T>(slot: Option<&Slot>, call: impl FnOnce(Option<&'static Cache>) -> T) -> Option<T> {
+    let _inside = fork::enter(slot.and_then(Slot::cache))?;
+    Some(call(slot.and_then(Slot::usable_cache)))
+}
+
+/// What `allocate` gives with the thread's cache. If a fork keeps the thread out, it is a mapping of its own.
+fn new_block(
+    slot: &Slot,
+    size: usize,
+    align: usize,
+    allocate: impl Fn(Option<&'static Cache>) -> Option<Block>,
+) -> Option<Block> {
+    let block =
+        borrowers::making_room(|| slot.prepare().then(|| quietly(Some(slot), &allocate))?);
+    block.unwrap_or_else(|| heap().allocate_without_locks(size, align))
+}
+
+extern "C" fn allocate<D: EntryPoint>(size: usize, align: usize) -> *mut u8 {
+    // SAFETY: `new_block` passes the calling thread's own cache.
+    let allocate = |cache| unsafe { heap().allocate_uncounted(cache, size, align, true) };
+    new_block(D::slot(), size, align, allocate).map_or(std::ptr::null_mut(), Block::as_ptr)
+}
+
+extern "C" fn lend<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> Loan {
+    // SAFETY: `new_block` passes the calling thread's own cache, and the block is a new extent.
+    unsafe {
+        let allocate = |cache| heap().allocate_extent(cache, size, align, zeroed);
+        let block = new_block(D::slot(), size, align, allocate);
+        block.map_or(Loan::REFUSED, |block| heap().lend(block))
+    }
+}
+
+unsafe extern "C" fn resize<D: EntryPoint>(loan: Loan, size: usize, align: usize) -> Loan {
+    let slot = D::slot();
+    // SAFETY: the loan is the caller's, and is lent again as it was unless another has its contents.
+    unsafe {
+        let old = heap().recall(loan);
+        let resize = |cache| heap().reallocate_extent(cache, old, size, align);
+        let attempt = || slot.prepare().then(|| quietly(Some(slot), resize))?;
+        let new = borrowers::making_room(attempt).unwrap_or_else(|| {
+            let new = heap().allocate_without_locks(size, align)?;
+            (new.as_ptr()).copy_from_nonoverlapping(old.as_ptr(), size.min(loan.pages().bytes()));
+            free_later(Some(slot), old.as_ptr());
+            Some(new)
+        });
+        let lent = heap().lend(new.unwrap_or(old));
+        new.map_or(Loan::REFUSED, |_| lent)
+    }
+}
+
+unsafe extern "C" fn take_back(loan: Loan) {
+    // SAFETY: the caller gives up a loan from `lend` or `resize`, and so the block that it was.
+    unsafe { free(heap().recall(loan).as_ptr()) }
+}
+
+unsafe extern "C" fn free(block: *mut u8) {
+    // SAFETY: the caller gives up a block of this heap, which goes to it or to the postponed list.
+    unsafe {
+        let free = |_| heap().free_uncounted(None, Block::from_ptr(block));
+        let slot = Slot::current();
+        if !start::start() || quietly(slot, free).is_none() {
+            free_later(slot, block);
+        }
+    }
+}
+
+unsafe extern "C" fn purge(start: usize, bytes: usize) -> bool {
+    // SAFETY: the caller has these whole pages to itself, and does not need their contents.
+    unsafe { heap().purge_lent(Pages::at(start, bytes)) }
+}
+
+extern "C" fn purge_dirty(bytes: usize) -> usize {
+    let purge = || quietly(Slot::current(), |_| heap().purge_dirty(bytes));
+    start::start().then(purge).flatten().unwrap_or(0)
+}
+
+/// Runs `work`, which takes a separate heap's locks, where no fork can copy it half done. A fork that is
+/// still not over after a long wait is taken to be waiting for this thread, and `work` is done regardless.
+#[inline(always)]
+pub(crate) fn between_forks<T>(slot: &Slot, work: impl FnOnce() -> T) -> T {
+    let _inside = start::start().then(|| fork::enter(slot.cache()).or_else(fork::enter_patiently));
+    work()
+}
+
+/// The same for work that can be left out, which it is if a fork keeps the thread out.
+pub(crate) fn unless_forking<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let _inside = start::start().then(fork::enter_as_current)??;
+    Some(work())
+}

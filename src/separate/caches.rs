@@ -1,0 +1,230 @@
+//! The threads' caches of a separate heap.
+//!
+//! They belong to the heap and end with it, so no thread need be told of that. A thread finds its own by its
+//! [number](Slot::number). One that exits leaves its blocks to a sweep, or to the next thread with that number.
+
+use super::{Core, Source};
+use crate::address::Block;
+use crate::arena::{Ground, Span};
+use crate::cache::{Depot, Fence, LightCache, Stops};
+use crate::class::Class;
+use crate::extent::Age;
+use crate::meta::List;
+use crate::os::{Os, System};
+use crate::process::thread::{NUMBERS, Slot, THREAD_NUMBERS};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{AtomicPtr, Cell, Counter};
+use std::cell::RefCell;
+use std::ptr::{self, NonNull};
+
+static STOPS: Stops = Stops::new();
+
+pub(super) struct Caches {
+    /// Each is set by the holder of its number, with `Release` for other threads' `Acquire`.
+    by_number: [AtomicPtr<LightCache>; THREAD_NUMBERS],
+    /// No cache has a higher number.
+    highest: Counter,
+    granted: Counter,
+}
+
+/// A fence for every stop so far.
+pub(super) fn fence_all_threads() -> Fence {
+    // SAFETY: the system gives true only once every thread has passed one.
+    unsafe { STOPS.fence(|| Os.fence_all_threads()) }
+}
+
+impl Caches {
+    pub(super) fn new() -> Self {
+        Self {
+            by_number: [const { AtomicPtr::new(ptr::null_mut()) }; THREAD_NUMBERS],
+            highest: Counter::new(),
+            granted: Counter::new(),
+        }
+    }
+
+    /// The calling thread's cache.
+    #[inline(always)]
+    pub(super) fn own(&self, slot: &Slot) -> Option<&LightCache> {
+        // SAFETY: this thread or an earlier holder of its number made it, and it lasts as long as the heap.
+        unsafe { self.by_number[slot.number()].load(Relaxed).as_ref() }
+    }
+
+    /// Each with its number.
+    fn places(&self) -> impl Iterator<Item = (usize, NonNull<LightCache>)> {
+        let places = self
+            .by_number
+            .iter()
+            .take(self.highest.get() + 1)
+            .enumerate();
+        places.filter_map(|(number, place)| Some((number, NonNull::new(place.load(Acquire))?)))
+    }
+
+    fn all(&self) -> impl Iterator<Item = (usize, &LightCache)> {
+        // SAFETY: a cache is complete when it is published, and lasts as long as the heap.
+        (self.places()).map(|(number, cache)| (number, unsafe { cache.as_ref() }))
+    }
+
+    /// The most that they can be holding, in bytes.
+    #[inline]
+    pub(super) fn granted(&self) -> usize {
+        self.granted.get()
+    }
+
+    /// The bytes of their blocks, and of the caches themselves.
+    pub(super) fn totals(&self) -> (usize, usize) {
+        let totals = self.all().map(|(_, cache)| cache.totals());
+        totals.fold((0, 0), |(blocks, metadata), (more, arrays)| {
+            (blocks + more, metadata + size_of::<LightCache>() + arrays)
+        })
+    }
+}
+
+/// A heap, and the spans that flushes under a cache's lock have emptied.
+pub(super) struct Flushes<'a> {
+    heap: &'a Core,
+    age: Age,
+    emptied: RefCell<&'a mut List<Span>>,
+}
+
+impl Depot for Flushes<'_> {
+    #[inline]
+    fn refill(&self, class: Class, slots: &[Cell<Block>]) -> usize {
+        self.heap.central.refill(class, slots, self.heap)
+    }
+
+    #[inline]
+    unsafe fn flush(&self, class: Class, blocks: &[Cell<Block>]) {
+        let (heap, emptied) = (self.heap, &mut *self.emptied.borrow_mut());
+        if (heap.central).flush(0, class, blocks, self.age, emptied, heap) > 0 {
+            heap.note_bad_block(blocks[0].get());
+        }
+    }
+
+    fn granted(&self) -> &Counter {
+        &self.heap.caches.granted
+    }
+
+    fn new_array(&self, length: usize) -> Option<NonNull<[Cell<Block>]>> {
+        let first = self.heap.parent.allocate(length)?;
+        Some(NonNull::slice_from_raw_parts(first, length))
+    }
+
+    unsafe fn free_array(&self, array: NonNull<[Cell<Block>]>) {
+        // SAFETY: it came from the parent, and is not used again.
+        unsafe { self.heap.parent.free(array.cast::<u8>()) };
+    }
+}
+
+impl Core {
+    /// Runs `work`, and then frees the spans that it has put in the list.
+    #[inline]
+    pub(super) fn releasing<T>(&self, work: impl FnOnce(&mut List<Span>) -> T) -> T {
+        let mut emptied = List::new();
+        let result = work(&mut emptied);
+        while let Some(span) = emptied.pop_front() {
+            // SAFETY: the span is empty, and has just left the only list that held it.
+            unsafe { self.free_piece(self.central.release(span, self)) };
+        }
+        result
+    }
+
+    #[inline]
+    pub(super) fn with_depot<T>(&self, age: Age, work: impl FnOnce(&Flushes) -> T) -> T {
+        self.releasing(|emptied| {
+            work(&Flushes {
+                heap: self,
+                age,
+                emptied: RefCell::new(emptied),
+            })
+        })
+    }
+
+    /// Gives the thread a number, if it has none. With no lender nothing would sweep a cache, so none is made.
+    #[inline(always)]
+    pub(super) fn numbered<'a>(&self, slot: &'a Slot) -> &'a Slot {
+        if slot.number() == 0 && self.parent.lender().is_some() {
+            slot.take_number();
+        }
+        slot
+    }
+
+    /// The calling thread's cache, which is made if need be. With no number or no memory it has none.
+    #[inline]
+    pub(super) fn cache_for(&self, slot: &Slot) -> Option<&LightCache> {
+        self.caches.own(slot).or_else(|| self.add_cache(slot))
+    }
+
+    #[cold]
+    fn add_cache(&self, slot: &Slot) -> Option<&LightCache> {
+        let number = Some(slot.number()).filter(|&number| number > 0 && !self.is_inherited())?;
+        let cache = self.parent.allocate::<LightCache>(1)?;
+        // SAFETY: the block is new and made for a cache.
+        unsafe { cache.write(LightCache::new()) };
+        self.caches.highest.raise(number);
+        self.caches.by_number[number].store(cache.as_ptr(), Release);
+        self.caches.own(slot)
+    }
+
+    /// Stops every pop, and says whether there is anything to drain. The cache of a thread that has exited is
+    /// emptied at once, which needs no fence.
+    pub(super) fn stop_caches(&self) -> bool {
+        let mut is_any_stopped = false;
+        for (number, cache) in self.caches.all() {
+            if NUMBERS.try_take(number) {
+                // SAFETY: whoever holds the number owns the cache.
+                self.with_depot(Age::Old, |depot| unsafe { cache.flush_all(depot) });
+                NUMBERS.give_back(number);
+            } else {
+                is_any_stopped |= cache.stop(&STOPS);
+            }
+        }
+        is_any_stopped
+    }
+
+    /// Takes the blocks of the caches that were stopped before `fence`.
+    pub(super) fn drain_stopped(&self, fence: Fence) {
+        for (_, cache) in self.caches.all() {
+            // SAFETY: every stop and every fence is of `STOPS`.
+            self.with_depot(Age::Old, |depot| unsafe { cache.drain(fence, depot) });
+        }
+    }
+
+    /// Empties every cache. The calling thread's own needs no fence.
+    pub(super) fn drain_caches(&self, slot: &Slot) {
+        if let Some(cache) = self.caches.own(slot) {
+            // SAFETY: it is this thread's.
+            self.with_depot(Age::Old, |depot| unsafe { cache.flush_all(depot) });
+        }
+        if self.stop_caches() {
+            self.drain_stopped(fence_all_threads());
+        }
+    }
+
+    /// Whether its memory is the caller's, and this process is a child of the one that made it.
+    #[inline]
+    pub(super) fn is_inherited(&self) -> bool {
+        matches!(&self.source, Source::Fixed(fixed) if fixed.is_inherited.load(Relaxed))
+    }
+
+    /// In a child, makes a heap in the caller's memory refuse new blocks, those in its caches too.
+    pub(super) fn note_inherited(&self) {
+        if let Source::Fixed(fixed) = &self.source {
+            fixed.is_inherited.store(true, Relaxed);
+            self.stop_caches();
+            // SAFETY: a new child has no other thread.
+            self.drain_stopped(unsafe { STOPS.fence(|| true) });
+        }
+    }
+
+    /// # Safety
+    /// As for [`Core::destroy`].
+    pub(super) unsafe fn destroy_caches(&self) {
+        for (_, cache) in self.caches.places() {
+            // SAFETY: it came from the parent, and nothing uses it again.
+            unsafe {
+                self.with_depot(Age::Old, |depot| cache.as_ref().free_arrays(depot));
+                self.parent.free(cache);
+            }
+        }
+    }
+}

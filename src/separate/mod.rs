@@ -1,0 +1,232 @@
+//! Separate heaps: each has its own limit and figures, and ends with all its blocks at once.
+//!
+//! One is made of the parts of the process's heap: its classes, an arena's central lists, and a light cache
+//! for each thread. It holds its pages as *pieces*, each a span or one large block, and keeps no free ones.
+//!
+//! | [`Source`] | pieces come from                                   | used for                        |
+//! |------------|----------------------------------------------------|---------------------------------|
+//! | `Lent`     | the process's heap, which caches and returns them  | most heaps                      |
+//! | `Fixed`    | extents cut from the caller's memory               | pinned or shared memory         |
+//! | `Listed`   | none: each block is an ordinary one, kept in a set | checked mode, and outside tools |
+//!
+//! Locks are taken in this order: a cache, a class's, and then any one other. None is held during a call to
+//! the process's heap, which may sweep this one.
+
+mod allocator;
+mod blocks;
+mod builder;
+mod caches;
+mod fixed;
+mod handle;
+mod listed;
+mod parent;
+mod pieces;
+mod registry;
+
+#[cfg(feature = "internal")]
+pub use allocator::raw;
+pub use builder::{HeapBuilder, HeapError};
+pub use handle::Heap;
+
+use crate::arena::{Central, Ground};
+use crate::array::Count;
+use crate::backend::Usage;
+use crate::heap::Stats;
+use crate::meta;
+use crate::process::lender::between_forks;
+use crate::process::thread::{EntryPoint, Native, Slot};
+use crate::sync::{Cell, Counter, Lock};
+use builder::Keeper;
+use caches::Caches;
+use fixed::Fixed;
+use listed::Listed;
+use parent::Parent;
+use pieces::Pieces;
+use std::ptr::NonNull;
+
+enum Source {
+    Lent,
+    Fixed(Fixed),
+    Listed(Listed),
+}
+
+/// What a [`Heap`] and its clones refer to. It lies in a block of its parent's.
+struct Core {
+    caches: Caches,
+    source: Source,
+    parent: Parent,
+    /// Its `resident` is the pieces, less their purged pages.
+    usage: Usage,
+    central: Central,
+    pieces: Lock<Pieces>,
+    /// Bytes of the blocks that lie in no span.
+    large: Counter,
+    peak_live: Counter,
+    /// What the parent was last told that a sweep could return.
+    reported: Counter,
+    /// The bytes that it has given back since its last trim, and has not borrowed again.
+    given_back: Counter,
+    /// An address that was found not to be a block in use, or 0.
+    bad_block: Counter,
+    entry: registry::Entry,
+    /// Not an `Arc`, which would abort if it were refused memory.
+    clones: Count,
+    /// Dropped by the last clone, once the heap has ended.
+    keeper: Cell<Option<Keeper>>,
+}
+
+impl Core {
+    fn new(parent: Parent, source: Source, limit: usize) -> Result<NonNull<Self>, Source> {
+        let Some(place) = parent.allocate::<Self>(1) else {
+            return Err(source);
+        };
+        // SAFETY: the block is new and made for a `Core`.
+        let core = unsafe {
+            place.write(Self {
+                caches: Caches::new(),
+                source,
+                parent,
+                usage: Usage::new(),
+                central: Central::new(),
+                pieces: Lock::new(Pieces::new()),
+                large: Counter::new(),
+                peak_live: Counter::new(),
+                reported: Counter::new(),
+                given_back: Counter::new(),
+                bad_block: Counter::new(),
+                entry: registry::Entry::new(),
+                clones: Count::one(),
+                keeper: Cell::new(None),
+            });
+            place.as_ref()
+        };
+        core.usage.set_limit(limit);
+        Ok(place)
+    }
+
+    /// Frees all its blocks and records, and itself. The time taken follows the number of pieces.
+    ///
+    /// # Safety
+    /// It came from [`Core::new`], is in no registry, and is not used again.
+    unsafe fn destroy(place: NonNull<Self>) {
+        // SAFETY: nothing else refers to it, and each part is ended once, before what it lies in.
+        unsafe {
+            let core = place.as_ref();
+            let parent = core.parent;
+            parent.report_quietly(core.reported.get(), 0);
+            core.destroy_pieces();
+            core.destroy_caches();
+            core.central.destroy(&parent);
+            (&raw const core.source).read().destroy(parent);
+            parent.free(place);
+        }
+    }
+
+    /// Makes a call that takes locks, and then sees that what it left cached will be returned.
+    #[inline(always)]
+    fn call<T>(&self, slot: &Slot, call: impl FnOnce() -> T) -> T {
+        let result = between_forks(slot, call);
+        self.stop_at_bad_block();
+        let [old, new] = self.note_reclaimable();
+        self.parent.report(old, new);
+        result
+    }
+
+    fn control<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.call(Native::slot(), call)
+    }
+
+    /// At least what a sweep could return.
+    fn reclaimable(&self) -> usize {
+        match self.source {
+            Source::Lent => self.usage.loose.get() + self.caches.granted(),
+            _ => 0,
+        }
+    }
+
+    /// The change to tell the parent of.
+    #[inline]
+    fn note_reclaimable(&self) -> [usize; 2] {
+        let (mut old, mut new) = (0_usize, 0_usize);
+        // Another thread may have stored an older figure after ours.
+        while let bytes = self.reclaimable()
+            && bytes != self.reported.get()
+        {
+            old = old.wrapping_add(self.reported.swap(bytes));
+            new = new.wrapping_add(bytes);
+        }
+        [old, new]
+    }
+
+    /// Bytes of blocks that are in use or in a thread's cache.
+    fn handed_out(&self) -> usize {
+        self.central.handed_out() + self.large.get()
+    }
+
+    fn stats(&self) -> Stats {
+        let (in_caches, caches_metadata) = self.caches.totals();
+        let resident = self.usage.resident();
+        let live_bytes = self.handed_out().saturating_sub(in_caches).min(resident);
+        let (pieces, records) = self.pieces.lock().totals();
+        let (mapped_bytes, source_metadata) = match &self.source {
+            Source::Lent => (pieces, 0),
+            Source::Fixed(fixed) => (fixed.pages().bytes(), fixed.metadata_bytes()),
+            Source::Listed(listed) => (resident, listed.metadata_bytes()),
+        };
+        Stats {
+            live_bytes,
+            cached_bytes: resident - live_bytes,
+            peak_live_bytes: self.peak_live.raise(live_bytes).max(live_bytes),
+            metadata_bytes: size_of::<Self>()
+                + caches_metadata
+                + self.central.metadata_bytes()
+                + records
+                + source_metadata,
+            mapped_bytes,
+        }
+    }
+
+    fn pinned_bytes(&self) -> usize {
+        let purgeable = match self.source {
+            Source::Lent => self.central.purgeable_bytes(self.page_size()),
+            _ => 0,
+        };
+        (self.usage.resident()).saturating_sub(self.handed_out() + purgeable)
+    }
+
+    /// Frees the spans that are empty, and purges the free pages of those that were idle since the last
+    /// sweep, or of all if `everything`. The result is the bytes that the system took.
+    fn sweep_spans(&self, everything: bool) -> usize {
+        let purged = self.releasing(|emptied| self.central.sweep(everything, emptied, self));
+        self.central.shrink_records(&self.parent);
+        meta::shrink(&self.pieces, Pieces::records, &self.parent);
+        purged
+    }
+
+    /// Gives up all that is cached, and says how many bytes the system took for it at once.
+    fn give_up_cached(&self, slot: &Slot) -> usize {
+        self.drain_caches(slot);
+        self.sweep_spans(true)
+    }
+
+    /// The parent caches what it is given back, so it is asked to return as much.
+    fn trim(&self) -> usize {
+        let purged = self.give_up_cached(Native::slot());
+        purged + self.parent.purge_dirty(self.given_back.swap(0))
+    }
+}
+
+impl Source {
+    /// # Safety
+    /// It was made with `parent`, and none of its blocks is used again.
+    unsafe fn destroy(self, parent: Parent) {
+        // SAFETY: the conditions are the same.
+        unsafe {
+            match self {
+                Self::Lent => {}
+                Self::Fixed(fixed) => fixed.destroy(parent),
+                Self::Listed(listed) => listed.destroy(),
+            }
+        }
+    }
+}

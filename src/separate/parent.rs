@@ -1,0 +1,87 @@
+//! The process's heap, as a separate heap sees it.
+
+use super::registry;
+use crate::address::{KIB, Pages};
+use crate::entry::{self, Native};
+use crate::meta::Supply;
+use crate::os;
+use crate::process::extras::Extras;
+use crate::process::lender::Lender;
+use std::ptr::NonNull;
+
+/// Small, as most heaps need few records.
+const SLAB_PAGE: usize = 4 * KIB;
+
+/// `None` if it lends nothing. Records are then ordinary blocks, and nothing is swept.
+#[derive(Clone, Copy)]
+pub(super) struct Parent(Option<&'static Lender>);
+
+/// Whether something must see each block, and so cannot have them cut from lent pages.
+fn is_watched() -> bool {
+    #[cfg(feature = "track")]
+    if crate::track::is_checked() {
+        return true;
+    }
+    !os::HAS_HEAP
+}
+
+impl Parent {
+    pub(super) fn find() -> Self {
+        let lender = Extras::get().map(|extras| &extras.lender);
+        Self(lender.filter(|lender| !is_watched() && (lender.add_borrower)(registry::sweep)))
+    }
+
+    #[inline]
+    pub(super) fn lender(self) -> Option<&'static Lender> {
+        self.0
+    }
+
+    /// Zeroed room for `count` records.
+    pub(super) fn allocate<T>(self, count: usize) -> Option<NonNull<T>> {
+        // A cache line of their own keeps one thread's records from slowing another's.
+        let (size, align) = (size_of::<T>().checked_mul(count)?, align_of::<T>().max(64));
+        let block = match self.0 {
+            Some(lender) => (lender.allocate)(size, align),
+            None => entry::allocate_zeroed::<Native>(size, align),
+        };
+        NonNull::new(block.cast())
+    }
+
+    /// # Safety
+    /// It came from [`Parent::allocate`], and is not used again.
+    pub(super) unsafe fn free<T>(self, records: NonNull<T>) {
+        // SAFETY: it goes back the way that it came.
+        unsafe {
+            match self.0 {
+                Some(lender) => (lender.free)(records.as_ptr().cast()),
+                None => entry::free::<Native>(records.as_ptr().cast()),
+            }
+        }
+    }
+
+    pub(super) fn purge_dirty(self, bytes: usize) -> usize {
+        self.0.map_or(0, |lender| (lender.purge_dirty)(bytes))
+    }
+
+    #[inline]
+    pub(super) fn report(self, old: usize, new: usize) {
+        self.0.inspect(|lender| (lender.report)(old, new));
+    }
+
+    pub(super) fn report_quietly(self, old: usize, new: usize) {
+        self.0.inspect(|lender| (lender.report_quietly)(old, new));
+    }
+}
+
+impl Supply for Parent {
+    fn slab_page(&self) -> Option<Pages> {
+        let start = self.allocate::<u8>(SLAB_PAGE)?;
+        Some(Pages::at(start.as_ptr().expose_provenance(), SLAB_PAGE))
+    }
+
+    unsafe fn free_slab_page(&self, page: Pages) -> bool {
+        // SAFETY: it is a block from `slab_page`, which nothing uses again.
+        NonNull::new(page.first_block().as_ptr()).inspect(|&page| unsafe { self.free(page) });
+        true
+    }
+}

@@ -1,0 +1,117 @@
+//! The list of this copy's separate heaps, and the sweep that visits them.
+//!
+//! A visit makes system calls, so it drops the list's lock and holds its heap by a count instead. Whoever
+//! leaves a dropped heap last destroys it.
+
+use super::caches::fence_all_threads;
+use super::{Core, Source};
+use crate::meta::{Linked, Links, List, Record};
+use crate::process::borrowers::IN_CHILD;
+use crate::process::lender::{between_forks, unless_forking};
+use crate::process::thread::{EntryPoint, Native};
+use crate::sync::{Cell, Lock};
+use std::ptr::NonNull;
+
+static HEAPS: Lock<List<Core>> = Lock::new(List::new());
+
+/// A heap's place in the list, whose lock guards it.
+pub(super) struct Entry {
+    links: Links<Core>,
+    /// One for the program, and one for each visit.
+    holders: Cell<usize>,
+}
+
+impl Entry {
+    pub(super) fn new() -> Self {
+        Self {
+            links: Links::new(),
+            holders: Cell::new(1),
+        }
+    }
+}
+
+impl Linked for Core {
+    fn links(&self) -> &Links<Self> {
+        &self.entry.links
+    }
+}
+
+/// # Safety
+/// The heap is new, and is ended only by [`remove`].
+pub(super) unsafe fn add(heap: NonNull<Core>) {
+    between_forks(Native::slot(), || {
+        _ = IN_CHILD.set(in_child);
+        // SAFETY: it stays in place until it has left the list.
+        HEAPS
+            .lock()
+            .push_back(unsafe { Record::restore(heap.cast()) });
+    });
+}
+
+/// Destroys a heap: now, or as a sweep that is visiting it leaves. No sweep touches its blocks.
+///
+/// # Safety
+/// It was added, and the program does not use it again.
+pub(super) unsafe fn remove(heap: NonNull<Core>) {
+    // SAFETY: the program's hold keeps it in place, and is given up.
+    let parent = between_forks(Native::slot(), || unsafe {
+        let parent = heap.as_ref().parent;
+        let_go(Record::restore(heap.cast()));
+        parent
+    });
+    parent.report(0, 0);
+}
+
+/// # Safety
+/// The caller holds the heap, and does not use it again.
+unsafe fn let_go(heap: Record<Core>) {
+    let mut heaps = HEAPS.lock();
+    if heap.entry.holders.replace(heap.entry.holders.get() - 1) == 1 {
+        heaps.remove(heap);
+        drop(heaps);
+        // SAFETY: nothing holds it, and no visit can find it now.
+        unsafe { Core::destroy(heap.erase().cast()) };
+    }
+}
+
+/// Calls `visit` on each heap that is `wanted`, with no lock held.
+fn visit_each(wanted: impl Fn(&Core) -> bool, mut visit: impl FnMut(&Core)) {
+    let hold_next = |last: Option<Record<Core>>| {
+        let heaps = HEAPS.lock();
+        let first = last.map_or(heaps.front(), List::after);
+        let next =
+            std::iter::successors(first, |&heap| List::after(heap)).find(|heap| wanted(heap));
+        next.inspect(|heap| heap.entry.holders.set(heap.entry.holders.get() + 1))
+    };
+    let mut next = hold_next(None);
+    while let Some(heap) = next {
+        visit(&heap);
+        next = hold_next(Some(heap));
+        // SAFETY: `hold_next` took this hold.
+        unsafe { let_go(heap) };
+    }
+}
+
+/// Drains every cache, behind one fence, and sweeps the spans. A busy thread refills its stacks with a miss
+/// each, which costs less than telling it from one that sleeps.
+pub(super) extern "C" fn sweep(everything: bool) -> usize {
+    let is_wanted = |heap: &Core| heap.reclaimable() + heap.reported.get() > 0;
+    let (mut is_any_stopped, mut returned) = (false, 0);
+    unless_forking(|| {
+        visit_each(is_wanted, |heap| is_any_stopped |= heap.stop_caches());
+        let fence = is_any_stopped.then(fence_all_threads);
+        visit_each(is_wanted, |heap| {
+            fence.inspect(|&fence| heap.drain_stopped(fence));
+            returned += heap.sweep_spans(everything);
+            heap.stop_at_bad_block();
+            let [old, new] = heap.note_reclaimable();
+            heap.parent.report_quietly(old, new);
+        });
+    });
+    returned
+}
+
+fn in_child() {
+    let is_fixed = |heap: &Core| matches!(heap.source, Source::Fixed(_));
+    unless_forking(|| visit_each(is_fixed, Core::note_inherited));
+}
