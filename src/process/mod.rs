@@ -25,9 +25,11 @@ pub(crate) use heaps::FAST;
 pub(crate) use heaps::{heap, is_checked};
 #[cfg(feature = "track")]
 pub(crate) use postponed::postpone;
+#[cfg(feature = "malloc")]
+pub use start::on_load;
+pub use start::register_fork_handlers;
 #[cfg(feature = "track")]
 pub(crate) use start::{Recovery, on_new_process, start};
-pub use start::{on_load, register_fork_handlers};
 pub use sweeper::without_background_thread;
 
 use crate::address::{Block, Pages};

@@ -1,7 +1,9 @@
-# The toolchains for other systems. tests/matrix and tests/packages source it, after tests/setup.sh.
+# The toolchains for other systems. tests/matrix and ffi/python/package source it, after tests/setup.sh.
 
 # Where they are installed and build. MATRIX chooses another place.
 matrix=${MATRIX:-$PWD/target/matrix}
+# All the features that every system has.
+features=ndalloc/allocator-api2,ndalloc/internal,ndalloc/ndarray,ndalloc/track
 
 # need_conda NAME PACKAGE...: makes the environment $matrix/NAME, unless it is there.
 need_conda() {
@@ -18,6 +20,22 @@ need_cross_rust() {
 # Zig links for macOS, musl and old versions of glibc.
 need_zig() {
     need_python ziglang cargo-zigbuild
+}
+
+# Has Cargo build for musl.
+need_musl() {
+    need_cross_rust
+    need_zig
+    need_debian musl-tools
+    # Zig brings musl and an unwinder, which a Rust that was built for glibc lacks.
+    local tool
+    mkdir -p "$matrix/bin"
+    for tool in cc c++; do
+        printf '#!/bin/sh\nexec cargo-zigbuild zig %s -- -target x86_64-linux-musl "$@"\n' $tool >"$matrix/bin/musl-$tool"
+        chmod +x "$matrix/bin/musl-$tool"
+    done
+    export CARGO_BUILD_TARGET=x86_64-unknown-linux-musl RUSTFLAGS=-Clink-self-contained=no
+    export {CARGO_TARGET_X86_64_UNKNOWN_LINUX_MUSL_LINKER,CC_x86_64_unknown_linux_musl}=$matrix/bin/musl-cc
 }
 
 need_mingw() {

@@ -4,7 +4,7 @@ if [ "$(uname -m)" != x86_64 ]; then
     exit
 fi
 need_debian valgrind
-built=benches/compare/target
+built=${CARGO_TARGET_DIR:-benches/compare/target}
 cargo build --quiet --release --manifest-path benches/compare/Cargo.toml --target-dir $built -p instructions
 
 blocks=100000

@@ -1,9 +1,9 @@
 //! The faults here are deliberate. Checked mode owns every byte that they touch.
 
-#[cfg(unix)]
-use crate::common::concurrent::fork;
 use crate::common::{Filled, KIB, MIB, alone, output_of};
-use crate::{CHECKED, allocate, churn, free, layout, while_threads_run};
+use crate::{CHECKED, allocate, churn, free, layout};
+#[cfg(unix)]
+use crate::{common::concurrent::fork, while_threads_run};
 use ndalloc::NdAlloc;
 use ndalloc::track::{check, is_checked};
 use std::alloc::GlobalAlloc;

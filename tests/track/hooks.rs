@@ -1,5 +1,3 @@
-#[cfg(unix)]
-use crate::common::concurrent::fork;
 use crate::common::{Filled, MIB, alone, eventually};
 use crate::{CHECKED, allocate, churn, free, layout, while_threads_run};
 use ndalloc::NdAlloc;
@@ -8,9 +6,11 @@ use std::alloc::GlobalAlloc;
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::hint::black_box;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
+#[cfg(unix)]
+use {crate::common::concurrent::fork, std::sync::atomic::AtomicBool};
 
 /// An address and a size.
 type Seen = Option<(usize, usize)>;

@@ -1,7 +1,6 @@
 /* The block functions: their edges, random use, and misuse. */
 #include "check.h"
 #include <ndalloc.h>
-#include <sys/mman.h>
 
 static void library_has_all_of_the_header(void) {
     CHECK(ndalloc_abi_version() == NDALLOC_ABI_VERSION);
@@ -50,7 +49,7 @@ static void ownership_is_known_for_any_address(void) {
     CHECK(ndalloc_owns(block) && ndalloc_owns(block + MIB + 1) && ndalloc_owns(block + 3 * MIB - 1));
     const void *foreign[] = {&local, malloc(8), (void *)1, (void *)UINTPTR_MAX,
                              (void *)((uintptr_t)block | (uintptr_t)1 << 60),
-                             mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)};
+                             forbidden_page()};
     for (size_t i = 0; i < COUNT(foreign); i++)
         CHECK(!ndalloc_owns(foreign[i]) && ndalloc_usable_size(foreign[i]) == 0);
 }

@@ -3,16 +3,12 @@
 #define CHECK_H
 
 #include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define KIB ((size_t)1 << 10)
@@ -54,18 +50,6 @@ static inline size_t random_size(uint64_t *state, unsigned bits) {
     return next_random(state) % bound;
 }
 
-static inline size_t process_status(const char *field) {
-    char text[8192] = {0};
-    int file = open("/proc/self/status", O_RDONLY);
-    CHECK(file >= 0 && read(file, text, sizeof text - 1) > 0 && close(file) == 0);
-    const char *line = strstr(text, field);
-    CHECK(line);
-    return strtoul(line + strlen(field), NULL, 10);
-}
-
-static inline size_t resident_bytes(void) { return process_status("\nVmRSS:") * KIB; }
-static inline size_t thread_count(void) { return process_status("\nThreads:"); }
-
 static inline pthread_t start_thread(void *(*work)(void *), void *argument) {
     pthread_t thread;
     CHECK(pthread_create(&thread, NULL, work, argument) == 0);
@@ -78,32 +62,20 @@ static inline void *join_thread(pthread_t thread) {
     return result;
 }
 
-static inline pid_t start_child(void (*work)(void)) {
-    pid_t child = fork();
-    CHECK(child >= 0);
-    if (child == 0) {
-        work();
-        exit(0);
-    }
-    return child;
-}
-
-/* The wait status. A child that has not ended after 30 s is deadlocked, and is killed. */
-static inline int finish_child(pid_t child) {
-    int status = -1;
-    for (int naps = 0; waitpid(child, &status, WNOHANG) == 0; usleep(2000))
-        if (++naps == 15000) kill(child, SIGKILL);
-    return status;
-}
+#ifdef _WIN32
+#include "on_windows.h"
+#else
+#include "on_linux.h"
+#endif
 
 /* Checks that `misuse` aborts a child process, whose first line on stderr is ours and has `words`. */
 static inline void check_aborts(void (*misuse)(void), const char *words) {
-    struct rlimit no_core = {0, 0};
     int ends[2], saved = dup(2);
-    CHECK(setrlimit(RLIMIT_CORE, &no_core) == 0 && pipe(ends) == 0 && dup2(ends[1], 2) == 2);
+    prepare_for_abort(ends);
+    CHECK(dup2(ends[1], 2) != -1);
     int status = finish_child(start_child(misuse));
-    CHECK(dup2(saved, 2) == 2 && close(ends[1]) == 0);
-    CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
+    CHECK(dup2(saved, 2) != -1 && close(ends[1]) == 0);
+    CHECK(was_aborted(status));
 
     char text[1024] = {0};
     CHECK(read(ends[0], text, sizeof text - 1) > 0);
@@ -120,9 +92,10 @@ struct test {
 #define TEST(function) {#function, function}
 
 /* Runs each test in a process of its own, all at once, since many of them mostly sleep. */
-static inline int run_tests(const struct test *tests, size_t count) {
-    pid_t children[64];
+static inline int run_tests(const char *file, const struct test *tests, size_t count) {
+    child_t children[64];
     int failures = 0;
+    work_if_child();
     CHECK(count <= COUNT(children));
     for (size_t i = 0; i < count; i++) children[i] = start_child(tests[i].run);
     for (size_t i = 0; i < count; i++) {
@@ -130,14 +103,14 @@ static inline int run_tests(const struct test *tests, size_t count) {
         if (status != 0) fprintf(stderr, "FAILED %s (wait status %#x)\n", tests[i].name, status);
         failures += status != 0;
     }
-    printf("%s: %zu passed\n", program_invocation_short_name, count - failures);
+    printf("%s: %zu passed\n", strrchr(file, '/') ? strrchr(file, '/') + 1 : file, count - failures);
     return failures != 0;
 }
 
 #define RUN_TESTS(...)                                                                             \
     int main(void) {                                                                               \
         static const struct test tests[] = {__VA_ARGS__};                                          \
-        return run_tests(tests, COUNT(tests));                                                     \
+        return run_tests(__FILE__, tests, COUNT(tests));                                           \
     }
 
 #endif

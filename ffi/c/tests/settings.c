@@ -120,6 +120,7 @@ static void helper_thread_starts_only_if_allowed(void) {
     CHECK(thread_count() == threads + 1);
 }
 
+#ifdef __linux__
 /* Whether the kernel has been asked for huge pages in the mapping around `address`. */
 static bool huge_pages_advised(const void *address) {
     FILE *maps = fopen("/proc/self/smaps", "r");
@@ -141,10 +142,14 @@ static void huge_pages_are_asked_for_only_if_allowed(void) {
     ndalloc_set_huge_pages(true);
     CHECK(huge_pages_advised((char *)ndalloc_malloc(256 * MIB) + 128 * MIB) == kernel_has_them);
 }
+#define ONLY_ON_LINUX TEST(huge_pages_are_asked_for_only_if_allowed)
+#else
+#define ONLY_ON_LINUX
+#endif
 
 RUN_TESTS(TEST(figures_follow_a_block), TEST(pinned_bytes_are_what_a_trim_leaves),
           TEST(figures_fit_an_older_or_newer_struct),
           TEST(limit_takes_the_cache_first_and_then_refuses),
           TEST(limit_below_current_use_only_refuses_growth), TEST(cache_limit_caps_what_is_kept),
           TEST(memory_returns_at_rest_and_the_helper_ends), TEST(idle_time_decides_when_memory_returns),
-          TEST(helper_thread_starts_only_if_allowed), TEST(huge_pages_are_asked_for_only_if_allowed))
+          TEST(helper_thread_starts_only_if_allowed), ONLY_ON_LINUX)

@@ -26,12 +26,16 @@ struct ndalloc_table_ {
     PyObject *(*ndarray_empty)(int dtype, size_t ndim, const size_t *shape, void **data);
 };
 
-/* Weak and hidden, so that all source files of one module share one, and no other module does. */
+/* All source files of one module share one, and no other module does. */
+#ifdef _WIN32
+__declspec(selectany) const struct ndalloc_table_ *ndalloc_imported_ = NULL;
+#else
 extern __attribute__((weak, visibility("hidden"))) const struct ndalloc_table_ *ndalloc_imported_;
 const struct ndalloc_table_ *ndalloc_imported_;
+#endif
 
 static inline const struct ndalloc_table_ *ndalloc_get_table_(void) {
-    if (__builtin_expect(!ndalloc_imported_, 0)) {
+    if (!ndalloc_imported_) {
         Py_FatalError("an extension module used ndalloc before calling ndalloc_import()");
     }
     return ndalloc_imported_;
