@@ -1,5 +1,11 @@
 # What suites and benchmarks call to get their tools. Source it from the repository's root.
 
+# alone NAME COMMAND...: suites run side by side, but must install one at a time.
+alone() {
+    mkdir -p target
+    flock "target/$1.lock" "${@:2}"
+}
+
 # need_debian PACKAGE...: installs those that are missing.
 need_debian() {
     local missing=() package sudo=
@@ -12,16 +18,13 @@ need_debian() {
         return
     fi
     [ "$(id -u)" -eq 0 ] || sudo=sudo
-    $sudo apt-get update -qq
-    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+    alone apt $sudo apt-get update -qq
+    alone apt $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 # need_python ARGUMENT...: activates target/venv, and installs into it with `uv pip install`.
 need_python() {
-    if [ ! -x target/venv/bin/uv ]; then
-        python3 -m venv target/venv
-        target/venv/bin/pip install --quiet uv
-    fi
+    alone venv sh -c '[ -x target/venv/bin/uv ] || { python3 -m venv target/venv && target/venv/bin/pip install --quiet uv; }'
     export VIRTUAL_ENV="$PWD/target/venv" PATH="$PWD/target/venv/bin:$PATH"
     uv pip install --quiet "$@"
 }

@@ -1,7 +1,7 @@
 # Guards the speed of `NdAlloc` by instruction count, which no load on the machine can change.
 if [ "$(uname -m)" != x86_64 ]; then
-    echo "skipped: the ceilings are for x86-64"
-    exit
+    echo "the ceilings are for x86-64"
+    exit 77
 fi
 need_debian valgrind
 built=${CARGO_TARGET_DIR:-benches/compare/target}

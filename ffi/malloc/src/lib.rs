@@ -6,6 +6,8 @@
 //! C++'s `new` and `delete` are left to the C++ library, which calls these. Replacing them would
 //! bypass a program that defines one form of each and counts on the other forms calling it.
 
+#![cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64"))]
+
 mod aligned;
 mod displaced;
 mod report;
