@@ -2,6 +2,7 @@
 
 import functools
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -9,11 +10,16 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 MIB = 1 << 20
 TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parents[2]
 HAS_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage").exists()
+HAS_GLIBC = platform.libc_ver()[0] == "glibc"
+
+only_with_glibc = pytest.mark.skipif(not HAS_GLIBC, reason="it needs Linux with glibc")
+not_on_windows = pytest.mark.skipif(os.name == "nt", reason="it needs forks, signals or a shell")
 
 multiarray = np.core.multiarray if np.__version__.startswith("1.") else np._core.multiarray
 
@@ -55,8 +61,22 @@ def pose_as_numpy(version):
     sys.modules["numpy._core._multiarray_umath"] = multiarray._multiarray_umath
 
 
+def _process():
+    import psutil
+
+    return psutil.Process()
+
+
+def threads():
+    if sys.platform != "linux":
+        return _process().num_threads()
+    return len(os.listdir("/proc/self/task"))
+
+
 def resident():
     """The process's resident memory in bytes."""
+    if sys.platform != "linux":
+        return _process().memory_info().rss
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
 

@@ -1,7 +1,10 @@
 """Installing when NumPy is imported, and in child processes."""
 
+import os
+
 import pytest
 from commands import OWNED, PYTHON, RUN, outcome, output, write
+from support import not_on_windows
 
 FAMILY = f"""
     import multiprocessing, os, subprocess, sys
@@ -38,20 +41,32 @@ def family(tmp_path):
     return write(tmp_path / "family.py", FAMILY)
 
 
+@pytest.mark.skipif(os.name != "nt", reason="the tests below have more")
+def test_spawned_children_follow_run_and_install(family):
+    children = '\nprint(in_pool("spawn"), in_subprocess())'
+    assert output(*RUN, family, children) == "True True"
+    assert output(*PYTHON, family, "ndalloc.install(children=True)" + children) == "True True"
+    assert output(*PYTHON, family, "ndalloc.install()" + children) == "False False"
+
+
+@not_on_windows
 def test_run_reaches_every_kind_of_child(family):
     assert output(*RUN, family, EVERYWHERE).split() == ["True"] * 6
 
 
+@not_on_windows
 def test_install_with_children_reaches_every_kind_of_child(family):
     printed = output(*PYTHON, family, "ndalloc.install(children=True)" + EVERYWHERE)
     assert printed.split() == ["True"] * 6
 
 
+@not_on_windows
 def test_plain_install_reaches_only_forked_children(family):
     printed = output(*PYTHON, family, "ndalloc.install()" + EVERYWHERE)
     assert printed == "True False False False False True"
 
 
+@not_on_windows
 def test_a_fork_server_that_is_already_running_follows_install_and_uninstall(family):
     steps = """if True:
         for step in int, lambda: ndalloc.install(children=True), ndalloc.uninstall:

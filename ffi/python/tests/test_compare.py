@@ -1,18 +1,16 @@
 """`ndalloc compare`."""
 
-import fcntl
 import json
 import os
 import random
 import signal
 import struct
 import subprocess
-import termios
 
 import pytest
 from commands import NDALLOC, PYTHON, outcome, output, write
 from ndalloc._cli import recommendation, verdict
-from support import MIB
+from support import HAS_GLIBC, MIB, not_on_windows, only_with_glibc
 
 COMPARE = [NDALLOC, "compare"]
 
@@ -105,6 +103,7 @@ def test_it_stops_once_the_answer_is_clear(tmp_path):
     assert json.loads(output(*command, "--json", "x.py"))["runs"] == 5
 
 
+@only_with_glibc
 def test_it_sums_a_pool_s_processes_and_reads_memory_at_rest(tmp_path):
     source = """
         import os, time
@@ -127,6 +126,24 @@ def test_it_sums_a_pool_s_processes_and_reads_memory_at_rest(tmp_path):
     assert 48 * MIB < report["rest_bytes"]["with"] < report["peak_bytes"]["with"]["min"] - 40 * MIB
 
 
+@pytest.mark.skipif(HAS_GLIBC, reason="the test above has more")
+def test_it_measures_a_program_and_its_child_without_malloc(tmp_path):
+    source = """
+        import subprocess, sys
+        data = b"x" * (150 << 20)
+        child = "import time; data = b'x' * (100 << 20); time.sleep(3)"
+        subprocess.run([sys.executable, "-c", child], check=True)
+        del data
+    """
+    report = json.loads(output(*COMPARE, "--runs", "1", "--json", write(tmp_path / "a.py", source)))
+    for name in "without", "with":
+        assert 150 * MIB < report["peak_bytes"][name]["median"] < 240 * MIB
+        assert 250 * MIB < report["total_peak_bytes"][name]["median"] < 400 * MIB
+        assert MIB < report["rest_bytes"][name] < 100 * MIB
+    assert "only on Linux" in report["malloc_failure"]
+
+
+@only_with_glibc
 def test_a_program_that_fails_only_under_malloc_is_still_compared():
     source = "import os; assert 'ndalloc' not in os.environ.get('LD_PRELOAD', ''), 'not here'"
     table = output(*COMPARE, "--runs", "1", "-c", source)
@@ -134,6 +151,7 @@ def test_a_program_that_fails_only_under_malloc_is_still_compared():
     assert "--malloc" not in table.splitlines()[0]
 
 
+@only_with_glibc
 def test_it_sees_the_page_faults_that_ndalloc_saves(tmp_path):
     source = """
         import numpy as np
@@ -152,6 +170,7 @@ def test_it_sees_the_page_faults_that_ndalloc_saves(tmp_path):
     assert 20e6 < report["peak_bytes"]["with"]["median"] < 200e6
 
 
+@only_with_glibc
 def test_the_sides_take_turns_and_only_one_has_ndalloc(tmp_path):
     source = """
         import os
@@ -178,6 +197,7 @@ def test_a_failing_program_stops_it_with_the_program_s_message():
     assert "with ndalloc" in errors and "status 1" in errors and "Unable to allocate" in errors
 
 
+@not_on_windows
 def test_a_reader_that_leaves_early_causes_no_traceback():
     command = [*COMPARE, "--runs", "1", "-c", "pass"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as compare:
@@ -185,7 +205,11 @@ def test_a_reader_that_leaves_early_causes_no_traceback():
         assert compare.stderr.read() == b""
 
 
+@not_on_windows
 def test_a_terminal_gets_a_progress_bar():
+    import fcntl
+    import termios
+
     ours, theirs = os.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     command = [*COMPARE, "--runs", "1", "-c", "pass"]
@@ -194,6 +218,7 @@ def test_a_terminal_gets_a_progress_bar():
     os.close(ours), os.close(theirs)
 
 
+@not_on_windows
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_the_program_too(tmp_path, number):
     os.mkfifo(pipe := tmp_path / "pipe")

@@ -12,7 +12,7 @@ from datetime import timedelta
 import ndalloc
 import numpy as np
 import pytest
-from support import MIB, isolated, resident
+from support import MIB, isolated, not_on_windows, resident, threads
 
 # OpenBLAS starts threads of its own.
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
@@ -33,10 +33,6 @@ def comes_true(condition):
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.05)
     return condition()
-
-
-def threads():
-    return len(os.listdir("/proc/self/task"))
 
 
 def test_stats_follow_an_array(installed):
@@ -250,6 +246,7 @@ def in_a_child(work):
     return os.waitpid(child, 0)[1] == 0
 
 
+@not_on_windows
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="the warning is new in 3.12")
 @isolated(**ONE_THREAD)
 def test_fork_does_not_warn_of_the_helper_thread():
@@ -269,6 +266,7 @@ def test_fork_does_not_warn_of_the_helper_thread():
         assert "multi-threaded" in str(caught[0].message)
 
 
+@not_on_windows
 @isolated(**ONE_THREAD)
 def test_both_sides_of_a_fork_get_their_memory_back():
     ndalloc.set_idle_time(0.1)

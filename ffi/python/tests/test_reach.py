@@ -9,7 +9,7 @@ import ndalloc
 import numpy as np
 import pytest
 from commands import OWNED, PYTHON, RUN, output, write
-from support import HAS_HUGE_PAGES, MIB, advised_ranges, isolated
+from support import HAS_HUGE_PAGES, MIB, advised_ranges, isolated, only_with_glibc
 
 FREE_THREADED = sysconfig.get_config_var("Py_GIL_DISABLED")
 needs_huge_pages = pytest.mark.skipif(not HAS_HUGE_PAGES, reason="the kernel has none")
@@ -88,6 +88,7 @@ def test_reach_notices_an_import_that_went_past_us():
     assert output(*RUN, "-c", source) == "False False\nTrue True"
 
 
+@only_with_glibc
 def test_under_malloc_reach_says_that_python_is_served():
     source = "import numpy, ndalloc; print(*map(bool, ndalloc.reach().values()))"
     assert output(*RUN, "-c", source) == "True False"
@@ -105,6 +106,7 @@ def large_object_is_advised():
     return is_advised(data)
 
 
+@only_with_glibc
 @needs_huge_pages
 @objects_are_glibc_s
 @isolated()
@@ -120,6 +122,7 @@ def test_large_objects_get_huge_pages_while_it_is_installed_and_allowed():
     assert not large_object_is_advised()
 
 
+@only_with_glibc
 @needs_huge_pages
 @pytest.mark.parametrize("variable", ["NDALLOC_HUGE_PAGES", "NUMPY_MADVISE_HUGEPAGE"])
 def test_large_objects_get_no_huge_pages_if_a_variable_refuses_them(variable):
@@ -127,6 +130,7 @@ def test_large_objects_get_no_huge_pages_if_a_variable_refuses_them(variable):
     assert output(*RUN, "-c", source, cwd=Path(__file__).parent, **{variable: "0"}) == "False"
 
 
+@only_with_glibc
 @objects_are_glibc_s
 @isolated()
 def test_a_growing_object_is_moved_and_not_copied():

@@ -10,7 +10,7 @@ from pathlib import Path
 import ndalloc
 import pytest
 from commands import NDALLOC, OWNED, PYTHON, RUN, outcome, output, write
-from support import ROOT
+from support import HAS_GLIBC, ROOT, not_on_windows, only_with_glibc
 
 DESCRIBE = """
     import signal, sys
@@ -63,6 +63,7 @@ def test_the_program_fails_as_under_python(tmp_path, source):
     assert outcome(*RUN, script) == expected
 
 
+@not_on_windows
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_signals_reach_the_program(number):
     source = "import os, time; print(os.getpid(), flush=True); time.sleep(600)"
@@ -101,6 +102,7 @@ def test_ipython_runs(tmp_path):
     assert output(*RUN, "ipython", "-c", OWNED, IPYTHONDIR=str(tmp_path)).endswith("True")
 
 
+@not_on_windows
 def test_any_other_command_runs_as_it_would_and_passes_ndalloc_on():
     script = 'yes | head -1; "$0" -c "$1"'
     assert output(*RUN, "sh", "-c", script, *PYTHON, OWNED) == "y\nTrue"
@@ -111,6 +113,7 @@ def test_a_script_comes_before_a_command_of_its_name(tmp_path):
     assert output(*RUN, "pytest", cwd=tmp_path) == "mine"
 
 
+@not_on_windows
 def test_a_command_of_a_python_without_ndalloc_is_refused(tmp_path):
     output(*PYTHON, "-m", "venv", "--without-pip", tmp_path)
     write(tmp_path / "bin/tool", f"#!{tmp_path}/bin/python\nprint(1)").chmod(0o755)
@@ -174,6 +177,13 @@ print(ndalloc.owns(data), ndalloc.stats().live_bytes > len(data))
 """
 
 
+@pytest.mark.skipif(HAS_GLIBC, reason="it works here")
+def test_malloc_is_refused_where_it_cannot_work():
+    status, printed, errors = outcome(*RUN, "--malloc", "-c", "print(1)")
+    assert (status, printed) == (2, "") and "only on Linux with glibc" in errors
+
+
+@only_with_glibc
 def test_with_malloc_the_process_has_one_heap_and_one_limit():
     assert output(*RUN, "-c", ONE_HEAP) == "False False"
     assert output(*RUN, "--malloc", "-c", ONE_HEAP) == "True True"
@@ -181,6 +191,7 @@ def test_with_malloc_the_process_has_one_heap_and_one_limit():
     assert status == 1 and "MemoryError: Unable to allocate" in errors
 
 
+@only_with_glibc
 def test_malloc_keeps_other_preloads_and_is_named_once():
     show = ["-c", "import os; print(os.environ['LD_PRELOAD'])"]
     preloads = output(*RUN, "--malloc", *show, LD_PRELOAD="libm.so.6 libdl.so.2")
@@ -189,6 +200,7 @@ def test_malloc_keeps_other_preloads_and_is_named_once():
     assert output(*RUN, "--malloc", *show, LD_PRELOAD=preloads) == preloads
 
 
+@only_with_glibc
 def test_malloc_from_a_path_that_ld_preload_cannot_name(tmp_path):
     def run_from(name):
         shutil.copytree(Path(ndalloc.__file__).parent, tmp_path / name / "ndalloc")
@@ -200,6 +212,7 @@ def test_malloc_from_a_path_that_ld_preload_cannot_name(tmp_path):
     assert status == 2 and "has a colon" in errors
 
 
+@only_with_glibc
 def test_the_examples_in_the_manual_print_what_they_say(tmp_path):
     page = (ROOT / "docs/command-line.md").read_text()
     (script,) = re.findall(r"```python\n(.*?)```", page, re.S)
