@@ -37,6 +37,12 @@ pub(crate) fn has_lost_threads() -> bool {
     false
 }
 
+/// For a system on which one thread can make the others pass a fence, or none needs to.
+#[inline(always)]
+pub(crate) fn threads_fence_themselves() -> bool {
+    false
+}
+
 /// Defines `own_slot()`, which gives the calling thread's `$type`, as an ordinary thread-local variable.
 macro_rules! plain_thread_slot {
     ($type:ty = $new:expr) => {

@@ -15,15 +15,17 @@ cfg_if::cfg_if! {
     if #[cfg(any(miri, not(target_pointer_width = "64")))] {
         mod fallback;
         use fallback as port;
+        pub(crate) use absent::threads_fence_themselves;
     } else if #[cfg(any(target_os = "macos", target_os = "freebsd", ndalloc_posix))] {
         mod posix;
         mod unix;
         use posix as port;
-        pub(crate) use posix::tls::local as thread_local_block;
+        pub(crate) use posix::{threads_fence_themselves, tls::local as thread_local_block};
     } else if #[cfg(target_os = "linux")] {
         mod linux;
         mod unix;
         use linux as port;
+        pub(crate) use absent::threads_fence_themselves;
         #[cfg(feature = "internal")]
         pub(crate) use linux::tls::library_thread_slot;
         #[cfg(feature = "malloc")]
@@ -31,9 +33,11 @@ cfg_if::cfg_if! {
     } else if #[cfg(all(windows, target_arch = "x86_64"))] {
         mod windows;
         use windows as port;
+        pub(crate) use windows::threads_fence_themselves;
     } else {
         mod fallback;
         use fallback as port;
+        pub(crate) use absent::threads_fence_themselves;
     }
 }
 
@@ -57,6 +61,7 @@ pub use port::{resident_size, set_errno};
 pub(crate) use report::{fatal, warn};
 
 use crate::address::Pages;
+use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Duration;
 
 /// The system and its clock, passed in so that tests can fail any call and need not sleep.
@@ -146,9 +151,11 @@ pub(crate) trait System: Sync + 'static {
         None
     }
 
-    /// Makes every thread of the process pass a full memory fence. False if that cannot be done.
+    /// Makes every thread of the process pass a full memory fence. False if that is refused. Where
+    /// [`threads_fence_themselves`], a fence of the caller's own is enough.
     fn fence_all_threads(&self) -> bool {
-        false
+        fence(SeqCst);
+        threads_fence_themselves()
     }
 
     /// The time since some fixed moment.

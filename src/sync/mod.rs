@@ -32,10 +32,11 @@ pub(crate) use {
 pub(crate) const MODEL: bool = cfg!(all(test, loom));
 
 /// The cheap half of an asymmetric fence. It acts as a `SeqCst` fence against a thread that calls
-/// [`System::fence_all_threads`](crate::os::System::fence_all_threads), and costs nothing.
+/// [`System::fence_all_threads`](crate::os::System::fence_all_threads). It costs nothing, except on
+/// a system where that call can fence only its caller.
 #[inline]
 pub(crate) fn light_fence() {
-    if MODEL {
+    if MODEL || crate::os::threads_fence_themselves() {
         fence(Ordering::SeqCst);
     } else {
         std::sync::atomic::compiler_fence(Ordering::SeqCst);

@@ -25,6 +25,13 @@ use std::time::Duration;
 
 pub(crate) const HAS_HEAP: bool = true;
 
+/// No call makes other threads pass a fence. So each allocation pays for one, or a sleeping thread's cache
+/// could never be taken back.
+#[inline(always)]
+pub(crate) fn threads_fence_themselves() -> bool {
+    true
+}
+
 /// POSIX has no futex, and a condition variable is safe neither in a signal handler nor across a fork. So a
 /// waiter naps, a little longer each time, until the word changes.
 pub(super) fn wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {

@@ -137,10 +137,11 @@ impl System for Os {
     }
 
     fn fence_all_threads(&self) -> bool {
+        // Under Wine the call does nothing, and this pairs with each thread's own fence.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
         // SAFETY: the call has no arguments and cannot fail.
         unsafe { FlushProcessWriteBuffers() };
-        // There it does nothing, and draining a running thread's cache would corrupt the heap.
-        !process::may_be_wine()
+        true
     }
 
     fn now(&self) -> Duration {

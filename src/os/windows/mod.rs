@@ -32,6 +32,12 @@ use windows_sys::Win32::System::Threading::{
 
 pub(crate) const HAS_HEAP: bool = true;
 
+/// Wine's `FlushProcessWriteBuffers` does nothing, so there each allocation pays for a fence.
+#[inline(always)]
+pub(crate) fn threads_fence_themselves() -> bool {
+    process::may_be_wine()
+}
+
 /// Sets `errno` in the C runtime that this code is linked with.
 pub fn set_errno(code: c_int) {
     unsafe extern "C" {

@@ -117,6 +117,7 @@ pub(crate) fn memory_size() -> usize {
 /// It guards no other memory, and errs on the safe side until it is set.
 static IS_REAL_WINDOWS: AtomicBool = AtomicBool::new(false);
 
+#[inline(always)]
 pub(super) fn may_be_wine() -> bool {
     !IS_REAL_WINDOWS.load(Relaxed)
 }
