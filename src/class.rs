@@ -114,6 +114,17 @@ impl Class {
         (last_byte < MAX_EXACT).then(|| SMALL[last_byte / GRAIN])
     }
 
+    /// As [`Class::exact`], if the block is also at most `bound` bytes.
+    ///
+    /// # Safety
+    /// `bound` is at most [`MAX_EXACT`].
+    #[inline(always)]
+    pub(crate) unsafe fn exact_within(size: usize, align: usize, bound: usize) -> Option<Self> {
+        let last_byte = size.wrapping_sub(1) | align.wrapping_sub(1);
+        // SAFETY: the table covers every size up to `MAX_EXACT`.
+        (last_byte < bound).then(|| unsafe { *SMALL.get_unchecked(last_byte / GRAIN) })
+    }
+
     /// The class of a medium block.
     #[inline]
     pub(crate) fn medium(size: usize, align: usize) -> Option<Self> {

@@ -59,6 +59,7 @@ mod process;
 #[cfg(all(test, loom))]
 mod process {
     mod background;
+    mod bitmap;
     mod gate;
     mod stage;
 }

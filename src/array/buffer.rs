@@ -127,13 +127,28 @@ impl Buffer {
     /// Whether a clone, a view, the buffer viewed or an export also holds the data.
     #[inline]
     pub fn is_shared(&self) -> bool {
+        if !self.is_unique() {
+            return true;
+        }
+        let header = self.header();
+        header.count.note_unique();
+        if let Some(owner) = header.owner {
+            // SAFETY: our header has a reference to its owner.
+            unsafe { owner.as_ref() }.count.note_unique();
+        }
+        false
+    }
+
+    /// Whether this is the only way to the data.
+    #[inline]
+    pub(super) fn is_unique(&self) -> bool {
         let header = self.header();
         // This order matters: until our own count is 1, a clone of us can add to the owner's.
         // SAFETY: our header has a reference to its owner.
-        !(header.count.is_unique()
+        header.count.is_unique()
             && header
                 .owner
-                .is_none_or(|owner| unsafe { owner.as_ref() }.count.is_unique()))
+                .is_none_or(|owner| unsafe { owner.as_ref() }.count.is_unique())
     }
 }
 

@@ -4,6 +4,7 @@
 //! has sole use of a reference and reads 1 is alone for good, and need not write the count at all:
 //! a buffer that was never shared is made and dropped with no atomic read-modify-write.
 
+use crate::os::tools;
 use crate::sync::{AtomicUsize, Ordering, fence};
 
 #[repr(transparent)]
@@ -31,12 +32,20 @@ impl Count {
         self.0.load(Ordering::Acquire) == 1
     }
 
+    /// Tells ThreadSanitizer what [`Count::is_unique`] or [`Count::release`] found. They leave it to paths
+    /// that an inline buffer never takes, since under a tool there is none.
+    #[inline]
+    pub(super) fn note_unique(&self) {
+        tools::note_acquire(self);
+    }
+
     /// Gives up a reference. If true it was the last, and every use happened before this call.
     #[inline]
     pub(crate) fn release(&self) -> bool {
         if self.is_unique() {
             return true;
         }
+        tools::note_release(self);
         // Release: pairs with the load in `is_unique` and with the fence below.
         if self.0.fetch_sub(1, Ordering::Release) != 1 {
             return false;

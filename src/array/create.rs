@@ -134,11 +134,12 @@ impl Options<'_> {
         let default = self
             .handler
             .map_or_else(Handler::current_is_default, Handler::is_default);
-        if !default || bytes > MAX_PREFIX || self.align > PREFIX_ALIGN {
+        let fits = default && bytes <= MAX_PREFIX && self.align <= PREFIX_ALIGN;
+        let Some(draft) = fits.then(|| Draft::inline(bytes, shape.len())).flatten() else {
             // A fresh value, so that only this path has to put the options in memory.
             return Self { ..self }.allocate_apart(shape, dtype, bytes, zeroed);
-        }
-        let mut draft = Draft::new(bytes, shape.len())?;
+        };
+        let mut draft = draft?;
         if zeroed {
             draft.zero_prefix();
         }
@@ -181,9 +182,9 @@ impl Options<'_> {
             dtype,
             access: Access::Writable,
         };
-        // SAFETY: the prefix was made for the layout; the axes are set, and cover the data.
+        // SAFETY: the suffix was made for the layout; the axes are set, and cover the data.
         unsafe {
-            draft.prefix().cast().write(layout);
+            draft.suffix::<Layout>().write(layout);
             Ok(Buffer::from_header(draft.finish(
                 elements,
                 Storage::Separate,
@@ -222,7 +223,7 @@ impl Options<'_> {
             dtype,
             access: Access::Writable,
         };
-        // SAFETY: the prefix was made for the deleter, which is a few words; the axes are set, and
+        // SAFETY: the suffix was made for the deleter, which is a few words; the axes are set, and
         // cover the data, which lives until the deleter is called.
         Ok(unsafe { Buffer::from_header(draft.finish_foreign(elements, deleter)) })
     }

@@ -56,8 +56,8 @@ impl<'a> Foreign<'a> {
     }
 
     /// A block with these axes set.
-    pub fn draft(&self, prefix: usize) -> Result<Draft, Error> {
-        let mut draft = Draft::new(prefix, self.shape.len())?;
+    pub fn draft(&self, suffix: usize) -> Result<Draft, Error> {
+        let mut draft = Draft::new(suffix, self.shape.len())?;
         match self.strides {
             Some(strides) => draft.axes().set_all(
                 Axes {
@@ -76,7 +76,7 @@ impl<'a> Foreign<'a> {
     /// # Safety
     /// As for [`Buffer::from_raw_parts`].
     pub unsafe fn wrap<F: FnOnce() + Send + 'static>(&self, deleter: F) -> Result<Buffer, Error> {
-        // SAFETY: each prefix is made for the deleter put in it, which is boxed unless it fits; the
+        // SAFETY: each suffix is made for the deleter put in it, which is boxed unless it fits; the
         // axes are set, and the caller answers for the elements.
         unsafe {
             Ok(Buffer::from_header(

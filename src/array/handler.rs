@@ -48,7 +48,7 @@ impl<A: GlobalAlloc + Send + Sync> Source for A {
 thread_local! {
     /// Null for the default, else one reference to a [`Custom`]. With no destructor of its own,
     /// reading it takes one load and works until the thread is gone.
-    static CURRENT: Cell<*const Box<dyn Source>> = const { Cell::new(ptr::null()) };
+    static CURRENT: Cell<*const ()> = const { Cell::new(ptr::null()) };
 }
 
 impl Handler {
@@ -100,15 +100,18 @@ impl Handler {
         unsafe { Self::from_word(CURRENT.replace(self.into_word())) }
     }
 
-    pub(super) fn into_word(self) -> *const Box<dyn Source> {
-        self.0.map_or(ptr::null(), Arc::into_raw)
+    /// The `Arc`'s own pointer. That of `Arc::into_raw` lies inside the block, which Valgrind would report as
+    /// possibly lost.
+    pub(super) fn into_word(self) -> *const () {
+        // SAFETY: an `Option<Arc<_>>` is one pointer, and null for `None`.
+        unsafe { mem::transmute::<Option<Custom>, *const ()>(self.0) }
     }
 
     /// # Safety
     /// `word` came from `into_word`, and its reference passes to the result.
-    pub(super) unsafe fn from_word(word: *const Box<dyn Source>) -> Self {
-        // SAFETY: unless null, it came from `Arc::into_raw`.
-        Self((!word.is_null()).then(|| unsafe { Arc::from_raw(word) }))
+    pub(super) unsafe fn from_word(word: *const ()) -> Self {
+        // SAFETY: this undoes `into_word`.
+        Self(unsafe { mem::transmute::<*const (), Option<Custom>>(word) })
     }
 }
 

@@ -1,12 +1,13 @@
 //! The block behind a buffer: how it is laid out, made and freed.
 //!
 //! ```text
-//! | prefix | Header | shape | strides |
+//! | prefix | Header | shape | strides | suffix |
 //!          ^ a Buffer points here
 //! ```
 //!
-//! What the prefix holds depends on the [`Storage`]. A small buffer's data goes there, in front, so
-//! that it has the block's alignment with no padding, and the data's address is the block's.
+//! The prefix is a small buffer's data. In front, it has the block's alignment with no padding, and its
+//! address is the block's. Any other buffer has none, so that a leak checker finds a pointer to the start of
+//! the block. What its suffix holds depends on the [`Storage`].
 //!
 //! Only the count changes once a header is finished. Other copies of the library in the process
 //! read headers and count references to them, so the layout is fixed; they leave freeing to `destroy`.
@@ -24,7 +25,7 @@ use std::slice;
 /// off alone, where a power of two fills its class and fresh pages need no clearing.
 pub(super) const MAX_PREFIX: usize = 1024;
 
-/// A prefix is always aligned to this.
+/// A prefix or a suffix is always aligned to this.
 pub(super) const PREFIX_ALIGN: usize = entry::array_align(0);
 
 pub(super) type Destroy = unsafe extern "C" fn(NonNull<Header>);
@@ -62,11 +63,11 @@ pub(super) enum Access {
 pub(super) enum Storage {
     /// The prefix is the data.
     Inline = 0,
-    /// The data is another block of the heap, and the prefix is its `Layout`.
+    /// The data is another block of the heap, and the suffix is its `Layout`.
     Separate = 1,
-    /// The data is the owner's, and there is no prefix.
+    /// The data is the owner's, and there is no suffix.
     View = 2,
-    /// The data is a handler's or foreign, and the prefix is a closure that frees it.
+    /// The data is a handler's or foreign, and the suffix is a closure that frees it.
     Foreign = 3,
     /// The data and the header are both a C caller's, and there is no block.
     #[cfg_attr(not(feature = "internal"), expect(dead_code))]
@@ -74,8 +75,21 @@ pub(super) enum Storage {
 }
 
 #[inline]
-fn block_size(prefix: usize, ndim: usize) -> usize {
+fn end_of_axes(prefix: usize, ndim: usize) -> usize {
     prefix + size_of::<Header>() + ndim * (size_of::<usize>() + size_of::<isize>())
+}
+
+#[inline]
+fn suffix_offset(ndim: usize) -> usize {
+    end_of_axes(0, ndim).next_multiple_of(PREFIX_ALIGN)
+}
+
+#[inline]
+fn block_size(prefix: usize, ndim: usize, suffix: usize) -> usize {
+    match suffix {
+        0 => end_of_axes(prefix, ndim),
+        _ => suffix_offset(ndim) + suffix,
+    }
 }
 
 /// A block whose header is not written yet. Dropping it frees the block.
@@ -83,24 +97,55 @@ pub(super) struct Draft {
     block: NonNull<u8>,
     prefix: usize,
     ndim: usize,
+    suffix: usize,
 }
 
 impl Draft {
-    /// `prefix` is at most [`MAX_PREFIX`].
+    /// A block with room for `suffix` bytes after the axes.
     #[inline(always)]
-    pub fn new(prefix: usize, ndim: usize) -> Result<Self, Error> {
-        debug_assert!(prefix <= MAX_PREFIX);
+    pub fn new(suffix: usize, ndim: usize) -> Result<Self, Error> {
         check_ndim(ndim)?;
-        let prefix = prefix.next_multiple_of(align_of::<Header>());
-        let bytes = block_size(prefix, ndim);
-        match NonNull::new(entry::allocate::<Native>(bytes, entry::array_align(prefix))) {
+        let block = entry::allocate::<Native>(block_size(0, ndim, suffix), PREFIX_ALIGN);
+        Self::of(block, 0, ndim, suffix)
+    }
+
+    /// A block with room for `bytes` of data, at most [`MAX_PREFIX`], and `ndim` has been checked. `None` while
+    /// the edges of blocks are guarded, since a write past this data would land on the header unseen.
+    #[inline(always)]
+    pub fn inline(bytes: usize, ndim: usize) -> Option<Result<Self, Error>> {
+        debug_assert!(bytes <= MAX_PREFIX);
+        let prefix = bytes.next_multiple_of(align_of::<Header>());
+        let (size, align) = (block_size(prefix, ndim, 0), entry::array_align(prefix));
+        let block = entry::allocate_unless_guarded::<Native>(size, align)?;
+        Some(Self::of(block, prefix, ndim, 0))
+    }
+
+    #[inline(always)]
+    fn of(block: *mut u8, prefix: usize, ndim: usize, suffix: usize) -> Result<Self, Error> {
+        match NonNull::new(block) {
             Some(block) => Ok(Self {
                 block,
                 prefix,
                 ndim,
+                suffix,
             }),
-            None => Err(Error::OutOfMemory { bytes }),
+            None => Err(Error::OutOfMemory {
+                bytes: block_size(prefix, ndim, suffix),
+            }),
         }
+    }
+
+    /// Where the suffix lies, which was made for a `T`.
+    #[inline]
+    pub fn suffix<T>(&self) -> NonNull<T> {
+        debug_assert!(self.suffix == size_of::<T>() && align_of::<T>() <= PREFIX_ALIGN);
+        let offset = if size_of::<T>() == 0 {
+            0
+        } else {
+            suffix_offset(self.ndim)
+        };
+        // SAFETY: a block with a suffix goes on past that offset.
+        unsafe { self.block.add(offset).cast() }
     }
 
     #[inline]
@@ -154,15 +199,15 @@ impl Draft {
     /// Writes the header of a buffer that ends by calling `deleter`.
     ///
     /// # Safety
-    /// The draft's prefix was made for an `F`, whose alignment is at most [`PREFIX_ALIGN`].
+    /// The draft's suffix was made for an `F`, whose alignment is at most [`PREFIX_ALIGN`].
     #[inline]
     pub unsafe fn finish_foreign<F: FnOnce() + Send + 'static>(
         self,
         elements: Elements,
         deleter: F,
     ) -> NonNull<Header> {
-        // SAFETY: the caller's promise.
-        unsafe { self.block.cast().write(deleter) };
+        // SAFETY: the suffix has the size and the alignment of an `F`.
+        unsafe { self.suffix::<F>().write(deleter) };
         self.write(elements, Storage::Foreign, None, destroy_foreign::<F>)
     }
 
@@ -200,9 +245,9 @@ impl Draft {
     /// Takes back the block of a finished header.
     ///
     /// # Safety
-    /// This copy of the library made it, and no reference to it will be used again.
+    /// This copy of the library made it, with `suffix` bytes of that, and no reference to it will be used again.
     #[inline]
-    pub unsafe fn reclaim(header: NonNull<Header>) -> Self {
+    pub unsafe fn reclaim(header: NonNull<Header>, suffix: usize) -> Self {
         // SAFETY: the header is still there, `prefix` bytes into its block.
         unsafe {
             let (prefix, ndim) = (header.as_ref().prefix.into(), header.as_ref().ndim.into());
@@ -210,6 +255,7 @@ impl Draft {
                 block: header.cast().sub(prefix),
                 prefix,
                 ndim,
+                suffix,
             }
         }
     }
@@ -219,10 +265,10 @@ impl Drop for Draft {
     #[inline(always)]
     fn drop(&mut self) {
         let (size, align) = (
-            block_size(self.prefix, self.ndim),
+            block_size(self.prefix, self.ndim, self.suffix),
             entry::array_align(self.prefix),
         );
-        // SAFETY: the block is ours alone, and `new` allocated it with this size and alignment.
+        // SAFETY: the block is ours alone, and was allocated with this size and alignment.
         unsafe { entry::free_sized::<Native>(self.block.as_ptr(), size, align) }
     }
 }
@@ -285,29 +331,27 @@ impl Header {
 unsafe fn free_own(header: NonNull<Header>) {
     // SAFETY: the caller's promise.
     unsafe {
-        if header.as_ref().storage != Storage::Inline {
-            release_data(header);
+        match header.as_ref().storage {
+            Storage::Inline => drop(Draft::reclaim(header, 0)),
+            _ => free_with_data(header),
         }
-        drop(Draft::reclaim(header));
     }
 }
 
 /// # Safety
 /// As for [`free_own`], and the storage is a view or separate.
 #[inline(never)]
-unsafe fn release_data(header: NonNull<Header>) {
-    // SAFETY: a view has a reference to its owner; a separate block's layout is in the prefix.
+unsafe fn free_with_data(header: NonNull<Header>) {
+    // SAFETY: a view has a reference to its owner; a separate block's layout is in the suffix.
     unsafe {
-        let &Header {
-            owner,
-            data,
-            prefix,
-            ..
-        } = header.as_ref();
+        header.as_ref().count.note_unique();
+        let &Header { owner, data, .. } = header.as_ref();
         if let Some(owner) = owner {
+            drop(Draft::reclaim(header, 0));
             Header::release(owner);
         } else {
-            let layout = header.byte_sub(prefix.into()).cast::<Layout>().read();
+            let draft = Draft::reclaim(header, size_of::<Layout>());
+            let layout = draft.suffix::<Layout>().read();
             entry::free_sized::<Native>(data.as_ptr(), layout.size(), layout.align());
         }
     }
@@ -322,6 +366,10 @@ unsafe extern "C" fn destroy_own(header: NonNull<Header>) {
 
 unsafe extern "C" fn destroy_foreign<F: FnOnce()>(header: NonNull<Header>) {
     // SAFETY: `release` calls this once, and `finish_foreign` put it in the header beside an `F`.
-    let deleter = unsafe { Draft::reclaim(header).prefix().cast::<F>().read() };
+    let deleter = unsafe {
+        header.as_ref().count.note_unique();
+        let draft = Draft::reclaim(header, size_of::<F>());
+        draft.suffix::<F>().read()
+    };
     deleter();
 }

@@ -3,7 +3,9 @@
 
 use super::count::Count;
 use super::header::{Access, Draft, Header, Storage};
+use super::raw_handler::note_use;
 use super::{Buffer, DType, Handler};
+use std::alloc::Layout;
 use std::ffi::c_void;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr::NonNull;
@@ -87,7 +89,7 @@ impl Buffer {
         let &Header { data, storage, .. } = buffer.header();
         if storage == Storage::Separate {
             // SAFETY: the header is this copy's, and this was the only reference.
-            drop(unsafe { Draft::reclaim(buffer.header_ptr()) });
+            drop(unsafe { Draft::reclaim(buffer.header_ptr(), size_of::<Layout>()) });
         }
         Ok(data)
     }
@@ -105,7 +107,9 @@ impl Handler {
     /// # Safety
     /// `pointer` came from [`into_ptr`](Self::into_ptr), and its reference passes to the result.
     pub unsafe fn from_ptr(pointer: *const c_void) -> Self {
-        // SAFETY: the caller's promise.
+        // The caller may be about to drop it.
+        note_use();
+        // SAFETY: `into_ptr` made the pointer from a word.
         unsafe { Self::from_word(pointer.cast()) }
     }
 

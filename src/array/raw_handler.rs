@@ -2,6 +2,7 @@
 
 use super::handler::Source;
 use super::{Error, Handler};
+use crate::os::tools;
 use std::alloc::Layout;
 use std::ffi::{c_char, c_void};
 
@@ -27,6 +28,14 @@ pub struct RawHandler {
 
 const _: () =
     assert!(size_of::<RawHandler>() == 168 && std::mem::offset_of!(RawHandler, ctx) == 128);
+
+/// Where ThreadSanitizer is told that each use of a handler comes before its `on_unused`. It cannot see the count
+/// that makes it so.
+static USES: u8 = 0;
+
+pub(super) fn note_use() {
+    tools::note_release(&USES);
+}
 
 struct Functions<F: FnOnce()> {
     ctx: *mut c_void,
@@ -56,13 +65,15 @@ impl<F: FnOnce() + Send> Source for Functions<F> {
 
     unsafe fn free(&self, data: *mut u8, layout: Layout) {
         // SAFETY: as above, and the block is one of theirs.
-        unsafe { (self.free)(self.ctx, data.cast(), layout.size()) }
+        unsafe { (self.free)(self.ctx, data.cast(), layout.size()) };
+        note_use();
     }
 }
 
 impl<F: FnOnce()> Drop for Functions<F> {
     fn drop(&mut self) {
         if let Some(on_unused) = self.on_unused.take() {
+            tools::note_acquire(&USES);
             on_unused();
         }
     }

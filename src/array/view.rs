@@ -87,7 +87,7 @@ impl Buffer {
     }
 
     /// # Safety
-    /// The draft has no prefix. Its axes are set, keep the rules in `shape`, and lead from
+    /// The draft has no suffix. Its axes are set, keep the rules in `shape`, and lead from
     /// `elements.data` only to our owner's elements, with an access that is true of them.
     #[inline]
     pub(super) unsafe fn view(&self, draft: Draft, elements: Elements) -> Self {

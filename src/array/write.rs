@@ -22,7 +22,7 @@ impl Buffer {
     #[inline]
     pub(super) fn exclusive(&mut self) -> Result<BufferRef<'_>, Error> {
         self.check_writable()?;
-        if self.is_shared() {
+        if !self.is_unique() {
             return Err(Error::Shared);
         }
         Ok(BufferRef::from(&*self))

@@ -6,7 +6,8 @@
 
 use super::{EntryPoint, slow};
 use crate::os::loader::{self, jump_with_return_address};
-use crate::process;
+use crate::os::tools;
+use crate::process::{self, forward};
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -47,6 +48,10 @@ extern "C" fn allocate_for<D: EntryPoint>(
     zeroed: bool,
     caller: usize,
 ) -> *mut u8 {
+    // Valgrind replaces most of this library's functions, so it would never hear of these blocks again.
+    if forward::is_always_on() {
+        return tools::behind::allocate(size, align, zeroed);
+    }
     minding_the_unwinder::<D, _>(caller, || {
         if zeroed {
             slow::allocate_zeroed::<D>(size, align)
@@ -75,6 +80,10 @@ unsafe extern "C" fn free_for<D: EntryPoint>(
     _: std::mem::MaybeUninit<usize>,
     caller: usize,
 ) {
+    if forward::is_always_on() {
+        // SAFETY: the block is given up, and every block is the tool's.
+        return unsafe { tools::behind::free(block) };
+    }
     // The loader frees a thread's variables under the lock on glibc's cache of stacks.
     let loader = LIBRARIES.get().and_then(|found| found.loader.as_ref());
     let in_loader = &D::slot().in_loader;

@@ -5,8 +5,8 @@
 //! Each function here is the fast path, meant to be inlined, and ends in one call to `slow`. One that
 //! gives null sets `errno` to `ENOMEM`, and nothing else changes it.
 //!
-//! Hooks and checked mode cost these paths nothing, because they make the stacks miss. The heap profile
-//! costs one branch in each call, and only at entry points that sample.
+//! Hooks, checked mode and forwarding to a tool cost these paths nothing, because they make the stacks miss.
+//! The heap profile costs one branch in each call, and only at entry points that sample.
 
 #[cfg(feature = "malloc")]
 mod caller;
@@ -24,13 +24,15 @@ pub use crate::process::thread::{EntryPoint, Native};
 pub use crate::process::thread::{Loadable, Profiled};
 pub use crate::process::{register_fork_handlers, without_background_thread};
 pub use crate::settings::SettingError;
+#[cfg(all(feature = "internal", feature = "track"))]
+pub use crate::track::flags::watch_for_profiler;
 #[cfg(feature = "malloc")]
 pub use caller::serve_as_malloc;
 pub use control::{parse_idle, parse_size, treat_zeros_as_arrays};
 
 use crate::address::Block;
 use crate::class::Class;
-use crate::process::FAST;
+use crate::process::{FAST, forward};
 #[cfg(feature = "track")]
 use crate::track::{flags, sampler};
 
@@ -90,6 +92,24 @@ fn miss<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
 #[inline(always)]
 pub fn allocate<D: EntryPoint>(size: usize, align: usize) -> *mut u8 {
     pop_counting::<D>(size, align).unwrap_or_else(|| miss::<D>(size, align, false))
+}
+
+/// Whether checked mode or a tool guards the edges of blocks. Then an array's data must be a block of its own,
+/// of exactly its size.
+#[cold]
+pub fn guards_blocks() -> bool {
+    #[cfg(feature = "track")]
+    if crate::track::is_checked() {
+        return true;
+    }
+    forward::is_always_on()
+}
+
+/// As [`allocate`], but `None` if [`guards_blocks`]. Only a call that misses the stacks has to ask.
+#[inline(always)]
+pub(crate) fn allocate_unless_guarded<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
+    pop_counting::<D>(size, align)
+        .or_else(|| (!guards_blocks()).then(|| miss::<D>(size, align, false)))
 }
 
 /// As [`allocate`], with `size` bytes of zeros.
@@ -243,14 +263,14 @@ pub unsafe fn reallocate_sized<D: EntryPoint>(
     align: usize,
     new_size: usize,
 ) -> *mut u8 {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller owns the block, and its size gives its class. The bound is at most `MAX_EXACT`.
     unsafe {
         #[cfg(feature = "track")]
         if flags::is_tracking() {
             return slow::reallocate_tracked::<D>(block, size, new_size, align);
         }
-        let class = Class::exact(size, align).unwrap_or(Class::NONE);
-        resize_in_cache::<D>(block, class, size, new_size, align)
+        Class::exact_within(size, align, forward::roomy_up_to())
+            .and_then(|class| resize_in_class::<D>(block, class, size, new_size, align))
             .unwrap_or_else(|| slow::reallocate::<D>(block, new_size, align))
     }
 }
@@ -268,6 +288,20 @@ unsafe fn resize_in_cache<D: EntryPoint>(
     if class == Class::NONE {
         return None;
     }
+    // SAFETY: a class other than none is the block's, as this function requires.
+    unsafe { resize_in_class::<D>(block, class, size, new_size, align) }
+}
+
+/// # Safety
+/// As for [`reallocate`]. `class` is the block's, and `size` bytes are worth keeping.
+#[inline(always)]
+unsafe fn resize_in_class<D: EntryPoint>(
+    block: *mut u8,
+    class: Class,
+    size: usize,
+    new_size: usize,
+    align: usize,
+) -> Option<*mut u8> {
     if Class::of(new_size, align) == Some(class) {
         return Some(block);
     }

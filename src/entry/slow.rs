@@ -5,7 +5,7 @@
 use crate::address::Block;
 use crate::os;
 use crate::process::thread::EntryPoint;
-use crate::process::{self, FAST, host};
+use crate::process::{self, FAST, forward, host};
 #[cfg(feature = "track")]
 use crate::track::{calls, flags};
 
@@ -139,7 +139,7 @@ pub(super) fn usable_size(block: *const u8) -> Option<usize> {
     if process::is_checked() {
         return calls::usable_size(block);
     }
-    host::get()?.usable_size(block)
+    forward::usable_size(block).or_else(|| host::get()?.usable_size(block))
 }
 
 /// For an address that the fast paths' map does not have.
@@ -149,7 +149,7 @@ pub(super) extern "C" fn owns(address: *const u8) -> bool {
     if process::is_checked() && process::heap().page_map().owns(address.addr()) {
         return true;
     }
-    host::get().is_some_and(|host| (host.owns)(address))
+    forward::owns(address) || host::get().is_some_and(|host| (host.owns)(address))
 }
 
 /// The slow paths of entry points that sample. Most calls that come here still end in the thread's cache.

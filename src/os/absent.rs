@@ -43,6 +43,50 @@ pub(crate) fn threads_fence_themselves() -> bool {
     false
 }
 
+/// For a system on which we look for no tool that watches `malloc`, and so never forward a request.
+pub(crate) mod tools {
+    use crate::os::{Os, System};
+    use std::ptr::{NonNull, null_mut};
+
+    pub(crate) fn is_present() -> bool {
+        false
+    }
+
+    pub(crate) fn linked_malloc() -> Option<usize> {
+        None
+    }
+
+    pub(crate) fn current_malloc() -> usize {
+        0
+    }
+
+    pub(crate) fn allocate(_size: usize, _align: usize, _zeroed: bool) -> *mut u8 {
+        null_mut()
+    }
+
+    /// # Safety
+    /// The block came from [`allocate`], so this cannot be called. The same goes for the next two.
+    pub(crate) unsafe fn usable_size(_block: *const u8) -> usize {
+        0
+    }
+
+    pub(crate) unsafe fn reallocate(_block: *mut u8, _size: usize) -> *mut u8 {
+        null_mut()
+    }
+
+    pub(crate) unsafe fn free(_block: *mut u8) {}
+
+    pub(crate) fn map_unseen(bytes: usize) -> Option<NonNull<u8>> {
+        NonNull::new(Os.map_metadata(bytes)?.first_block().as_ptr())
+    }
+
+    #[inline(always)]
+    pub(crate) fn note_release<T>(_place: *const T) {}
+
+    #[inline(always)]
+    pub(crate) fn note_acquire<T>(_place: *const T) {}
+}
+
 /// Defines `own_slot()`, which gives the calling thread's `$type`, as an ordinary thread-local variable.
 macro_rules! plain_thread_slot {
     ($type:ty = $new:expr) => {

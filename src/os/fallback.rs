@@ -8,7 +8,7 @@
 )]
 
 pub(crate) use super::absent::{
-    Privileges, find_symbol, has_lost_threads, map_wiped_by_fork, on_fork,
+    Privileges, find_symbol, has_lost_threads, map_wiped_by_fork, on_fork, tools,
 };
 use super::{System, Thread};
 use crate::address::{PAGE, Pages};

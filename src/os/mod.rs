@@ -53,7 +53,7 @@ pub(crate) use futex::Futex;
 pub(crate) use port::{
     ExitKey, HAS_HEAP, Os, Privileges, at_load, find_symbol, find_variable, has_lost_threads,
     keeping_errno, map_wiped_by_fork, memory_size, on_fork, process_id, spawn, stay_loaded,
-    thread_name, thread_slot,
+    thread_name, thread_slot, tools,
 };
 #[cfg(feature = "track")]
 pub(crate) use port::{at_exit, file_at};

@@ -55,9 +55,10 @@ pub(crate) fn get() -> Option<&'static Host> {
 }
 
 /// Uses the preloaded library's heap from now on, if there is one. It has no effect once this copy has
-/// allocated from its own.
+/// allocated from its own, or under a tool, whose `malloc` is then the heap of both.
 pub fn adopt_host() {
-    if let Some(table) = os::find_symbol(c"ndalloc_host_v1")
+    if !super::forward::is_always_on()
+        && let Some(table) = os::find_symbol(c"ndalloc_host_v1")
         && !super::start::has_started()
     {
         if let Some(function) = os::find_symbol(c"ndalloc_host_pinned_bytes_v1") {

@@ -4,10 +4,12 @@
 //! Every call into the heap that may take a lock is made here, inside the fork [`gate`].
 
 mod background;
+mod bitmap;
 pub(crate) mod borrowers;
 pub(crate) mod extras;
 mod fork;
 mod fork_safe;
+pub(crate) mod forward;
 mod gate;
 mod heaps;
 pub(crate) mod host;
@@ -57,6 +59,9 @@ fn call<T>(slot: Option<&Slot>, call: impl FnOnce(Option<&'static Cache>) -> T) 
 /// A block, or null.
 #[inline(never)]
 pub(crate) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> *mut u8 {
+    if forward::is_on() {
+        return forward::allocate(size, align, zeroed);
+    }
     if let Some(host) = host::get() {
         slot.prepare_as_guest();
         return (host.allocate)(size, align, zeroed);
@@ -74,9 +79,12 @@ pub(crate) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> 
 /// The caller gives up the block, which is not null.
 #[inline(never)]
 pub(crate) unsafe fn free(slot: &Slot, block: *mut u8) {
-    // SAFETY: the block is given up once, to the host, the heap or the postponed list. `call` passes
-    // the calling thread's own cache.
+    // SAFETY: the block is given up once, to the C library, the host, the heap or the postponed list.
+    // `call` passes the calling thread's own cache.
     unsafe {
+        if forward::may_have_blocks() && forward::free(block) {
+            return;
+        }
         if let Some(host) = host::get() {
             return (host.free)(block);
         }
@@ -127,6 +135,11 @@ pub(crate) unsafe fn reallocate(slot: &Slot, block: *mut u8, size: usize, align:
     // SAFETY: the block is the caller's until a new one has its contents, and the copy fits both.
     // `call` passes the calling thread's own cache.
     unsafe {
+        if forward::may_have_blocks()
+            && let Some(new) = forward::reallocate(slot, block, size, align)
+        {
+            return new;
+        }
         if let Some(host) = host::get() {
             return (host.reallocate)(block, size, align);
         }
@@ -153,7 +166,7 @@ pub(crate) fn stats() -> Stats {
     if let Some(host) = host::get() {
         return host.stats();
     }
-    match start::start().then(fork::enter_as_current).flatten() {
+    let stats = match start::start().then(fork::enter_as_current).flatten() {
         Some(_inside) => heap().stats(),
         // While a fork keeps us out, the figures are the two that can be had with no lock.
         None => Stats {
@@ -161,7 +174,8 @@ pub(crate) fn stats() -> Stats {
             cached_bytes: heap().reclaimable(),
             ..Stats::default()
         },
-    }
+    };
+    forward::counted_in(stats)
 }
 
 pub(crate) fn pinned_bytes() -> usize {
@@ -172,6 +186,7 @@ pub(crate) fn pinned_bytes() -> usize {
 }
 
 pub(crate) fn reset_peak() {
+    forward::reset_peak();
     match host::get() {
         Some(host) => (host.reset_peak)(),
         None => _ = control(|_| heap().reset_peak()),
@@ -202,5 +217,6 @@ pub(crate) fn configure(setting: Setting) {
 
 fn store(setting: Setting) {
     heap().store(setting);
+    forward::note_setting(setting);
     sweeper::note_setting(setting);
 }

@@ -5,7 +5,7 @@
 //! it. A `vfork` child shares that page with its parent, and is told apart by its process id.
 
 use super::stage::{self, KNOWN, NEW, READY};
-use super::{fork, sweeper, thread};
+use super::{fork, forward, sweeper, thread};
 use crate::os::{self, ExitKey};
 use crate::settings::Setting;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
@@ -141,6 +141,8 @@ pub fn on_load() {
     // It guards no other memory: constructors run on one thread.
     static DONE: AtomicBool = AtomicBool::new(false);
     if !DONE.swap(true, Relaxed) {
+        // A tool is told by the environment, which the program may change.
+        forward::is_always_on();
         advance(KNOWN);
         register_fork_handlers();
         os::stay_loaded();

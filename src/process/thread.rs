@@ -6,7 +6,7 @@
 //! the stacks always miss.
 
 use super::heaps::heap;
-use super::{fork, start, sweeper};
+use super::{fork, forward, start, sweeper};
 use crate::address::Pages;
 use crate::cache::{Cache, Stacks};
 use crate::os::{Os, System, Thread};
@@ -287,7 +287,8 @@ impl Slot {
 
     #[cold]
     fn attach(&self) {
-        if self.exited.get() {
+        // A stack would take a forwarded block for one of the heap's.
+        if self.exited.get() || forward::is_always_on() {
             return;
         }
         let other = Self::current();

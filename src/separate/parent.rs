@@ -6,6 +6,7 @@ use crate::entry::{self, Native};
 use crate::meta::Supply;
 use crate::os;
 use crate::process::extras::Extras;
+use crate::process::forward;
 use crate::process::lender::Lender;
 use std::ptr::NonNull;
 
@@ -18,11 +19,7 @@ pub(super) struct Parent(Option<&'static Lender>);
 
 /// Whether something must see each block, and so cannot have them cut from lent pages.
 fn is_watched() -> bool {
-    #[cfg(feature = "track")]
-    if crate::track::is_checked() {
-        return true;
-    }
-    !os::HAS_HEAP
+    entry::guards_blocks() || forward::may_have_blocks() || !os::HAS_HEAP
 }
 
 impl Parent {

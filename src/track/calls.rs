@@ -10,7 +10,7 @@ use super::{checked, sampler};
 use crate::address::Block;
 use crate::class::{Class, MAX_SMALL};
 use crate::process::thread::EntryPoint;
-use crate::process::{self, host};
+use crate::process::{self, forward, host};
 
 /// A large block that [`relocate`] moves in order to grow gains this fraction, so that growing by small
 /// steps takes linear time.
@@ -162,7 +162,8 @@ pub(crate) fn usable_size(block: *const u8) -> Option<usize> {
         true => checked::size_of(block),
         false => process::FAST.usable_size(Block::from_ptr(block)),
     };
-    own.or_else(|| host::get()?.usable_size(block))
+    own.or_else(|| forward::usable_size(block))
+        .or_else(|| host::get()?.usable_size(block))
 }
 
 impl Allocation {

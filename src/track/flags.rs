@@ -15,6 +15,8 @@ const CHECKED: u8 = 2;
 const HOOKED: u8 = 4;
 /// A profile has been started. This stays, because a sampled block may outlive it.
 const SAMPLED: u8 = 8;
+/// A profiler of `malloc` may start at any time. This stays, because the blocks that it saw may outlive it.
+const WATCHED: u8 = 16;
 
 static FLAGS: AtomicU8 = AtomicU8::new(UNDECIDED);
 
@@ -80,7 +82,7 @@ pub(super) fn publish() {
             true => FLAGS.fetch_or(HOOKED, Relaxed) | HOOKED,
             false => FLAGS.fetch_and(!HOOKED, Relaxed) & !HOOKED,
         };
-        process::heap().force_slow_path(word & (CHECKED | HOOKED) != 0);
+        process::heap().force_slow_path(word & (CHECKED | HOOKED | WATCHED) != 0);
     });
     if published.is_none() {
         // SAFETY: the function is a safe one.
@@ -92,6 +94,23 @@ pub(super) fn announce_profile() {
     Flags::now();
     FLAGS.fetch_or(SAMPLED, Relaxed);
     publish();
+}
+
+/// From now on, requests go to `malloc` while a profiler has redirected that, as memray does. The price is that
+/// every call takes the slow path.
+#[cfg(feature = "internal")]
+pub fn watch_for_profiler() {
+    Flags::now();
+    if FLAGS.load(Relaxed) & WATCHED == 0
+        && let Some(malloc) = crate::os::tools::linked_malloc()
+    {
+        PUBLISHING.change_after_any_fork(|()| {
+            FLAGS.fetch_or(WATCHED, Relaxed);
+            process::heap().force_slow_path(true);
+            // SAFETY: the stacks now miss, the flag turns resizing by size aside, and `publish` keeps both so.
+            unsafe { process::forward::watch(malloc) };
+        });
+    }
 }
 
 crate::os::at_load! {

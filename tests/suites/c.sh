@@ -78,6 +78,18 @@ handler holds 96 bytes
 handler ends with 0 bytes
 heap ends with 0 bytes" "$(LD_LIBRARY_PATH=$lib ./runtime)"
 
+echo "-- under the sanitizers; \`tests/matrix tools\` has the rest"
+# An older sanitizer cannot start under every randomised layout, and a container may forbid switching that off.
+steady=(setarch --addr-no-randomize)
+"${steady[@]}" true 2>/dev/null || steady=()
+for sanitizer in address thread; do
+    cc -g -pthread -fsanitize=$sanitizer "${cflags[@]}" "$root/tests/tools/sound.c" -o sound "${shared[@]}"
+    "${steady[@]}" ./sound
+    cc -g -pthread -fsanitize=$sanitizer -DBUFFERS "${cflags[@]}" "$root/tests/tools/runtime.c" -o bugs "${shared[@]}"
+    "${steady[@]}" ./bugs write_after_free 3 2>report || true
+    grep -q heap-use-after-free report && grep -q 'drop .*runtime.c' report || fail "$sanitizer: $(<report)"
+done
+
 echo "-- the examples in the README and in docs/c.md, by pkg-config and CMake"
 check_examples README.md
 check_examples docs/c.md

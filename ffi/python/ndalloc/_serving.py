@@ -26,6 +26,7 @@ _unlinked = {
 
 def begin(choice: Choice) -> None:
     """Serve these libraries too, each as soon as it is imported."""
+    _imports.when_imported("memray", _native.serve_memray)
     for name, named in choice.items():
         chosen[name] = named or chosen.get(name, False)
         if name == "python":

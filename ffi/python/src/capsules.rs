@@ -12,7 +12,7 @@
 //! The default capsule never points to `STOCK` again, because arrays that hold it may hold our
 //! blocks. For the same reason both of ours pass a block that is not the heap's on to `STOCK`.
 //!
-//! During a profile and in checked mode, [`OBSERVED`] stands in for `HEAP`.
+//! During a profile, in checked mode and under a tool, [`OBSERVED`] stands in for `HEAP`.
 
 use std::ptr;
 use std::sync::{Mutex, PoisonError};
@@ -30,7 +30,7 @@ use crate::observer::OBSERVED;
 use crate::profile;
 
 fn heap() -> &'static Handler {
-    match profile::is_running() || ndalloc::track::is_checked() {
+    match profile::is_running() || entry::guards_blocks() {
         true => &OBSERVED,
         false => &HEAP,
     }
@@ -132,6 +132,7 @@ pub(crate) fn uninstall(py: Python<'_>) -> PyResult<()> {
 pub(crate) fn enter_scope(py: Python<'_>) -> PyResult<Bound<'_, PyCapsule>> {
     let numpy = NumPy::get(py)?;
     numpy.follow_huge_page_switch(py)?;
+    crate::memray::serve_if_imported(py)?;
     numpy.replace_handler(own_capsule(py)?)
 }
 

@@ -9,6 +9,7 @@ mod construct;
 mod extension;
 mod handler;
 mod lines;
+mod memray;
 mod numpy;
 mod observer;
 mod os;
@@ -29,6 +30,7 @@ mod _native {
     use crate::{
         capsules::{enter_scope, install, leave_scope, uninstall},
         checked::check,
+        memray::serve_memray,
         profile::{profile_chart, profile_pprof},
         reach::{
             advises_huge_pages, has_limit, is_malloc, link_arrow, link_pandas, link_python,
@@ -48,6 +50,7 @@ mod _native {
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         module.add("CAN_REDIRECT", os::CAN_REDIRECT)?;
         checked::start_if_asked(module.py())?;
+        memray::serve_if_imported(module.py())?;
         extension::add_to(module)?;
         construct::add_to(module)
     }

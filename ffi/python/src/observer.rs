@@ -1,7 +1,9 @@
-//! The handler that stands in for the heap's during a profile and in checked mode.
+//! The handler that stands in for the heap's during a profile, in checked mode and under a tool.
 //!
 //! A block is in the profile's books only while the caller owns it. It is taken out before the heap
 //! gets it back, or another thread could be given the address while it is still entered.
+
+use ndalloc::entry::{self, Loadable};
 
 use crate::checked::named;
 use crate::handler::{Context, HEAP, Handler};
@@ -16,8 +18,8 @@ pub(crate) static OBSERVED: Handler = Handler {
 };
 
 unsafe extern "C" fn malloc(context: Context, size: usize) -> *mut u8 {
-    // SAFETY: NumPy calls us as it would call that.
-    let block = named(|| unsafe { (HEAP.malloc)(context, size) });
+    // The heap's own handler rounds the smallest sizes up, which would hide a write just past the data.
+    let block = named(|| entry::allocate::<Loadable>(size, entry::array_align(size)));
     // SAFETY: it is new.
     unsafe { recorded(context, block, size) }
 }

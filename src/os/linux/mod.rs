@@ -9,6 +9,7 @@ mod process;
 pub(crate) mod spawn;
 mod system;
 pub(crate) mod tls;
+pub(crate) mod tools;
 
 pub(crate) use super::absent::has_lost_threads;
 #[cfg(feature = "track")]

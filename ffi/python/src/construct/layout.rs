@@ -51,8 +51,8 @@ impl Layout {
         if !TESTED.contains(&numpy.release) || object_size != size_of::<Array>() {
             return Ok(None);
         }
-        // Checked mode cannot guard data that lies inside the object.
-        if ndalloc::track::is_checked() {
+        // Neither checked mode nor a tool can guard data that lies inside the object.
+        if entry::guards_blocks() {
             return Ok(None);
         }
         // These two are outside the stable ABI, to which the wheel's tag binds what it links.

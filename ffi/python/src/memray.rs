@@ -1,0 +1,22 @@
+//! memray sees what goes through `malloc` and `mmap`. It would blame each region of the heap on the line that
+//! made us map it, so while it tracks, requests go to `malloc`.
+//!
+//! It gives no word when it starts. Once it is imported, each allocation therefore takes the slow path and looks.
+
+use pyo3::intern;
+use pyo3::prelude::*;
+
+/// An action for `_imports.when_imported`.
+#[pyfunction]
+pub(crate) fn serve_memray(_name: &str) {
+    ndalloc::entry::watch_for_profiler();
+}
+
+pub(crate) fn serve_if_imported(py: Python<'_>) -> PyResult<()> {
+    // SAFETY: the thread is attached, and the result is borrowed from the interpreter.
+    let modules = unsafe { Bound::from_borrowed_ptr(py, pyo3::ffi::PyImport_GetModuleDict()) };
+    if modules.contains(intern!(py, "memray"))? {
+        ndalloc::entry::watch_for_profiler();
+    }
+    Ok(())
+}

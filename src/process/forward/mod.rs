@@ -1,0 +1,244 @@
+//! Handing requests to the C library's `malloc`, so that a tool which watches that sees each block.
+//!
+//! | mode        | requests are forwarded | the fast paths miss, because                  |
+//! |-------------|------------------------|-----------------------------------------------|
+//! | `UNDECIDED` |                        | no thread has a cache yet                     |
+//! | `NEVER`     | never                  |                                               |
+//! | `ALWAYS`    | always                 | no thread ever gets one                       |
+//! | `WATCHING`  | while memray tracks    | the layer above has forced every slow path    |
+//!
+//! The mode is decided before the first block is made, and after that only `NEVER` can change, to
+//! `WATCHING`. Each change is `Release`, and pairs with the `Acquire` of each request. All else is `Relaxed`:
+//! a thread that is handed a forwarded block sees the mode in which that was made.
+
+mod blocks;
+
+use super::heaps::heap;
+use super::thread::Slot;
+use super::{host, start};
+use crate::address::Block;
+use crate::class::{MAX_EXACT, MAX_MEDIUM};
+use crate::heap::Stats;
+use crate::os::tools;
+use crate::settings::Setting;
+use crate::sync::Ordering::{AcqRel, Acquire, Relaxed};
+use crate::sync::{AtomicU8, AtomicUsize};
+use std::ptr;
+
+const UNDECIDED: u8 = 0;
+const NEVER: u8 = 1;
+const ALWAYS: u8 = 2;
+const WATCHING: u8 = 3;
+
+static MODE: AtomicU8 = AtomicU8::new(UNDECIDED);
+
+/// While `WATCHING`: where `malloc` leads when no profiler has redirected it.
+static USUAL_MALLOC: AtomicUsize = AtomicUsize::new(0);
+
+/// See [`roomy_up_to`].
+static ROOMY_UP_TO: AtomicUsize = AtomicUsize::new(MAX_EXACT);
+
+/// The usable bytes of the forwarded blocks.
+static LIVE: AtomicUsize = AtomicUsize::new(0);
+/// The most that they and the heap's blocks have been, when one of them was made.
+static PEAK: AtomicUsize = AtomicUsize::new(0);
+static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+#[inline(always)]
+fn mode() -> u8 {
+    #[cold]
+    fn decide() -> u8 {
+        let mode = if tools::is_present() { ALWAYS } else { NEVER };
+        if mode == ALWAYS {
+            ROOMY_UP_TO.store(0, Relaxed);
+        }
+        let earlier = MODE.compare_exchange(UNDECIDED, mode, AcqRel, Acquire);
+        earlier.err().unwrap_or(mode)
+    }
+    match MODE.load(Acquire) {
+        UNDECIDED => decide(),
+        mode => mode,
+    }
+}
+
+/// Whether a request made now goes to the C library.
+#[inline(always)]
+pub(crate) fn is_on() -> bool {
+    match mode() {
+        NEVER => false,
+        ALWAYS => true,
+        _ => tools::current_malloc() != USUAL_MALLOC.load(Relaxed),
+    }
+}
+
+/// Whether every request does, from the first to the last: a tool that checks blocks has replaced `malloc`.
+#[inline(always)]
+pub(crate) fn is_always_on() -> bool {
+    mode() == ALWAYS
+}
+
+/// False only if no block has been forwarded.
+#[inline(always)]
+pub(crate) fn may_have_blocks() -> bool {
+    mode() != NEVER
+}
+
+/// Up to this size a block has all the room of its class. It is [`MAX_EXACT`], or 0 under a tool, where a block
+/// has only its own size.
+#[inline(always)]
+pub(crate) fn roomy_up_to() -> usize {
+    ROOMY_UP_TO.load(Relaxed)
+}
+
+/// From now on, forwards whenever `malloc` does not lead to `usual_malloc`.
+///
+/// # Safety
+/// No fast path serves a call from now on, since those take any small block for the heap's.
+#[cfg(all(feature = "track", feature = "internal"))]
+pub(crate) unsafe fn watch(usual_malloc: usize) {
+    if mode() == NEVER {
+        USUAL_MALLOC.store(usual_malloc, Relaxed);
+        MODE.store(WATCHING, crate::sync::Ordering::Release);
+    }
+}
+
+/// A block, or null.
+#[cold]
+pub(crate) fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
+    // For the limit, which may be in the environment.
+    start::start();
+    let in_heap = heap().resident().saturating_sub(heap().reclaimable());
+    let room = LIMIT.load(Relaxed).saturating_sub(in_heap);
+    if LIVE.load(Relaxed).saturating_add(size) > room {
+        return ptr::null_mut();
+    }
+    let block = tools::allocate(size, align, zeroed);
+    if block.is_null() {
+        return block;
+    }
+    // SAFETY: the block is new, and nobody has been given it if it is freed again.
+    unsafe {
+        // A sanitizer says that an empty block has one byte, and TSan then reports a read of that.
+        let size = if size == 0 {
+            0
+        } else {
+            tools::usable_size(block)
+        };
+        // Other threads may have taken the room meanwhile.
+        let live = LIVE.fetch_add(size, Relaxed).saturating_add(size);
+        if live > room || !blocks::add(block.addr(), size) {
+            uncount(size);
+            tools::free(block);
+            return ptr::null_mut();
+        }
+        PEAK.fetch_max(live + in_heap, Relaxed);
+    }
+    block
+}
+
+/// It stops at 0: a program can make the count wrong, by passing one of our blocks to `free` itself.
+fn uncount(size: usize) {
+    _ = LIVE.fetch_update(Relaxed, Relaxed, |live| Some(live.saturating_sub(size)));
+}
+
+/// Frees a forwarded block, and gives false for one that may be the heap's. Under a tool there are none of
+/// those, so the tool gets every pointer, and reports the wrong ones.
+///
+/// # Safety
+/// Unless this gives false, the caller gives up the block.
+#[cold]
+pub(crate) unsafe fn free(block: *mut u8) -> bool {
+    // SAFETY: a block that is in the record is a live one of the C library's, and is given up.
+    unsafe {
+        match blocks::remove(block.addr(), || tools::usable_size(block)) {
+            Some(size) => uncount(size),
+            None if is_always_on() => {}
+            None => return false,
+        }
+        tools::free(block);
+    }
+    true
+}
+
+/// The size of a forwarded block. Any address will do.
+#[inline]
+pub(crate) fn usable_size(block: *const u8) -> Option<usize> {
+    // SAFETY: a block that is in the record is a live one of the C library's.
+    let measure = || unsafe { tools::usable_size(block) };
+    may_have_blocks().then(|| blocks::size(block.addr(), measure))?
+}
+
+/// Whether an address lies in a forwarded block. Any address will do.
+#[inline]
+pub(crate) fn owns(address: *const u8) -> bool {
+    may_have_blocks() && blocks::reach(address.addr())
+}
+
+/// Moves a block that is forwarded, or is about to be, to a new one. `None` for any other.
+///
+/// # Safety
+/// The caller owns the block, and gives it up unless the result is `None` or null.
+#[cold]
+pub(super) unsafe fn reallocate(
+    slot: &Slot,
+    block: *mut u8,
+    size: usize,
+    align: usize,
+) -> Option<*mut u8> {
+    let in_heap = || match host::get() {
+        _ if !is_on() => None,
+        Some(host) => host.usable_size(block),
+        None => heap().usable_size(Block::from_ptr(block)),
+    };
+    let Some(old_size) = usable_size(block).or_else(in_heap) else {
+        // SAFETY: the pointer is none of ours, and the tool is there to report that.
+        return is_always_on().then(|| unsafe { tools::reallocate(block, size) });
+    };
+    // C's `realloc` may lose the alignment, so a block always moves. Unless its edges are guarded, a large one
+    // gains a quarter, as in the heap. Growing by small steps then takes linear time.
+    let is_roomy = !is_always_on() && old_size.min(size) > MAX_MEDIUM;
+    let roomy = old_size + old_size / 4;
+    if is_roomy
+        && (old_size - old_size / 5..=old_size).contains(&size)
+        && block.addr().is_multiple_of(align)
+    {
+        return Some(block);
+    }
+    let mut new = ptr::null_mut();
+    if is_roomy && (old_size..roomy).contains(&size) {
+        new = super::allocate(slot, roomy, align, false);
+    }
+    if new.is_null() {
+        new = super::allocate(slot, size, align, false);
+    }
+    if !new.is_null() {
+        // SAFETY: the copy fits both blocks, and the caller gives up the old one.
+        unsafe {
+            new.copy_from_nonoverlapping(block, old_size.min(size));
+            super::free(slot, block);
+        }
+    }
+    Some(new)
+}
+
+pub(super) fn note_setting(setting: Setting) {
+    if let Setting::Limit(bytes) = setting {
+        LIMIT.store(bytes.unwrap_or(usize::MAX), Relaxed);
+    }
+}
+
+/// The heap's figures, with the forwarded blocks added.
+pub(super) fn counted_in(mut stats: Stats) -> Stats {
+    let live = LIVE.load(Relaxed);
+    stats.live_bytes += live;
+    stats.mapped_bytes += live;
+    let peak = PEAK.load(Relaxed).max(stats.peak_live_bytes);
+    if may_have_blocks() {
+        stats.peak_live_bytes = peak.max(stats.live_bytes);
+    }
+    stats
+}
+
+pub(super) fn reset_peak() {
+    PEAK.store(LIVE.load(Relaxed), Relaxed);
+}
