@@ -10,8 +10,8 @@
 //! ```
 
 // From the bottom up. `shape`, `rearrange`, `slice` and `walk` are safe arithmetic; `header` knows
-// how a block is laid out and freed; `create`, `foreign` and `view` make buffers; `read` and `write`
-// reach their elements.
+// how a block is laid out and freed; `create`, `foreign` and `view` make buffers; `read`, `write`
+// and `view_mut` reach their elements.
 mod buffer;
 mod count;
 mod create;
@@ -31,6 +31,7 @@ mod rearrange;
 mod shape;
 mod slice;
 mod view;
+mod view_mut;
 mod walk;
 mod write;
 
@@ -47,6 +48,7 @@ pub use raw_handler::RawHandler;
 pub use read::BufferRef;
 pub use shape::{INFER, MAX_DIMS, NEW_AXIS, Order};
 pub use slice::Slice;
+pub use view_mut::BufferMut;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/arrays.md")]

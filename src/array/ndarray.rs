@@ -1,6 +1,7 @@
 //! Views for the `ndarray` crate.
 
-use super::{Buffer, BufferRef, Element, Error};
+use super::write::Exclusive;
+use super::{Buffer, BufferMut, BufferRef, Element, Error};
 use ndarray::{
     ArrayBase, ArrayView, ArrayViewD, ArrayViewMut, ArrayViewMutD, Axis, IxDyn, RawData,
     ShapeBuilder, StrideShape,
@@ -37,6 +38,13 @@ fn convert<T: Element, S: RawData>(
     Ok(view)
 }
 
+fn convert_mut<T: Element>(array: Exclusive<'_>) -> Result<ArrayViewMutD<'_, T>, Error> {
+    // SAFETY: as for `as_ndarray`, and the elements are distinct and ours alone.
+    convert(array.elements(), |shape, lowest| unsafe {
+        ArrayViewMut::from_shape_ptr(shape, lowest)
+    })
+}
+
 impl<'a> BufferRef<'a> {
     /// An `ndarray` view, if the elements are aligned and the strides are whole elements.
     pub fn as_ndarray<T: Element>(self) -> Result<ArrayViewD<'a, T>, Error> {
@@ -56,9 +64,13 @@ impl Buffer {
 
     /// The same for writing, unless the buffer is shared, read-only or overlapping.
     pub fn as_ndarray_mut<T: Element>(&mut self) -> Result<ArrayViewMutD<'_, T>, Error> {
-        // SAFETY: as for `as_ndarray`, and the elements are distinct and ours alone.
-        convert(self.exclusive()?, |shape, lowest| unsafe {
-            ArrayViewMut::from_shape_ptr(shape, lowest)
-        })
+        convert_mut(self.exclusive()?)
+    }
+}
+
+impl BufferMut<'_> {
+    /// An `ndarray` view, if the elements are aligned and the strides are whole elements.
+    pub fn as_ndarray_mut<T: Element>(&mut self) -> Result<ArrayViewMutD<'_, T>, Error> {
+        convert_mut(self.exclusive())
     }
 }

@@ -12,8 +12,8 @@ use std::{fmt, slice};
 // Always: each index within `axes` leads from `data` to an element that nothing writes during `'a`.
 #[derive(Clone, Copy)]
 pub struct BufferRef<'a> {
-    data: NonNull<u8>,
-    dtype: DType,
+    pub(super) data: NonNull<u8>,
+    pub(super) dtype: DType,
     pub(super) axes: Axes<'a>,
 }
 

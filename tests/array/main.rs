@@ -18,6 +18,7 @@ mod handlers;
 mod internal;
 #[cfg(feature = "ndarray")]
 mod ndarray;
+mod view_mut;
 mod views;
 mod write;
 

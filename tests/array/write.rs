@@ -2,6 +2,10 @@ use crate::{counting, strided, values};
 use ndalloc::array::{Buffer, Error, Slice};
 
 fn assert_refused(buffer: &mut Buffer, error: Error) {
+    let through_view = buffer
+        .view_mut()
+        .and_then(|mut view| view.iter_mut::<i32>().map(drop));
+    assert_eq!(through_view, Err(error));
     assert_eq!(
         buffer.get_mut::<i32>(&vec![0; buffer.ndim()]).err(),
         Some(error)
