@@ -9,6 +9,17 @@ use std::ptr::NonNull;
 /// A reference-counted n-dimensional array: one pointer, cheap to clone and to view.
 ///
 /// Any holder can read the elements. Writing needs the only reference to the data.
+///
+/// ```
+/// use ndalloc::array::Buffer;
+///
+/// let mut matrix = Buffer::from_slice(&[2, 2], &[1, 2, 3, 4])?;
+/// *matrix.get_mut(&[0, 1])? = 20;
+/// let turned = matrix.transpose()?;
+/// assert_eq!(turned.get::<i32>(&[1, 0])?, 20);
+/// assert!(matrix.is_shared());
+/// # Ok::<(), ndalloc::array::Error>(())
+/// ```
 // Always: the header's count includes this handle, its axes keep the rules in `shape`, and each
 // index within them leads from `data` to an element that lives as long as the header.
 pub struct Buffer(NonNull<Header>);

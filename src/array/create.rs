@@ -11,6 +11,15 @@ use std::ptr::NonNull;
 use std::slice;
 
 /// How to make a buffer, where the defaults will not do. See [`Buffer::options`].
+///
+/// ```
+/// use ndalloc::array::{Buffer, DType, Order};
+///
+/// let matrix = Buffer::options().order(Order::F).align(4096).zeros(&[3, 2], DType::Float64)?;
+/// assert_eq!(matrix.strides(), [8, 24]);
+/// assert_eq!(matrix.data().addr() % 4096, 0);
+/// # Ok::<(), ndalloc::array::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Options<'a> {

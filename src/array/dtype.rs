@@ -5,6 +5,13 @@ use std::fmt;
 /// One of NumPy's numeric types, or bool, in the machine's byte order.
 ///
 /// The discriminants never change: C programs and other copies of the library read them.
+///
+/// ```
+/// use ndalloc::array::DType;
+///
+/// assert_eq!(DType::Complex64.size(), 8);
+/// assert_eq!(DType::Complex64.to_string(), "complex64");
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[repr(u8)]
@@ -113,16 +120,43 @@ impl fmt::Display for DType {
 }
 
 /// The bits of an IEEE 754 half-precision number.
+///
+/// ```
+/// use ndalloc::array::{Buffer, DType, Half};
+///
+/// let ones = Buffer::full(&[3], Half(0x3c00))?;
+/// assert_eq!(ones.dtype(), DType::Float16);
+/// # Ok::<(), ndalloc::array::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Half(pub u16);
 
 /// The bytes of a C `long double`.
+///
+/// ```
+/// use ndalloc::array::{Buffer, DType, LongDouble};
+///
+/// let zeros = Buffer::zeros(&[3], DType::LongDouble)?;
+/// assert_eq!(zeros.get::<LongDouble>(&[0])?, LongDouble([0; 16]));
+/// # Ok::<(), ndalloc::array::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C, align(16))]
 pub struct LongDouble(pub [u8; 16]);
 
 /// A Rust type laid out as one [`DType`]. Only this crate can implement it.
+///
+/// ```
+/// use ndalloc::array::{Buffer, Element, Error};
+///
+/// fn zeros<T: Element>(len: usize) -> Result<Buffer, Error> {
+///     Buffer::zeros(&[len], T::DTYPE)
+/// }
+///
+/// assert_eq!(zeros::<u16>(2)?.as_slice::<u16>()?, [0, 0]);
+/// # Ok::<(), ndalloc::array::Error>(())
+/// ```
 pub trait Element: Copy + Send + Sync + 'static + sealed::Sealed {
     /// The type that it stands for.
     const DTYPE: DType;

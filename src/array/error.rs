@@ -5,6 +5,14 @@ use std::fmt;
 
 /// Why an operation on a buffer was refused. Later versions may add variants, and fields to those
 /// that have any.
+///
+/// ```
+/// use ndalloc::array::{Buffer, Error};
+///
+/// let error = Buffer::full(&[3], 0)?.get::<i32>(&[7]).unwrap_err();
+/// assert!(matches!(error, Error::OutOfBounds { index: 7, len: 3, .. }));
+/// # Ok::<(), ndalloc::array::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's line names its fields")]

@@ -9,6 +9,17 @@ use std::{fmt, mem, ptr};
 /// or for a while on one thread by [`scope`](Self::scope).
 ///
 /// A buffer keeps its handler alive, and is freed by it on whichever thread drops it last.
+///
+/// ```
+/// use ndalloc::array::{Buffer, Handler};
+///
+/// let system = Handler::new(std::alloc::System);
+/// let one = Buffer::options().handler(&system).full(&[100], 1.0)?;
+/// let two = system.scope(|| one.copy())?;
+/// drop(system); // the buffers still hold it
+/// assert_eq!(two.get::<f64>(&[99])?, 1.0);
+/// # Ok::<(), ndalloc::array::Error>(())
+/// ```
 #[derive(Clone, Default)]
 pub struct Handler(pub(super) Option<Custom>);
 

@@ -7,6 +7,35 @@ use std::alloc::Layout;
 use std::ffi::{c_char, c_void};
 
 /// NumPy's `PyDataMem_Handler`. Each function gets `ctx` first.
+///
+/// ```
+/// use ndalloc::array::{Buffer, Handler, RawHandler};
+/// use std::ffi::c_void;
+///
+/// unsafe extern "C" fn malloc(_: *mut c_void, size: usize) -> *mut c_void {
+///     unsafe { libc::malloc(size) }
+/// }
+/// unsafe extern "C" fn calloc(_: *mut c_void, count: usize, size: usize) -> *mut c_void {
+///     unsafe { libc::calloc(count, size) }
+/// }
+/// unsafe extern "C" fn free(_: *mut c_void, block: *mut c_void, _size: usize) {
+///     unsafe { libc::free(block) }
+/// }
+///
+/// let functions = RawHandler {
+///     name: [0; 127],
+///     version: 1,
+///     ctx: std::ptr::null_mut(),
+///     malloc: Some(malloc),
+///     calloc: Some(calloc),
+///     realloc: None,
+///     free: Some(free),
+/// };
+/// // SAFETY: these are the C library's functions, which work on any thread.
+/// let handler = unsafe { Handler::from_raw(&functions, || println!("no longer used")) }?;
+/// assert_eq!(handler.scope(|| Buffer::full(&[100], 1))?.len(), 100);
+/// # Ok::<(), ndalloc::array::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct RawHandler {

@@ -9,6 +9,18 @@ use std::{fmt, slice};
 
 /// A borrowed, read-only array that costs no allocation and no count. A function that takes one
 /// accepts a [`Buffer`] and a plain scalar alike.
+///
+/// ```
+/// use ndalloc::array::{Buffer, BufferRef, Error};
+///
+/// fn sum(array: BufferRef<'_>) -> Result<i32, Error> {
+///     Ok(array.iter::<i32>()?.sum())
+/// }
+///
+/// assert_eq!(sum(BufferRef::scalar(&5))?, 5);
+/// assert_eq!(sum((&Buffer::full(&[3], 5)?).into())?, 15);
+/// # Ok::<(), ndalloc::array::Error>(())
+/// ```
 // Always: each index within `axes` leads from `data` to an element that nothing writes during `'a`.
 #[derive(Clone, Copy)]
 pub struct BufferRef<'a> {

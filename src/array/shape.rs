@@ -17,6 +17,15 @@ pub const NEW_AXIS: usize = usize::MAX;
 pub const INFER: usize = usize::MAX;
 
 /// How a new buffer's elements lie in memory.
+///
+/// ```
+/// use ndalloc::array::{Buffer, Order};
+///
+/// let matrix = Buffer::full(&[2, 3], 0.0)?;
+/// assert!(matrix.is_contiguous(Order::C));
+/// assert!(matrix.transpose()?.is_contiguous(Order::F));
+/// # Ok::<(), ndalloc::array::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 // The libraries in `ffi/` are released with this crate, and should fail to build if they miss a case.
 #[cfg_attr(not(feature = "internal"), non_exhaustive)]

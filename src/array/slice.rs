@@ -7,6 +7,15 @@ use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 /// What [`Buffer::slice`](super::Buffer::slice) takes of one axis.
 ///
 /// As in Python, a negative position counts from the end, and a range is cut to fit the axis.
+///
+/// ```
+/// use ndalloc::array::{Buffer, Slice};
+///
+/// let a = Buffer::from_slice(&[2, 4], &[0, 1, 2, 3, 4, 5, 6, 7])?;
+/// let part = a.slice(&[Slice::at(-1), Slice::from(1..).step(2)])?; // a[-1, 1::2]
+/// assert_eq!(part.iter::<i32>()?.collect::<Vec<_>>(), [5, 7]);
+/// # Ok::<(), ndalloc::array::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slice(Kind);
 

@@ -4,6 +4,13 @@ use super::Heap;
 use crate::os::System;
 
 /// The heap's figures, in bytes. While other threads allocate they are not of one instant.
+///
+/// ```
+/// let before = ndalloc::stats();
+/// let buffer = ndalloc::array::Buffer::full(&[1000], 1.0)?;
+/// assert!(ndalloc::stats().live_bytes >= before.live_bytes + 8000);
+/// # Ok::<(), ndalloc::array::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {

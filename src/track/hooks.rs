@@ -107,6 +107,18 @@ pub fn add_hook(hook: impl Hook) -> Result<HookGuard, Error> {
 ///
 /// Inside a hook it does not wait, and the last of those calls drops the hook. To keep a hook for good,
 /// [`forget`](std::mem::forget) its guard.
+///
+/// ```
+/// use ndalloc::track::{Hook, add_hook};
+///
+/// struct Quiet;
+/// impl Hook for Quiet {}
+///
+/// let for_a_while = add_hook(Quiet)?;
+/// drop(for_a_while);
+/// std::mem::forget(add_hook(Quiet)?); // stays until the process ends
+/// # Ok::<(), ndalloc::track::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "dropping it removes the hook"]
 pub struct HookGuard {

@@ -32,6 +32,12 @@ pub use profile::{HeapProfile, Totals};
 use std::fmt;
 
 /// Why a hook could not be added, or a profile started.
+///
+/// ```
+/// use ndalloc::track::{Error, HeapProfile};
+///
+/// assert_eq!(HeapProfile::with_interval(0).err(), Some(Error::BadInterval));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {

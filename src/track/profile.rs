@@ -46,6 +46,16 @@ pub struct HeapProfile(());
 /// Estimates of what was allocated since a profile started, at the sizes asked for.
 ///
 /// A reallocation counts as a free and an allocation.
+///
+/// ```
+/// use ndalloc::array::{Buffer, DType};
+///
+/// let profile = ndalloc::track::HeapProfile::with_interval(4096)?;
+/// drop(Buffer::zeros(&[1 << 20], DType::UInt8)?);
+/// let totals = profile.totals();
+/// assert!(totals.allocated_bytes >= 1 << 20 && totals.live_bytes < 1 << 20);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Totals {

@@ -82,6 +82,20 @@ pub struct DLManagedTensor {
 }
 
 /// An owned tensor.
+///
+/// ```
+/// use ndalloc::array::Buffer;
+///
+/// let buffer = Buffer::full(&[2, 3], 1.0)?;
+/// let tensor = buffer.to_dlpack()?;
+/// // SAFETY: the tensor is valid until it is handed over, which happens once.
+/// let imported = unsafe {
+///     assert_eq!(tensor.as_ref().dl_tensor.ndim, 2);
+///     Buffer::from_dlpack(tensor)?
+/// };
+/// assert_eq!(imported.data(), buffer.data());
+/// # Ok::<(), ndalloc::array::Error>(())
+/// ```
 #[derive(Debug)]
 #[repr(C)]
 pub struct DLManagedTensorVersioned {
