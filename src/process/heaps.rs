@@ -16,24 +16,31 @@ pub(crate) fn heap() -> &'static Heap<Os> {
 }
 
 #[cfg(feature = "track")]
-pub(crate) use either::{choose, heap, is_checked};
+pub(crate) use either::{choose, heap, is_checked, lists_leaks};
 
 #[cfg(feature = "track")]
 mod either {
     use super::{FAST, Heap, Os};
-    use crate::settings::{parse_switch, variable};
+    use crate::settings::{Checks, parse_checks, variable};
     use crate::sync::{AtomicBool, Ordering::Relaxed};
 
     static CHECKED: Heap<Os> = Heap::new(Os);
 
-    /// Set while the heap starts, which every thread waits for, and never changed again.
+    /// Both are set while the heap starts, which every thread waits for, and never changed again.
     static IS_CHECKED: AtomicBool = AtomicBool::new(false);
+    static LISTS_LEAKS: AtomicBool = AtomicBool::new(false);
 
     pub(crate) fn choose() {
-        if variable(c"NDALLOC_CHECK", parse_switch) == Some(true) {
+        let checks = variable(c"NDALLOC_CHECK", parse_checks).unwrap_or(Checks::Nothing);
+        LISTS_LEAKS.store(checks == Checks::FaultsAndLeaks, Relaxed);
+        if checks != Checks::Nothing {
             CHECKED.force_slow_path(true);
             IS_CHECKED.store(true, Relaxed);
         }
+    }
+
+    pub(crate) fn lists_leaks() -> bool {
+        LISTS_LEAKS.load(Relaxed)
     }
 
     /// False until the heap has started.

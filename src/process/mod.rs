@@ -24,7 +24,7 @@ pub(crate) mod thread;
 pub(crate) use fork_safe::ForkSafe;
 pub(crate) use heaps::FAST;
 #[cfg(feature = "track")]
-pub(crate) use heaps::{heap, is_checked};
+pub(crate) use heaps::{heap, is_checked, lists_leaks};
 #[cfg(feature = "track")]
 pub(crate) use postponed::postpone;
 #[cfg(feature = "malloc")]

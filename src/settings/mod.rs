@@ -3,6 +3,8 @@
 mod names;
 mod parse;
 
+#[cfg(feature = "track")]
+pub(crate) use parse::{Checks, parse_checks};
 pub use parse::{SettingError, parse_idle, parse_size, parse_switch};
 
 use crate::os;

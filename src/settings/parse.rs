@@ -95,6 +95,29 @@ pub fn parse_switch(text: &str) -> Result<bool, SettingError> {
     })
 }
 
+/// What `NDALLOC_CHECK` asks for.
+#[cfg(feature = "track")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Checks {
+    Nothing,
+    Faults,
+    FaultsAndLeaks,
+}
+
+/// A switch, or `leaks`.
+#[cfg(feature = "track")]
+pub(crate) fn parse_checks(text: &str) -> Result<Checks, SettingError> {
+    match parse_switch(text) {
+        Ok(false) => Ok(Checks::Nothing),
+        Ok(true) => Ok(Checks::Faults),
+        Err(_) if is_one_of(text, &["leaks"]) => Ok(Checks::FaultsAndLeaks),
+        Err(_) => Err(SettingError {
+            cause: "it is neither on, off nor leaks",
+            accepted: "1 or 0 (or on, off, true, false, yes, no), or leaks",
+        }),
+    }
+}
+
 #[inline(never)]
 fn is_one_of(text: &str, words: &[&str]) -> bool {
     let text = text.trim();

@@ -5,6 +5,7 @@ use crate::{CHECKED, allocate, churn, free, layout};
 #[cfg(unix)]
 use crate::{common::concurrent::fork, while_threads_run};
 use ndalloc::NdAlloc;
+use ndalloc::array::Buffer;
 use ndalloc::track::{check, is_checked};
 use std::alloc::GlobalAlloc;
 use std::hint::black_box;
@@ -73,6 +74,37 @@ fn an_underrun_of_a_large_block_is_reported_when_it_is_resized() {
         poke(block.start(), -8);
         block.resize(2 * MIB);
     });
+}
+
+#[test]
+fn a_write_just_past_a_small_buffer_is_reported() {
+    report_of("overrun: the block of 24 bytes", "offset 24", || {
+        let buffer = Buffer::full(&[3], 1.0).unwrap();
+        poke(buffer.data(), 24);
+    });
+}
+
+#[test]
+fn leaks_are_listed_at_exit_by_place_with_the_largest_first() {
+    let report = alone(&[("NDALLOC_CHECK", "leaks")], || {
+        assert!(is_checked());
+        (0..black_box(3)).for_each(|_| _ = maker(1_000_001));
+        maker(2_000_000);
+        disposer(maker(9_000_000), 9_000_000);
+    });
+    let mut lines = report.lines().filter(|line| !line.contains("     "));
+    assert!(
+        lines
+            .next()
+            .unwrap()
+            .starts_with("ndalloc: not freed at exit: 5"),
+        "{report}"
+    );
+    for amount in ["3000003 bytes in 3 blocks", "2000000 bytes in 1 block"] {
+        let expected = format!("ndalloc: leak: {amount}, allocated at:");
+        assert_eq!(lines.next().unwrap(), expected, "{report}");
+    }
+    assert!(site(&report, "allocated").ends_with("maker"), "{report}");
 }
 
 #[test]

@@ -80,7 +80,7 @@ void ndalloc_profile_stop(ndalloc_profile *profile);
 
 /* ---- Checked mode ---------------------------------------------------------------------------- */
 
-/* Whether the process was started with NDALLOC_CHECK=1. */
+/* Whether the process was started with NDALLOC_CHECK=1, or NDALLOC_CHECK=leaks. */
 bool ndalloc_is_checked(void);
 
 /* In checked mode, examines every block of this library now, and stops the program with a report if one

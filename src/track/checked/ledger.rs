@@ -7,7 +7,7 @@ use super::damage;
 use super::report::{Fault, Finding};
 use crate::process::ForkSafe;
 use crate::track::sites::{Origin, Site, Sites};
-use crate::track::table::{Table, has_room, insert, make_room, table};
+use crate::track::table::{self, Table, has_room, insert, make_room, table};
 
 /// What a quarantined block costs beyond its own bytes: its guards and its entry.
 const OVERHEAD: usize = 256;
@@ -71,6 +71,16 @@ impl Ledger {
                 return ledger.change(add);
             }
         }
+    }
+
+    /// The site and the size of each block that is live at this moment, and the sites' origins.
+    pub(super) fn live(ledger: &ForkSafe<Self>) -> (impl Iterator<Item = (Site, usize)>, Sites) {
+        let entries = table::copy(ledger, |this| Some(&this.entries)).into_values();
+        let live = entries.filter(|entry| entry.freed_at.is_none());
+        (
+            live.map(|entry| (entry.allocated_at, entry.size)),
+            Sites::copy(ledger, |this| Some(&this.sites)),
+        )
     }
 
     pub(super) fn size_of(&self, address: usize) -> Option<usize> {

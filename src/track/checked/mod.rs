@@ -1,4 +1,4 @@
-//! Checked mode: finds writes outside a block, writes after its free, and second frees.
+//! Checked mode: finds writes outside a block, writes after its free, and second frees. It can list leaks too.
 //!
 //! ```text
 //! | padding to the alignment | guard | the caller's bytes | guard |     a block of the heap
@@ -10,6 +10,7 @@
 //! A copy that has adopted a host's heap checks its own blocks, inside the host's. So the sites that it
 //! names are never asked for by the host's `malloc`, which an interpreter calls at any moment.
 
+mod leaks;
 mod ledger;
 mod report;
 
@@ -50,7 +51,7 @@ static HAS_UNCHECKED: AtomicBool = AtomicBool::new(false);
 
 static PROVIDER: OnceLock<fn(&mut dyn fmt::Write)> = OnceLock::new();
 
-/// Whether the process runs in checked mode, which `NDALLOC_CHECK=1` selects at its start.
+/// Whether the process runs in checked mode, which `NDALLOC_CHECK=1` or `NDALLOC_CHECK=leaks` selects at its start.
 pub fn is_checked() -> bool {
     Flags::now().checked()
 }
@@ -75,6 +76,9 @@ crate::os::at_exit! {
         finding.report(
             &Origin::written_by(|text| _ = text.write_str("exit")).unwrap_or(Origin::UNKNOWN),
         );
+    }
+    if process::lists_leaks() {
+        leaks::list();
     }
 }
 
@@ -166,7 +170,9 @@ pub(super) unsafe fn free(slot: &Slot, block: *mut u8, size: Option<usize>) -> b
             // SAFETY: the ledger had a live block of this size here, and now it is ours.
             unsafe { block.write_bytes(FREED, size) };
             quarantine(block);
-            release_quarantined(slot, Some(QUARANTINE_BYTES));
+            // A host would list what we hold back as leaks. It has a quarantine of its own.
+            let is_listed = process::lists_leaks() && host::get().is_some();
+            release_quarantined(slot, (!is_listed).then_some(QUARANTINE_BYTES));
         }
         // SAFETY: the caller gives it up. If the host's `malloc` made it, the host will check it.
         Some(Err(finding)) if finding.fault == Fault::Unknown && is_anothers() => unsafe {

@@ -66,12 +66,24 @@ impl Finding {
         for (event, origin) in events {
             if let Some(origin) = origin {
                 warn(format_args!("{event} at:"));
-                for line in lines(origin, &mut symbols) {
-                    warn(format_args!("    {line}"));
-                }
+                write_origin(origin, &mut symbols);
             }
         }
         std::process::abort();
+    }
+}
+
+/// Runs `write`, unless a report is being written. What it allocates is given no stack.
+pub(super) fn as_a_report(write: impl FnOnce()) {
+    if !REPORTING.swap(true, Relaxed) {
+        write();
+        REPORTING.store(false, Relaxed);
+    }
+}
+
+pub(super) fn write_origin(origin: &Origin, symbols: &mut Symbols) {
+    for line in lines(origin, symbols) {
+        warn(format_args!("    {line}"));
     }
 }
 
