@@ -13,15 +13,18 @@ TOOLS = ["valgrind", "address", "leak"]
 
 
 @functools.cache
-def build(features):
+def build(features, for_lsan):
     """On the system's allocator if `features` is None."""
-    program, options = SCRATCH / f"rust-{features}", []
+    program, options = SCRATCH / f"rust-{features}-{for_lsan}", []
     if features is not None:
         target = ROOT / "target/matrix/tools"
         cargo = ["cargo", "build", "--quiet", "--release", "--features", features]
         subprocess.run([*cargo, "--target-dir", target], cwd=ROOT, check=True)
         options = ["--cfg=ndalloc", f"--extern=ndalloc={target}/release/libndalloc.rlib"]
         options += [f"-L{target}/release/deps"]
+    if for_lsan:
+        # It does not start by being preloaded alone.
+        options += ["-Clink-arg=-l:liblsan_preinit.o", "-Clink-arg=-llsan"]
     rustc = ["rustc", "-O", "-g", "--edition=2024", HERE / "runtime.rs", "-o", program]
     subprocess.run([*rustc, *options], check=True)
     return program
@@ -30,7 +33,7 @@ def build(features):
 @functools.cache
 def outcome(tool, features, bug):
     variables = {} if tool == "valgrind" else {"LD_PRELOAD": runtime_of(tool)}
-    return run(tool, build(features), bug, **variables)
+    return run(tool, build(features, tool == "leak"), bug, **variables)
 
 
 @pytest.mark.parametrize("features", ["", "track"])

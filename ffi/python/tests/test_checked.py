@@ -84,7 +84,9 @@ def test_the_constructors_smallest_arrays_are_guarded_too():
 @pytest.mark.parametrize("launcher", [PYTHON, [*RUN, "--malloc"]], ids=["plain", "malloc"])
 def test_an_array_that_is_never_freed_is_listed_at_exit(launcher, tmp_path):
     leak = "ctypes.pythonapi.Py_IncRef(ctypes.py_object(np.ones(1000)))"
-    script = write(tmp_path / "leaky.py", f"{START}{leak}\nkept = np.ones(4_000_000)\nnp.ones(5_000_000)")
+    script = write(
+        tmp_path / "leaky.py", f"{START}{leak}\nkept = np.ones(4_000_000)\nnp.ones(5_000_000)"
+    )
     status, _, report = outcome(*launcher, script, NDALLOC_CHECK="leaks")
     listed = f"leak: 8000 bytes in 1 block, allocated at:\nndalloc:     {script}:6 in <module>"
     assert status == 0 and listed in report
