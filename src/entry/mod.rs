@@ -13,6 +13,8 @@ mod caller;
 pub(crate) mod control;
 mod host;
 mod slow;
+#[cfg(feature = "internal")]
+pub mod watch;
 
 pub use crate::os::{resident_size, set_errno};
 pub use crate::process::extras::Extras;

@@ -29,6 +29,8 @@ mod field {
     pub const TIME_NANOS: u8 = 9;
     pub const PERIOD_TYPE: u8 = 11;
     pub const PERIOD: u8 = 12;
+    #[cfg(feature = "internal")]
+    pub const COMMENT: u8 = 13;
     pub const DEFAULT_SAMPLE_TYPE: u8 = 14;
 }
 
@@ -81,9 +83,26 @@ impl Writer {
 
     /// Adds a sample: its frames, innermost first, and a value for each column.
     pub fn add(&mut self, frames: &[Frame], values: &[i64]) {
+        self.add_labelled(frames, values, &[]);
+    }
+
+    /// The same with labels, each a key and a value, by which `pprof` can filter.
+    pub fn add_labelled(&mut self, frames: &[Frame], values: &[i64], labels: &[(&str, &str)]) {
         let locations = frames.iter().map(|frame| (1, self.location(frame)));
-        let sample = Message::of(locations.chain(values.iter().map(|&value| (2, value as u64))));
+        let values = values.iter().map(|&value| (2, value as u64));
+        let mut sample = Message::of(locations.chain(values));
+        for (key, value) in labels {
+            let label = Message::of([(1, self.string(key)), (2, self.string(value))]);
+            sample.bytes(3, &label.0);
+        }
         self.profile.bytes(field::SAMPLE, &sample.0);
+    }
+
+    /// Adds a remark, which `pprof` prints above its reports.
+    #[cfg(feature = "internal")]
+    pub fn comment(&mut self, text: &str) {
+        let text = self.string(text);
+        self.profile.number(field::COMMENT, text);
     }
 
     /// The contents of a `.pb.gz` file.
