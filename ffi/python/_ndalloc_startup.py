@@ -9,7 +9,8 @@ import sys
 
 def start() -> None:
     vars(sys)["_ndalloc_startup"] = True
-    if os.environ.get("NDALLOC_INSTALL") or "ndalloc_first" in sys._xoptions:
+    is_asked = os.environ.get("NDALLOC_INSTALL") or "_ndalloc_profile" in os.environ
+    if is_asked or "ndalloc_first" in sys._xoptions:
         try:
             __import__("ndalloc._startup")
         except ImportError as error:

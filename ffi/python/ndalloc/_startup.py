@@ -20,3 +20,5 @@ if _value := os.environ.get(_children.VARIABLE):
 if _call := sys._xoptions.pop("ndalloc_first", None):
     _module, _function, _arguments = import_module("json").loads(_call)
     getattr(import_module(_module), _function)(*_arguments)
+elif _parent := os.environ.get("_ndalloc_profile"):  # noqa: SIM112
+    import_module("ndalloc._profile.process").join(_parent)

@@ -44,6 +44,7 @@ fn describe(text: &mut dyn Write) {
         file,
         number,
         function,
+        ..
     }) = LINES.get(CALLER.get())
     {
         let _ = write!(

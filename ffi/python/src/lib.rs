@@ -31,12 +31,12 @@ mod _native {
         capsules::{enter_scope, install, leave_scope, uninstall},
         checked::check,
         memray::serve_memray,
-        profile::{profile_chart, profile_pprof},
+        profile::threads::{profile_after_fork, profile_before_fork},
         reach::{
             advises_huge_pages, has_limit, is_malloc, link_arrow, link_pandas, link_python,
             link_torch, numba_allocator, serve,
         },
-        recording::Recording,
+        recording::{Recording, Report, profile_check_output, profile_table},
         settings::{set_cache_limit, set_helper_thread, set_huge_pages, set_idle_time, set_limit},
         stats::{
             Stats, owns_address, owns_array, pinned_bytes, reset_peak, resident_bytes, stats, trim,

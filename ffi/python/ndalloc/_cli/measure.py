@@ -53,8 +53,7 @@ def measure(command: list[str], variables: Mapping[str, str]) -> Run:
         "total_peak_bytes": max(usage.peak_bytes, sampler.peak),
         "page_faults": usage.page_faults,
         # Of the time that the job took, or of all its processors' time if that is more.
-        "kernel_share": usage.kernel_seconds
-        / max(seconds, busy),
+        "kernel_share": usage.kernel_seconds / max(seconds, busy),
     }
 
 

@@ -1,14 +1,14 @@
-"""Run a program on ndalloc, and show which of its lines allocate NumPy's arrays."""
+"""Run a program on ndalloc, and show which of its lines hold the memory."""
 
 import argparse
 import os
 from pathlib import Path
 
-from ndalloc import _names
+from ndalloc import _names, _native
 from ndalloc._cli.program import Program, UsageError, add_heap_options, environment
 from ndalloc._profile import profile, whole
 
-SUMMARY = "show which lines of a program allocate arrays"
+SUMMARY = "show which lines of a program hold the memory"
 
 SORT_KEYS = {
     "arrays": "arrays",
@@ -21,6 +21,20 @@ SORT_KEYS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_recording_options(parser)
+    parser.add_argument("--top", type=_count, metavar="N", help="print this many lines")
+    parser.add_argument(
+        "--sort",
+        type=str.lower,
+        choices=SORT_KEYS,
+        help="the column to sort the arrays by (default: allocated)",
+    )
+    add_heap_options(parser)
+    Program.add_arguments(parser)
+
+
+def add_recording_options(parser: argparse.ArgumentParser) -> None:
+    """Add those that `%%ndalloc_profile` has too."""
     parser.add_argument(
         "-o",
         "--output",
@@ -28,11 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="also save a page (.html) or pprof (.pb.gz); may be repeated",
-    )
-    parser.add_argument("--top", type=_count, metavar="N", help="print this many lines")
-    parser.add_argument(
-        "--sort", type=str.lower, choices=SORT_KEYS, help="the column (default: allocated)"
+        help="also save a page (.html) or pprof (.pb.gz), every second; may be repeated",
     )
     libraries = parser.add_mutually_exclusive_group()
     libraries.add_argument(
@@ -43,14 +53,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="show this installed package's own lines, not their callers; may be repeated",
     )
     libraries.add_argument("--all-libraries", action="store_true", help="do so for every package")
-    add_heap_options(parser)
-    Program.add_arguments(parser)
 
 
 def main(options: argparse.Namespace) -> int:
     program = Program.from_options(options)
     if options.serve and "numpy" not in _names.choose(options.serve):
-        raise UsageError("a profile is of NumPy's arrays, so --serve must have numpy")
+        raise UsageError("a profile counts NumPy's arrays, so --serve must have numpy")
     # A module that is run is the user's code, even if it is installed.
     kind, module, *_ = *program.words, "", ""
     package = module.partition(".")[0] if kind == "-m" else ""
@@ -65,10 +73,8 @@ def main(options: argparse.Namespace) -> int:
 
 def _output(text: str) -> str:
     """Checked now, so that no run is wasted, and absolute, as the program may change directory."""
-    from ndalloc._profile.files import writer_for
-
     try:
-        writer_for(text)
+        _native.profile_check_output(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
     path = Path(text).expanduser().absolute()

@@ -1,23 +1,31 @@
-"""One line's figures, and how they read."""
+"""A profile's lines, as Python programs get them."""
 
-import os
-import re
-import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import PurePath
+from typing import Literal
 
-# Advice on less than this would not repay the edit.
-LEAST_TEMPORARY_BYTES = 1 << 20
-LEAST_TINY_ARRAYS = 1000
+from ndalloc import _native
 
-ON_OWN_TEMPORARIES = "reuse an array with out=, or work in place (a += b)"
-ON_LIBRARY_TEMPORARIES = "call the library less often, or let it work in place (out=, copy=False)"
-ON_TINY_ARRAYS = "where calls cost more than data: batch the calls into one on a larger array"
+SortKey = Literal[
+    "arrays",
+    "allocated_bytes",
+    "peak_bytes",
+    "held_bytes",
+    "temporary_bytes",
+    "tiny_arrays",
+    "process_bytes",
+    "estimated_bytes",
+]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Line:
-    """What one line of code allocated. Sizes are the bytes that NumPy asked for."""
+    """What one line of code allocated.
+
+    `process_bytes` is the resident memory of any kind that it held at the peak of the process, and
+    `estimated_bytes` is the part of that which is an estimate. The other figures are of NumPy's
+    arrays, in the bytes that NumPy asked for. `advice` is what to try, or ''.
+    """
 
     file: str
     number: int
@@ -29,79 +37,23 @@ class Line:
     held_bytes: int
     temporary_bytes: int
     tiny_arrays: int
-    _library_temporary_bytes: int = field(repr=False)
-
-    @property
-    def advice(self) -> str:
-        """What to try, if the line makes mostly temporaries or mostly tiny arrays; or ''."""
-        temporary = self.temporary_bytes
-        if temporary >= max(LEAST_TEMPORARY_BYTES, self.allocated_bytes / 2):
-            in_library = self._library_temporary_bytes > temporary / 2
-            cure = ON_LIBRARY_TEMPORARIES if in_library else ON_OWN_TEMPORARIES
-            return f"{size(temporary)} of short-lived temporaries: {cure}"
-        # `big * 2` makes a tiny array of the 2, and is no case for batching.
-        if self.tiny_arrays >= max(LEAST_TINY_ARRAYS, 0.9 * self.arrays):
-            return f"{self.tiny_arrays:,} tiny arrays, {ON_TINY_ARRAYS}"
-        return ""
+    process_bytes: int
+    estimated_bytes: int
+    advice: str = field(repr=False)
+    _place: str = field(repr=False, compare=False)
+    _percent: float = field(repr=False, compare=False)
+    _callers: list[tuple[int, str]] = field(repr=False, compare=False)
 
 
-@dataclass(frozen=True)
-class Column:
-    figure: str
-    title: str
-    meaning: str
+class Table(list[Line]):
+    """Lines of a profile: a list that prints as a table, and shows as one in a notebook."""
 
-    def value(self, line: Line) -> int:
-        value: int = getattr(line, self.figure)
-        return value
+    def __init__(self, lines: Iterable[Line] = (), by: SortKey = "allocated_bytes") -> None:
+        super().__init__(lines)
+        self._by = by
 
-    def text(self, line: Line) -> str:
-        if not (value := self.value(line)):
-            return "-"
-        return size(value) if self.figure.endswith("_bytes") else f"{value:,}"
+    def __repr__(self) -> str:
+        return _native.profile_table(self, self._by, html=False)
 
-
-COLUMNS = (
-    Column("arrays", "arrays", "Arrays made"),
-    Column("allocated_bytes", "allocated", "Their bytes, added up"),
-    Column("peak_bytes", "at peak", "Bytes held when all lines together held the most"),
-    Column("held_bytes", "at end", "Bytes still held at the end"),
-    Column("temporary_bytes", "temporary", "Bytes of arrays that were freed almost at once"),
-    Column("tiny_arrays", "tiny", "Arrays of less than 1 KiB"),
-)
-
-
-def size(amount: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB", "TiB", "PiB"):
-        if amount < 1023.95 or unit == "PiB":
-            break
-        amount /= 1024
-    return f"{amount} B" if unit == "B" else f"{amount:.1f} {unit}"
-
-
-def printable(text: str) -> str:
-    """With control characters and undecodable bytes spelled out, so that no terminal obeys them."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
-def place(line: Line) -> str:
-    """A short name for the line, such as `model/fit.py:12`."""
-    name = _cell_name(line.file) or _short_path(line.file)
-    return printable(f"{name}:{line.number}" if line.number else name)
-
-
-def _cell_name(file: str) -> str | None:
-    """IPython runs a cell under a made-up file name."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    # IPython 7, which Colab has, cannot tell the cell from that name.
-    label = shell and getattr(shell.compile, "format_code_name", lambda _: None)(file)
-    return label[1] if label else None
-
-
-def _short_path(file: str) -> str:
-    if installed := re.fullmatch(".*/(?:site|dist)-packages/(.+)", file):
-        return installed[1]
-    try:
-        return str(PurePath(file).relative_to(os.getcwd()))
-    except (ValueError, FileNotFoundError):
-        return str(PurePath(*PurePath(file).parts[-2:]))
+    def _repr_html_(self) -> str:
+        return _native.profile_table(self, self._by, html=True)

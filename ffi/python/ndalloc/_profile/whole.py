@@ -15,7 +15,9 @@ from ndalloc._profile import profile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ndalloc._profile.report import SortKey
+    from typing import Any
+
+    from ndalloc._profile.line import SortKey
 
 
 def start(
@@ -25,7 +27,20 @@ def start(
     process = os.getpid()
     running = profile(libraries=libraries)
     # NumPy is left for the program to import, which may first set OMP_NUM_THREADS or sys.path.
-    running._start(install=False)
+    running._start(import_numpy=False, outputs=outputs)
+    print_exception = sys.excepthook
+
+    def explain(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+        if os.getpid() == process and isinstance(error, MemoryError):
+            # Under --malloc, there is no room left for the note.
+            _native.set_limit(None)
+            running._explain(error)
+        print_exception(kind, error, trace)
+        if sys.version_info < (3, 11) and isinstance(error, MemoryError):
+            for note in getattr(error, "__notes__", ()):
+                print(note, file=sys.stderr)
+
+    sys.excepthook = explain
 
     # This runs after the program's threads and exit handlers, and before its globals are dropped.
     @atexit.register
@@ -45,8 +60,7 @@ def _present(ended: profile, outputs: list[str], top: int | None, sort: SortKey 
             ended.save(output)
         except OSError as error:
             print(f"ndalloc profile: cannot save: {error}", file=sys.__stderr__)
-    report = ended._read()
-    text = report.text(report.top(top or 10, sort or "allocated_bytes") if top or sort else None)
+    text = ended._read().text(min(top, sys.maxsize) if top else None, sort)
     # To the real standard output: the program may have replaced or closed `sys.stdout`.
     with suppress(BrokenPipeError):
         if sys.__stdout__ is not None and not sys.__stdout__.closed:
@@ -55,6 +69,6 @@ def _present(ended: profile, outputs: list[str], top: int | None, sort: SortKey 
             print(text, file=stdout)
     if getattr(sys, "last_type", None) is KeyboardInterrupt:
         # Python dies of SIGINT only if the last source text that it ran ended in this, and our
-        # imports have run some since, as dataclasses do.
+        # imports have run some since, as `namedtuple` does.
         with suppress(KeyboardInterrupt):
             exec("raise KeyboardInterrupt")

@@ -1,29 +1,36 @@
-//! The calling thread's Python frames, read from inside NumPy's handler.
+//! Python's frames, read from inside an allocation.
 //!
-//! No `Py` may be dropped here: PyO3 does not know that the thread is attached.
+//! Nothing here runs Python code, and no `Py` is dropped but after an error: PyO3 may not know that
+//! the thread is attached, and would put that off.
 
-use std::ffi::{CStr, OsString, c_int, c_void};
+use std::ffi::{CStr, OsString, c_int};
 use std::mem::transmute;
-use std::os::unix::ffi::OsStringExt;
 use std::ptr;
 use std::sync::OnceLock;
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::ffi::{self, PyFrameObject, PyThreadState};
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyDict, PyString};
+
+use crate::os::python_symbol;
 
 type ThreadState = unsafe extern "C" fn() -> *mut PyThreadState;
 type Caller = unsafe extern "C" fn(*mut PyFrameObject) -> *mut PyFrameObject;
 type Position = unsafe extern "C" fn(*mut PyFrameObject) -> c_int;
+
+/// From 3.14 `BINARY_OP` also does indexing, under this argument. The lower ones are arithmetic.
+const SUBSCRIPT: u8 = 26;
 
 /// Calls that CPython exports outside the stable ABI, to which the wheel's tag binds what it links.
 pub(super) struct Interpreter {
     thread_state: ThreadState,
     caller: Caller,
     position: Position,
+    /// The opcodes of operators such as `+`.
+    operators: Vec<u8>,
     /// CPython 3.11 makes frame objects on demand, and may collect garbage as it does. Finalizers
-    /// must not run in the middle of a NumPy call.
+    /// must not run in the middle of an allocation.
     collects_on_allocation: bool,
 }
 
@@ -31,18 +38,27 @@ static INTERPRETER: OnceLock<Interpreter> = OnceLock::new();
 
 impl Interpreter {
     pub fn find(py: Python<'_>) -> PyResult<()> {
-        let thread_state = symbol(c"PyThreadState_GetUnchecked")
-            .or_else(|_| symbol(c"_PyThreadState_UncheckedGet"))?;
+        if INTERPRETER.get().is_some() {
+            return Ok(());
+        }
+        let thread_state = exported(c"PyThreadState_GetUnchecked")
+            .or_else(|_| exported(c"_PyThreadState_UncheckedGet"))?;
+        let names: Vec<String> = py.import("opcode")?.getattr("opname")?.extract()?;
+        let is_operator = |name: &str| {
+            name.starts_with("BINARY_") && !name.contains("SUBSCR") && !name.contains("SLICE")
+        };
+        let operators = (0..=u8::MAX).zip(names);
+        let operators = operators.filter_map(|(code, name)| is_operator(&name).then_some(code));
         // SAFETY: these are CPython's signatures.
         let found = unsafe {
             Self {
-                thread_state: transmute::<*mut c_void, ThreadState>(thread_state),
-                caller: transmute::<*mut c_void, Caller>(symbol(c"PyFrame_GetBack")?),
-                position: match symbol(c"PyFrame_GetLasti") {
-                    Ok(function) => transmute::<*mut c_void, Position>(function),
-                    // Before 3.11. The line is as good a key, only slower to get.
-                    Err(_) => ffi::PyFrame_GetLineNumber,
+                thread_state: transmute::<usize, ThreadState>(thread_state),
+                caller: transmute::<usize, Caller>(exported(c"PyFrame_GetBack")?),
+                position: match exported(c"PyFrame_GetLasti") {
+                    Ok(function) => transmute::<usize, Position>(function),
+                    Err(_) => position_before_3_11,
                 },
+                operators: operators.collect(),
                 collects_on_allocation: py.version_info() == (3, 11),
             }
         };
@@ -50,50 +66,57 @@ impl Interpreter {
         Ok(())
     }
 
-    /// Before 3.12 the current state is that of whichever thread holds the GIL.
+    /// To the main interpreter, as another's objects are not ours to keep. Before 3.12 the current
+    /// state is that of whichever thread holds the GIL.
     fn is_attached(&self) -> bool {
-        // SAFETY: both may be called from any thread at any time.
+        // SAFETY: the first two may be called from any thread at any time, and the others once the
+        // thread is attached.
         unsafe {
             let current = (self.thread_state)();
-            !current.is_null() && current == ffi::PyGILState_GetThisThreadState()
+            !current.is_null()
+                && current == ffi::PyGILState_GetThisThreadState()
+                && ffi::PyInterpreterState_GetID(ffi::PyInterpreterState_Get()) == 0
         }
     }
 }
 
-fn symbol(name: &CStr) -> PyResult<*mut c_void> {
-    // SAFETY: the name is a C string.
-    let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
+/// The address of a function of the interpreter's.
+pub(crate) fn exported(name: &CStr) -> PyResult<usize> {
     let missing = || PyRuntimeError::new_err(format!("this Python does not export {name:?}"));
-    (!address.is_null()).then_some(address).ok_or_else(missing)
+    let function = python_symbol(name).ok_or_else(missing)?;
+    Ok(function.as_ptr().expose_provenance())
 }
 
-#[derive(Clone)]
-pub(super) struct Frame<'py> {
-    object: Bound<'py, PyAny>,
-    interpreter: &'static Interpreter,
+unsafe extern "C" fn position_before_3_11(frame: *mut PyFrameObject) -> c_int {
+    // SAFETY: it is called as `PyFrame_GetLasti` would be, with a live frame on an attached thread.
+    let frame = unsafe { Bound::from_borrowed_ptr(Python::assume_attached(), frame.cast()) };
+    attribute(&frame, c"f_lasti").map_or(-1, |position| position.extract().unwrap_or(-1))
 }
 
-/// Gives `read` the innermost frame, if this thread is attached and has one.
+/// None only if memory has run out.
+fn attribute<'py>(object: &Bound<'py, PyAny>, name: &CStr) -> Option<Bound<'py, PyAny>> {
+    // SAFETY: the thread is attached, and the call returns a new reference or null.
+    unsafe {
+        let value = ffi::PyObject_GetAttrString(object.as_ptr(), name.as_ptr());
+        ffi::PyErr_Clear();
+        Bound::from_owned_ptr_or_opt(object.py(), value)
+    }
+}
+
+/// Runs `read` if this thread is attached, and leaves the interpreter as it was.
 ///
 /// It never waits for the GIL: the caller may hold a lock for which the GIL's holder is waiting.
-pub(super) fn with_innermost<T>(read: impl FnOnce(Frame<'_>) -> Option<T>) -> Option<T> {
+pub(crate) fn if_attached<T>(read: impl FnOnce(Python<'_>) -> Option<T>) -> Option<T> {
     let interpreter = INTERPRETER.get().filter(|found| found.is_attached())?;
     // SAFETY: the thread is attached. What we change in the interpreter we put back.
     unsafe {
-        let py = Python::assume_attached();
         // An array can be freed while an exception is on its way up.
         let [mut kind, mut value, mut traceback] = [ptr::null_mut(); 3];
         #[allow(deprecated, reason = "its successor is not in 3.10")]
         ffi::PyErr_Fetch(&mut kind, &mut value, &mut traceback);
         let was_collecting = interpreter.collects_on_allocation && ffi::PyGC_Disable() != 0;
 
-        let object = Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast());
-        let result = object.and_then(|object| {
-            read(Frame {
-                object,
-                interpreter,
-            })
-        });
+        let result = read(Python::assume_attached());
 
         if was_collecting {
             ffi::PyGC_Enable();
@@ -104,7 +127,33 @@ pub(super) fn with_innermost<T>(read: impl FnOnce(Frame<'_>) -> Option<T>) -> Op
     }
 }
 
+pub(crate) struct Frame<'py> {
+    object: Bound<'py, PyAny>,
+    interpreter: &'static Interpreter,
+}
+
 impl<'py> Frame<'py> {
+    /// The calling thread's.
+    pub fn innermost(py: Python<'py>) -> Option<Self> {
+        // SAFETY: the thread is attached, and the call returns a borrowed frame or null.
+        unsafe {
+            Self::new(Bound::from_borrowed_ptr_or_opt(
+                py,
+                ffi::PyEval_GetFrame().cast(),
+            )?)
+        }
+    }
+
+    /// # Safety
+    /// It is a frame, and of no other thread that can run while this value is in use.
+    pub unsafe fn new(object: Bound<'py, PyAny>) -> Option<Self> {
+        let interpreter = INTERPRETER.get()?;
+        Some(Self {
+            object,
+            interpreter,
+        })
+    }
+
     fn raw(&self) -> *mut PyFrameObject {
         self.object.as_ptr().cast()
     }
@@ -118,23 +167,51 @@ impl<'py> Frame<'py> {
         Some(Self { object, ..*self })
     }
 
-    pub fn code(&self) -> Code<'py> {
+    pub(super) fn code(&self) -> Code<'py> {
         // SAFETY: it is a live frame, and the result is a new reference, never null.
         Code(unsafe {
             Bound::from_owned_ptr(self.object.py(), ffi::PyFrame_GetCode(self.raw()).cast())
         })
     }
 
-    /// Within one code object, the same position means the same line.
-    pub fn position(&self) -> c_int {
+    /// The offset of its instruction in the code.
+    pub(super) fn position(&self) -> c_int {
         // SAFETY: it is a live frame.
         unsafe { (self.interpreter.position)(self.raw()) }
     }
 
     /// This decodes the code's line table from its start.
-    pub fn line_number(&self) -> u32 {
+    pub(super) fn line_number(&self) -> u32 {
         // SAFETY: it is a live frame.
         unsafe { ffi::PyFrame_GetLineNumber(self.raw()) }.max(0) as u32
+    }
+
+    /// The file of its code. cloudpickle drops that from a function that it sends to a worker, but
+    /// sends the module's `__file__` along.
+    pub(super) fn file(&self) -> OsString {
+        let of_module = || {
+            let globals = attribute(&self.object, c"f_globals")?;
+            let file = globals.cast::<PyDict>().ok()?.get_item("__file__").ok()??;
+            file.cast::<PyString>().ok()?.extract().ok()
+        };
+        let file = self.code().text(c"co_filename").unwrap_or_default();
+        match file == "<dynamic-code>" {
+            true => of_module().unwrap_or(file),
+            false => file,
+        }
+    }
+
+    /// Whether it is evaluating an operator such as `+`.
+    pub(super) fn is_at_operator(&self) -> bool {
+        let instruction = || {
+            let code = attribute(&self.code().0, c"co_code")?;
+            let code = code.cast::<PyBytes>().ok()?.as_bytes();
+            let rest = code.get(usize::try_from(self.position()).ok()?..)?;
+            rest.first_chunk().copied()
+        };
+        instruction().is_some_and(|[opcode, argument]| {
+            self.interpreter.operators.contains(&opcode) && argument < SUBSCRIPT
+        })
     }
 }
 
@@ -145,28 +222,12 @@ impl Code<'_> {
         self.0.as_ptr().addr()
     }
 
-    pub fn file(&self) -> OsString {
-        self.text(c"co_filename").unwrap_or_default()
-    }
-
     pub fn function(&self) -> OsString {
         self.text(c"co_name").unwrap_or_default()
     }
 
-    /// By the C API, as a `PyErr` holds `Py`s. It is None only if memory has run out, or for a
-    /// name that no file could have.
-    fn text(&self, attribute: &CStr) -> Option<OsString> {
-        let py = self.0.py();
-        // SAFETY: the thread is attached, and each call returns a new reference or null.
-        unsafe {
-            let text = ffi::PyObject_GetAttrString(self.0.as_ptr(), attribute.as_ptr());
-            let bytes = Bound::from_owned_ptr_or_opt(py, text).and_then(|text| {
-                Bound::from_owned_ptr_or_opt(py, ffi::PyUnicode_EncodeFSDefault(text.as_ptr()))
-            });
-            ffi::PyErr_Clear();
-            Some(OsString::from_vec(
-                bytes?.cast_unchecked::<PyBytes>().as_bytes().to_vec(),
-            ))
-        }
+    /// None only if memory has run out, or for a name that no file could have.
+    fn text(&self, name: &CStr) -> Option<OsString> {
+        attribute(&self.0, name)?.extract().ok()
     }
 }

@@ -5,6 +5,37 @@ use std::path::{Path, PathBuf};
 
 use pyo3::prelude::*;
 
+/// Modules of the standard library in which a thread waits for another.
+const WAITING: [&str; 6] = [
+    "concurrent/futures/thread.py",
+    "multiprocessing/connection.py",
+    "queue.py",
+    "selectors.py",
+    "subprocess.py",
+    "threading.py",
+];
+
+/// Parts of the commands by which `multiprocessing` and joblib start their processes.
+const WORKERS: [&str; 3] = [
+    ".spawn import spawn_main",
+    ".forkserver import main",
+    ".resource_tracker import main",
+];
+
+/// Whose a piece of code is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Author {
+    User,
+    /// It was compiled from a string, as by `python -c` or for a dataclass. It is the user's
+    /// unless a library calls it.
+    Caller,
+    Library,
+    /// Library code that is in `WAITING`.
+    Waiting,
+    /// The import system.
+    Import,
+}
+
 /// The libraries to look through.
 pub(crate) struct Libraries(Option<Rules>);
 
@@ -13,6 +44,8 @@ struct Rules {
     folders: Vec<PathBuf>,
     /// Installed packages that count as the user's, as `sklearn/svm` for `sklearn.svm`.
     exceptions: Vec<PathBuf>,
+    /// Whether a library wrote the command that started this process.
+    is_worker: bool,
 }
 
 impl Libraries {
@@ -29,7 +62,10 @@ impl Libraries {
                 .ok()?;
             Some(file.parent()?.to_owned())
         };
+        let command = py.import("sys")?.getattr("orig_argv")?.repr()?.to_string();
+        let is_worker = WORKERS.iter().any(|start| command.contains(start));
         Ok(Self(Some(Rules {
+            is_worker,
             folders: ["os", "numpy", "ndalloc"]
                 .into_iter()
                 .filter_map(folder)
@@ -43,10 +79,29 @@ impl Libraries {
 
     pub const NONE: Self = Self(None);
 
-    pub(super) fn contain(&self, file: &OsStr) -> bool {
+    pub(super) fn author(&self, file: &OsStr) -> Author {
+        if let Some(rules) = self.0.as_ref().filter(|_| file == "<string>") {
+            if rules.is_worker {
+                Author::Library
+            } else {
+                Author::Caller
+            }
+        } else if !self.contain(file) {
+            Author::User
+        } else if file.as_encoded_bytes().starts_with(b"<frozen importlib") {
+            Author::Import
+        } else if WAITING.iter().any(|name| Path::new(file).ends_with(name)) {
+            Author::Waiting
+        } else {
+            Author::Library
+        }
+    }
+
+    fn contain(&self, file: &OsStr) -> bool {
         let Some(Rules {
             folders,
             exceptions,
+            ..
         }) = &self.0
         else {
             return false;

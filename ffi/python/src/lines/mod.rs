@@ -1,17 +1,18 @@
-//! Finds the line of the user's code that the calling thread is running.
+//! Finds the line of the user's code that a thread is running, and the calls around it.
 //!
-//! Each thread remembers its answers by the address of the code object, so the usual call takes no
-//! lock and reads no text. The shared table holds a reference to each such object, which keeps its
-//! address from being used again, and starts a new *generation* before it lets any go.
+//! Each thread remembers its answers by the address of the code object, so the usual call reads no
+//! text. The shared table holds a reference to each such object, which keeps its address from being
+//! used again, and starts a new *generation* before it lets any go.
 //!
-//! The table is locked only by attached threads, which run no Python code and do not detach until
-//! they unlock it. So `os.fork()` never finds it locked.
+//! Whoever locks the table runs no Python code and does not detach until it unlocks it.
 
 mod frame;
 mod libraries;
+mod stack;
 
 use std::cell::Cell;
 use std::ffi::{OsString, c_int};
+use std::iter::successors;
 use std::mem::take;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -20,63 +21,132 @@ use std::thread::LocalKey;
 use indexmap::IndexSet;
 use pyo3::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde::{Deserialize, Serialize};
 
-use frame::{Code, Frame, Interpreter};
+use frame::{Code, Interpreter};
+pub(crate) use frame::{Frame, exported, if_attached};
+use libraries::Author;
 pub(crate) use libraries::Libraries;
+use stack::Step;
+pub(crate) use stack::{Doing, Stack};
 
-/// These two bound our memory under a program that compiles code without end.
+/// These bound our memory under a program that compiles code without end, or recurses at random.
+/// The user's lines and the libraries' are counted apart.
 const MOST_LINES: usize = 20_000;
 const MOST_CODES: usize = 4_096;
+/// Any further stack is cut to its one line.
+const MOST_STACKS: usize = 20_000;
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Line {
     pub file: OsString,
     pub number: u32,
     pub function: OsString,
+    pub is_users: bool,
 }
 
 /// Small numbers, counted up from zero.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct LineId(pub u32);
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct LineId(u32);
 
 impl LineId {
     /// The thread runs no Python code, or does not hold the GIL.
     pub const NATIVE: Self = Self(0);
     /// Any line past `MOST_LINES`.
     pub const OTHER: Self = Self(1);
-    const FIRST: u32 = 2;
+    /// An import that no line of the user's asked for, as when a worker starts.
+    pub const IMPORTS: Self = Self(2);
+    const FIRST: u32 = 3;
+}
+
+/// Small numbers, counted up from zero.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct StackId(pub u32);
+
+impl StackId {
+    const NATIVE: Self = Self(0);
+    const FIRST: u32 = 1;
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Site {
     pub line: LineId,
-    /// Whether that line has called into a library's Python code.
-    pub in_library: bool,
+    pub stack: StackId,
+    pub doing: Doing,
 }
 
 impl Site {
     pub const NATIVE: Self = Self {
         line: LineId::NATIVE,
-        in_library: false,
+        stack: StackId::NATIVE,
+        doing: Doing::Nothing,
     };
 }
 
-/// One thread's answers.
+/// One thread's answers, and its room to work in.
 #[derive(Default)]
 pub(crate) struct Memo {
     generation: u64,
-    is_library: FxHashMap<usize, bool>,
-    lines: FxHashMap<(usize, c_int), LineId>,
+    known: FxHashMap<(usize, c_int), Step>,
+    steps: Vec<Step>,
+    stack: Stack,
 }
 
 /// Boxed, as the library's thread-local storage must stay small.
 pub(crate) type MemoSlot = Cell<Option<Box<Memo>>>;
 
+thread_local! {
+    /// Reading frames allocates Python objects, which a profile may ask about in turn.
+    static IS_READING: Cell<bool> = const { Cell::new(false) };
+}
+
 struct Table {
     libraries: Libraries,
     lines: IndexSet<Line, FxBuildHasher>,
+    /// How many of `lines` are libraries', and how many the user's.
+    counts: [usize; 2],
+    stacks: IndexSet<Stack, FxBuildHasher>,
     codes: FxHashMap<usize, Py<PyAny>>,
 }
+
+impl Table {
+    const fn new(libraries: Libraries) -> Self {
+        Self {
+            libraries,
+            lines: IndexSet::with_hasher(FxBuildHasher),
+            counts: [0; 2],
+            stacks: IndexSet::with_hasher(FxBuildHasher),
+            codes: FxHashMap::with_hasher(FxBuildHasher),
+        }
+    }
+
+    fn line_id(&mut self, line: Line) -> LineId {
+        let count = &mut self.counts[usize::from(line.is_users)];
+        let index = match self.lines.get_index_of(&line) {
+            Some(index) => index,
+            None if *count == MOST_LINES => return LineId::OTHER,
+            None => {
+                *count += 1;
+                self.lines.insert_full(line).0
+            }
+        };
+        LineId(LineId::FIRST + index as u32)
+    }
+
+    fn stack_id(&mut self, stack: &Stack) -> StackId {
+        let index = self.stacks.get_index_of(stack).unwrap_or_else(|| {
+            let kept = match self.stacks.len() < MOST_STACKS {
+                true => stack.clone(),
+                false => Stack::of_one(stack.line()),
+            };
+            self.stacks.insert_full(kept).0
+        });
+        StackId(StackId::FIRST + index as u32)
+    }
+}
+
+/// No two tables share a generation, as a thread's memo outlives the table that filled it.
+static GENERATIONS: AtomicU64 = AtomicU64::new(1);
 
 pub(crate) struct Lines {
     table: Mutex<Table>,
@@ -88,13 +158,8 @@ pub(crate) struct Lines {
 
 impl Lines {
     pub const fn new(memo: &'static LocalKey<MemoSlot>) -> Self {
-        let table = Table {
-            libraries: Libraries::NONE,
-            lines: IndexSet::with_hasher(FxBuildHasher),
-            codes: FxHashMap::with_hasher(FxBuildHasher),
-        };
         Self {
-            table: Mutex::new(table),
+            table: Mutex::new(Table::new(Libraries::NONE)),
             generation: AtomicU64::new(0),
             memo,
         }
@@ -104,99 +169,107 @@ impl Lines {
     pub fn reset(&self, py: Python<'_>, libraries: Libraries) -> PyResult<()> {
         Interpreter::find(py)?;
         let mut table = self.table();
-        table.libraries = libraries;
-        table.lines = IndexSet::default();
+        *table = Table {
+            codes: take(&mut table.codes),
+            ..Table::new(libraries)
+        };
         self.release_codes(py, table);
         Ok(())
     }
 
-    /// None for [`LineId::NATIVE`] and [`LineId::OTHER`].
+    /// None for the constants of [`LineId`].
     pub fn get(&self, id: LineId) -> Option<Line> {
         let index = id.0.checked_sub(LineId::FIRST)?;
         self.table().lines.get_index(index as usize).cloned()
     }
 
-    /// The innermost line that is the user's; on a thread that has none, the innermost of all.
+    pub fn stack(&self, id: StackId) -> Stack {
+        let index = id.0.checked_sub(StackId::FIRST);
+        let known = index.and_then(|index| self.table().stacks.get_index(index as usize).cloned());
+        known.unwrap_or_else(|| Stack::of_one(LineId::NATIVE))
+    }
+
+    /// Sets up the calling thread's memo, for a thread that may later be refused memory.
+    pub fn prepare_thread(&self) {
+        self.memo.with(|_| ());
+    }
+
+    /// Where the calling thread is. This may run callbacks, as dropping any object may.
     pub fn site(&self) -> Site {
-        let find = |innermost: Frame<'_>| {
-            // Taken out, since releasing a code object can run a callback that makes an array.
-            let mut memo = self.memo.try_with(Cell::take).ok()?.unwrap_or_default();
-            let site = self.search(&mut memo, innermost);
-            let _ = self.memo.try_with(|slot| slot.set(Some(memo)));
-            Some(site)
+        let find = |py: Python<'_>| {
+            self.tidy(py);
+            self.site_of(Frame::innermost(py)?)
         };
-        frame::with_innermost(find).unwrap_or(Site::NATIVE)
+        if_attached(find).unwrap_or(Site::NATIVE)
+    }
+
+    /// Where the thread is whose innermost frame this is. It runs no Python code.
+    pub fn site_of(&self, innermost: Frame<'_>) -> Option<Site> {
+        if IS_READING.replace(true) {
+            return None;
+        }
+        let site = self.memo.try_with(|slot| {
+            let mut memo = slot.take().unwrap_or_default();
+            let site = self.search(&mut memo, innermost);
+            slot.set(Some(memo));
+            site
+        });
+        IS_READING.set(false);
+        site.ok()
+    }
+
+    /// Lets go of the code objects if they are too many. That may run callbacks.
+    pub fn tidy(&self, py: Python<'_>) {
+        let table = self.table();
+        if table.codes.len() >= MOST_CODES {
+            self.release_codes(py, table);
+        }
     }
 
     fn search(&self, memo: &mut Memo, innermost: Frame<'_>) -> Site {
-        // The code of our frames is alive now, so what holds for its addresses now holds throughout.
+        // The code of these frames is alive now, so what holds for its addresses now holds throughout.
         let generation = self.generation.load(Relaxed);
         if memo.generation != generation {
-            *memo = Memo {
-                generation,
-                ..Memo::default()
-            };
+            memo.generation = generation;
+            memo.known.clear();
         }
-        let (mut frame, mut in_library) = (innermost.clone(), false);
-        loop {
+        memo.steps.clear();
+        for frame in successors(Some(innermost), Frame::caller) {
             let code = frame.code();
-            let is_library = memo.is_library.entry(code.address());
-            if !*is_library.or_insert_with(|| self.learn_code(&code)) {
-                return Site {
-                    line: self.line(memo, &frame, &code),
-                    in_library,
-                };
-            }
-            match frame.caller() {
-                Some(caller) => (frame, in_library) = (caller, true),
-                None => {
-                    return Site {
-                        line: self.line(memo, &innermost, &innermost.code()),
-                        in_library: true,
-                    };
-                }
-            }
+            let step = memo.known.entry((code.address(), frame.position()));
+            (memo.steps).push(*step.or_insert_with(|| self.learn(&frame, code)));
+        }
+        let doing = memo.stack.read(&memo.steps);
+        Site {
+            line: memo.stack.line(),
+            stack: self.table().stack_id(&memo.stack),
+            doing,
         }
     }
 
-    fn line(&self, memo: &mut Memo, frame: &Frame<'_>, code: &Code<'_>) -> LineId {
-        let line = memo.lines.entry((code.address(), frame.position()));
-        *line.or_insert_with(|| self.learn_line(frame, code))
-    }
-
-    /// Whether the code is a library's.
     #[cold]
-    fn learn_code(&self, code: &Code<'_>) -> bool {
-        let file = code.file();
+    fn learn(&self, frame: &Frame<'_>, code: Code<'_>) -> Step {
+        let (file, function, number) = (frame.file(), code.function(), frame.line_number());
+        let author = self.table().libraries.author(&file);
+        let is_users = matches!(author, Author::User | Author::Caller);
+        let is_operator = is_users && frame.is_at_operator();
         let mut table = self.table();
-        let is_library = table.libraries.contain(&file);
-        table
-            .codes
-            .entry(code.address())
-            .or_insert_with(|| code.0.clone().unbind());
-        if table.codes.len() > MOST_CODES {
-            self.release_codes(code.0.py(), table);
-        }
-        is_library
-    }
-
-    #[cold]
-    fn learn_line(&self, frame: &Frame<'_>, code: &Code<'_>) -> LineId {
+        (table.codes.entry(code.address())).or_insert_with(|| code.0.clone().unbind());
         let line = Line {
-            file: code.file(),
-            number: frame.line_number(),
-            function: code.function(),
+            file,
+            number,
+            function,
+            is_users,
         };
-        let lines = &mut self.table().lines;
-        let index = match lines.len() {
-            MOST_LINES => lines.get_index_of(&line),
-            _ => Some(lines.insert_full(line).0),
-        };
-        index.map_or(LineId::OTHER, |index| LineId(LineId::FIRST + index as u32))
+        Step {
+            line: table.line_id(line),
+            author,
+            is_operator,
+        }
     }
 
     fn release_codes(&self, py: Python<'_>, mut table: MutexGuard<'_, Table>) {
-        self.generation.fetch_add(1, Relaxed);
+        (self.generation).store(GENERATIONS.fetch_add(1, Relaxed), Relaxed);
         let codes = take(&mut table.codes);
         drop(table);
         codes.into_values().for_each(|code| code.drop_ref(py));

@@ -1,5 +1,11 @@
 //! What this module needs of the system, beyond what the allocator asks of it.
 
+mod page_table;
+mod quiet;
+
+pub(crate) use page_table::PageTable;
+pub(crate) use quiet::QuietThread;
+
 cfg_if::cfg_if! {
     if #[cfg(windows)] {
         mod windows;

@@ -27,3 +27,6 @@ pub(crate) fn python_symbol(name: &CStr) -> Option<NonNull<c_void>> {
     };
     NonNull::new(function as *mut c_void)
 }
+
+/// There is no fork.
+pub(crate) fn in_forked_child(_handler: extern "C" fn()) {}

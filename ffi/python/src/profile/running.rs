@@ -1,185 +1,144 @@
-//! The one profile that is running, and what the handler tells it.
+//! The one profile that is running.
 //!
-//! Threads with and without the GIL take its lock, and do not call Python while they hold it.
+//! A profile is never freed, only emptied, since any thread may be about to use it. A forked child
+//! forgets its parent's, whose locks may be held by threads that it does not have, and starts another.
 
 use std::cell::Cell;
-use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
-use std::time::Instant;
+use std::time::SystemTime;
 
-use super::ledger::Ledger;
-use super::timeline::{Sample, Sampler, Timeline};
-use crate::lines::{Lines, MemoSlot};
+use pyo3::prelude::*;
+
+use super::books::Books;
+use super::report::Family;
+use super::saver::{Role, Saver};
+use super::snapshot::Snapshot;
+use super::threads::Threads;
+use super::{inspector, objects};
+use crate::lines::{Libraries, Lines, MemoSlot};
 
 thread_local! {
     static MEMO: MemoSlot = const { Cell::new(None) };
 }
 
-pub(crate) static LINES: Lines = Lines::new(&MEMO);
+/// Set with Release and read with Acquire, so that the profile is seen whole.
+static RUNNING: AtomicPtr<Profile> = AtomicPtr::new(ptr::null_mut());
 
-pub(crate) struct Running {
-    /// Also tells this profile from any other.
-    pub start: Instant,
-    pub ledger: Ledger,
-    pub timeline: Timeline,
-    sampler: Option<Sampler>,
-    /// A fork stops the sampler, and the next array starts it again.
-    needs_sampler: bool,
+pub(crate) struct Profile {
+    pub(super) process: u32,
+    /// What the process is called in the report.
+    pub(super) name: String,
+    pub(super) started: SystemTime,
+    /// Whether it reports to the profile of another process.
+    pub(super) is_child: bool,
+    pub(super) lines: Lines,
+    /// No thread calls Python or takes another lock of the profile while it holds this one.
+    books: Mutex<Option<Box<Books>>>,
+    /// The large blocks that are between the books and their allocator.
+    pub(super) moving: AtomicUsize,
+    saver: Mutex<Option<Box<Saver>>>,
+    pub(super) threads: Threads,
 }
 
-type Guard = MutexGuard<'static, Option<Running>>;
+#[inline]
+pub(super) fn current() -> Option<&'static Profile> {
+    // SAFETY: it is null or a profile, and those are never freed.
+    unsafe { RUNNING.load(Acquire).as_ref() }
+}
 
-static RUNNING: Mutex<Option<Running>> = Mutex::new(None);
-/// Whether `RUNNING` is some. Relaxed: whoever then uses the profile takes the lock.
-static IS_RUNNING: AtomicBool = AtomicBool::new(false);
-
+#[inline]
 pub(crate) fn is_running() -> bool {
-    IS_RUNNING.load(Relaxed)
+    current().is_some()
 }
 
-fn lock() -> Guard {
-    RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
+extern "C" fn forget() {
+    RUNNING.store(ptr::null_mut(), Release);
 }
 
-/// Runs `action` on the profile that began at `start`, if that is still running.
-pub(crate) fn with<T>(start: Instant, action: impl FnOnce(&mut Running) -> T) -> Option<T> {
-    lock()
-        .as_mut()
-        .filter(|running| running.start == start)
-        .map(action)
+pub(super) fn lock<T>(lock: &Mutex<T>) -> MutexGuard<'_, T> {
+    lock.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// None if one is running already.
-pub(crate) fn begin() -> Option<Instant> {
-    static FORK_HANDLERS: Once = Once::new();
-    // SAFETY: the library is never unloaded. The heap registered earlier, so it is locked later.
-    FORK_HANDLERS.call_once(|| unsafe {
-        libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
-    });
-    let start = Instant::now();
-    let timeline = Timeline::new(Sample::take(start));
-    let mut slot = lock();
-    if slot.is_some() {
-        return None;
-    }
-    let running = Running {
-        start,
-        ledger: Ledger::default(),
-        timeline,
-        sampler: None,
-        needs_sampler: true,
-    };
-    slot.insert(running).start_sampler();
-    IS_RUNNING.store(true, Relaxed);
-    Some(start)
-}
-
-/// Ends the profile that began at `start`.
-pub(crate) fn end(start: Instant) {
-    let mut slot = lock();
-    let Some(running) = slot.take_if(|running| running.start == start) else {
-        return;
-    };
-    IS_RUNNING.store(false, Relaxed);
-    drop(slot);
-    if let Some(sampler) = running.sampler {
-        sampler.stop();
-    }
-}
-
-impl Running {
-    #[cold]
-    fn start_sampler(&mut self) {
-        let start = self.start;
-        self.needs_sampler = false;
-        // Where no thread may be started, the timeline has just its two ends.
-        self.sampler = Sampler::start(move || {
-            let sample = Sample::take(start);
-            with(start, |running| {
-                running
-                    .timeline
-                    .push(sample.at_spike(running.ledger.spike()));
-                running.ledger.forget_spike();
-                running.timeline.interval
-            })
-        });
-    }
-}
-
-/// `block` is null if the allocation failed. False if there is no memory to record it.
-pub(crate) fn allocated(block: *mut u8, size: usize) -> bool {
-    if block.is_null() || !is_running() {
-        return true;
-    }
-    let site = LINES.site();
-    if let Some(running) = &mut *lock() {
-        if !running.ledger.make_room() {
-            return false;
+impl Profile {
+    /// None if one is running already in this process.
+    pub fn begin(
+        py: Python<'_>,
+        libraries: Libraries,
+        name: String,
+        role: Role,
+    ) -> PyResult<Option<&'static Self>> {
+        // Whatever imports modules comes before the first sample.
+        inspector::prepare(py)?;
+        objects::prepare()?;
+        crate::reach::read_limit_variable();
+        static FORKS: Once = Once::new();
+        FORKS.call_once(|| crate::os::in_forked_child(forget));
+        let lines = Lines::new(&MEMO);
+        lines.reset(py, libraries)?;
+        let profile = Box::into_raw(Box::new(Self {
+            process: std::process::id(),
+            name,
+            started: SystemTime::now(),
+            is_child: matches!(role, Role::Child(_)),
+            lines,
+            books: Mutex::new(Some(Box::new(Books::new()))),
+            moving: AtomicUsize::new(0),
+            saver: Mutex::new(Some(Box::new(Saver::new(role)))),
+            threads: Threads::default(),
+        }));
+        if (RUNNING.compare_exchange(ptr::null_mut(), profile, AcqRel, Acquire)).is_err() {
+            // SAFETY: it has just come out of a box, and no other thread has seen it.
+            drop(unsafe { Box::from_raw(profile) });
+            return Ok(None);
         }
-        running.ledger.allocated(block.addr(), size, site);
-        if running.needs_sampler {
-            running.start_sampler();
+        // SAFETY: it came out of a box, and is never freed.
+        let profile = unsafe { &*profile };
+        objects::watch(py);
+        profile.start_threads(py);
+        Ok(Some(profile))
+    }
+
+    fn is_of_this_process(&self) -> bool {
+        self.process == std::process::id()
+    }
+
+    /// None once the profile has ended.
+    pub(super) fn books<T>(&self, action: impl FnOnce(&mut Books) -> T) -> Option<T> {
+        lock(&self.books).as_deref_mut().map(action)
+    }
+
+    /// None once the profile has ended.
+    pub(super) fn saver<T>(&self, action: impl FnOnce(&mut Saver) -> T) -> Option<T> {
+        lock(&self.saver).as_deref_mut().map(action)
+    }
+
+    /// What it has recorded so far, with its children. Nothing in a forked child.
+    pub fn read(&'static self, py: Python<'_>) -> Family {
+        let gather = |saver: &mut Saver| Some(saver.gather(Snapshot::of(self, false)?));
+        if !self.is_of_this_process() {
+            return Family::default();
         }
+        inspector::look_now(py, self);
+        self.saver(gather).flatten().unwrap_or_default()
     }
-    true
-}
 
-pub(crate) fn freeing(block: *mut u8) {
-    if let Some(running) = &mut *lock() {
-        running.ledger.freed(block.addr());
-    }
-}
-
-/// Runs `reallocate`. The array stays with the line that made it, so this needs no GIL.
-pub(crate) fn resize(block: *mut u8, size: usize, reallocate: impl FnOnce() -> *mut u8) -> *mut u8 {
-    let take_out =
-        |running: &mut Running| Some((running.start, running.ledger.take_out(block.addr())?));
-    let known = lock().as_mut().and_then(take_out);
-    let moved = reallocate();
-    match known {
-        Some((start, entry)) => drop(with(start, |running| match moved.is_null() {
-            true => running.ledger.put_back(block.addr(), entry),
-            false => running.ledger.resized(moved.addr(), entry, size),
-        })),
-        // It is older than the profile, so it may stay out of it.
-        None => _ = allocated(moved, size),
-    }
-    moved
-}
-
-thread_local! {
-    /// `ManuallyDrop`, so that the slot can be used however late in a thread's life it forks.
-    static HELD_FOR_FORK: Cell<Option<ManuallyDrop<Guard>>> = const { Cell::new(None) };
-}
-
-extern "C" fn before_fork() {
-    loop {
-        let mut slot = lock();
-        let sampler = slot.as_mut().and_then(|running| {
-            running.needs_sampler = true;
-            running.sampler.take()
-        });
-        let Some(sampler) = sampler else {
-            return HELD_FOR_FORK.set(Some(ManuallyDrop::new(slot)));
+    /// Ends it, and gives all that it recorded. Nothing if it had ended, or in a forked child.
+    pub fn end(&'static self, py: Python<'_>) -> PyResult<Family> {
+        if !self.is_of_this_process() {
+            return Ok(Family::default());
+        }
+        inspector::look_now(py, self);
+        self.end_threads(py);
+        let Some(saver) = lock(&self.saver).take() else {
+            return Ok(Family::default());
         };
-        drop(slot);
-        sampler.stop();
-    }
-}
-
-fn held_for_fork() -> Option<Guard> {
-    HELD_FOR_FORK.take().map(ManuallyDrop::into_inner)
-}
-
-extern "C" fn in_parent() {
-    drop(held_for_fork());
-}
-
-/// The profile is the parent's. The child may start one of its own.
-extern "C" fn in_child() {
-    if let Some(mut slot) = held_for_fork() {
-        *slot = None;
-        IS_RUNNING.store(false, Relaxed);
+        let family = Snapshot::of(self, true).map(|last| saver.finish(last));
+        *lock(&self.books) = None;
+        objects::stop_watching(py);
+        let forgotten = self.lines.reset(py, Libraries::NONE);
+        forget();
+        forgotten.map(|()| family.unwrap_or_default())
     }
 }

@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 
 use ndalloc::entry::{self, Loadable};
 
+use crate::profile::{self, Kind::Other};
+
 pub(super) static TORCH: Account = Account::new();
 pub(super) static ARROW: Account = Account::new();
 
@@ -16,6 +18,9 @@ const NO_LIMIT: usize = usize::MAX;
 
 /// The limit that the program asked for.
 static LIMIT: AtomicUsize = AtomicUsize::new(NO_LIMIT);
+
+/// What each [`Headroom`] has added to it for the moment.
+static HEADROOM: AtomicUsize = AtomicUsize::new(0);
 
 /// `NDALLOC_LIMIT` is read once, and not after a call has set the limit.
 static VARIABLE: Once = Once::new();
@@ -57,7 +62,7 @@ impl Account {
     /// A block, or null. `align` is a power of two.
     #[inline]
     pub fn allocate(&self, size: usize, align: usize) -> *mut u8 {
-        let block = entry::allocate::<Loadable>(size, align);
+        let block = profile::allocate(Other, size, || entry::allocate::<Loadable>(size, align));
         if let Some(size) = entry::usable_size(block) {
             self.count(size as isize);
         }
@@ -71,7 +76,8 @@ impl Account {
     pub unsafe fn reallocate(&self, block: *mut u8, size: usize, align: usize) -> *mut u8 {
         let before = entry::usable_size(block).unwrap_or(0);
         // SAFETY: this account's blocks are the heap's, and the caller gives this one up.
-        let block = unsafe { entry::reallocate::<Loadable>(block, size, align) };
+        let reallocate = || unsafe { entry::reallocate::<Loadable>(block, size, align) };
+        let block = profile::resize(Other, block, size, reallocate);
         if let Some(after) = entry::usable_size(block) {
             self.count(after as isize - before as isize);
         }
@@ -88,7 +94,7 @@ impl Account {
             return false;
         };
         // SAFETY: only a block of the heap has a size, and the caller gives it up.
-        unsafe { entry::free::<Loadable>(block) };
+        profile::free(Other, block, || unsafe { entry::free::<Loadable>(block) });
         self.count(-(size as isize));
         true
     }
@@ -131,12 +137,36 @@ pub(crate) fn set_limit(bytes: Option<usize>) {
     update_heap_limit();
 }
 
+/// Raises the limit while it lives, for a profile's own needs.
+pub(crate) struct Headroom(usize);
+
+impl Headroom {
+    /// Room for `bytes` more. None if there is no limit.
+    #[cold]
+    pub fn new(bytes: usize) -> Option<Self> {
+        has_limit().then(|| {
+            // What was allocated with headroom earlier may have taken the heap past the limit.
+            let excess = (ndalloc::stats().live_bytes).saturating_sub(LIMIT.load(SeqCst));
+            HEADROOM.fetch_add(excess + bytes, SeqCst);
+            update_heap_limit();
+            Self(excess + bytes)
+        })
+    }
+}
+
+impl Drop for Headroom {
+    fn drop(&mut self) {
+        HEADROOM.fetch_sub(self.0, SeqCst);
+        update_heap_limit();
+    }
+}
+
 /// Follows each change to the limit or to what is uncounted. Threads may overtake each other here,
 /// so each looks again afterwards: the last to set the heap's limit has then set the right one.
 #[cold]
 fn update_heap_limit() {
     let wanted = || {
-        let uncounted = TORCH.uncounted() + ARROW.uncounted();
+        let uncounted = TORCH.uncounted() + ARROW.uncounted() + HEADROOM.load(SeqCst);
         LIMIT.load(SeqCst).saturating_add(uncounted)
     };
     loop {

@@ -14,6 +14,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use ndalloc::entry::{self, Loadable};
 use pyo3::prelude::*;
 
+use crate::profile::{self, Kind::Other};
+
 /// Numba's `NRT_MemInfo`: the counted record of an array's data.
 #[repr(C)]
 #[derive(PartialEq)]
@@ -99,7 +101,8 @@ unsafe extern "C" fn allocate_array(size: usize, align: c_uint) -> *mut MemInfo 
     }
     let align = ALIGN.max(align as usize);
     let gap = if size < LARGE { align } else { align.max(PAGE) };
-    let block = entry::allocate::<Loadable>(size.saturating_add(gap), align);
+    let whole = size.saturating_add(gap);
+    let block = profile::allocate(Other, whole, || entry::allocate::<Loadable>(whole, align));
     let record = block.cast::<MemInfo>();
     if !block.is_null() {
         // SAFETY: the block is aligned for the record, and has room for it in the gap.
@@ -118,12 +121,13 @@ unsafe extern "C" fn realloc(block: *mut u8, size: usize, context: *mut c_void) 
         return malloc(size, context);
     }
     // SAFETY: the caller passes a live block that this allocator made.
-    unsafe { entry::reallocate::<Loadable>(block, size, ALIGN) }
+    let reallocate = || unsafe { entry::reallocate::<Loadable>(block, size, ALIGN) };
+    profile::resize(Other, block, size, reallocate)
 }
 
 unsafe extern "C" fn free(block: *mut u8, _: *mut c_void) {
     // SAFETY: the caller gives up a block that this allocator made.
-    unsafe { entry::free::<Loadable>(block) }
+    profile::free(Other, block, || unsafe { entry::free::<Loadable>(block) });
 }
 
 /// Has Numba make and release two records, and compares them with what we would have made.

@@ -1,0 +1,107 @@
+//! A profile's threads, which the program notices as little as the system allows.
+
+use std::thread::{Builder, JoinHandle};
+
+/// A thread that takes none of the program's signals.
+pub(crate) struct QuietThread(JoinHandle<system::Id>);
+
+impl QuietThread {
+    /// `None` if the system refuses.
+    pub fn spawn(name: &str, job: impl FnOnce() + Send + 'static) -> Option<Self> {
+        let run = || {
+            job();
+            system::own_id()
+        };
+        let spawned = without_signals(|| Builder::new().name(name.into()).spawn(run));
+        spawned.ok().map(Self)
+    }
+
+    /// The same, and where the system can, with a table of file descriptors of its own. A file that
+    /// `job` opens then takes no number that the program counts on, and the program cannot close it.
+    ///
+    /// # Safety
+    /// `job` uses no descriptor that it did not open.
+    pub unsafe fn spawn_with_own_files(
+        name: &str,
+        job: impl FnOnce() + Send + 'static,
+    ) -> Option<Self> {
+        Self::spawn(name, || {
+            // SAFETY: the thread is new, and `job` needs none of the descriptors that it inherited.
+            unsafe { system::leave_shared_files() };
+            job();
+        })
+    }
+
+    /// Returns once the system no longer counts the thread, as Python counts threads when it forks.
+    pub fn join(self) {
+        if let Ok(id) = self.0.join() {
+            system::wait_until_gone(id);
+        }
+    }
+}
+
+/// A new thread inherits its creator's mask, so no signal can reach it even at its start.
+#[cfg(unix)]
+fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
+    use std::mem::MaybeUninit;
+
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is written by one call before a later one reads it.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let spawned = spawn();
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut());
+        spawned
+    }
+}
+
+#[cfg(not(unix))]
+fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
+    spawn()
+}
+
+#[cfg(target_os = "linux")]
+mod system {
+    use std::time::{Duration, Instant};
+
+    /// A joined thread is dropped within microseconds. If its id exists after this long, it was reused.
+    const PATIENCE: Duration = Duration::from_millis(250);
+
+    pub type Id = libc::c_long;
+
+    pub fn own_id() -> Id {
+        // SAFETY: the call has no arguments and cannot fail.
+        unsafe { libc::syscall(libc::SYS_gettid) }
+    }
+
+    pub fn wait_until_gone(id: Id) {
+        let start = Instant::now();
+        // SAFETY: signal 0 only asks whether the thread exists.
+        let exists = || unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), id, 0) == 0 };
+        while exists() && start.elapsed() < PATIENCE {
+            std::thread::yield_now();
+        }
+    }
+
+    /// # Safety
+    /// The calling thread needs none of the descriptors that are open.
+    pub unsafe fn leave_shared_files() {
+        const UNSHARE: libc::c_uint = 2;
+        // SAFETY: other threads keep their descriptors. Before Linux 5.9 the call does nothing.
+        unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, UNSHARE) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod system {
+    pub struct Id;
+
+    pub fn own_id() -> Id {
+        Id
+    }
+
+    pub fn wait_until_gone(_: Id) {}
+
+    pub unsafe fn leave_shared_files() {}
+}

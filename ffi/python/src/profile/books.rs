@@ -1,0 +1,171 @@
+//! All that a running profile knows of its process, and the samples that keep it up to date.
+
+use std::cmp::Reverse;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+
+use super::arrays::Arrays;
+use super::blocks::Blocks;
+use super::estimate::Estimate;
+use super::moment::{Level, Moment, Owner, Share, ThreadId};
+use super::pace::Pace;
+use super::timeline::Timeline;
+use crate::lines::Site;
+
+/// Samples take at most one part in this many of a core, and as much again for those before frees.
+const SAMPLE_RESTS: u32 = 30;
+
+pub(crate) struct Books {
+    start: Instant,
+    pub arrays: Arrays,
+    pub blocks: Blocks,
+    estimate: Estimate,
+    pub first: Level,
+    pub last: Level,
+    pub peak: Moment,
+    pub most_resident: u64,
+    pub timeline: Timeline,
+    /// Where a thread was last seen. It stands in for a look that does not come.
+    pub last_site: Site,
+    /// From when on there may be owners that are not placed.
+    unplaced_since: Option<f64>,
+    pub watcher_pace: Pace,
+    pub free_pace: Pace,
+}
+
+/// The one place where a profile asks for the process's resident memory.
+fn resident() -> u64 {
+    ndalloc::entry::resident_size().unwrap_or(0) as u64
+}
+
+impl Books {
+    pub fn new() -> Self {
+        let (resident, cache) = (resident(), ndalloc::stats().cached_bytes as u64);
+        let first = Level {
+            seconds: 0.0,
+            resident,
+            cached: cache,
+        };
+        let peak = Moment {
+            level: first,
+            shares: Vec::new(),
+        };
+        let mut timeline = Timeline::new();
+        timeline.offer(&peak);
+        Self {
+            start: Instant::now(),
+            arrays: Arrays::default(),
+            blocks: Blocks::default(),
+            estimate: Estimate::new(resident as i64, cache as i64),
+            first,
+            last: first,
+            peak,
+            most_resident: resident,
+            timeline,
+            last_site: Site::NATIVE,
+            unplaced_since: None,
+            watcher_pace: Pace::new(SAMPLE_RESTS),
+            free_pace: Pace::new(SAMPLE_RESTS),
+        }
+    }
+
+    pub fn enter_block(&mut self, address: usize, size: usize, owner: Owner) {
+        self.blocks.enter(address, size, owner);
+        if !owner.is_placed() {
+            self.unplaced_since.get_or_insert(self.last.seconds);
+        }
+    }
+
+    /// `moving` counts the large blocks that are between the books and their allocator. The figures
+    /// do not add up while there is one, and the sample is then dropped.
+    pub fn sample(&mut self, moving: &AtomicUsize) {
+        if moving.load(SeqCst) > 0 {
+            return;
+        }
+        let mut now = resident();
+        if self.blocks.measure(now != self.last.resident) {
+            // Otherwise a block that is being filled would seem to take memory from other lines.
+            now = resident();
+        }
+        let cache = ndalloc::stats().cached_bytes as i64;
+        if moving.load(SeqCst) > 0 || now == 0 {
+            return;
+        }
+        let known = self.blocks.resident + self.arrays.small_bytes;
+        let (seconds, rest) = (
+            self.start.elapsed().as_secs_f64(),
+            now as i64 - known as i64,
+        );
+        let level = Level {
+            seconds,
+            resident: now,
+            cached: self.estimate.sample(seconds, rest, cache) as u64,
+        };
+        let is_peak = level.in_use() > self.peak.level.in_use();
+        if is_peak {
+            self.estimate.settle();
+        }
+        if self.estimate.has_unplaced() {
+            self.unplaced_since.get_or_insert(level.seconds);
+        }
+        (self.last, self.most_resident) = (level, self.most_resident.max(now));
+        if is_peak || self.timeline.wants(level) {
+            let moment = self.moment();
+            self.timeline.offer(&moment);
+            if is_peak {
+                self.peak = moment;
+            }
+        }
+    }
+
+    /// As of the last sample.
+    pub fn moment(&self) -> Moment {
+        let mut shares = FxHashMap::<Owner, Share>::default();
+        let mut add = |owner, bytes, estimated| {
+            *shares.entry(owner).or_default() += Share { bytes, estimated };
+        };
+        for (stack, bytes) in self.arrays.small() {
+            add(Owner::Stack(stack), bytes as u64, 0);
+        }
+        for block in self.blocks.iter() {
+            add(block.owner, block.resident as u64, 0);
+        }
+        for (owner, bytes) in self.estimate.charges() {
+            add(owner, bytes, bytes);
+        }
+        let mut shares = Vec::from_iter(shares);
+        shares.sort_unstable_by_key(|(_, share)| Reverse(share.bytes));
+        Moment {
+            level: self.last,
+            shares,
+        }
+    }
+
+    pub fn needs_look(&self) -> bool {
+        self.unplaced_since.is_some()
+    }
+
+    /// Gives lines to all that waited for a look. A thread that runs no Python works for the busiest.
+    pub fn place(&mut self, threads: &FxHashMap<ThreadId, Site>, busiest: Site) {
+        self.last_site = busiest;
+        let Some(since) = self.unplaced_since.take() else {
+            return;
+        };
+        self.estimate.place(busiest);
+        let owners = self.blocks.owners().chain(self.peak.owners());
+        for owner in owners.chain(self.timeline.owners_since(since)) {
+            *owner = Owner::Stack(match *owner {
+                Owner::Stack(stack) => stack,
+                Owner::Thread(thread) => threads.get(&thread).unwrap_or(&busiest).stack,
+                Owner::Busiest => busiest.stack,
+            });
+        }
+    }
+
+    /// By how much the memory in use had grown at the peak.
+    pub fn growth(&self) -> u64 {
+        self.peak.level.in_use() - self.first.in_use()
+    }
+}

@@ -1,0 +1,184 @@
+//! What allocators tell the running profile. Each function makes the allocator's call itself.
+//!
+//! A block is in the books only while the caller owns it. It is taken out before its allocator gets it
+//! back, or another thread could be given the address while it is still entered.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Instant;
+
+use pyo3::ffi::PyThread_get_thread_ident;
+
+use super::blocks::{LARGE, may_be_entered};
+use super::books::Books;
+use super::moment::Owner;
+use super::running::{Profile, current};
+use crate::lines::{Frame, Site, if_attached};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    /// One of NumPy's, which are all counted.
+    Array,
+    /// Of any other allocator. A small one is left to the estimate.
+    Other,
+}
+
+/// While it lives, a large block may be in its allocator's figures and not in the books.
+struct Moving(&'static Profile);
+
+impl Moving {
+    fn new(profile: &'static Profile) -> Self {
+        profile.moving.fetch_add(1, SeqCst);
+        Self(profile)
+    }
+}
+
+impl Drop for Moving {
+    fn drop(&mut self) {
+        self.0.moving.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Where the calling thread is, if it may read its frames.
+fn site(profile: &Profile, kind: Kind) -> Option<Site> {
+    match kind {
+        Kind::Array => Some(profile.lines.site()),
+        Kind::Other => if_attached(|py| profile.lines.site_of(Frame::innermost(py)?)),
+    }
+}
+
+fn enter(books: &mut Books, kind: Kind, address: usize, size: usize, site: Option<Site>) {
+    if let Some(site) = site {
+        books.last_site = site;
+        if kind == Kind::Array {
+            books.arrays.allocated(address, size, site);
+        }
+    }
+    if size >= LARGE {
+        // SAFETY: it needs neither the GIL nor a thread that Python knows.
+        let thread = || Owner::Thread(unsafe { PyThread_get_thread_ident() });
+        let owner = site.map_or_else(thread, |site| Owner::Stack(site.stack));
+        books.enter_block(address, size, owner);
+    }
+}
+
+/// `make` gives a block of `size` bytes, or null.
+#[inline]
+pub(crate) fn allocate(kind: Kind, size: usize, make: impl FnOnce() -> *mut u8) -> *mut u8 {
+    match (kind == Kind::Array || size >= LARGE)
+        .then(current)
+        .flatten()
+    {
+        Some(profile) => record_allocation(profile, kind, size, make),
+        None => make(),
+    }
+}
+
+#[inline(never)]
+fn record_allocation(
+    profile: &'static Profile,
+    kind: Kind,
+    size: usize,
+    make: impl FnOnce() -> *mut u8,
+) -> *mut u8 {
+    let site = site(profile, kind);
+    let _moving = (size >= LARGE).then(|| Moving::new(profile));
+    let block = make();
+    if !block.is_null() {
+        profile.books(|books| enter(books, kind, block.addr(), size, site));
+    }
+    block
+}
+
+/// `release` frees the block.
+#[inline]
+pub(crate) fn free(kind: Kind, block: *mut u8, release: impl FnOnce()) {
+    match current().filter(|_| kind == Kind::Array || may_be_entered(block.addr())) {
+        Some(profile) => record_free(profile, block.addr(), release),
+        None => release(),
+    }
+}
+
+#[inline(never)]
+fn record_free(profile: &'static Profile, address: usize, release: impl FnOnce()) {
+    let take_out = |books: &mut Books| {
+        let was_large = may_be_entered(address) && books.blocks.get(address).is_some();
+        let was_peak = was_large && sample_before_free(profile, books);
+        books.arrays.freed(address);
+        let moving = was_large.then(|| {
+            books.blocks.remove(address);
+            Moving::new(profile)
+        });
+        (moving, was_peak)
+    };
+    let (moving, was_peak) = profile.books(take_out).unwrap_or_default();
+    release();
+    drop(moving);
+    if was_peak && profile.is_child {
+        // A pool may kill its worker as soon as this task has returned.
+        profile.saver(|saver| saver.tell_parent(profile));
+    }
+}
+
+/// A peak ends with a free, which the watcher would miss by a moment. True if this is one.
+fn sample_before_free(profile: &Profile, books: &mut Books) -> bool {
+    if !books.free_pace.has_rested() {
+        return false;
+    }
+    let start = Instant::now();
+    books.sample(&profile.moving);
+    books.free_pace.ran_since(start);
+    books.last.in_use() >= books.peak.level.in_use()
+}
+
+/// `reallocate` gives the block a new size, or gives null. It stays with the line that made it.
+#[inline]
+pub(crate) fn resize(
+    kind: Kind,
+    block: *mut u8,
+    size: usize,
+    reallocate: impl FnOnce() -> *mut u8,
+) -> *mut u8 {
+    match current().filter(|_| kind == Kind::Array || may_be_entered(block.addr())) {
+        Some(profile) => record_resize(profile, kind, block.addr(), size, reallocate),
+        None => allocate(kind, size, reallocate),
+    }
+}
+
+#[inline(never)]
+fn record_resize(
+    profile: &'static Profile,
+    kind: Kind,
+    address: usize,
+    size: usize,
+    reallocate: impl FnOnce() -> *mut u8,
+) -> *mut u8 {
+    let take_out = |books: &mut Books| {
+        let (array, large) = (books.arrays.take_out(address), books.blocks.remove(address));
+        (array.is_some() || large.is_some()).then(|| (array, large, Moving::new(profile)))
+    };
+    let Some((array, large, _moving)) = profile.books(take_out).flatten() else {
+        // It is small, or older than the profile.
+        return allocate(kind, size, reallocate);
+    };
+    let moved = reallocate();
+    profile.books(|books| {
+        let mut owner = large.map(|large| large.owner);
+        let (address, size) = match moved.is_null() {
+            true => (address, large.map_or(0, |large| large.size)),
+            false => (moved.addr(), size),
+        };
+        match array {
+            Some(array) if moved.is_null() => books.arrays.put_back(address, array),
+            Some(array) => {
+                owner = Some(Owner::Stack(
+                    books.arrays.resized(address, array, size).stack,
+                ));
+            }
+            None => {}
+        }
+        if let Some(owner) = owner.filter(|_| size >= LARGE) {
+            books.enter_block(address, size, owner);
+        }
+    });
+    moved
+}

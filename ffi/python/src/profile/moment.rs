@@ -1,0 +1,72 @@
+//! The process's memory at one moment, and who held it.
+
+use std::ffi::c_ulong;
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use crate::lines::StackId;
+
+/// Python's number for a thread.
+pub(crate) type ThreadId = c_ulong;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Owner {
+    Stack(StackId),
+    /// Whatever the next look finds this thread to be running.
+    Thread(ThreadId),
+    /// Whatever it finds the busiest thread to be running.
+    Busiest,
+}
+
+impl Owner {
+    pub fn is_placed(self) -> bool {
+        matches!(self, Self::Stack(_))
+    }
+}
+
+/// Resident memory that is charged to one owner.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Share {
+    pub bytes: u64,
+    /// The part that is known only from the growth of the process.
+    pub estimated: u64,
+}
+
+impl AddAssign for Share {
+    fn add_assign(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.estimated += other.estimated;
+    }
+}
+
+/// What one sample finds.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Level {
+    /// Since the profile began.
+    pub seconds: f64,
+    pub resident: u64,
+    /// The part that ndalloc keeps for reuse.
+    pub cached: u64,
+}
+
+impl Level {
+    /// The peak is the moment when this is highest. Cached memory is given back when it is needed, so
+    /// it is never what a job dies of.
+    pub fn in_use(self) -> u64 {
+        self.resident.saturating_sub(self.cached)
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Moment {
+    pub level: Level,
+    /// Largest first.
+    pub shares: Vec<(Owner, Share)>,
+}
+
+impl Moment {
+    pub fn owners(&mut self) -> impl Iterator<Item = &mut Owner> {
+        self.shares.iter_mut().map(|(owner, _)| owner)
+    }
+}

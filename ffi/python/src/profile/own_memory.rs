@@ -1,0 +1,53 @@
+//! This module's own memory, which ndalloc's limit must not refuse.
+//!
+//! Under `--malloc` it counts against the limit, and Rust ends the process when an allocation fails.
+//! A profile does most of its work just when the program is near its limit.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+
+use crate::reach::{Headroom, is_malloc};
+
+struct OwnMemory;
+
+#[global_allocator]
+static GLOBAL: OwnMemory = OwnMemory;
+
+/// For a thread that is starting. The C library and Python end the process if they are refused what a
+/// new thread needs.
+pub(super) fn room_for_thread() -> Option<Headroom> {
+    // Under a limit that is full, the question itself needs room.
+    Headroom::new(4 << 20).filter(|_| is_malloc())
+}
+
+#[inline]
+fn insist(size: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
+    let block = allocate();
+    if !block.is_null() {
+        return block;
+    }
+    // The program's threads may take the room first.
+    let attempt = |margin: usize| {
+        let _room = Headroom::new(size + margin)?;
+        Some(allocate()).filter(|block| !block.is_null())
+    };
+    let margins = [1 << 20, 16 << 20, 256 << 20];
+    margins.into_iter().find_map(attempt).unwrap_or(block)
+}
+
+// SAFETY: every block is the system's, and a request that has failed changed nothing.
+unsafe impl GlobalAlloc for OwnMemory {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the system's allocator asks no more of the layout than this trait does.
+        insist(layout.size(), || unsafe { System.alloc(layout) })
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the block is the system's, of that layout, and stays valid until a call succeeds.
+        insist(size, || unsafe { System.realloc(block, layout, size) })
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the block is the system's, of that layout.
+        unsafe { System.dealloc(block, layout) }
+    }
+}

@@ -1,0 +1,42 @@
+//! Keeps a recurring task to a small part of the time.
+
+use std::time::{Duration, Instant};
+
+/// What is saved must not be older than a few seconds, whatever that costs.
+const LONGEST_REST: Duration = Duration::from_secs(2);
+
+pub(crate) struct Pace {
+    /// How many times as long as the task takes it must rest.
+    rests: u32,
+    /// The last two times that it took. The shorter counts, as a thread can be held up by chance.
+    costs: [Duration; 2],
+    ended: Option<Instant>,
+}
+
+impl Pace {
+    pub fn new(rests: u32) -> Self {
+        Self {
+            rests,
+            costs: [Duration::ZERO; 2],
+            ended: None,
+        }
+    }
+
+    /// Notes that the task has just ended.
+    pub fn ran_since(&mut self, start: Instant) {
+        let now = Instant::now();
+        (self.costs, self.ended) = ([now - start, self.costs[0]], Some(now));
+    }
+
+    pub fn rest(&self) -> Duration {
+        (self.costs[0].min(self.costs[1]) * self.rests).min(LONGEST_REST)
+    }
+
+    pub fn has_rested(&self) -> bool {
+        self.has_rested_for(Duration::ZERO)
+    }
+
+    pub fn has_rested_for(&self, least: Duration) -> bool {
+        (self.ended).is_none_or(|ended| ended.elapsed() >= self.rest().max(least))
+    }
+}

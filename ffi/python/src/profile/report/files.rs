@@ -1,0 +1,65 @@
+//! Saving a report.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+
+use super::Report;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Format {
+    Page,
+    Pprof,
+}
+
+impl Format {
+    pub fn of(path: &Path) -> Option<Self> {
+        let name = path.to_string_lossy().to_lowercase();
+        let known = [(".html", Self::Page), (".pb.gz", Self::Pprof)];
+        (known.into_iter()).find_map(|(end, format)| name.ends_with(end).then_some(format))
+    }
+}
+
+impl Report {
+    /// Replaces the file in one step, so that it is whole whenever the process is killed.
+    pub fn replace(&self, path: &Path) -> io::Result<()> {
+        replace(path, &self.contents(path)?)
+    }
+
+    /// The same, but it writes into what cannot be replaced: a pipe, a file that is mounted in a
+    /// container, or one in a folder that is not ours.
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        let bytes = self.contents(path)?;
+        replace(path, &bytes).or_else(|error| match error.kind() {
+            // The last report that fitted is better than a part of this one.
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Err(error),
+            _ => fs::write(path, bytes),
+        })
+    }
+
+    fn contents(&self, path: &Path) -> io::Result<Vec<u8>> {
+        Ok(match Format::of(path).ok_or(ErrorKind::InvalidFilename)? {
+            Format::Page => self.page().into_bytes(),
+            Format::Pprof => self.pprof(),
+        })
+    }
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    // A link is to lead to the new file.
+    let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let old = fs::symlink_metadata(&path).ok();
+    if (old.as_ref()).is_some_and(|old| !old.is_file() || old.permissions().readonly()) {
+        return Err(ErrorKind::Unsupported.into());
+    }
+    let draft = path.with_extension(format!("{}.tmp", std::process::id()));
+    // In a container, a run that was killed may have had the same id.
+    _ = fs::remove_file(&draft);
+    let write = |mut file: File| {
+        old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+        file.write_all(bytes)
+    };
+    let written = File::create_new(&draft).and_then(write);
+    let replaced = written.and_then(|()| fs::rename(&draft, path));
+    replaced.inspect_err(|_| _ = fs::remove_file(draft))
+}

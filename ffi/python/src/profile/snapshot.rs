@@ -1,0 +1,94 @@
+//! One process's profile so far, in a form that needs nothing else and can go into a file.
+
+use std::time::SystemTime;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::arrays::Figures;
+use super::moment::{Level, Moment, Owner, Share};
+use super::running::Profile;
+use super::timeline::Timeline;
+use crate::lines::{Line, LineId, Lines, Stack, StackId};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    pub process: u32,
+    pub name: String,
+    pub started: SystemTime,
+    /// False while the process runs, and if it was killed.
+    pub is_final: bool,
+    pub arrays: Vec<(StackId, Figures)>,
+    pub first: Level,
+    pub peak: Moment,
+    pub last: Moment,
+    pub most_resident: u64,
+    pub timeline: Timeline,
+    /// The stack of owners that are not placed.
+    stand_in: StackId,
+    /// Those that the figures above refer to.
+    pub stacks: FxHashMap<StackId, Stack>,
+    pub lines: FxHashMap<LineId, Line>,
+}
+
+impl Snapshot {
+    /// None once the profile has ended.
+    pub fn of(profile: &Profile, is_final: bool) -> Option<Self> {
+        let mut snapshot = profile.books(|books| Self {
+            process: profile.process,
+            name: profile.name.clone(),
+            started: profile.started,
+            is_final,
+            arrays: books.arrays.figures(),
+            first: books.first,
+            peak: books.peak.clone(),
+            last: books.moment(),
+            most_resident: books.most_resident,
+            timeline: books.timeline.clone(),
+            stand_in: books.last_site.stack,
+            stacks: FxHashMap::default(),
+            lines: FxHashMap::default(),
+        })?;
+        snapshot.copy_names(&profile.lines);
+        Some(snapshot)
+    }
+
+    fn copy_names(&mut self, lines: &Lines) {
+        let moments = [&self.peak, &self.last].into_iter();
+        let owners = (moments.chain(&self.timeline.moments)).flat_map(|each| self.shares(each));
+        let mut stacks = FxHashMap::default();
+        for id in (owners.map(|(id, _)| id)).chain(self.arrays.iter().map(|&(id, _)| id)) {
+            stacks.entry(id).or_insert_with(|| lines.stack(id));
+        }
+        for &id in stacks.values().flat_map(|stack| &stack.frames) {
+            (self.lines.entry(id)).or_insert_with(|| lines.get(id).unwrap_or_else(|| unnamed(id)));
+        }
+        self.stacks = stacks;
+    }
+
+    pub fn shares(&self, moment: &Moment) -> impl Iterator<Item = (StackId, Share)> {
+        moment.shares.iter().map(|&(owner, share)| match owner {
+            Owner::Stack(stack) => (stack, share),
+            Owner::Thread(_) | Owner::Busiest => (self.stand_in, share),
+        })
+    }
+
+    /// By how much the memory in use had grown at that level.
+    pub fn growth(&self, level: Level) -> u64 {
+        level.in_use().saturating_sub(self.first.in_use())
+    }
+}
+
+fn unnamed(id: LineId) -> Line {
+    let name = match id {
+        LineId::NATIVE => "<native code>",
+        LineId::IMPORTS => "<imports by libraries>",
+        _ => "<other lines>",
+    };
+    Line {
+        file: name.into(),
+        number: 0,
+        function: "".into(),
+        is_users: false,
+    }
+}

@@ -1,0 +1,164 @@
+//! A profile's two threads, the watcher's loop, and how both keep out of the way of a fork.
+
+use std::ffi::{c_int, c_void};
+use std::iter::successors;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
+use std::time::{Duration, Instant};
+
+use pyo3::prelude::*;
+
+use super::inspector;
+use super::own_memory::room_for_thread;
+use super::running::{Profile, current, lock};
+use crate::lines::{Frame, if_attached};
+use crate::os::QuietThread;
+use crate::reach::Headroom;
+
+/// Between samples. A line's last growth can go to the next line for this long, a few MiB at most.
+const TICK: Duration = Duration::from_millis(2);
+/// The same once the process's memory has stood still for `STILL`.
+const SLOW_TICK: Duration = Duration::from_millis(10);
+const STILL: Duration = Duration::from_secs(1);
+/// The longest that costly samples can stretch it to.
+const SLOWEST_TICK: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Threads {
+    /// Locked only while detached, as its holder may be waiting for the inspector to get the GIL.
+    state: Mutex<State>,
+    /// How deep the calls were that forked. Only attached threads use it, so it orders nothing.
+    fork_depth: AtomicUsize,
+}
+
+#[derive(Default)]
+struct State {
+    /// Dropping the sender ends the watcher, and with it the inspector.
+    running: Option<(Sender<()>, [Option<QuietThread>; 2])>,
+    /// The forks that are under way, and one more once the profile has ended.
+    holds: usize,
+}
+
+impl State {
+    /// Where the system allows no thread, samples are taken only at frees and at the end.
+    fn start(&mut self, profile: &'static Profile) {
+        if self.holds == 0 && self.running.is_none() {
+            let ((stop, stopped), (ask, asked)) = (mpsc::channel(), mpsc::sync_channel(0));
+            let (room, more_room) = (room_for_thread(), room_for_thread());
+            let inspect = move || inspector::run(profile, asked, room);
+            let watch = move || watch(profile, stopped, ask, more_room);
+            let inspector = QuietThread::spawn("ndalloc-inspect", inspect);
+            // SAFETY: the watcher runs only our code, which opens each file that it uses.
+            let watcher = unsafe { QuietThread::spawn_with_own_files("ndalloc-watch", watch) };
+            self.running = Some((stop, [watcher, inspector]));
+        }
+    }
+
+    fn hold(&mut self) {
+        self.holds += 1;
+        if let Some((stop, threads)) = self.running.take() {
+            drop(stop);
+            threads.into_iter().flatten().for_each(QuietThread::join);
+        }
+    }
+}
+
+impl Profile {
+    pub(super) fn start_threads(&'static self, py: Python<'_>) {
+        py.detach(|| lock(&self.threads.state).start(self));
+    }
+
+    pub(super) fn end_threads(&self, py: Python<'_>) {
+        py.detach(|| lock(&self.threads.state).hold());
+    }
+}
+
+fn watch(
+    profile: &'static Profile,
+    stopped: Receiver<()>,
+    ask_for_look: SyncSender<()>,
+    mut room: Option<Headroom>,
+) {
+    let (mut tick, mut changed) = (TICK, Instant::now());
+    while stopped.recv_timeout(tick) == Err(RecvTimeoutError::Timeout) {
+        room.take();
+        profile.books(|books| {
+            let (start, before) = (Instant::now(), books.last.resident);
+            books.sample(&profile.moving);
+            books.watcher_pace.ran_since(start);
+            if books.needs_look() {
+                // This fails while the inspector is still at the last look.
+                _ = ask_for_look.try_send(());
+            }
+            if books.needs_look() || books.last.resident != before {
+                changed = start;
+            }
+            let least = if start - changed < STILL {
+                TICK
+            } else {
+                SLOW_TICK
+            };
+            tick = books.watcher_pace.rest().clamp(least, SLOWEST_TICK);
+        });
+        if profile.saver(|saver| saver.save_if_due(profile)) == Some(false) {
+            inspector::call_on_main_thread(end_unwanted);
+            return;
+        }
+    }
+}
+
+/// A worker can outlive the profile that it reports to.
+extern "C" fn end_unwanted(_: *mut c_void) -> c_int {
+    let end = |py: Python<'_>| {
+        py.import("ndalloc._profile.process")?
+            .call_method0("leave")
+            .map(drop)
+    };
+    Python::try_attach(|py| end(py).map_err(|error| error.write_unraisable(py, None)));
+    0
+}
+
+fn depth() -> usize {
+    if_attached(|py| Some(successors(Frame::innermost(py), Frame::caller).count())).unwrap_or(0)
+}
+
+/// Python warns of a fork among threads, so ours end before one.
+#[pyfunction]
+pub(crate) fn profile_before_fork(py: Python<'_>) {
+    if let Some(profile) = current() {
+        profile.threads.fork_depth.store(depth(), Relaxed);
+        profile.end_threads(py);
+    }
+}
+
+#[pyfunction]
+pub(crate) fn profile_after_fork(py: Python<'_>) -> PyResult<()> {
+    let Some(profile) = current() else {
+        return Ok(());
+    };
+    py.detach(|| {
+        let mut state = lock(&profile.threads.state);
+        state.holds = state.holds.saturating_sub(1);
+    });
+    // Python may count the threads after this call, so ours wait until `os.fork()` has returned. But
+    // only the main thread runs pending calls, and with other threads there is a warning in any case.
+    let others: usize = py.import("_thread")?.call_method0("_count")?.extract()?;
+    if others > 0 || !start_later() {
+        profile.start_threads(py);
+    }
+    Ok(())
+}
+
+fn start_later() -> bool {
+    extern "C" fn start_if_returned(_: *mut c_void) -> c_int {
+        if let Some(profile) = current() {
+            // Deeper down, we are still in another module's fork handler.
+            if depth() <= profile.threads.fork_depth.load(Relaxed) || !start_later() {
+                Python::try_attach(|py| profile.start_threads(py));
+            }
+        }
+        0
+    }
+    inspector::call_on_main_thread(start_if_returned)
+}
