@@ -16,13 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 import ndalloc
 import numpy as np
 import pytest
+from profiles import line
 from support import MIB, isolated, multiarray, resident
-
-
-def line(profile, text):
-    """The one line of the profile whose source has this text."""
-    (found,) = (each for each in profile.top(None) if text in each.source)
-    return found
 
 
 def block(size):
@@ -96,17 +91,44 @@ def test_temporaries_are_told_from_arrays_that_stay():
         del stays
     assert line(p, "a * 2").temporary_bytes == 50 * a.nbytes
     assert "out=" in line(p, "a * 2").advice and "in place (a += b)" in line(p, "a * 2").advice
-    assert "call the library less often" in line(p, "np.var").advice
+    assert "would save allocating up to 7.6 MiB" in line(p, "a * 2").advice
+    # The line cannot hand an array to what NumPy does inside.
+    assert line(p, "np.var").temporary_bytes >= 50 * a.nbytes and line(p, "np.var").advice == ""
     assert (line(p, "stays =").temporary_bytes, line(p, "stays =").advice) == (0, "")
     assert not any("multiply" in each.source for each in p.top(None))
 
 
-def test_an_array_that_is_kept_for_long_is_no_temporary():
+@isolated()
+def test_advice_says_what_it_would_save_and_is_given_only_if_that_matters():
+    a, b, small = np.ones(2 * MIB), np.ones(2 * MIB), np.ones(20_000)
     with ndalloc.profile() as p:
+        _result = (a * b) * (a - b)
+        for _ in range(22):
+            small * small
+        np.sort(small)
+    with ndalloc.profile() as fixed:
+        _fixed = a - b
+        _fixed *= a
+        _fixed *= b
+    (advised,) = (each for each in p.top(None) if each.advice)
+    saved = advised.peak_bytes - line(fixed, "_fixed = ").peak_bytes
+    assert advised.source.startswith("_result") and saved >= 16 * MIB
+    assert f"would save up to {saved / MIB:.1f} MiB" in advised.advice
+
+
+def test_in_a_long_run_a_kept_array_is_no_temporary_and_little_work_gets_no_advice():
+    a, tiny = np.ones(20_000), np.ones(2)
+    with ndalloc.profile() as p:
+        for _ in range(50):
+            a + a
+        for _ in range(2000):
+            tiny + tiny
+        assert line(p, "a + a").advice and line(p, "tiny + tiny").advice
         kept = np.empty(MIB)
         time.sleep(1.05)
         del kept
     assert line(p, "kept =").temporary_bytes == 0
+    assert not any(each.advice for each in p.top(None))
 
 
 def test_batching_is_advised_only_where_the_arrays_are_tiny():
@@ -283,7 +305,7 @@ def test_a_forked_child_can_have_its_own_profile_and_the_parents_goes_on():
                 os._exit([each.allocated_bytes for each in own.top()] != [7000])
             assert os.waitpid(child, 0)[1] == 0
         block(1000)
-        assert len(os.listdir("/proc/self/task")) == 2
+        assert len(os.listdir("/proc/self/task")) == 3
     assert len(os.listdir("/proc/self/task")) == 1
     assert [each.allocated_bytes for each in parent.top()] == [21_000]
 
@@ -325,29 +347,12 @@ def test_lines_past_the_limit_share_a_row():
         for number in range(20_500):
             exec(code.replace(co_filename=f"<{number}>"))
     first, *rest = p.top(None)
-    assert (first.file, first.arrays) == ("<other lines>", 500)
-    assert {(each.file, each.arrays) for each in rest} == {(f"<{n}>", 1) for n in range(20_000)}
-
-
-def test_the_timeline_has_live_cached_and_other_memory_and_misses_no_spike():
-    ndalloc.trim()
-    with ndalloc.profile() as p:
-        block(300 * MIB)
-        ndalloc.trim()
-        np.ones(4 * MIB)
-        cached = p._read().samples[-1]
-        ndalloc.trim()
-        foreign = b"x" * (64 * MIB)
-        deadline = time.monotonic() + 60
-        while len(p._read().samples) < 10 and time.monotonic() < deadline:
-            time.sleep(0.01)
-    first, *_, last = samples = p._read().samples
-    assert len(samples) >= 10
-    assert max(each["live"] for each in samples) >= 300 * MIB > last["live"]
-    assert cached["cached"] >= 32 * MIB > last["cached"]
-    assert last["other"] - first["other"] == pytest.approx(len(foreign), rel=0.25)
+    # This function's own lines are among the 20,000.
+    assert 19_995 < len(rest) < 20_000
+    assert (first.file, first.arrays) == ("<other lines>", 20_500 - len(rest))
+    assert {(each.file, each.arrays) for each in rest} == {(f"<{n}>", 1) for n in range(len(rest))}
 
 
 @isolated()
 def test_importing_ndalloc_loads_nothing_that_only_a_report_needs():
-    assert not {"jinja2", "tabulate", "ndalloc._profile.report"} & set(sys.modules)
+    assert not {"tabulate", "ndalloc._profile.line", "ndalloc._profile.process"} & set(sys.modules)

@@ -1,8 +1,10 @@
 """`ndalloc profile`, and the manual's page on profiling."""
 
 import gzip
+import html
 import os
 import re
+import sys
 import sysconfig
 
 import pytest
@@ -35,7 +37,8 @@ def test_it_prints_after_the_program_and_its_threads_and_saves_where_it_was_star
     assert printed.startswith("['--top', 'x'] False\n2 arrays and 3.0 MiB in ")
     assert "3.0 MiB held at the peak, 1.0 MiB at the end" in printed
     assert [place.rpartition("/")[2] for place in places(printed)] == ["work.py:7", "work.py:4"]
-    assert "kept = np.empty(1 &lt;&lt; 17)" in (tmp_path / "out.html").read_text()
+    page = html.unescape((tmp_path / "out.html").read_text("utf-8"))
+    assert "kept = np.empty(1 << 17)" in page and "partial." not in page
     assert b"work.py" in gzip.decompress((tmp_path / "out.pb.gz").read_bytes())
 
 
@@ -71,6 +74,46 @@ def test_a_program_that_fills_its_limit_under_malloc_gets_its_report():
     """
     status, printed, errors = outcome(*PROFILE, "--malloc", "-c", program)
     assert (status, places(printed)) == (1, ["<string>:5"]) and "MemoryError" in errors
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only on Linux is malloc replaced")
+def test_a_program_may_grow_and_fork_while_its_limit_is_full():
+    program = """if True:
+        import ndalloc, os, time
+        kept = [None] * 100_000
+        ndalloc.set_limit(ndalloc.stats().live_bytes + 2_000_000)
+        for turn in range(3):
+            try:
+                for index in range(turn * 30_000, len(kept)):
+                    kept[index] = bytes(600)
+            except MemoryError:
+                pass
+            # Python's small objects do not count against the limit.
+            for _ in range(50_000):
+                kept[0] = kept[0], turn
+            time.sleep(0.03)
+            os.wait() if os.fork() else os._exit(0)
+    """
+    # Python itself may not survive in the children, and may raise MemoryError anywhere.
+    status, printed, errors = outcome(*PROFILE, "--malloc", "-c", program)
+    assert status in (0, 1) and "<string>:" in printed, errors
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only on Linux is malloc replaced")
+def test_a_block_that_fills_its_limit_under_malloc_ends_with_its_memory_error():
+    program = """if True:
+        import ndalloc, numpy
+        kept = [None] * 100_000
+        try:
+            with ndalloc.profile():
+                ndalloc.set_limit(ndalloc.stats().live_bytes + 20_000_000)
+                for index in range(len(kept)):
+                    kept[index] = numpy.ones(100)
+        except MemoryError as error:
+            del kept
+            print(*error.__notes__)
+    """
+    assert "MiB  <string>:8" in output(NDALLOC, "run", "--malloc", "-c", program)
 
 
 def test_the_program_may_have_modules_named_like_the_standard_librarys(tmp_path):

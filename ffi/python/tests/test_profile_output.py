@@ -4,35 +4,41 @@ import linecache
 import os
 import re
 import shutil
-import time
+import stat
+import sys
+from functools import partial
 
 import ndalloc
 import numpy as np
 import pytest
-from commands import PYTHON, output, write
+from commands import NDALLOC, PYTHON, outcome, output, write
+from profiles import about, printed_memory
 from selenium import webdriver
 from selenium.webdriver.common.by import By
+from selenium.webdriver.support.wait import WebDriverWait
 from support import MIB
 
 MARKUP = (
     "<img src=x onerror=\"document.title='ran'\"></td></table><script>document.title='ran'</script>"
 )
 FILE = "<b>&amp;{{ 7 * 7 }}\"'><i>\x1b[2J\udcff.py"
+FUNCTION = "</script><!--<u onmouseover=alert(1)>"
 
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     script = tmp_path_factory.mktemp("profiled") / FILE
     source = f"""\
-        for _ in range(40): np.ones({MIB}, "u1")  # {MARKUP}
+        for _ in range(40): one + one  # {MARKUP}
         kept = np.ones(8 * {MIB}, "u1")
-        for _ in range(3000): np.empty(2)  # \x1b[31m
+        for _ in range(30_000): np.empty(2)  # \x1b[31m
         """
     code = compile(write(script, source).read_text(), str(script), "exec")
+    code, names = code.replace(co_name=FUNCTION), {"np": np, "one": np.ones(MIB, "u1")}
     with ndalloc.profile() as p:
-        exec(code, names := {"np": np})
-        np.ones(20 * MIB, "u1")
-        time.sleep(0.1)
+        exec(code, names)
+        _last = np.ones(20 * MIB, "u1")
+        del _last
     # What is shown must be the source that ran.
     del names
     script.unlink()
@@ -44,7 +50,7 @@ def test_the_table_has_figures_source_and_advice_and_no_control_characters(recor
     text = str(recorded)
     summary, _, header, _, first, *_ = text.splitlines()
     assert re.fullmatch(
-        r"3,[01]\d\d arrays and 68.0 MiB in .* s; 28.0 MiB held at the peak, 8.0 MiB at the end",
+        r"30,0\d\d arrays and 68.5 MiB in .* s; 28.0 MiB held at the peak, 8.0 MiB at the end",
         summary,
     )
     assert re.split(r"\s\s+", header) == [
@@ -60,8 +66,9 @@ def test_the_table_has_figures_source_and_advice_and_no_control_characters(recor
     assert re.search(
         r"\\x1b\[2J\\udcff.py:1 +\d+ +40.0 MiB +- +- +40.0 MiB .* for _ in range", first
     )
-    assert ".py:1: 40.0 MiB of short-lived temporaries: " in text
-    assert ".py:3: 3,000 tiny arrays" in text
+    assert ".py:1: its operators make 40 temporaries: " in text
+    assert ".py:3: 30,000 tiny arrays" in text
+    assert re.search(r"^ *20.0 MiB +\d+% .*_last = ", text, re.M)
     assert text.replace("\n", "").isprintable()
     assert (
         str(recorded.top(1, "held_bytes"))
@@ -101,13 +108,45 @@ def test_a_notebook_gets_html_that_names_the_cell(tmp_path):
         p = shell.user_ns["p"]
         for shown in p, p.top(3):
             html = shell.display_formatter.format(shown)[0]["text/html"]
-            print("In[2]:2" in html, "a = np.ones(1000) &lt; 2" in html, "<svg" in html)
+            print("In[2]:2" in html, "a = np.ones(1000) &#60; 2" in html, "<svg" in html)
         print(shell.display_formatter.format(p.top(3))[0]["text/plain"] == str(p.top(3)))
         del type(shell.compile).format_code_name  # as in IPython 7
-        print("<ipython-input-2-" in str(p))
+        shell.run_cell("with ndalloc.profile() as p:\\n  np.ones(1000)", store_history=True)
+        p = shell.user_ns["p"]
+        print("<ipython-input-3-" in str(p))
     """
     printed = output(*PYTHON, "-c", session, IPYTHONDIR=str(tmp_path))
     assert printed.splitlines() == ["True True True", "True True False", "True", "True"]
+
+
+def test_the_cell_magic_runs_the_cell_and_shows_its_lines(tmp_path):
+    session = r"""if True:
+        from IPython.core.interactiveshell import InteractiveShell
+        shell = InteractiveShell.instance()
+        run = lambda cell: shell.run_cell(cell, store_history=True)
+        run("%load_ext ndalloc\nimport numpy as np")
+        cell = "%%ndalloc_profile -o 'a b.html'\n\na = np.ones(1 << 22)\nlen(a)"
+        assert run(cell).result == shell.user_ns["a"].size
+        assert isinstance(run("%%ndalloc_profile\nb = a + a\n1 / 0").error_in_exec, ArithmeticError)
+        assert not run("%%ndalloc_profile -o out.txt\nc = 1").success and "c" not in shell.user_ns
+    """
+    status, printed, errors = outcome(*PYTHON, "-c", session, cwd=tmp_path, IPYTHONDIR=".")
+    assert status == 0 and "must end in .html" in errors, errors
+    memory = printed_memory(printed)
+    assert (memory["a = np.ones(1 << 22)"], memory["b = a + a"]) == about(32, 32)
+    assert "In[2]:3" in printed and "In[2]:3" in (tmp_path / "a b.html").read_text("utf-8")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links and modes are POSIX's")
+def test_saving_keeps_a_link_and_the_mode_of_a_file_and_leaves_no_draft(recorded, tmp_path):
+    target, link = write(tmp_path / "private.html", "old"), tmp_path / "link.html"
+    target.chmod(0o600)
+    link.symlink_to(target)
+    recorded.save(link)
+    assert link.is_symlink() and stat.S_IMODE(target.stat().st_mode) == 0o600
+    assert target.read_text().startswith("<!doctype") and len(os.listdir(tmp_path)) == 2
+    with pytest.raises(FileNotFoundError, match="missing"):
+        recorded.save(tmp_path / "missing" / "out.html")
 
 
 @pytest.fixture(scope="module")
@@ -132,41 +171,79 @@ def page(browser, recorded, tmp_path):
     return lambda selector: browser.find_elements(By.CSS_SELECTOR, selector)
 
 
-def test_the_page_draws_three_areas_and_needs_nothing_else(page, browser):
-    assert [each.text for each in page("figcaption span")] == [
-        "cached",
-        "live",
-        "rest of the process",
-    ]
-    areas = page("svg polygon")
+def test_the_page_draws_an_area_for_each_large_line_and_needs_nothing_else(page, browser):
+    names = [each.text for each in page("figure figcaption span")]
+    assert (names[:2], names[-1]) == (["cached", "other lines"], "on no line")
+    areas = page("figure svg polygon")
     assert [area.value_of_css_property("fill") for area in areas] == [
         key.value_of_css_property("background-color").replace("rgba", "rgb").replace(", 1)", ")")
-        for key in page("figcaption i")
+        for key in page("figure figcaption i")
     ]
-    cached, live, rest = (area.rect["height"] for area in areas)
-    assert cached >= live > rest > 0 and areas[0].rect["width"] > 800
+    # The areas lie over each other, so each rises above the next by what its line held.
+    tops = [area.rect["height"] for area in areas]
+    rises = {name: top - below for name, top, below in zip(names, tops, tops[1:], strict=False)}
+    (kept,) = (rise for name, rise in rises.items() if name.endswith("dcff.py:2"))
+    last = max(rise for name, rise in rises.items() if "test_profile_output" in name)
+    assert last / kept == pytest.approx(20 / 8, rel=0.25) and areas[0].rect["width"] > 800
     assert not page("[src], [href]")
     assert browser.get_log("browser") == []
 
 
+def frames(page, text):
+    """The flame graph's frames whose label has this text."""
+    return [each for each in page("#flame g.frame") if text in each.get_attribute("textContent")]
+
+
+def width(frame):
+    return frame.find_element(By.TAG_NAME, "rect").rect["width"]
+
+
+def test_the_flame_graph_has_callers_above_their_lines_and_zooms(page, browser):
+    (kept,), (last,), (caller,) = (frames(page, each) for each in ("kept =", "_last =", "exec("))
+    assert width(last) / width(kept) == pytest.approx(20 / 8, rel=0.25)
+    assert caller.rect["y"] == last.rect["y"] < kept.rect["y"]
+    whole, left = width(root := frames(page, "all lines")[0]), root.rect["x"]
+    assert all(each.rect["x"] + width(each) <= left + whole + 1 for each in frames(page, ""))
+    kept.click()
+    WebDriverWait(browser, 30).until(lambda _: width(frames(page, "kept =")[0]) > 0.99 * whole)
+    assert FUNCTION in page("#flame output")[0].text and not page("u, b, img")
+    assert browser.get_log("browser") == []
+
+
+def test_the_page_has_a_flame_graph_for_each_process(browser, tmp_path):
+    child = write(tmp_path / "<b>child.py", 'theirs = b"x" * (30 << 20)')
+    parent = (
+        f"import os, sys; own = b'x' * (20 << 20); os.spawnl(0, *[sys.executable] * 2, '{child}')"
+    )
+    output(NDALLOC, "profile", "-o", tmp_path / "page.html", write(tmp_path / "job.py", parent))
+    browser.get((tmp_path / "page.html").as_uri())
+    page = partial(browser.find_elements, By.CSS_SELECTOR)
+    assert frames(page, "own =") and frames(page, "theirs =")
+    page("#flame option")[-1].click()
+    assert page("#flame option")[-1].text.endswith("<b>child.py") and not page("b")
+    assert frames(page, "theirs =") and not frames(page, "own =")
+    assert len(page("table.processes tbody tr")) == 2
+
+
 def test_the_page_keeps_file_names_and_source_as_text(page, browser):
-    assert page("td code")[0].text.endswith(MARKUP)
-    assert "<b>&amp;{{ 7 * 7 }}\"'><i>\\x1b[2J\\udcff.py:1" in page(".place")[0].text
-    assert page(".place")[0].get_attribute("title").endswith("\"'><i>\\x1b[2J\\udcff.py")
-    assert browser.title.startswith("NumPy memory") and not page("img, b, td i, td script")
+    assert page(".arrays code")[0].text.endswith(MARKUP)
+    place = page(".arrays .place")[0]
+    assert place.text.endswith("<b>&amp;{{ 7 * 7 }}\"'><i>\\x1b[2J\\udcff.py:1 in " + FUNCTION)
+    assert place.get_attribute("title").endswith("\"'><i>\\x1b[2J\\udcff.py")
+    assert browser.title.startswith("Memory of") and not page("img, b, u, td i, td script")
 
 
 def test_the_page_sorts_by_the_column_that_is_clicked(page):
     buttons = {button.text: button for button in page("th button")}
-    for column, first in ("at end", "kept = "), ("tiny", "for _ in range(3000)"):
+    for column, first in ("at end", "kept = "), ("tiny", "for _ in range(30_000)"):
         buttons[column].click()
-        assert page("td code")[0].text.startswith(first)
+        assert page(".arrays code")[0].text.startswith(first)
     assert "batch the calls" in page(".advice")[0].text
 
 
 @pytest.mark.parametrize(
     ("column", "amount", "number"),
-    [("alloc_space", 40 * MIB, 1), ("inuse_space", 8 * MIB, 2), ("tiny_objects", 3000, 3)],
+    [("alloc_space", 40 * MIB, 1), ("inuse_space", 8 * MIB, 2), ("tiny_objects", 30_000, 3)],
 )
 def test_pprof_reads_the_lines(recorded, tmp_path, column, amount, number):
     recorded.save(tmp_path / "out.pb.gz")
@@ -174,4 +251,12 @@ def test_pprof_reads_the_lines(recorded, tmp_path, column, amount, number):
     rows = output("go", "tool", "pprof", *flags, tmp_path / "out.pb.gz").partition("cum%\n")[2]
     first = rows.splitlines()[0]
     assert int(first.split()[0].rstrip("B")) == pytest.approx(amount, rel=1e-3)
-    assert "[module]" in first and first.endswith(f".py:{number}")
+    assert "[/script]" in first and first.endswith(f".py:{number}")
+
+
+def test_pprof_reads_the_stacks_of_the_peak(recorded, tmp_path):
+    recorded.save(tmp_path / "out.pb.gz")
+    flags = "-traces", "-lines", "-symbolize=none", "-unit=MB", "-sample_index=process_space"
+    traces = output("go", "tool", "pprof", *flags, tmp_path / "out.pb.gz")
+    stacks = re.findall(r"([\d.]+)MB +\[/script\].*py:2\n +recorded ", traces)
+    assert sum(map(float, stacks)) == pytest.approx(8, abs=2.5)

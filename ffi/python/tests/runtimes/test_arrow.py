@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from commands import PYTHON, RUN, output
+from profiles import about, held
 from support import HAS_HUGE_PAGES, MIB, advised_ranges, isolated, resident
 
 RESULTS = """
@@ -184,3 +185,12 @@ def test_pandas_hash_tables_get_huge_pages():
     before = advised()
     table = Int64HashTable(MIB)
     assert advised() - before >= 0.9 * table.sizeof() > 16 * MIB
+
+
+@isolated()
+def test_a_profile_has_the_size_of_a_buffer_from_its_request():
+    ndalloc.install()
+    pa.repeat(1, 10)
+    with ndalloc.profile() as p:
+        _column = pa.repeat(1, 5 * MIB)
+    assert held(p, "_column =") == about(40, 0)

@@ -9,6 +9,7 @@ import ndalloc
 import numpy as np
 import pytest
 from commands import PYTHON, RUN, output, write
+from profiles import about, held
 from support import MIB, address, isolated
 
 
@@ -155,3 +156,15 @@ def test_another_runtime_is_left_alone_with_one_warning():
 @isolated(NUMBA_NRT_STATS="1")
 def test_numba_is_left_alone_while_it_counts_allocations():
     assert_left_alone("NUMBA_NRT_STATS")
+
+
+@isolated()
+def test_a_profile_has_the_size_of_an_array_from_its_request():
+    import numba
+
+    ndalloc.install()
+    compiled = numba.njit(fill)
+    compiled(1)
+    with ndalloc.profile() as p:
+        _array = compiled(5 * MIB)
+    assert held(p, "_array =") == about(40, 0)

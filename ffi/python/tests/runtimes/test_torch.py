@@ -6,6 +6,7 @@ import ndalloc
 import numpy as np
 import pytest
 from commands import PYTHON, RUN, outcome, output, write
+from profiles import about, held
 from support import MIB, isolated
 
 torch = pytest.importorskip("torch")
@@ -144,3 +145,12 @@ def test_a_build_without_the_expected_functions_is_left_alone():
     torch._C.__file__ = ndalloc._native.__file__
     ndalloc.install()
     assert not ndalloc.owns(torch.ones(1000)) and "this build" in ndalloc.reach()["torch"].reason
+
+
+@isolated()
+def test_a_profile_has_the_size_of_a_tensor_from_its_request():
+    ndalloc.install()
+    torch.ones(MIB)
+    with ndalloc.profile() as p:
+        _tensor = torch.ones(20 * MIB)
+    assert held(p, "_tensor =") == about(80, 0)
