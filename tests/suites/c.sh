@@ -35,11 +35,11 @@ same "exports of the installed libndalloc.a" "$declared" \
 same soname libndalloc.so.1 "$(objdump -p "$lib/libndalloc.so" | awk '$1 == "SONAME" { print $2 }')"
 
 echo "-- programs, linked both ways"
-for program in blocks settings buffers real; do
+for program in blocks settings heaps buffers real; do
     compile "${cflags[@]}" $(pkg-config --cflags lua5.4) -c "$tests/$program.c"
 done
 c++ -std=c++11 -O1 "${warnings[@]}" "${cflags[@]}" -c "$tests/containers.cpp"
-for program in blocks settings buffers real containers; do
+for program in blocks settings heaps buffers real containers; do
     c++ $program.o -o $program-shared "${shared[@]}" -Wl,--as-needed $(pkg-config --libs sqlite3 lua5.4)
     c++ $program.o -o $program-static "${static[@]}" -Wl,--as-needed $(pkg-config --libs sqlite3 lua5.4)
     ./$program-shared

@@ -45,6 +45,8 @@ preloaded ./reentry
 NDALLOC_CHECK=1 preloaded ./reentry
 CARELESS_WRAPPER=1 preloaded ./reentry
 linked=(-DLINKED -Iprefix/include -Lprefix/lib -lndalloc -Wl,-rpath,"$PWD/prefix/lib")
+compile "$root/ffi/c/tests/heaps.c" -o heaps "${linked[@]}"
+preloaded ./heaps
 for program in starting privileges first_call; do
     compile -DTHREAD_LOCAL_BYTES=1042000 "$tests/$program.c" -o "$program" -ldl
     compile -DTHREAD_LOCAL_BYTES=3000000 "$tests/$program.c" -o "$program-linked" -ldl "${linked[@]}"

@@ -6,10 +6,10 @@ use core::ptr;
 use ndalloc::entry::{self, Profiled};
 
 /// `alignof(max_align_t)` on every 64-bit system.
-const MIN_ALIGN: usize = 16;
+pub(crate) const MIN_ALIGN: usize = 16;
 
 #[cold]
-fn bad_alignment() -> *mut c_void {
+pub(crate) fn bad_alignment() -> *mut c_void {
     entry::set_errno(libc::EINVAL);
     ptr::null_mut()
 }

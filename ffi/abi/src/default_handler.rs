@@ -22,7 +22,7 @@ static DEFAULT: Shared = Shared(RawHandler {
     free: Some(free),
 });
 
-const fn padded(text: &[u8]) -> [c_char; 127] {
+pub(crate) const fn padded(text: &[u8]) -> [c_char; 127] {
     let mut name = [0; 127];
     let mut index = 0;
     while index < text.len() {

@@ -1,10 +1,11 @@
-//! Why a handler or buffer function gave null: a code and a sentence, kept for each thread.
+//! Why a heap, handler or buffer could not be made: a code and a sentence, kept for each thread.
 
 use core::cell::Cell;
 use core::ffi::{c_char, c_int};
 use core::{fmt, ptr};
 use std::io::Write;
 
+use ndalloc::HeapError;
 use ndalloc::array::{Error, MAX_DIMS};
 
 /// The `NDALLOC_ERROR_*` codes.
@@ -77,6 +78,17 @@ impl From<Error> for Failed {
             | Error::NoDlpackType { .. }
             | Error::FractionalStride { .. }
             | Error::LegacyReadOnly => code::UNSUPPORTED,
+            _ => code::INVALID,
+        };
+        Self::record(code, format_args!("{error}"))
+    }
+}
+
+impl From<HeapError> for Failed {
+    #[cold]
+    fn from(error: HeapError) -> Self {
+        let code = match error {
+            HeapError::OutOfMemory => code::NO_MEMORY,
             _ => code::INVALID,
         };
         Self::record(code, format_args!("{error}"))

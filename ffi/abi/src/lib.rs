@@ -7,36 +7,40 @@
 mod arguments;
 mod blocks;
 mod buffer;
+mod counters;
 mod create;
 mod default_handler;
 mod dlpack;
 mod error;
 mod handler;
+mod heap;
 mod list;
 mod settings;
 mod view;
 
 pub use blocks::*;
 pub use buffer::*;
+pub use counters::*;
 pub use create::*;
 pub use default_handler::*;
 pub use dlpack::*;
 pub use error::*;
 pub use handler::*;
+pub use heap::*;
 pub use settings::*;
 pub use view::*;
 
 /// The types that [`with_functions!`] names.
 pub mod types {
     pub use crate::arguments::{Callback, RawBuffer};
-    pub use crate::{HandlerRef, RawSlice, Stats};
+    pub use crate::{HandlerRef, RawHeap, RawSlice, SizeStats, Stats, ThreadStats};
     pub use core::ffi::{c_char, c_int, c_void};
     pub use ndalloc::array::dlpack::{DLManagedTensor, DLManagedTensorVersioned};
     pub use ndalloc::array::{RawHandler, ScalarHeader};
 }
 
 /// `NDALLOC_ABI_VERSION`: raised by each release that adds a function or a field.
-pub const ABI_VERSION: u32 = 1;
+pub const ABI_VERSION: u32 = 2;
 
 /// The [`ABI_VERSION`] of the library that is running.
 pub extern "C" fn ndalloc_abi_version() -> u32 {

@@ -83,6 +83,27 @@ macro_rules! with_functions {
             fn ndalloc_buffer_from_dlpack(tensor: *mut DLManagedTensorVersioned) -> *mut RawBuffer;
             fn ndalloc_buffer_to_dlpack_legacy(buffer: *const RawBuffer) -> *mut DLManagedTensor;
             fn ndalloc_buffer_from_dlpack_legacy(tensor: *mut DLManagedTensor) -> *mut RawBuffer;
+
+            fn ndalloc_get_thread_stats(out: *mut ThreadStats, sizeof_out: usize);
+            fn ndalloc_get_stats_by_size(out: *mut SizeStats, count: usize, sizeof_row: usize) -> usize;
+
+            fn ndalloc_heap_new(limit: usize) -> *mut RawHeap;
+            fn ndalloc_heap_new_in(memory: *mut c_void, size: usize) -> *mut RawHeap;
+            fn ndalloc_heap_destroy(heap: *mut RawHeap);
+            fn ndalloc_heap_malloc(heap: *mut RawHeap, size: usize) -> *mut c_void;
+            fn ndalloc_heap_calloc(heap: *mut RawHeap, count: usize, size: usize) -> *mut c_void;
+            fn ndalloc_heap_realloc(heap: *mut RawHeap, block: *mut c_void, size: usize) -> *mut c_void;
+            fn ndalloc_heap_aligned_alloc(heap: *mut RawHeap, align: usize, size: usize) -> *mut c_void;
+            fn ndalloc_heap_aligned_realloc(
+                heap: *mut RawHeap, block: *mut c_void, align: usize, size: usize
+            ) -> *mut c_void;
+            fn ndalloc_heap_free(heap: *mut RawHeap, block: *mut c_void);
+            fn ndalloc_heap_usable_size(heap: *const RawHeap, block: *const c_void) -> usize;
+            fn ndalloc_heap_get_stats(heap: *const RawHeap, out: *mut Stats, sizeof_out: usize);
+            fn ndalloc_heap_reset_peak(heap: *mut RawHeap);
+            fn ndalloc_heap_trim(heap: *mut RawHeap) -> usize;
+            fn ndalloc_heap_set_limit(heap: *mut RawHeap, bytes: usize);
+            fn ndalloc_heap_handler(heap: *mut RawHeap) -> *const RawHandler;
         }
     };
 }

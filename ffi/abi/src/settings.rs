@@ -24,10 +24,18 @@ pub struct Stats {
 /// # Safety
 /// `out` is null, or valid for writing `sizeof_out` bytes.
 pub unsafe extern "C" fn ndalloc_get_stats(out: *mut Stats, sizeof_out: usize) {
-    if out.is_null() {
-        return;
-    }
-    let now = ndalloc::stats();
+    // SAFETY: the conditions are the same.
+    unsafe { write_stats(ndalloc::stats(), ndalloc::pinned_bytes, out, sizeof_out) }
+}
+
+/// # Safety
+/// As for [`ndalloc_get_stats`].
+pub(crate) unsafe fn write_stats(
+    now: ndalloc::Stats,
+    pinned_bytes: impl FnOnce() -> usize,
+    out: *mut Stats,
+    sizeof_out: usize,
+) {
     let stats = Stats {
         live_bytes: now.live_bytes,
         cached_bytes: now.cached_bytes,
@@ -35,18 +43,27 @@ pub unsafe extern "C" fn ndalloc_get_stats(out: *mut Stats, sizeof_out: usize) {
         metadata_bytes: now.metadata_bytes,
         mapped_bytes: now.mapped_bytes,
         pinned_bytes: match sizeof_out > core::mem::offset_of!(Stats, pinned_bytes) {
-            true => ndalloc::pinned_bytes(),
+            true => pinned_bytes(),
             false => 0,
         },
     };
+    // SAFETY: the conditions are the same.
+    unsafe { write_versioned(stats, out, sizeof_out) }
+}
+
+/// Writes as much of `value` as the caller's version of its struct has, and zeroes the rest of that.
+///
+/// # Safety
+/// `out` is null, or valid for writing `sizeof_out` bytes.
+pub(crate) unsafe fn write_versioned<T>(value: T, out: *mut T, sizeof_out: usize) {
+    if out.is_null() {
+        return;
+    }
     let out = out.cast::<u8>();
-    // SAFETY: neither write passes `sizeof_out`, and the read stays within `stats`.
+    // SAFETY: neither write passes `sizeof_out`, and the read stays within `value`.
     unsafe {
         out.write_bytes(0, sizeof_out);
-        out.copy_from_nonoverlapping(
-            (&raw const stats).cast(),
-            sizeof_out.min(size_of::<Stats>()),
-        );
+        out.copy_from_nonoverlapping((&raw const value).cast(), sizeof_out.min(size_of::<T>()));
     }
 }
 

@@ -36,6 +36,9 @@ spell! {
     isize = "ptrdiff_t",
     usize = "size_t",
     Stats = "ndalloc_stats",
+    ThreadStats = "ndalloc_thread_stats",
+    SizeStats = "ndalloc_size_stats",
+    RawHeap = "ndalloc_heap",
     Callback = "__typeof__(void (*)(void *))",
     RawHandler = "ndalloc_handler",
     HandlerRef = "ndalloc_handler_ref",
@@ -156,6 +159,8 @@ fn structs_have_the_same_layouts() {
         mapped_bytes,
         pinned_bytes
     ));
+    assert_in_c(layout!(ThreadStats, "", allocated_bytes, freed_bytes));
+    assert_in_c(layout!(SizeStats, "", size, live_bytes, free_bytes));
     assert_in_c(layout!(RawHandler, "", name, version));
     assert_in_c(layout!(
         RawHandler,

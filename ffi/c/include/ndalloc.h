@@ -16,7 +16,7 @@ extern "C" {
 
 /* Raised by each release that adds a function or a field. Nothing is ever removed or changed, so a
  * library has all of this header if ndalloc_abi_version() >= NDALLOC_ABI_VERSION. */
-#define NDALLOC_ABI_VERSION 1
+#define NDALLOC_ABI_VERSION 2
 uint32_t ndalloc_abi_version(void);
 
 /* ---- Blocks -------------------------------------------------------------------------------------
@@ -77,6 +77,25 @@ void ndalloc_reset_peak(void);
 /* Returns all that is cached, by any thread, to the system. Gives the number of bytes. */
 size_t ndalloc_trim(void);
 
+/* Later versions may add fields at the end of these two. */
+typedef struct ndalloc_thread_stats {
+    uint64_t allocated_bytes; /* blocks that the thread has allocated, at their rounded sizes */
+    uint64_t freed_bytes;     /* blocks that it has freed, whichever thread allocated them */
+} ndalloc_thread_stats;
+
+typedef struct ndalloc_size_stats {
+    size_t size;       /* the largest block that counts here */
+    size_t live_bytes; /* blocks in use */
+    size_t free_bytes; /* free, and not yet returned to the system */
+} ndalloc_size_stats;
+
+/* The calling thread's exact totals since it began, apart from separate heaps. Pass sizeof *out. */
+void ndalloc_get_thread_stats(ndalloc_thread_stats *out, size_t sizeof_out);
+
+/* Writes up to count rows, one for each size that has any bytes, smallest first. Pass sizeof *out. Gives
+ * the number of rows that there are, which is under 160. It can take milliseconds in a large heap. */
+size_t ndalloc_get_stats_by_size(ndalloc_size_stats *out, size_t count, size_t sizeof_row);
+
 /* ---- Settings -----------------------------------------------------------------------------------
  *
  * Each holds for the whole heap, and overrides the environment variable named beside it. */
@@ -98,7 +117,7 @@ void ndalloc_set_helper_thread(bool allowed);
 /* NDALLOC_HUGE_PAGES: whether large blocks may lie on transparent huge pages. */
 void ndalloc_set_huge_pages(bool allowed);
 
-/* ---- Errors of handlers and buffers -------------------------------------------------------------
+/* ---- Errors of handlers, heaps and buffers ------------------------------------------------------
  *
  * The functions below fail by giving NULL. They then change nothing, call no deleter, and record why
  * for the calling thread. Success does not clear the record. Later versions may add codes. */
@@ -148,6 +167,45 @@ void ndalloc_handler_release(ndalloc_handler_ref *handler);
  * Cannot fail. To end the scope, pass the result to ndalloc_handler_leave, once. Scopes nest. */
 ndalloc_handler_ref *ndalloc_handler_enter(const ndalloc_handler_ref *handler);
 void ndalloc_handler_leave(ndalloc_handler_ref *outer);
+
+/* ---- Separate heaps -----------------------------------------------------------------------------
+ *
+ * A heap with a limit and figures of its own, which ends with all its blocks in one call. Any thread may
+ * use it. Where a function takes a heap, only ndalloc_heap_destroy accepts NULL. */
+typedef struct ndalloc_heap ndalloc_heap;
+
+/* A heap that takes its pages from ndalloc's own, whose limit holds too. limit: the most that its live
+ * and cached memory may come to, or SIZE_MAX for none. */
+ndalloc_heap *ndalloc_heap_new(size_t limit);
+
+/* A heap whose blocks all lie in the caller's memory, of 64 KiB or more, which must outlast it. It makes
+ * no system call on that memory and keeps no record in it. In a forked child it gives no new blocks. */
+ndalloc_heap *ndalloc_heap_new_in(void *memory, size_t size);
+
+/* Frees the heap and all its blocks, in a time that follows its pages and not their number. No other call
+ * on it may be under way, and no buffer or scope may still use its handler. */
+void ndalloc_heap_destroy(ndalloc_heap *heap);
+
+/* As their namesakes under "Blocks", and they fail in the same way. A block goes back to the heap that gave
+ * it: freeing or resizing it through another, or by ndalloc_free or ndalloc_realloc, stops the program with
+ * a message. */
+void *ndalloc_heap_malloc(ndalloc_heap *heap, size_t size);
+void *ndalloc_heap_calloc(ndalloc_heap *heap, size_t count, size_t size);
+void *ndalloc_heap_realloc(ndalloc_heap *heap, void *block, size_t size);
+void *ndalloc_heap_aligned_alloc(ndalloc_heap *heap, size_t align, size_t size);
+void *ndalloc_heap_aligned_realloc(ndalloc_heap *heap, void *block, size_t align, size_t size);
+void ndalloc_heap_free(ndalloc_heap *heap, void *block);
+size_t ndalloc_heap_usable_size(const ndalloc_heap *heap, const void *block);
+
+/* As their namesakes under "Figures" and "Settings", for this heap alone. */
+void ndalloc_heap_get_stats(const ndalloc_heap *heap, ndalloc_stats *out, size_t sizeof_out);
+void ndalloc_heap_reset_peak(ndalloc_heap *heap);
+size_t ndalloc_heap_trim(ndalloc_heap *heap);
+void ndalloc_heap_set_limit(ndalloc_heap *heap, size_t bytes);
+
+/* The heap as a handler like the default one. It lasts as long as the heap, and its ctx is the heap, so
+ * the on_unused of ndalloc_handler_new can destroy that once its last buffer is gone. */
+const ndalloc_handler *ndalloc_heap_handler(ndalloc_heap *heap);
 
 /* ---- Buffers ------------------------------------------------------------------------------------
  *
