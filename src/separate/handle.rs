@@ -32,6 +32,10 @@ use std::ptr::NonNull;
 /// ```
 pub struct Heap(NonNull<Core>);
 
+#[cfg(all(doctest, feature = "allocator-api2"))]
+#[doc = include_str!("../../docs/heaps.md")]
+struct Manual;
+
 // SAFETY: each part of a core is atomic, under a lock or one thread's own; and any thread can drop its keeper.
 unsafe impl Send for Heap {}
 // SAFETY: as above; and only the last clone's `drop` reaches the keeper.
