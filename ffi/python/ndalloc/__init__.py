@@ -15,7 +15,10 @@ from ndalloc._install import (
     unload_ipython_extension,
 )
 from ndalloc._native import (
+    Heap,
+    SizeStats,
     Stats,
+    ThreadStats,
     __version__,
     check,
     empty,
@@ -28,6 +31,8 @@ from ndalloc._native import (
     set_idle_time,
     set_limit,
     stats,
+    stats_by_size,
+    thread_stats,
     trim,
     zeros,
 )
@@ -37,7 +42,10 @@ from ndalloc._reach import reach
 from ndalloc._scope import scope
 
 __all__ = [
+    "Heap",
+    "SizeStats",
     "Stats",
+    "ThreadStats",
     "__version__",
     "check",
     "empty",
@@ -58,6 +66,8 @@ __all__ = [
     "set_idle_time",
     "set_limit",
     "stats",
+    "stats_by_size",
+    "thread_stats",
     "trim",
     "uninstall",
     "unload_ipython_extension",

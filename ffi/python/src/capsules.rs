@@ -25,6 +25,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyCapsule;
 
 use crate::handler::{HEAP, Handler, STOCK, UNINSTALLED};
+use crate::heap::{Heap, is_in_scope};
 use crate::numpy::NumPy;
 use crate::observer::OBSERVED;
 use crate::profile;
@@ -103,10 +104,12 @@ fn points_inside_our_blocks(handler: &Handler) -> bool {
     }
 }
 
-/// Runs `make` with the heap as this context's handler.
+/// Runs `make` with the heap as this context's handler, unless a separate heap is.
 pub(crate) fn on_heap<T>(py: Python<'_>, make: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
     let (numpy, own) = (NumPy::get(py)?, own_capsule(py)?);
-    if Handler::in_capsule(&numpy.handler(py)?)? == Handler::in_capsule(own)? {
+    if is_in_scope(py, numpy)
+        || Handler::in_capsule(&numpy.handler(py)?)? == Handler::in_capsule(own)?
+    {
         return make();
     }
     let previous = numpy.replace_handler(own)?;
@@ -129,11 +132,14 @@ pub(crate) fn uninstall(py: Python<'_>) -> PyResult<()> {
 
 /// Returns what `leave_scope` must be given.
 #[pyfunction]
-pub(crate) fn enter_scope(py: Python<'_>) -> PyResult<Bound<'_, PyCapsule>> {
+pub(crate) fn enter_scope<'py>(
+    py: Python<'py>,
+    heap: Option<&Heap>,
+) -> PyResult<Bound<'py, PyCapsule>> {
     let numpy = NumPy::get(py)?;
     numpy.follow_huge_page_switch(py)?;
     crate::memray::serve_if_imported(py)?;
-    numpy.replace_handler(own_capsule(py)?)
+    numpy.replace_handler(heap.map_or_else(|| own_capsule(py), |heap| Ok(heap.capsule(py)))?)
 }
 
 #[pyfunction]

@@ -8,7 +8,7 @@ use ndalloc::entry::{self, Loadable};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-const CAPSULE_NAME: &CStr = c"mem_handler";
+pub(crate) const CAPSULE_NAME: &CStr = c"mem_handler";
 
 pub(crate) type Context = *mut c_void;
 
@@ -48,7 +48,7 @@ pub(crate) static UNINSTALLED: Handler = Handler {
 /// What the default capsule pointed to before the first `install()`.
 pub(crate) static STOCK: OnceLock<&'static Handler> = OnceLock::new();
 
-const fn padded(name: &[u8]) -> [u8; 127] {
+pub(crate) const fn padded(name: &[u8]) -> [u8; 127] {
     let mut padded = [0; 127];
     padded.split_at_mut(name.len()).0.copy_from_slice(name);
     padded

@@ -6,8 +6,10 @@
 mod capsules;
 mod checked;
 mod construct;
+mod counters;
 mod extension;
 mod handler;
+mod heap;
 mod lines;
 mod memray;
 mod numpy;
@@ -30,6 +32,8 @@ mod _native {
     use crate::{
         capsules::{enter_scope, install, leave_scope, uninstall},
         checked::check,
+        counters::{SizeStats, ThreadStats, stats_by_size, thread_stats},
+        heap::Heap,
         memray::serve_memray,
         profile::threads::{profile_after_fork, profile_before_fork},
         reach::{

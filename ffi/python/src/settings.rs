@@ -53,7 +53,7 @@ pub(crate) fn set_huge_pages(allowed: bool) {
     reach::allow_huge_pages(allowed);
 }
 
-fn size(value: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
+pub(crate) fn size(value: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
     const FORMS: &str = "a whole number of bytes, text such as '2GiB' or '80%', or None";
     if value.is_none() {
         return Ok(None);

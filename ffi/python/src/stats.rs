@@ -26,6 +26,19 @@ pub(crate) struct Stats {
     resident_bytes: Option<usize>,
 }
 
+impl Stats {
+    pub(crate) fn of(stats: ndalloc::Stats, resident_bytes: Option<usize>) -> Self {
+        Self {
+            live_bytes: stats.live_bytes,
+            cached_bytes: stats.cached_bytes,
+            peak_live_bytes: stats.peak_live_bytes,
+            metadata_bytes: stats.metadata_bytes,
+            mapped_bytes: stats.mapped_bytes,
+            resident_bytes,
+        }
+    }
+}
+
 /// The five public fields in their order, and the resident memory.
 type Pickled = ([usize; 5], Option<usize>);
 
@@ -82,7 +95,7 @@ impl Stats {
     }
 }
 
-fn readable(bytes: usize) -> String {
+pub(crate) fn readable(bytes: usize) -> String {
     const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
     match bytes.max(1).ilog(1024) {
         0 => format!("{bytes} B"),
@@ -101,15 +114,7 @@ pub(crate) fn resident_bytes() -> Option<usize> {
 /// Return the heap's figures at this moment.
 #[pyfunction]
 pub(crate) fn stats() -> Stats {
-    let stats = ndalloc::stats();
-    Stats {
-        live_bytes: stats.live_bytes,
-        cached_bytes: stats.cached_bytes,
-        peak_live_bytes: stats.peak_live_bytes,
-        metadata_bytes: stats.metadata_bytes,
-        mapped_bytes: stats.mapped_bytes,
-        resident_bytes: resident_bytes(),
-    }
+    Stats::of(ndalloc::stats(), resident_bytes())
 }
 
 /// How much of `stats().cached_bytes` shares its pages with live blocks, so that `trim()` cannot return it.

@@ -74,7 +74,7 @@ def test_the_package_is_marked_as_typed_and_has_a_version():
     assert ndalloc.__version__ == metadata.version("ndalloc")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/heaps.md"])
 def test_the_examples_in_the_manual_run(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert examples

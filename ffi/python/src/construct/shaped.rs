@@ -10,6 +10,7 @@ use pyo3::{ffi, intern};
 use super::call::{Argument, Constructor};
 use super::{Known, Made};
 use crate::capsules::on_heap;
+use crate::heap::is_in_scope;
 
 /// Shapes of more axes than this are rare enough for the general path.
 const MOST_AXES: usize = 8;
@@ -35,6 +36,9 @@ impl<const ZEROED: bool> Constructor<3> for Shaped<ZEROED> {
     #[inline(always)]
     fn fast(known: &Known, [shape, dtype, order]: [Argument<'_>; 3]) -> Made {
         let (layout, shape) = (known.layout.as_ref()?, shape?);
+        if is_in_scope(shape.py(), known.numpy) {
+            return None;
+        }
         let dtype = match dtype {
             None => &known.dtypes.float,
             Some(dtype) => known.dtypes.find(dtype.as_ptr())?,

@@ -1,0 +1,180 @@
+//! `ndalloc.Heap`, and NumPy's handler for one.
+//!
+//! Each array holds its handler's capsule, and the capsule holds the heap. So a heap ends only when its last
+//! array and its last scope have.
+
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use ndalloc::HeapError;
+use ndalloc_abi::RawHeap;
+use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+
+use crate::handler::{CAPSULE_NAME, Handler, padded};
+use crate::numpy::NumPy;
+use crate::settings::size;
+use crate::stats::Stats;
+
+/// How many heaps' capsules there are. It guards no other memory: a context gets one only after it is counted.
+static CAPSULES: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether NumPy's handler in this context is a separate heap. It runs no Python code.
+#[inline(always)]
+pub(crate) fn is_in_scope(py: Python<'_>, numpy: &NumPy) -> bool {
+    #[cold]
+    fn ask(py: Python<'_>, numpy: &NumPy) -> PyResult<bool> {
+        let capsule = numpy.handler(py)?;
+        // SAFETY: a handler lasts as long as its capsule, which we hold.
+        Ok(unsafe { Handler::in_capsule(&capsule)?.as_ref() }.name
+            == const { padded(RawHeap::NAME) })
+    }
+    CAPSULES.load(Relaxed) > 0 && ask(py, numpy).unwrap_or(true)
+}
+
+/// A heap with a limit and figures of its own. `with ndalloc.scope(heap):` puts NumPy's arrays in it.
+///
+/// `limit` is a number of bytes, text such as "1GiB", or None. Past it, allocation raises `MemoryError`.
+/// With `buffer`, which is writable and has 64 KiB or more, every array lies in that memory, such as a
+/// `SharedMemory`'s `buf`. The heap ends when it and all its arrays are gone.
+#[pyclass(module = "ndalloc", frozen, weakref)]
+pub(crate) struct Heap {
+    heap: ndalloc::Heap,
+    capsule: Py<PyCapsule>,
+}
+
+#[pymethods]
+impl Heap {
+    #[new]
+    #[pyo3(signature = (limit = None, *, buffer = None))]
+    fn new(
+        py: Python<'_>,
+        limit: Option<&Bound<'_, PyAny>>,
+        buffer: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Self> {
+        let limit = limit.map_or(Ok(None), size)?;
+        let mut builder = ndalloc::Heap::builder().limit(limit.unwrap_or(usize::MAX));
+        if let Some(buffer) = buffer {
+            let (start, length, export) = export(buffer)?;
+            // SAFETY: the export keeps the memory in place and writable. Python code that writes to it by
+            // another way changes only arrays' elements, as the heap keeps no record there.
+            builder = unsafe { builder.raw_memory(start, length, export.unbind()) };
+        }
+        let heap = builder.build().map_err(exception)?;
+        let capsule = capsule_for(py, heap.clone())?.unbind();
+        Ok(Self { heap, capsule })
+    }
+
+    /// Return this heap's figures at this moment.
+    fn stats(&self) -> Stats {
+        Stats::of(self.heap.stats(), None)
+    }
+
+    /// Start `stats().peak_live_bytes` again from what is in use now.
+    fn reset_peak(&self) {
+        self.heap.reset_peak();
+    }
+
+    /// Give what this heap has cached or freed back to the system. Return how many bytes that was.
+    fn trim(&self, py: Python<'_>) -> usize {
+        py.detach(|| self.heap.trim())
+    }
+
+    /// The most bytes that its live plus cached memory may come to, or None.
+    #[getter]
+    fn limit(&self) -> Option<usize> {
+        self.heap.limit()
+    }
+
+    /// Change the limit. One below what is in use only refuses growth.
+    fn set_limit(&self, limit: &Bound<'_, PyAny>) -> PyResult<()> {
+        let bytes = size(limit)?;
+        limit.py().detach(|| self.heap.set_limit(bytes));
+        Ok(())
+    }
+
+    /// Tell whether the data of a NumPy array, or of a view of one, lies in this heap.
+    fn owns(&self, array: &Bound<'_, PyAny>) -> PyResult<bool> {
+        let Some(fields) = NumPy::get(array.py())?.as_array(array) else {
+            let kind = array.get_type().name()?;
+            return Err(PyTypeError::new_err(format!(
+                "Heap.owns() takes a numpy.ndarray, not {kind}"
+            )));
+        };
+        // SAFETY: these are the fields of a live array.
+        Ok(self.heap.owns(unsafe { (*fields).data }))
+    }
+
+    fn __repr__(&self) -> String {
+        let live = crate::stats::readable(self.heap.stats().live_bytes);
+        let limit = self.limit().map(crate::stats::readable);
+        let limit = limit.map_or_else(|| "no limit".into(), |limit| format!("limit {limit}"));
+        format!("<ndalloc.Heap: {live} live, {limit}>")
+    }
+}
+
+impl Heap {
+    pub(crate) fn capsule<'py>(&self, py: Python<'py>) -> &Bound<'py, PyCapsule> {
+        self.capsule.bind(py)
+    }
+}
+
+fn exception(error: HeapError) -> PyErr {
+    match error {
+        HeapError::OutOfMemory => PyMemoryError::new_err(error.to_string()),
+        _ => PyValueError::new_err(error.to_string()),
+    }
+}
+
+/// The address and length of a buffer's memory, and an object that holds an export of it.
+///
+/// That is a `memoryview` that nothing else knows of, since the stable ABI has no `Py_buffer` before Python
+/// 3.11. An array's own hold would not do: NumPy releases the export at once, which lets an `mmap` be closed.
+fn export<'py>(buffer: &Bound<'py, PyAny>) -> PyResult<(NonNull<u8>, usize, Bound<'py, PyAny>)> {
+    let py = buffer.py();
+    let view = pyo3::types::PyMemoryView::from(buffer)?.into_any();
+    if view.getattr("readonly")?.is_truthy()? || !view.getattr("c_contiguous")?.is_truthy()? {
+        return Err(PyValueError::new_err(
+            "a heap's buffer must be writable and C-contiguous",
+        ));
+    }
+    // Wider items might be references to Python objects, which arrays would overwrite.
+    if view.getattr("itemsize")?.ne(1)? {
+        return Err(PyValueError::new_err(
+            "a heap's buffer must be one of bytes, such as an array of uint8",
+        ));
+    }
+    let numpy = NumPy::get(py)?;
+    let array = (numpy.module.bind(py)).call_method1("frombuffer", (&view, "uint8"))?;
+    // SAFETY: these are the fields of a live array.
+    let start = numpy
+        .as_array(&array)
+        .and_then(|fields| NonNull::new(unsafe { (*fields).data }));
+    let start = start.ok_or_else(|| PyValueError::new_err("the buffer has no memory"))?;
+    Ok((start, view.getattr("nbytes")?.extract()?, view))
+}
+
+fn capsule_for(py: Python<'_>, heap: ndalloc::Heap) -> PyResult<Bound<'_, PyCapsule>> {
+    unsafe extern "C" fn destroy(capsule: *mut ffi::PyObject) {
+        // SAFETY: this is a capsule from below, whose handler's context is its heap; and no array is left that
+        // could use that. The thread is attached, and saying so lets the heap release its buffer at once.
+        unsafe {
+            let handler = ffi::PyCapsule_GetPointer(capsule, CAPSULE_NAME.as_ptr());
+            let heap = (*handler.cast::<ndalloc::array::RawHandler>()).ctx;
+            Python::attach_unchecked(|_| ndalloc_abi::ndalloc_heap_destroy(heap.cast()));
+        }
+        CAPSULES.fetch_sub(1, Relaxed);
+    }
+    let heap = RawHeap::into_ptr(heap).map_err(exception)?;
+    // SAFETY: the handler is what the name promises, and lasts until the capsule's destructor ends its heap.
+    unsafe {
+        let handler = ndalloc_abi::ndalloc_heap_handler(heap).cast_mut().cast();
+        let capsule = ffi::PyCapsule_New(handler, CAPSULE_NAME.as_ptr(), Some(destroy));
+        let capsule = Bound::from_owned_ptr_or_err(py, capsule);
+        let capsule = capsule.inspect_err(|_| ndalloc_abi::ndalloc_heap_destroy(heap))?;
+        CAPSULES.fetch_add(1, Relaxed);
+        Ok(capsule.cast_into()?)
+    }
+}
