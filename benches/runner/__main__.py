@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from . import arrays, jobs, memory, programs, runtimes, rust, threads
+from . import arrays, heaps, jobs, memory, programs, runtimes, rust, threads
 from .comparison import Options, run
 from .shell import BenchError, machine
 from .table import render
@@ -14,6 +14,7 @@ SUITES = {
     "rust": rust,
     "threads": threads,
     "memory": memory,
+    "heaps": heaps,
     "numpy": arrays,
     "malloc": programs,
     "runtimes": runtimes,

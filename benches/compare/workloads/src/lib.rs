@@ -1,6 +1,7 @@
 //! Work for an allocator to do. A process runs one workload and prints its figures as JSON.
 
 mod block;
+pub mod heaps;
 mod memory;
 mod process;
 mod real;
