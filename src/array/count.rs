@@ -35,7 +35,7 @@ impl Count {
     /// Tells ThreadSanitizer what [`Count::is_unique`] or [`Count::release`] found. They leave it to paths
     /// that an inline buffer never takes, since under a tool there is none.
     #[inline]
-    pub(super) fn note_unique(&self) {
+    pub(crate) fn note_unique(&self) {
         tools::note_acquire(self);
     }
 

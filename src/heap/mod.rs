@@ -16,7 +16,7 @@ pub mod testing;
 
 pub(crate) use loan::Loan;
 pub use sizes::SizeStats;
-pub(crate) use sizes::SizeTable;
+pub(crate) use sizes::{LiveBySize, SizeTable};
 pub use stats::Stats;
 
 use crate::address::{Block, Pages};

@@ -1,9 +1,9 @@
 //! The heap's figures for each size. They are gathered on request, from the lists that it keeps anyway.
 
 use super::Heap;
-use crate::address::PAGE;
 use crate::class::{CLASSES, Class, MAX_MEDIUM};
 use crate::os::System;
+use crate::sync::Counter;
 
 /// The figures for blocks of about one size, in bytes. See [`stats_by_size`](crate::stats_by_size).
 ///
@@ -34,19 +34,44 @@ pub struct SizeStats {
 /// One row for each class, and then one for each power of two.
 pub(crate) const ROWS: usize = CLASSES + (usize::BITS - MAX_MEDIUM.ilog2()) as usize;
 
-/// It crosses between libraries. A row that nothing was added to is all zero.
+/// It crosses between libraries.
 pub(crate) type SizeTable = [SizeStats; ROWS];
 
-fn row(table: &mut SizeTable, bytes: usize) -> &mut SizeStats {
-    let (index, size) = match Class::of(bytes, 1) {
+/// The index and the size of the row in which a block counts.
+fn place(bytes: usize) -> (usize, usize) {
+    match Class::of(bytes, 1) {
         Some(class) => (class.index(), class.size()),
         None => {
-            let size = bytes.max(PAGE).next_power_of_two().max(2 * MAX_MEDIUM);
+            let size = bytes.max(MAX_MEDIUM + 1).next_power_of_two();
             (CLASSES + (size / MAX_MEDIUM).ilog2() as usize - 1, size)
         }
-    };
+    }
+}
+
+fn row(table: &mut SizeTable, bytes: usize) -> &mut SizeStats {
+    let (index, size) = place(bytes);
     table[index].size = size;
     &mut table[index]
+}
+
+/// The live bytes in each row, for blocks that are in no list.
+pub(crate) struct LiveBySize([Counter; ROWS]);
+
+impl LiveBySize {
+    pub(crate) const fn new() -> Self {
+        Self([const { Counter::new() }; ROWS])
+    }
+
+    pub(crate) fn of(&self, bytes: usize) -> &Counter {
+        &self.0[place(bytes).0]
+    }
+
+    pub(crate) fn add_to(&self, table: &mut SizeTable) {
+        let powers = (MAX_MEDIUM.ilog2() + 1..usize::BITS).map(|power| 1 << power);
+        for size in Class::all().map(Class::size).chain(powers) {
+            row(table, size).live_bytes += self.of(size).get().cast_signed().max(0).cast_unsigned();
+        }
+    }
 }
 
 impl<S: System> Heap<S> {

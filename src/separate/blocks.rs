@@ -59,8 +59,9 @@ impl Core {
         self.retrying(slot, || {
             self.could_hold(size)?;
             match (&self.source, small_class(size, align)) {
-                (Source::Listed(listed), _) => listed.allocate(self, size.max(1), align, zeroed),
+                (Source::Listed(listed), _) => listed.allocate(self, size, align, zeroed),
                 (_, Some(class)) => self.allocate_small(slot, class).inspect(|block| {
+                    self.note_order();
                     // SAFETY: the block is new and at least this long.
                     unsafe { block.as_ptr().write_bytes(0, if zeroed { size } else { 0 }) };
                 }),
@@ -133,6 +134,7 @@ impl Core {
             if let Source::Listed(listed) = &self.source {
                 return listed.free(self, block);
             }
+            self.note_order();
             let piece = self.piece_of(block);
             let class = piece.class;
             if class == Class::NONE {

@@ -111,7 +111,11 @@ impl Depot for Flushes<'_> {
 
     unsafe fn free_array(&self, array: NonNull<[Cell<Block>]>) {
         // SAFETY: it came from the parent, and is not used again.
-        unsafe { self.heap.parent.free(array.cast::<u8>()) };
+        unsafe {
+            self.heap
+                .parent
+                .free(array.cast::<Cell<Block>>(), array.len())
+        };
     }
 }
 
@@ -223,7 +227,7 @@ impl Core {
             // SAFETY: it came from the parent, and nothing uses it again.
             unsafe {
                 self.with_depot(Age::Old, |depot| cache.as_ref().free_arrays(depot));
-                self.parent.free(cache);
+                self.parent.free(cache, 1);
             }
         }
     }

@@ -28,7 +28,7 @@ impl Fixed {
         let map = parent.allocate(count)?;
         let Some(extents) = parent.allocate(1) else {
             // SAFETY: nothing knows of it.
-            unsafe { parent.free(map) };
+            unsafe { parent.free(map, count) };
             return None;
         };
         let fixed = Self {
@@ -56,8 +56,8 @@ impl Fixed {
         // SAFETY: each came from the parent, and goes with `self`.
         unsafe {
             records.destroy(&parent);
-            parent.free(self.extents);
-            parent.free(self.map.cast::<u8>());
+            parent.free(self.extents, 1);
+            parent.free(self.map.cast::<AtomicPtr<()>>(), self.map.len());
         }
     }
 
@@ -105,15 +105,9 @@ impl Fixed {
         &self,
         bytes: usize,
         align: usize,
-        zeroed: bool,
         parent: Parent,
     ) -> Option<Record<Extent>> {
-        let extent = self.lock_with_room(parent)?.take_dirty(bytes, align)?;
-        if zeroed {
-            // SAFETY: the pages have just been taken, and the heap may write to all its memory.
-            unsafe { extent.pages().first_block().as_ptr().write_bytes(0, bytes) };
-        }
-        Some(extent)
+        self.lock_with_room(parent)?.take_dirty(bytes, align)
     }
 
     pub(super) fn give(&self, extent: Record<Extent>) {

@@ -57,6 +57,7 @@ impl Drop for Heap {
     #[inline]
     fn drop(&mut self) {
         if self.core().clones.release() {
+            self.core().clones.note_unique();
             let _keeper = self.core().keeper.take();
             // SAFETY: `Heap::of` added it, and this was the last clone.
             unsafe { registry::remove(self.0) };

@@ -1,33 +1,79 @@
 //! A heap whose blocks are ordinary ones, so that checked mode or an outside tool sees each of them. It only
-//! keeps their addresses and sizes, and ending it frees them one by one.
+//! keeps their addresses and layouts, and ending it frees them one by one.
 
 use super::Core;
+use crate::NdAlloc;
 use crate::address::Block;
 use crate::backend::AllocError;
 use crate::entry::{self, Native};
+use crate::os::tools;
+use crate::process::forward;
 use crate::sync::Lock;
-use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, DefaultHasher};
+use std::alloc::{GlobalAlloc, Layout};
+
+/// A prime, so that aligned addresses spread evenly.
+const ROWS: usize = 251;
 
 /// Its table comes from the program's global allocator, which cannot come back to this heap: no sweep visits it.
-pub(super) struct Listed(Lock<HashMap<usize, usize, BuildHasherDefault<DefaultHasher>>>);
+pub(super) struct Listed(Lock<Table>);
+
+/// No rows at first, and then [`ROWS`] that are each sorted by address. Valgrind would report a `HashMap` as
+/// possibly lost, and a `BTreeMap` aborts if it is refused memory.
+#[derive(Default)]
+struct Table(Vec<Vec<(usize, Layout)>>);
+
+impl Table {
+    fn find(&self, block: Block) -> Option<(usize, usize)> {
+        let row = self.0.get(block.0 % ROWS)?;
+        let index = row.binary_search_by_key(&block.0, |entry| entry.0).ok()?;
+        Some((block.0 % ROWS, index))
+    }
+
+    fn insert(&mut self, block: Block, layout: Layout) -> Option<()> {
+        self.0.try_reserve_exact(ROWS - self.0.len()).ok()?;
+        self.0.resize_with(ROWS, Vec::new);
+        let row = &mut self.0[block.0 % ROWS];
+        row.try_reserve(1).ok()?;
+        let index = row.partition_point(|entry| entry.0 < block.0);
+        row.insert(index, (block.0, layout));
+        Some(())
+    }
+
+    fn remove(&mut self, block: Block) -> Option<Layout> {
+        let (row, index) = self.find(block)?;
+        Some(self.0[row].remove(index).1)
+    }
+}
 
 impl Listed {
     pub(super) fn new() -> Self {
-        Self(Lock::new(HashMap::default()))
+        Self(Lock::new(Table::default()))
+    }
+
+    /// ThreadSanitizer sees the table's memory come and go, but not our lock, so it is told of that.
+    fn with_table<T>(&self, work: impl FnOnce(&mut Table) -> T) -> T {
+        let mut table = self.0.lock();
+        tools::note_acquire(self);
+        let result = work(&mut table);
+        tools::note_release(self);
+        result
     }
 
     pub(super) fn size_of(&self, block: Block) -> Option<usize> {
-        self.0.lock().get(&block.0).copied()
+        self.with_table(|table| {
+            (table.find(block)).map(|(row, index)| table.0[row][index].1.size())
+        })
     }
 
     pub(super) fn contains(&self, address: usize) -> bool {
-        let holds = |(&start, &size): (&usize, &usize)| (start..start + size).contains(&address);
-        self.0.lock().iter().any(holds)
+        let holds =
+            |&(start, layout): &(usize, Layout)| address.wrapping_sub(start) < layout.size();
+        self.with_table(|table| table.0.iter().flatten().any(holds))
     }
 
     pub(super) fn metadata_bytes(&self) -> usize {
-        self.0.lock().capacity() * size_of::<(usize, usize)>()
+        let bytes = |row: &Vec<_>| size_of_val(row) + row.capacity() * size_of::<(usize, Layout)>();
+        self.with_table(|table| table.0.iter().map(bytes).sum())
     }
 
     pub(super) fn allocate(
@@ -37,21 +83,22 @@ impl Listed {
         align: usize,
         zeroed: bool,
     ) -> Result<Block, AllocError> {
-        heap.charged(size, || {
+        let layout = Layout::from_size_align(size.max(1), align).or(Err(AllocError::Impossible))?;
+        // SAFETY: the size is not 0, and nothing knows of a block that could not be listed.
+        heap.charged(layout.size(), || unsafe {
             let block = match zeroed {
-                true => entry::allocate_zeroed::<Native>(size, align),
-                false => entry::allocate::<Native>(size, align),
+                true => NdAlloc.alloc_zeroed(layout),
+                false => NdAlloc.alloc(layout),
             };
             let block = Some(Block::from_ptr(block)).filter(|_| !block.is_null())?;
-            let mut blocks = self.0.lock();
-            if blocks.try_reserve(1).is_err() {
-                drop(blocks);
-                // SAFETY: nothing knows of the block.
-                unsafe { entry::free::<Native>(block.as_ptr()) };
+            if self
+                .with_table(|table| table.insert(block, layout))
+                .is_none()
+            {
+                NdAlloc.dealloc(block.as_ptr(), layout);
                 return None;
             }
-            blocks.insert(block.0, size);
-            heap.large.add(size);
+            heap.large.add(layout.size());
             Some(block)
         })
     }
@@ -59,21 +106,25 @@ impl Listed {
     /// # Safety
     /// If the block is this heap's, the caller gives it up.
     pub(super) unsafe fn free(&self, heap: &Core, block: Block) {
-        let Some(size) = self.0.lock().remove(&block.0) else {
-            heap.bad_pointer(block);
+        let Some(layout) = self.with_table(|table| table.remove(block)) else {
+            if !forward::is_always_on() || forward::owns(block.as_ptr()) {
+                heap.bad_pointer(block);
+            }
+            // SAFETY: it is no block of ours, so it goes to the tool, which can say where it was freed before.
+            return unsafe { entry::free::<Native>(block.as_ptr()) };
         };
-        heap.large.sub(size);
-        heap.usage.uncharge(size);
-        // SAFETY: it was listed, so it is a live block, which the caller gives up.
-        unsafe { entry::free::<Native>(block.as_ptr()) };
+        heap.large.sub(layout.size());
+        heap.usage.uncharge(layout.size());
+        // SAFETY: it was listed, so it is a live block of this layout, which the caller gives up.
+        unsafe { NdAlloc.dealloc(block.as_ptr(), layout) };
     }
 
     /// # Safety
     /// None of its blocks is used again.
     pub(super) unsafe fn destroy(self) {
-        let blocks = std::mem::take(&mut *self.0.lock());
-        // SAFETY: each is a live block that nothing uses again.
-        (blocks.into_keys())
-            .for_each(|block| unsafe { entry::free::<Native>(Block(block).as_ptr()) });
+        for (start, layout) in self.with_table(std::mem::take).0.into_iter().flatten() {
+            // SAFETY: it was listed, so it is a live block of this layout.
+            unsafe { NdAlloc.dealloc(Block(start).as_ptr(), layout) };
+        }
     }
 }

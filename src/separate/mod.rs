@@ -7,7 +7,7 @@
 //! |------------|----------------------------------------------------|---------------------------------|
 //! | `Lent`     | the process's heap, which caches and returns them  | most heaps                      |
 //! | `Fixed`    | extents cut from the caller's memory               | pinned or shared memory         |
-//! | `Listed`   | none: each block is an ordinary one, kept in a set | checked mode, and outside tools |
+//! | `Listed`   | none: each block is an ordinary one, kept in a set | checked mode, tools, no heap    |
 //!
 //! Locks are taken in this order: a cache, a class's, and then any one other. None is held during a call to
 //! the process's heap, which may sweep this one.
@@ -33,6 +33,7 @@ use crate::array::Count;
 use crate::backend::Usage;
 use crate::heap::Stats;
 use crate::meta;
+use crate::os::tools;
 use crate::process::lender::between_forks;
 use crate::process::thread::{EntryPoint, Native, Slot};
 use crate::sync::{Cell, Counter, Lock};
@@ -118,18 +119,28 @@ impl Core {
             core.destroy_caches();
             core.central.destroy(&parent);
             (&raw const core.source).read().destroy(parent);
-            parent.free(place);
+            parent.free(place, 1);
         }
     }
 
     /// Makes a call that takes locks, and then sees that what it left cached will be returned.
     #[inline(always)]
     fn call<T>(&self, slot: &Slot, call: impl FnOnce() -> T) -> T {
+        self.note_order();
         let result = between_forks(slot, call);
+        self.note_order();
         self.stop_at_bad_block();
         let [old, new] = self.note_reclaimable();
         self.parent.report(old, new);
         result
+    }
+
+    /// ThreadSanitizer cannot see our locks, and would take the reuse of a block for a race with its last owner.
+    /// So this comes between any use of a block and its freeing, and between taking a block and its first use.
+    #[inline(always)]
+    fn note_order(&self) {
+        tools::note_acquire(self);
+        tools::note_release(self);
     }
 
     fn control<T>(&self, call: impl FnOnce() -> T) -> T {

@@ -1,13 +1,15 @@
 //! The process's heap, as a separate heap sees it.
 
 use super::registry;
+use crate::NdAlloc;
 use crate::address::{KIB, Pages};
-use crate::entry::{self, Native};
+use crate::entry;
 use crate::meta::Supply;
 use crate::os;
 use crate::process::extras::Extras;
 use crate::process::forward;
 use crate::process::lender::Lender;
+use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::NonNull;
 
 /// Small, as most heaps need few records.
@@ -20,6 +22,12 @@ pub(super) struct Parent(Option<&'static Lender>);
 /// Whether something must see each block, and so cannot have them cut from lent pages.
 fn is_watched() -> bool {
     entry::guards_blocks() || forward::may_have_blocks() || !os::HAS_HEAP
+}
+
+/// A cache line of their own keeps one thread's records from slowing another's.
+fn layout_of<T>(count: usize) -> Option<Layout> {
+    let layout = Layout::array::<T>(count).ok()?.align_to(64).ok()?;
+    (layout.size() > 0).then_some(layout)
 }
 
 impl Parent {
@@ -35,23 +43,24 @@ impl Parent {
 
     /// Zeroed room for `count` records.
     pub(super) fn allocate<T>(self, count: usize) -> Option<NonNull<T>> {
-        // A cache line of their own keeps one thread's records from slowing another's.
-        let (size, align) = (size_of::<T>().checked_mul(count)?, align_of::<T>().max(64));
+        let layout = layout_of::<T>(count)?;
         let block = match self.0 {
-            Some(lender) => (lender.allocate)(size, align),
-            None => entry::allocate_zeroed::<Native>(size, align),
+            Some(lender) => (lender.allocate)(layout.size(), layout.align()),
+            // SAFETY: `layout_of` gives no size of 0.
+            None => unsafe { NdAlloc.alloc_zeroed(layout) },
         };
         NonNull::new(block.cast())
     }
 
     /// # Safety
-    /// It came from [`Parent::allocate`], and is not used again.
-    pub(super) unsafe fn free<T>(self, records: NonNull<T>) {
-        // SAFETY: it goes back the way that it came.
+    /// It came from [`Parent::allocate`] with this `count`, and is not used again.
+    pub(super) unsafe fn free<T>(self, records: NonNull<T>, count: usize) {
+        let block = records.as_ptr().cast();
+        // SAFETY: it goes back the way that it came, with the same layout.
         unsafe {
             match self.0 {
-                Some(lender) => (lender.free)(records.as_ptr().cast()),
-                None => entry::free::<Native>(records.as_ptr().cast()),
+                Some(lender) => (lender.free)(block),
+                None => _ = layout_of::<T>(count).map(|layout| NdAlloc.dealloc(block, layout)),
             }
         }
     }
@@ -78,7 +87,8 @@ impl Supply for Parent {
 
     unsafe fn free_slab_page(&self, page: Pages) -> bool {
         // SAFETY: it is a block from `slab_page`, which nothing uses again.
-        NonNull::new(page.first_block().as_ptr()).inspect(|&page| unsafe { self.free(page) });
+        NonNull::new(page.first_block().as_ptr())
+            .inspect(|&page| unsafe { self.free(page, SLAB_PAGE) });
         true
     }
 }

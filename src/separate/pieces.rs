@@ -113,7 +113,13 @@ impl Core {
 
     fn take_pages(&self, bytes: usize, align: usize, zeroed: bool) -> Option<Origin> {
         if let Source::Fixed(fixed) = &self.source {
-            return (fixed.take(bytes, align, zeroed, self.parent)).map(Origin::Fixed);
+            let extent = fixed.take(bytes, align, self.parent)?;
+            self.note_order();
+            if zeroed {
+                // SAFETY: the pages have just been taken, and the heap may write to all its memory.
+                unsafe { extent.pages().first_block().as_ptr().write_bytes(0, bytes) };
+            }
+            return Some(Origin::Fixed(extent));
         }
         let loan = (self.parent.lender()?.lend)(bytes, align, zeroed).granted()?;
         (self.given_back).set(self.given_back.get().saturating_sub(bytes));

@@ -1,5 +1,5 @@
 /* A small array runtime, with a bug for each name that main accepts. It gets its arrays from malloc, or as
- * -DBLOCKS, -DHANDLER or -DBUFFERS says. Each line that a report must name is marked with a comment. */
+ * -DBLOCKS, -DHANDLER, -DBUFFERS or -DHEAP says. Each line that a report must name is marked with a comment. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,6 +19,11 @@
 #define NEW(length) ndalloc_buffer_empty(NDALLOC_FLOAT64, 1, &(length))
 #define DELETE(array) ndalloc_buffer_release(array)
 #define DATA(array) ndalloc_buffer_data(array)
+#elif defined HEAP
+#include <ndalloc.h>
+static ndalloc_heap *heap;
+#define NEW(length) ndalloc_heap_malloc(heap = ndalloc_heap_new(SIZE_MAX), (length) * sizeof(double))
+#define DELETE(array) ndalloc_heap_free(heap, array)
 #else
 #define NEW(length) malloc((length) * sizeof(double))
 #define DELETE(array) free(array)

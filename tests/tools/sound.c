@@ -118,8 +118,39 @@ static void hooks_are_called(void) {
     CHECK(total == 1001);
 }
 
+static void counters_follow_a_block(void) {
+    ndalloc_thread_stats before, after;
+    ndalloc_size_stats row;
+    ndalloc_get_thread_stats(&before, sizeof before);
+    void *block = ndalloc_malloc(1001);
+    CHECK(ndalloc_get_stats_by_size(&row, 1, sizeof row) == 1 && row.size == 1024 && row.live_bytes == 1001);
+    ndalloc_free(block);
+    ndalloc_get_thread_stats(&after, sizeof after);
+    CHECK(after.allocated_bytes - before.allocated_bytes == 1001 && after.freed_bytes - before.freed_bytes == 1001);
+    CHECK(ndalloc_get_stats_by_size(NULL, 0, 0) == 0);
+}
+
+/* It leaves every other block to the heap's end. */
+static void *use_heap(void *heap) {
+    for (int i = 0; i < 200; i++) {
+        volatile long *block = ndalloc_heap_calloc(heap, 1, 40);
+        block[0]++;
+        if (i % 2) ndalloc_heap_free(heap, ndalloc_heap_realloc(heap, (void *)block, 5000));
+        usleep(100);
+    }
+    CHECK(!ndalloc_heap_malloc(heap, MIB) && errno == ENOMEM);
+    return NULL;
+}
+
+static void threads_share_a_heap(ndalloc_heap *heap) {
+    pthread_t threads[2];
+    for (int i = 0; i < 2; i++) pthread_create(&threads[i], NULL, use_heap, heap);
+    for (int i = 0; i < 2; i++) pthread_join(threads[i], NULL);
+    ndalloc_heap_destroy(heap);
+}
+
 /* All that this leads to is still in use at exit. */
-void *kept[7];
+void *kept[8];
 
 static void keep_everything(void) {
     char **names = kept[0] = ndalloc_malloc(100 * sizeof *names);
@@ -134,6 +165,7 @@ static void keep_everything(void) {
     kept[5] = ndalloc_buffer_new(NDALLOC_FLOAT64, 1, &few, kept[4], 1, 0);
     void *data = calloc(few, 8);
     kept[6] = ndalloc_buffer_wrap(data, NDALLOC_FLOAT64, 1, &few, NULL, 0, free, data);
+    CHECK(ndalloc_heap_malloc(kept[7] = ndalloc_heap_new(MIB), 100));
 }
 
 int main(void) {
@@ -148,6 +180,10 @@ int main(void) {
         threads_share_a_buffer(counting_handler(), keep);
     }
     hooks_are_called();
+    counters_follow_a_block();
+    static char memory[MIB];
+    threads_share_a_heap(ndalloc_heap_new(MIB));
+    threads_share_a_heap(ndalloc_heap_new_in(memory, sizeof memory));
     CHECK(stats().live_bytes == 0);
     keep_everything();
     puts("sound");

@@ -64,6 +64,12 @@ def test_a_bug_is_reported_as_on_malloc(tool, bug, interface):
     assert_as_on_malloc(tool, bug, 11, "shared", interface)
 
 
+# A block of a live heap is no leak, since destroying the heap frees it.
+@pytest.mark.parametrize(("tool", "bug"), [case for case in CASES if "leak" not in case])
+def test_a_bug_in_a_separate_heap_is_reported_as_on_malloc(tool, bug):
+    assert_as_on_malloc(tool, bug, 11, "shared", "HEAP")
+
+
 @pytest.mark.parametrize("length", [1, 100_001])
 @pytest.mark.parametrize("tool", ["valgrind", "address"])
 def test_an_overflow_is_reported_at_any_size(tool, length):

@@ -55,6 +55,7 @@ impl Heap {
         buffer: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
         let limit = limit.map_or(Ok(None), size)?;
+        crate::memray::serve_if_imported(py)?;
         let mut builder = ndalloc::Heap::builder().limit(limit.unwrap_or(usize::MAX));
         if let Some(buffer) = buffer {
             let (start, length, export) = export(buffer)?;

@@ -12,6 +12,7 @@
 //! a thread that is handed a forwarded block sees the mode in which that was made.
 
 mod blocks;
+pub(crate) mod counts;
 
 use super::heaps::heap;
 use super::thread::Slot;
@@ -132,6 +133,7 @@ pub(crate) fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
             return ptr::null_mut();
         }
         PEAK.fetch_max(live + in_heap, Relaxed);
+        counts::note(size, 0);
     }
     block
 }
@@ -151,7 +153,10 @@ pub(crate) unsafe fn free(block: *mut u8) -> bool {
     // SAFETY: a block that is in the record is a live one of the C library's, and is given up.
     unsafe {
         match blocks::remove(block.addr(), || tools::usable_size(block)) {
-            Some(size) => uncount(size),
+            Some(size) => {
+                uncount(size);
+                counts::note(0, size);
+            }
             None if is_always_on() => {}
             None => return false,
         }

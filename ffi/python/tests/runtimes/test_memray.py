@@ -139,3 +139,22 @@ def test_memray_run_is_right_too(launcher, tmp_path):
     subprocess.run([sys.executable, *launcher, *memray], check=True)
     held = held_by_function(tmp_path / "capture")
     assert (held["dropped"], held["large"]) == about((0, 90 * MIB))
+
+
+@isolated()
+def test_a_separate_heap_is_seen_if_it_is_made_after_memray_is_imported():
+    def in_heap(heap):
+        with ndalloc.scope(heap):
+            return [large(), *small()]
+
+    early = ndalloc.Heap("100MiB")
+    _, (unseen,) = tracked(lambda: in_heap(early))
+    late = ndalloc.Heap("100MiB")
+    held, (seen,) = tracked(lambda: in_heap(late))
+    assert held["large"] == about(90 * MIB)
+    for heap, arrays in (early, unseen), (late, seen):
+        assert all(map(heap.owns, arrays))
+        with pytest.raises(MemoryError):
+            in_heap(heap)
+        arrays.clear()
+        assert heap.stats().live_bytes == 0
