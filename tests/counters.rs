@@ -110,8 +110,8 @@ fn sizes_add_up_to_the_heaps_figures_and_show_fragmentation() {
         let free: usize = sizes.iter().map(|row| row.free_bytes).sum();
         assert!(whole.cached_bytes.abs_diff(free) < 64 * KIB);
 
-        // Each survivor shares its page with one free block.
+        // Each survivor shares its page with free blocks.
         ndalloc::trim();
-        assert!(figures(2 * KIB)[1] < 1100 * 2 * KIB && row(32 * MIB).is_none());
+        assert!(figures(2 * KIB)[1] < 1100 * (common::PAGE - 2 * KIB) && row(32 * MIB).is_none());
     });
 }

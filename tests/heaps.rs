@@ -336,7 +336,7 @@ fn one_thread_returns_what_many_idle_heaps_hold() {
         // Spans hold 50 MiB or more. Each survivor needs one page of its own.
         eventually("the memory is returned", || {
             assert!(threads() <= threads_before + 1);
-            resident() < before + 24 * MIB
+            resident() < before + 17 * MIB + 200 * 8 * common::PAGE
         });
         eventually("the thread leaves", || threads() == threads_before);
     });

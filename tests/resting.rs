@@ -87,7 +87,8 @@ fn after_threads_free_in_random_order_and_sleep() {
 #[test]
 fn after_freeing_all_but_a_few() {
     alone(SOON, || {
-        comes_back_to(4 * MIB, || {
+        // Each of about 256 survivors needs a page.
+        comes_back_to(3 * MIB + 256 * common::PAGE, || {
             let mut survivors = Vec::new();
             survivors.extend(fill(1, 100 * MIB, 32, 4 * KIB).into_iter().step_by(500));
             survivors

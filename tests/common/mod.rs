@@ -12,7 +12,7 @@ use ndalloc::NdAlloc;
 use std::alloc::{GlobalAlloc, Layout};
 use std::path::PathBuf;
 use std::process::{Command, Output};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, slice, thread};
 
 #[global_allocator]
@@ -26,6 +26,7 @@ pub const MIB: usize = 1 << 20;
 pub fn output_of(variables: &[(&str, &str)], body: impl FnOnce()) -> Output {
     const MARK: &str = "TEST_RUNS_ALONE";
     if env::var_os(MARK).is_some() {
+        wait_for_harness();
         body();
         println!("{MARK}");
         std::process::exit(0);
@@ -61,15 +62,14 @@ pub fn alone(variables: &[(&str, &str)], body: impl FnOnce()) -> String {
 /// Waits for something that must happen by itself. How soon it does is for the benchmarks.
 #[track_caller]
 pub fn eventually(what: &str, condition: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(
-            start.elapsed().as_secs() < 120,
-            "{what}: {:?}",
-            ndalloc::stats()
-        );
+    // Naps are counted, and not the clock, so that a machine that stalls does not fail the test.
+    for _ in 0..1000 {
+        if condition() {
+            return;
+        }
         thread::sleep(Duration::from_millis(20));
     }
+    panic!("{what}: {:?}", ndalloc::stats());
 }
 
 /// A size for which each doubling is equally likely.

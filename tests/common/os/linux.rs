@@ -49,6 +49,19 @@ fn resident_in_own_mappings() -> usize {
     pages.filter(is_resident).count() * 4 * KIB
 }
 
+/// The test harness's main thread allocates once more after it has started a test, and then sleeps.
+pub fn wait_for_harness() {
+    let mut asleep = 0;
+    for _ in 0..5000 {
+        let is_asleep = read("/proc/self/status", &mut [0; 8192]).contains("(sleeping)");
+        asleep = if is_asleep { asleep + 1 } else { 0 };
+        if asleep == 3 {
+            break;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+}
+
 pub fn threads() -> usize {
     status("Threads:") - usize::from(EMULATED)
 }

@@ -11,7 +11,7 @@ mod system;
 #[allow(unused_imports, reason = "each test file uses a part")]
 pub use system::*;
 
-/// The heap's page: what large blocks are rounded up to when they are given back.
+/// The least that the heap can give back.
 pub const PAGE: usize = if cfg!(any(
     ndalloc_posix,
     all(target_os = "macos", target_arch = "aarch64")
@@ -20,6 +20,12 @@ pub const PAGE: usize = if cfg!(any(
 } else {
     4 << 10
 };
+
+/// The test harness's main thread allocates once more after it has started a test, and then sleeps.
+#[cfg(not(target_os = "linux"))]
+pub fn wait_for_harness() {
+    std::thread::sleep(std::time::Duration::from_millis(200));
+}
 
 #[cfg(unix)]
 pub fn was_aborted(status: ExitStatus) -> bool {
