@@ -244,7 +244,7 @@ fn at_the_limit_a_sleeping_threads_cache_is_taken() {
         barrier.wait();
         let (cached, whole) = (heap.stats().cached_bytes, Filled::of(heap, MIB));
         barrier.wait();
-        assert!(cached > 0 && whole.is_some());
+        assert!(cached > 0 && whole.is_some(), "{cached} {:?}", heap.stats());
     });
 }
 

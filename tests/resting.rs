@@ -15,6 +15,8 @@ const SOON: &[(&str, &str)] = &[("NDALLOC_IDLE_MS", "100"), ("NDALLOC_HUGE_PAGES
 fn comes_back_to<T>(allowed: usize, work: impl FnOnce() -> T) {
     let (before, threads_before) = (resident(), threads());
     let kept = work();
+    // Only Linux counts anonymous memory apart from the code that the work has run.
+    let allowed = allowed + if cfg!(target_os = "linux") { 0 } else { MIB };
     eventually("memory is returned", || resident() <= before + allowed);
     eventually("the background thread leaves", || {
         threads() == threads_before
@@ -29,12 +31,20 @@ fn with_sleepers<T: Send>(work: fn(u64) -> T, meanwhile: impl FnOnce(&mut dyn Fn
         for seed in 0..16 {
             scope.spawn(move || {
                 steps.wait();
+                steps.wait();
                 let result = work(seed);
                 results.lock().unwrap().push(result);
                 steps.wait();
                 steps.wait();
             });
         }
+        // All have started, and have their stacks.
+        steps.wait();
+        // A failure must not wait for the sleepers.
+        std::panic::set_hook(Box::new(|panic| {
+            eprintln!("{panic}");
+            std::process::exit(101);
+        }));
         meanwhile(&mut || {
             steps.wait();
             steps.wait();
@@ -87,8 +97,8 @@ fn after_threads_free_in_random_order_and_sleep() {
 #[test]
 fn after_freeing_all_but_a_few() {
     alone(SOON, || {
-        // Each of about 256 survivors needs a page.
-        comes_back_to(3 * MIB + 256 * common::PAGE, || {
+        // Each of about 256 survivors keeps at most two pages.
+        comes_back_to(2 * MIB + 512 * common::PAGE, || {
             let mut survivors = Vec::new();
             survivors.extend(fill(1, 100 * MIB, 32, 4 * KIB).into_iter().step_by(500));
             survivors

@@ -50,6 +50,12 @@ static inline size_t random_size(uint64_t *state, unsigned bits) {
     return next_random(state) % bound;
 }
 
+#ifdef _WIN32
+#include "on_windows.h"
+#else
+#include "on_linux.h"
+#endif
+
 static inline pthread_t start_thread(void *(*work)(void *), void *argument) {
     pthread_t thread;
     CHECK(pthread_create(&thread, NULL, work, argument) == 0);
@@ -58,15 +64,13 @@ static inline pthread_t start_thread(void *(*work)(void *), void *argument) {
 
 static inline void *join_thread(pthread_t thread) {
     void *result;
+#ifdef _WIN32
+    /* MinGW's pthread_join may return before the thread's destructors have run. */
+    WaitForSingleObject(pthread_gethandle(thread), INFINITE);
+#endif
     CHECK(pthread_join(thread, &result) == 0);
     return result;
 }
-
-#ifdef _WIN32
-#include "on_windows.h"
-#else
-#include "on_linux.h"
-#endif
 
 /* Checks that `misuse` aborts a child process, whose first line on stderr is ours and has `words`. */
 static inline void check_aborts(void (*misuse)(void), const char *words) {

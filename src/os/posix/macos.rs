@@ -13,6 +13,11 @@ pub(super) fn environment() -> *const *const c_char {
     unsafe { *libc::_NSGetEnviron() }.cast_const().cast()
 }
 
+pub(super) fn name_thread(name: &std::ffi::CStr) {
+    // SAFETY: the name is a C string, which the call copies.
+    unsafe { libc::pthread_setname_np(name.as_ptr()) };
+}
+
 /// The memory that the process has resident, if the system says.
 pub fn resident_size() -> Option<usize> {
     let size = size_of::<libc::proc_taskinfo>() as i32;

@@ -32,6 +32,11 @@ pub(super) fn environment() -> *const *const c_char {
     unsafe { environ }
 }
 
+pub(super) fn name_thread(name: &std::ffi::CStr) {
+    // SAFETY: the name is a C string, which the call copies.
+    unsafe { libc::pthread_setname_np(libc::pthread_self(), name.as_ptr()) };
+}
+
 /// The memory that the process has resident, if the system says.
 pub fn resident_size() -> Option<usize> {
     use std::io::Read;

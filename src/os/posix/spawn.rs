@@ -46,6 +46,7 @@ pub(crate) fn spawn(job: fn(Privileges)) -> bool {
 }
 
 extern "C" fn run(job: *mut c_void) -> *mut c_void {
+    super::flavor::name_thread(c"ndalloc-sweep");
     // SAFETY: `job` is the function that was given to `spawn`. The thread that is swapped out has been
     // neither joined nor detached, and now nobody else can do either.
     unsafe {

@@ -9,6 +9,7 @@ use crate::os::fatal;
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
@@ -27,19 +28,39 @@ pub(crate) struct Local {
 /// each use.
 static KEY: AtomicUsize = AtomicUsize::new(0);
 
+/// The key's value once the thread's `Local` has been destroyed.
+const EXITED: usize = 1;
+
+static AT_EXIT: OnceLock<AtExit> = OnceLock::new();
+
+#[inline(always)]
+fn value() -> *mut c_void {
+    let key = KEY.load(Acquire).checked_sub(1);
+    // SAFETY: the key is never deleted.
+    key.map_or(ptr::null_mut(), |key| unsafe {
+        libc::pthread_getspecific(key as _)
+    })
+}
+
 #[inline(always)]
 fn existing() -> Option<&'static Local> {
-    let key = KEY.load(Acquire).checked_sub(1)?;
-    // SAFETY: the key is never deleted, and its value is null or this thread's `Local`.
-    unsafe { libc::pthread_getspecific(key as _).cast::<Local>().as_ref() }
+    let value = value();
+    // SAFETY: any other value is this thread's `Local`.
+    (value.addr() > EXITED).then(|| unsafe { &*value.cast() })
 }
 
 /// The calling thread's, with `slot` called to make its slot if it is new. It lasts until the thread exits.
 #[inline(always)]
 pub(crate) fn local(slot: impl FnOnce(*mut [usize; 6])) -> &'static Local {
     existing().unwrap_or_else(|| {
+        let has_exited = value().addr() == EXITED;
         let local = create();
         slot(local.slot.as_ptr());
+        // This may be the last round of destructors, after which nothing would give a cache back.
+        if let Some(at_exit) = AT_EXIT.get().filter(|_| has_exited) {
+            // SAFETY: it is the calling thread's slot, which is what that function takes.
+            unsafe { at_exit(local.slot.as_ptr().cast()) };
+        }
         local
     })
 }
@@ -68,15 +89,24 @@ fn create() -> &'static Local {
 /// A later destructor that allocates gets a new `Local`, and the C library then calls this again.
 unsafe extern "C" fn destroy(local: *mut c_void) {
     let key = (KEY.load(Acquire) - 1) as _;
-    // SAFETY: it is the exiting thread's `Local`, which the key leads to until it is freed. `ExitKey::set`
+    // SAFETY: unless it is the mark, it is the exiting thread's `Local`, which
+    // the key leads to until it is freed. `ExitKey::set`
     // vouches for the call.
     unsafe {
-        libc::pthread_setspecific(key, local);
-        if let Some((at_exit, value)) = (*local.cast::<Local>()).at_exit.take() {
-            at_exit(value);
+        if local.addr() != EXITED {
+            libc::pthread_setspecific(key, local);
+            if let Some((at_exit, value)) = (*local.cast::<Local>()).at_exit.take() {
+                at_exit(value);
+            }
+            libc::free(local);
         }
-        libc::pthread_setspecific(key, ptr::null());
-        libc::free(local);
+        // FreeBSD prints a warning about a value that is left after the last round.
+        let mark = if cfg!(target_os = "freebsd") {
+            0
+        } else {
+            EXITED
+        };
+        libc::pthread_setspecific(key, ptr::without_provenance(mark));
     }
 }
 
@@ -100,7 +130,7 @@ pub(crate) struct ExitKey(AtExit);
 
 impl ExitKey {
     pub(crate) fn new(at_exit: AtExit) -> Option<Self> {
-        Some(Self(at_exit))
+        Some(Self(*AT_EXIT.get_or_init(|| at_exit)))
     }
 
     pub(crate) fn get(self) -> *mut c_void {
