@@ -123,8 +123,10 @@ impl Handler {
             }
         }
         thread_local!(static RELEASE: ReleaseAtExit = const { ReleaseAtExit });
+        // First, because with MinGW every thread-local is destroyed, from the newest to the oldest.
+        let before = self.swap_in();
         // This fails only in a thread that is ending, and then at worst the handler is never released.
         let _ = RELEASE.try_with(|_| ());
-        self.swap_in()
+        before
     }
 }

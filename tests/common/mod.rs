@@ -29,7 +29,8 @@ pub fn output_of(variables: &[(&str, &str)], body: impl FnOnce()) -> Output {
         wait_for_harness();
         body();
         println!("{MARK}");
-        std::process::exit(0);
+        // SAFETY: no other thread is exiting. Unlike Rust's, this one runs exit handlers on Windows too.
+        unsafe { libc::exit(0) };
     }
     // Under an emulator, the new process needs the same runner.
     let runner = env::var("TEST_RUNNER").unwrap_or_default();

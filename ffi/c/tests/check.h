@@ -65,7 +65,7 @@ static inline pthread_t start_thread(void *(*work)(void *), void *argument) {
 static inline void *join_thread(pthread_t thread) {
     void *result;
 #ifdef _WIN32
-    /* MinGW's pthread_join may return before the thread's destructors have run. */
+    /* So that the thread's destructors have surely run. */
     WaitForSingleObject(pthread_gethandle(thread), INFINITE);
 #endif
     CHECK(pthread_join(thread, &result) == 0);
