@@ -1,6 +1,6 @@
 """What `ndalloc profile` and memray cost on whole jobs, and how much of their memory they explain.
 
-The cost is a job's time with the profiler over its time without. Ours includes writing the page,
+The cost is a job's best time with the profiler over its best without. Ours includes saving a page,
 and is held against `ndalloc run`, so that the faster allocator hides none of it. memray is held
 against `python`, and its report is not counted.
 
@@ -13,9 +13,10 @@ import re
 import sys
 import time
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 import memray
+from runner.comparison import warm_huge_pages
 from runner.jobs import JOBS
 from runner.shell import SCRATCH, execute, machine
 from tabulate import tabulate
@@ -30,6 +31,7 @@ LAUNCHERS = {
 
 def run(launcher: list[str], job: Path) -> tuple[float, int]:
     """The seconds that it took, and the most bytes that were resident."""
+    warm_huge_pages()
     start = time.perf_counter()
     done = execute(
         "time", "--format=%M", sys.executable, *launcher, job, env={"PYTHONHASHSEED": "0"}
@@ -38,12 +40,12 @@ def run(launcher: list[str], job: Path) -> tuple[float, int]:
 
 
 def cost(profiler: str, job: Path, rounds: int) -> float:
-    ratios = []
+    seconds = [], []
     for turn in range(rounds):
-        order = (0, 1) if turn % 2 else (1, 0)
-        seconds = {which: run(LAUNCHERS[profiler][which], job)[0] for which in order}
-        ratios.append(seconds[1] / seconds[0])
-    return median(ratios)
+        for which in (1, 0) if turn % 2 else (0, 1):
+            seconds[which].append(run(LAUNCHERS[profiler][which], job)[0])
+    # A job's first run is often much slower, as it meets memory that the host has taken back.
+    return min(seconds[1]) / min(seconds[0])
 
 
 def on_own_lines(profiler: str, job: Path) -> int:

@@ -16,11 +16,9 @@ use crate::lines::{Frame, if_attached};
 use crate::os::QuietThread;
 use crate::reach::Headroom;
 
-/// Between samples. A line's last growth can go to the next line for this long, a few MiB at most.
-const TICK: Duration = Duration::from_millis(2);
-/// The same once the process's memory has stood still for `STILL`.
-const SLOW_TICK: Duration = Duration::from_millis(10);
-const STILL: Duration = Duration::from_secs(1);
+/// Between samples. A line's last growth can go to the next line for this long. A look would be no
+/// quicker, as Python hands over the GIL at the same interval.
+const TICK: Duration = Duration::from_millis(5);
 /// The longest that costly samples can stretch it to.
 const SLOWEST_TICK: Duration = Duration::from_millis(500);
 
@@ -80,26 +78,18 @@ fn watch(
     ask_for_look: SyncSender<()>,
     mut room: Option<Headroom>,
 ) {
-    let (mut tick, mut changed) = (TICK, Instant::now());
+    let mut tick = TICK;
     while stopped.recv_timeout(tick) == Err(RecvTimeoutError::Timeout) {
         room.take();
         profile.books(|books| {
-            let (start, before) = (Instant::now(), books.last.resident);
+            let start = Instant::now();
             books.sample(&profile.moving);
             books.watcher_pace.ran_since(start);
             if books.needs_look() {
                 // This fails while the inspector is still at the last look.
                 _ = ask_for_look.try_send(());
             }
-            if books.needs_look() || books.last.resident != before {
-                changed = start;
-            }
-            let least = if start - changed < STILL {
-                TICK
-            } else {
-                SLOW_TICK
-            };
-            tick = books.watcher_pace.rest().clamp(least, SLOWEST_TICK);
+            tick = books.watcher_pace.rest().clamp(TICK, SLOWEST_TICK);
         });
         if profile.saver(|saver| saver.save_if_due(profile)) == Some(false) {
             inspector::call_on_main_thread(end_unwanted);
