@@ -14,7 +14,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from statistics import geometric_mean, median
 
-import memray
 import ndalloc
 from runner.shell import machine
 from tabulate import tabulate
@@ -29,7 +28,10 @@ def traced(frames: int) -> Iterator[None]:
     tracemalloc.stop()
 
 
-def recorded() -> memray.Tracker:
+def recorded() -> AbstractContextManager[object]:
+    # Once it is imported, ndalloc takes its slow path, which would hide some of our cost.
+    import memray
+
     nowhere = memray.FileDestination(os.devnull, overwrite=True, compress_on_exit=False)
     return memray.Tracker(destination=nowhere)
 
@@ -73,10 +75,11 @@ def main() -> None:
     parser.add_argument("-r", "--pairs", type=int, choices=range(1, 100), default=9, metavar="N")
     options = parser.parse_args()
 
-    rows = {}
-    for name in options.workloads:
-        job = known[name]()
-        rows[name] = [slowdown(job, PROFILERS[each], options.pairs) for each in options.profilers]
+    jobs = {name: known[name]() for name in options.workloads}
+    rows = {name: [] for name in jobs}
+    for each in options.profilers:
+        for name, job in jobs.items():
+            rows[name].append(slowdown(job, PROFILERS[each], options.pairs))
     rows["**geometric mean**"] = list(map(geometric_mean, zip(*rows.values(), strict=True)))
     print(f"{machine()}\n\nTime with the profiler over time without, median of {options.pairs}\n")
     table = [[name, *row] for name, row in rows.items()]

@@ -31,7 +31,8 @@ LAUNCHERS = {
 
 def run(launcher: list[str], job: Path) -> tuple[float, int]:
     """The seconds that it took, and the most bytes that were resident."""
-    warm_huge_pages()
+    # As many as the largest job needs.
+    warm_huge_pages(512)
     start = time.perf_counter()
     done = execute(
         "time", "--format=%M", sys.executable, *launcher, job, env={"PYTHONHASHSEED": "0"}
@@ -44,7 +45,7 @@ def cost(profiler: str, job: Path, rounds: int) -> float:
     for turn in range(rounds):
         for which in (1, 0) if turn % 2 else (0, 1):
             seconds[which].append(run(LAUNCHERS[profiler][which], job)[0])
-    # A job's first run is often much slower, as it meets memory that the host has taken back.
+    print(job.stem, profiler, [f"{min(each):.2f} s" for each in seconds], file=sys.stderr)
     return min(seconds[1]) / min(seconds[0])
 
 

@@ -137,13 +137,13 @@ def _runs(comparison: Comparison) -> list[tuple[Case, Allocator]]:
     return runs
 
 
-def warm_huge_pages() -> None:
+def warm_huge_pages(count: int = 256) -> None:
     """Touch and free the huge pages that the kernel will hand out next.
 
     A virtual machine gives free memory back to its host within seconds, and the next touch of it
     can cost 50 times as much. That would fall, at random, on the allocators that use huge pages.
     """
-    count, size = 256, 2 * MIB
+    size = 2 * MIB
     with mmap.mmap(-1, count * size, mmap.MAP_PRIVATE) as memory:
         with suppress(OSError):  # The kernel has no huge pages.
             memory.madvise(mmap.MADV_HUGEPAGE)
