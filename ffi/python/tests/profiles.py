@@ -1,9 +1,14 @@
 """Reading a profile in a test."""
 
 import re
+import sysconfig
 
 import pytest
 from support import MIB
+
+# Without a GIL, a profile does not see the requests for Python's objects.
+SEES_OBJECTS = not sysconfig.get_config_var("Py_GIL_DISABLED")
+with_objects = pytest.mark.skipif(not SEES_OBJECTS, reason="objects are estimated")
 
 
 def line(profile, text, by="allocated_bytes"):

@@ -12,7 +12,7 @@ import time
 import ndalloc
 import pytest
 from commands import NDALLOC, PYTHON, output, write
-from profiles import about, printed_memory
+from profiles import SEES_OBJECTS, about, printed_memory, with_objects
 
 WORKERS = """\
     import multiprocessing, os, sys, time
@@ -52,12 +52,15 @@ def test_workers_are_in_the_report_together_and_by_process(kind, method, tmp_pat
     write(tmp_path / "job.py", WORKERS)
     printed = output(NDALLOC, "profile", "job.py", kind, method, cwd=tmp_path)
     memory = {source.split()[0]: amount for source, amount in printed_memory(printed).items()}
-    assert (memory["array"], memory["text"]) == about(140, 40)
+    assert memory["array"] == about(140)
+    if SEES_OBJECTS:
+        assert memory["text"] == about(40)
     for process, mebibytes in zip(printed.split()[:2], (50, 90), strict=True):
         most = re.search(rf"^{process} .* job.py:6 \(([\d.]+) MiB\)$", printed, re.M)
         assert float(most[1]) == about(mebibytes)
 
 
+@with_objects
 def test_children_that_take_turns_are_not_added_up(tmp_path):
     child = write(tmp_path / "child.py", 'text = b"x" * (60 << 20)')
     with ndalloc.profile() as p:

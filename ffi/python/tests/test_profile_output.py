@@ -12,7 +12,7 @@ import ndalloc
 import numpy as np
 import pytest
 from commands import NDALLOC, PYTHON, outcome, output, write
-from profiles import about, printed_memory
+from profiles import about, printed_memory, with_objects
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
@@ -210,6 +210,7 @@ def test_the_flame_graph_has_callers_above_their_lines_and_zooms(page, browser):
     assert browser.get_log("browser") == []
 
 
+@with_objects
 def test_the_page_has_a_flame_graph_for_each_process(browser, tmp_path):
     child = write(tmp_path / "<b>child.py", 'theirs = b"x" * (30 << 20)')
     parent = (

@@ -16,7 +16,7 @@ import ndalloc
 import numpy as np
 import pytest
 from commands import NDALLOC, outcome, output, write
-from profiles import about, held, line, printed_memory
+from profiles import about, held, line, printed_memory, with_objects
 from support import MIB, isolated
 
 alone = isolated(OPENBLAS_NUM_THREADS="1")
@@ -60,6 +60,7 @@ EVERY_KIND = """\
     """
 
 
+@with_objects
 @pytest.mark.parametrize("options", [[], ["--malloc"]])
 def test_the_command_explains_every_kind_of_memory(options, tmp_path):
     if options and sys.platform != "linux":
@@ -72,6 +73,7 @@ def test_the_command_explains_every_kind_of_memory(options, tmp_path):
     assert int(re.search(r"lines held (\d+)% of that", printed)[1]) >= 90
 
 
+@with_objects
 @alone
 def test_only_memory_whose_requests_are_not_seen_is_an_estimate():
     with ndalloc.profile() as p:
@@ -91,7 +93,7 @@ def test_only_memory_whose_requests_are_not_seen_is_an_estimate():
 @alone
 def test_pages_count_once_they_are_written_and_for_the_line_that_made_the_array():
     with ndalloc.profile() as p:
-        _small = [bytes(400) for _ in range(70_000)], time.sleep(0.05)
+        _mapped = foreign(30)
         sparse = np.zeros(200 * MIB, "u1")
         sparse[: 40 * MIB] = 1
         # Linux lends one page of zeros for all that is only read.
@@ -99,7 +101,7 @@ def test_pages_count_once_they_are_written_and_for_the_line_that_made_the_array(
             assert sparse.max() == 1
     assert line(p, "sparse = ").peak_bytes == 200 * MIB
     assert held(p, "sparse = ") == about(40, 0)
-    assert held(p, "_small =")[0] == about(31)
+    assert held(p, "[::4096]")[0] == about(30)
 
 
 @alone
@@ -111,6 +113,7 @@ def test_a_peak_that_is_over_at_once_is_not_missed():
     assert (held(p, "64 * MIB")[0], held(p, "_kept")[0]) == about(64, 0)
 
 
+@with_objects
 @alone
 def test_an_object_that_grows_stays_with_its_line():
     piece = bytes(MIB)
@@ -148,6 +151,7 @@ def test_foreign_memory_that_is_freed_comes_off_the_line_that_held_that_much():
     assert (callers[first], callers[second], callers[third]) == about(0, 25, 60)
 
 
+@with_objects
 @alone
 def test_growth_goes_to_the_thread_that_works_and_not_to_those_that_wait():
     def work():
@@ -169,6 +173,7 @@ def test_memory_from_before_the_profile_is_on_no_line():
     assert sum(each.process_bytes for each in p.top(None, "process_bytes")) / MIB == about(40)
 
 
+@with_objects
 @alone
 def test_it_starts_and_stops_in_any_order_with_tracemalloc():
     for steps in "T P p t", "T P t p", "P T p t", "P T t p", "P p":
