@@ -111,6 +111,27 @@ def test_a_fork_that_python_does_not_hear_of_leaves_the_child_free_of_the_profil
     output(*PYTHON, "-c", program)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_program_with_threads_can_fork_while_they_allocate():
+    program = """if True:
+        import os, threading, ndalloc, numpy
+        done = threading.Event()
+        def work():
+            while not done.is_set():
+                numpy.ones(1 << 15)
+        with ndalloc.profile() as p:
+            threading.Thread(target=work).start()
+            for _ in range(20):
+                if os.fork() == 0:
+                    numpy.empty(12_345, "u1")
+                    os._exit(0)
+                assert os.wait()[1] == 0
+            done.set()
+        print({each.number: each.allocated_bytes for each in p.top()}[11])
+    """
+    assert output(*PYTHON, "-W", "ignore", "-c", program) == str(20 * 12_345)
+
+
 # The last call keeps the GIL until the process is killed.
 ENDLESS = """\
     import numpy as np

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::iter::successors;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::time::{Duration, Instant};
 
@@ -26,7 +26,9 @@ const SLOWEST_TICK: Duration = Duration::from_millis(500);
 pub(super) struct Threads {
     /// Locked only while detached, as its holder may be waiting for the inspector to get the GIL.
     state: Mutex<State>,
-    /// How deep the calls were that forked. Only attached threads use it, so it orders nothing.
+    /// Whether the threads have ended for a fork, and how deep the calls were that forked. Only the
+    /// program's one thread uses these, so they order nothing.
+    is_forking: AtomicBool,
     fork_depth: AtomicUsize,
 }
 
@@ -34,7 +36,7 @@ pub(super) struct Threads {
 struct State {
     /// Dropping the sender ends the watcher, and with it the inspector.
     running: Option<(Sender<()>, [Option<QuietThread>; 2])>,
-    /// The forks that are under way, and one more once the profile has ended.
+    /// One during a fork, and one more once the profile has ended.
     holds: usize,
 }
 
@@ -113,31 +115,31 @@ fn depth() -> usize {
     if_attached(|py| Some(successors(Frame::innermost(py), Frame::caller).count())).unwrap_or(0)
 }
 
-/// Python warns of a fork among threads, so ours end before one.
+/// Python warns of a fork among threads, so ours end before one. If the program has threads of its own,
+/// it is warned in any case, and they must not get the GIL in the middle of the fork's handlers.
 #[pyfunction]
-pub(crate) fn profile_before_fork(py: Python<'_>) {
-    if let Some(profile) = current() {
+pub(crate) fn profile_before_fork(py: Python<'_>) -> PyResult<()> {
+    if let Some(profile) = current()
+        && py.import("_thread")?.call_method0("_count")?.eq(0)?
+    {
         profile.threads.fork_depth.store(depth(), Relaxed);
         profile.end_threads(py);
+        profile.threads.is_forking.store(true, Relaxed);
     }
+    Ok(())
 }
 
 #[pyfunction]
-pub(crate) fn profile_after_fork(py: Python<'_>) -> PyResult<()> {
-    let Some(profile) = current() else {
-        return Ok(());
-    };
-    py.detach(|| {
-        let mut state = lock(&profile.threads.state);
-        state.holds = state.holds.saturating_sub(1);
-    });
-    // Python may count the threads after this call, so ours wait until `os.fork()` has returned. But
-    // only the main thread runs pending calls, and with other threads there is a warning in any case.
-    let others: usize = py.import("_thread")?.call_method0("_count")?.extract()?;
-    if others > 0 || !start_later() {
-        profile.start_threads(py);
+pub(crate) fn profile_after_fork(py: Python<'_>) {
+    if let Some(profile) = current()
+        && profile.threads.is_forking.swap(false, Relaxed)
+    {
+        py.detach(|| lock(&profile.threads.state).holds -= 1);
+        // Python may count the threads after this call, so ours wait until `os.fork()` has returned.
+        if !start_later() {
+            profile.start_threads(py);
+        }
     }
-    Ok(())
 }
 
 fn start_later() -> bool {
