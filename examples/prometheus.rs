@@ -98,6 +98,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 #[test]
+#[cfg_attr(not(target_pointer_width = "64"), ignore = "needs the heap")]
 fn a_scrape_has_each_tenants_bytes_and_the_requests_charge() {
     let page = scrape().unwrap();
     let sample = |name: &str| -> usize {

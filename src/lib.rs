@@ -14,6 +14,8 @@
 
 // A model runs on a heap of its own, so that build leaves out the process's heap and its users.
 #![cfg_attr(all(test, loom), allow(unused))]
+// The heap's own tests need 64 bits, and leave their helpers unused without.
+#![cfg_attr(all(test, not(target_pointer_width = "64")), allow(unused))]
 
 // The layers, from the top. Each uses only those listed after it.
 

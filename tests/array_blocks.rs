@@ -1,6 +1,8 @@
 //! What buffers take from the heap. This is one test, and ndalloc is not its global allocator, so
 //! nothing else moves the statistics.
 
+#![cfg(target_pointer_width = "64")]
+
 use ndalloc::array::{Buffer, BufferRef, DType, Error, Handler, LongDouble, Slice};
 use std::alloc::System;
 use std::hint::black_box;

@@ -1,5 +1,7 @@
 //! The figures for each thread and for each size.
 
+#![cfg(target_pointer_width = "64")]
+
 mod common;
 
 use common::{Filled, KIB, MIB, alone, log_uniform};

@@ -1,6 +1,6 @@
 //! A process may fork at any moment, and go on allocating on both sides.
 
-#![cfg(unix)]
+#![cfg(all(unix, target_pointer_width = "64"))]
 
 mod common;
 

@@ -30,6 +30,7 @@ fn every_alignment_holds_through_growing_and_shrinking() {
 }
 
 #[test]
+#[cfg(target_pointer_width = "64")]
 fn an_impossible_size_is_null_and_a_failed_realloc_keeps_its_block() {
     for size in [isize::MAX as usize - 7, 1 << 56, 1 << 47] {
         assert!(Filled::try_new(size, 8, true, 1).is_none());
@@ -40,6 +41,7 @@ fn an_impossible_size_is_null_and_a_failed_realloc_keeps_its_block() {
 }
 
 #[test]
+#[cfg_attr(not(target_pointer_width = "64"), ignore = "needs the heap")]
 fn stats_follow_the_blocks() {
     alone(&[("NDALLOC_IDLE_MS", "never")], || {
         let before = ndalloc::stats().live_bytes;
@@ -92,26 +94,31 @@ fn free_at(size: usize, offsets: &[usize]) {
 }
 
 #[test]
+#[cfg_attr(not(target_pointer_width = "64"), ignore = "needs the heap")]
 fn a_double_free_of_a_large_block_stops_the_program() {
     stops_with("was freed already", || free_at(MIB, &[0, 0]));
 }
 
 #[test]
+#[cfg_attr(not(target_pointer_width = "64"), ignore = "needs the heap")]
 fn a_double_free_of_a_small_block_stops_the_program_at_its_span() {
     stops_with("was freed already", || free_at(3000, &[0, 0]));
 }
 
 #[test]
+#[cfg_attr(not(target_pointer_width = "64"), ignore = "needs the heap")]
 fn a_free_from_inside_a_small_block_stops_the_program() {
     stops_with("not the start of a block", || free_at(3000, &[16]));
 }
 
 #[test]
+#[cfg_attr(not(target_pointer_width = "64"), ignore = "needs the heap")]
 fn a_free_from_inside_a_large_block_stops_the_program() {
     stops_with("not the start of a block", || free_at(MIB, &[16]));
 }
 
 #[test]
+#[cfg_attr(not(target_pointer_width = "64"), ignore = "needs the heap")]
 fn a_free_of_a_foreign_pointer_stops_the_program() {
     stops_with("not allocated by ndalloc", || {
         // SAFETY: it is not; the allocator must stop the program before that matters.

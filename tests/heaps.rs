@@ -229,10 +229,12 @@ fn a_full_heap_refuses_and_hurts_no_other() {
     for size in [MIB + 1, isize::MAX as usize - 7] {
         assert!(Filled::of(&full, size).is_none());
     }
+    #[cfg(target_pointer_width = "64")]
     assert!(Filled::of(&heap(), isize::MAX as usize - 7).is_none());
 }
 
 #[test]
+#[cfg_attr(not(target_pointer_width = "64"), ignore = "needs the heap")]
 fn at_the_limit_a_sleeping_threads_cache_is_taken() {
     let (heap, barrier) = (&limited(MIB), &Barrier::new(2));
     thread::scope(|scope| {
@@ -249,6 +251,7 @@ fn at_the_limit_a_sleeping_threads_cache_is_taken() {
 }
 
 #[test]
+#[cfg_attr(not(target_pointer_width = "64"), ignore = "needs the heap")]
 fn a_lower_limit_only_refuses_growth() {
     let heap = heap();
     let mut block = Filled::of(&heap, 4 * MIB).unwrap();
@@ -262,6 +265,7 @@ fn a_lower_limit_only_refuses_growth() {
 }
 
 #[test]
+#[cfg_attr(not(target_pointer_width = "64"), ignore = "needs the heap")]
 fn a_large_block_grows_with_no_room_for_a_copy() {
     for heap in [limited(40 * MIB), fixed(41 * MIB)] {
         let mut block = Filled::of(&heap, MIB).unwrap();
@@ -270,6 +274,7 @@ fn a_large_block_grows_with_no_room_for_a_copy() {
 }
 
 #[test]
+#[cfg_attr(not(target_pointer_width = "64"), ignore = "needs the heap")]
 fn the_processs_limit_covers_its_heaps_and_takes_what_they_cache() {
     alone(
         &[("NDALLOC_LIMIT", "16MiB"), ("NDALLOC_IDLE_MS", "never")],
@@ -343,6 +348,7 @@ fn one_thread_returns_what_many_idle_heaps_hold() {
 }
 
 #[test]
+#[cfg_attr(not(target_pointer_width = "64"), ignore = "needs the heap")]
 fn a_trim_returns_what_the_heap_has_freed() {
     alone(&[("NDALLOC_IDLE_MS", "never")], || {
         let (heap, before) = (heap(), resident());
@@ -359,6 +365,7 @@ fn a_trim_returns_what_the_heap_has_freed() {
 }
 
 #[test]
+#[cfg_attr(not(target_pointer_width = "64"), ignore = "needs the heap")]
 fn collections_and_buffers_keep_their_heap_alive() {
     let (heap, owner) = (limited(MIB), Arc::new(()));
     let mut numbers = VecIn::new_in(&heap);
@@ -529,6 +536,7 @@ fn heaps_work_in_checked_mode() {
 
 #[cfg(feature = "track")]
 #[test]
+#[cfg_attr(not(target_pointer_width = "64"), ignore = "needs the heap")]
 fn checked_mode_guards_each_block_of_a_heap() {
     let output = output_of(&[("NDALLOC_CHECK", "1")], || {
         let heap = heap();

@@ -1,5 +1,7 @@
 //! The limits, and the variables that set them.
 
+#![cfg(target_pointer_width = "64")]
+
 mod common;
 
 use common::{Filled, KIB, MIB, alone, fill};

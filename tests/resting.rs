@@ -1,5 +1,7 @@
 //! Memory goes back by itself, and the thread that returns it surprises nobody.
 
+#![cfg(target_pointer_width = "64")]
+
 mod common;
 
 use common::{Filled, KIB, MIB, alone, eventually, fill, resident, threads};

@@ -63,17 +63,17 @@ impl Shape {
 pub(super) struct Divisor {
     size: usize,
     /// 2³² / `size`, rounded up.
-    reciprocal: usize,
+    reciprocal: u64,
 }
 
 impl Divisor {
     #[inline]
     pub(super) fn of(class: Class) -> Self {
         const RECIPROCALS: [u32; CLASSES] =
-            per_class!(0, |size| (1_usize << 32).div_ceil(size) as u32);
+            per_class!(0, |size| (1_u64 << 32).div_ceil(size as u64) as u32);
         Self {
             size: class.size(),
-            reciprocal: RECIPROCALS[class.index()] as usize,
+            reciprocal: RECIPROCALS[class.index()].into(),
         }
     }
 }
@@ -190,7 +190,7 @@ impl Span {
             if offset >= end {
                 break;
             }
-            let index = (offset * divisor.reciprocal) >> 32;
+            let index = ((offset as u64 * divisor.reciprocal) >> 32) as usize;
             let its_word = &self.bits[index / 64 % self.bits.len()];
             if !std::ptr::eq(its_word, word) {
                 word.set(bits);

@@ -84,7 +84,7 @@ impl DType {
         }
     }
 
-    /// The alignment of one element.
+    /// The alignment of one element. It is the same on every target, though some ask for less.
     #[inline]
     pub const fn align(self) -> usize {
         match self {
@@ -174,7 +174,7 @@ macro_rules! elements {
             const DTYPE: DType = DType::$dtype;
         }
         const _: () = assert!(
-            size_of::<$rust>() == DType::$dtype.size() && align_of::<$rust>() == DType::$dtype.align()
+            size_of::<$rust>() == DType::$dtype.size() && align_of::<$rust>() <= DType::$dtype.align()
         );
     )*};
 }

@@ -46,7 +46,8 @@ pub(super) struct Header {
     pub storage: Storage,
 }
 
-const _: () = assert!(size_of::<Header>() == 40 && MAX_PREFIX <= u16::MAX as usize);
+const _: () =
+    assert!(size_of::<Header>() == 4 * size_of::<usize>() + 8 && MAX_PREFIX <= u16::MAX as usize);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -156,7 +157,7 @@ impl Draft {
     #[inline]
     pub fn zero_prefix(&mut self) {
         /// Clearing a fixed length takes two stores and no call.
-        const SHORT: usize = 32;
+        const SHORT: usize = 4 * size_of::<usize>();
         const _: () = assert!(SHORT <= size_of::<Header>());
         // SAFETY: what runs past a short prefix lands where the header is yet to be written.
         unsafe {

@@ -55,8 +55,10 @@ pub struct RawHandler {
     pub free: Option<unsafe extern "C" fn(*mut c_void, *mut c_void, usize)>,
 }
 
-const _: () =
-    assert!(size_of::<RawHandler>() == 168 && std::mem::offset_of!(RawHandler, ctx) == 128);
+const _: () = assert!(
+    size_of::<RawHandler>() == 128 + 5 * size_of::<usize>()
+        && std::mem::offset_of!(RawHandler, ctx) == 128
+);
 
 /// Where ThreadSanitizer is told that each use of a handler comes before its `on_unused`. It cannot see the count
 /// that makes it so.

@@ -64,6 +64,10 @@ use crate::address::Pages;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Duration;
 
+/// Whether the time of day can be had. Asking for it panics on bare WebAssembly.
+#[cfg(feature = "track")]
+pub(crate) const HAS_DATE: bool = !cfg!(all(target_family = "wasm", target_os = "unknown"));
+
 /// The system and its clock, passed in so that tests can fail any call and need not sleep.
 pub(crate) trait System: Sync + 'static {
     /// A power of two, from 4 to 64 KiB. Memory is mapped and purged in multiples of it.

@@ -107,7 +107,8 @@ impl Listed {
     /// If the block is this heap's, the caller gives it up.
     pub(super) unsafe fn free(&self, heap: &Core, block: Block) {
         let Some(layout) = self.with_table(|table| table.remove(block)) else {
-            if !forward::is_always_on() || forward::owns(block.as_ptr()) {
+            let has_tool = crate::os::HAS_HEAP && forward::is_always_on();
+            if !has_tool || forward::owns(block.as_ptr()) {
                 heap.bad_pointer(block);
             }
             // SAFETY: it is no block of ours, so it goes to the tool, which can say where it was freed before.

@@ -5,7 +5,6 @@ use crate::NdAlloc;
 use crate::address::{KIB, Pages};
 use crate::entry;
 use crate::meta::Supply;
-use crate::os;
 use crate::process::extras::Extras;
 use crate::process::forward;
 use crate::process::lender::Lender;
@@ -21,7 +20,7 @@ pub(super) struct Parent(Option<&'static Lender>);
 
 /// Whether something must see each block, and so cannot have them cut from lent pages.
 fn is_watched() -> bool {
-    entry::guards_blocks() || forward::may_have_blocks() || !os::HAS_HEAP
+    entry::guards_blocks() || forward::may_have_blocks()
 }
 
 /// A cache line of their own keeps one thread's records from slowing another's.

@@ -182,7 +182,7 @@ mod tests {
             ("80%", 8000),
             ("12.5 %", 1250),
             ("100%", 10_000),
-            ("18446744073709551615", usize::MAX),
+            (&usize::MAX.to_string(), usize::MAX),
         ] {
             assert_eq!(parse_size(text, 10_000), Ok(Some(bytes)), "{text:?}");
         }

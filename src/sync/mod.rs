@@ -16,7 +16,8 @@ pub(crate) use std::sync::atomic::Ordering;
 pub(crate) use {
     crate::os::Futex,
     std::cell::Cell,
-    std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, fence},
+    std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize, fence},
+    unmodelled::AtomicU64,
 };
 #[cfg(all(test, loom))]
 pub(crate) use {
@@ -26,6 +27,14 @@ pub(crate) use {
     },
     model::{Futex, explore},
 };
+
+/// What stays real under loom.
+pub(crate) mod unmodelled {
+    #[cfg(not(target_has_atomic = "64"))]
+    pub(crate) use portable_atomic::AtomicU64;
+    #[cfg(target_has_atomic = "64")]
+    pub(crate) use std::sync::atomic::AtomicU64;
+}
 
 /// Whether this is loom's build, which shrinks the heap's geometry so that a few calls reach every
 /// slow path.

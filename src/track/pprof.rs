@@ -61,9 +61,11 @@ impl Writer {
         }
         let shown = writer.string(shown);
         writer.profile.number(field::DEFAULT_SAMPLE_TYPE, shown);
-        let now = SystemTime::now().duration_since(UNIX_EPOCH);
-        let now = now.unwrap_or_default().as_nanos() as u64;
-        writer.profile.number(field::TIME_NANOS, now);
+        if crate::os::HAS_DATE {
+            let now = SystemTime::now().duration_since(UNIX_EPOCH);
+            let now = now.unwrap_or_default().as_nanos() as u64;
+            writer.profile.number(field::TIME_NANOS, now);
+        }
 
         let program = std::env::current_exe().unwrap_or_default();
         let program = writer.string(&program.to_string_lossy());

@@ -12,8 +12,8 @@ use super::sites::{MAX_DEPTH, Origin, Site, Sites};
 use super::table::{Table, has_room, insert, make_room, table};
 use crate::address::{MIB, PAGE};
 use crate::class::Class;
-use crate::process::ForkSafe;
 use crate::process::thread::{EntryPoint, Slot};
+use crate::process::{ForkSafe, forward};
 use crate::sync::AtomicU8;
 use crate::sync::Ordering::Relaxed;
 use std::ops::AddAssign;
@@ -210,7 +210,10 @@ pub(crate) fn is_uneventful(slot: &Slot, block: *mut u8, new_size: usize) -> boo
 #[inline]
 pub(super) fn take(flags: Flags, block: *mut u8) -> Option<Option<Sample>> {
     let address = block.addr();
-    if !flags.sampled() || !flags.checked() && !address.is_multiple_of(PAGE) {
+    // A large block of the heap's starts on a page. One that is checked or forwarded may start anywhere.
+    let may_start_here =
+        || address.is_multiple_of(PAGE) || flags.checked() || forward::may_have_blocks();
+    if !flags.sampled() || !may_start_here() {
         return Some(None);
     }
     let is_sampled =

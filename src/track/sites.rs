@@ -169,7 +169,10 @@ mod tests {
             "é.py:1234"
         );
         let long = round_trip(|out| _ = write!(out, "x{}", "é".repeat(600)));
-        assert_eq!(long, format!("x{}\u{fffd}", "é".repeat(255)));
+        assert_eq!(
+            long,
+            format!("x{}\u{fffd}", "é".repeat(MAX_DEPTH * WORD / 2 - 1))
+        );
         assert!(Origin::written_by(|_| ()).is_none());
     }
 

@@ -89,17 +89,17 @@ fn impossible_shapes_say_what_is_wrong() {
         "65 dimensions are too many: the most is 64"
     );
     assert_error!(
-        zeros(&[1 << 60]),
+        zeros(&[1 << (usize::BITS - 4)]),
         Overflow {
             axis: 0,
-            len: 1 << 60
+            len: 1 << (usize::BITS - 4)
         }
     );
     assert_error!(
-        zeros(&[1 << 32, 1 << 32]),
+        zeros(&[1 << (usize::BITS / 2), 1 << (usize::BITS / 2)]),
         Overflow {
             axis: 1,
-            len: 1 << 32
+            len: 1 << (usize::BITS / 2)
         }
     );
     assert_error!(
@@ -109,11 +109,17 @@ fn impossible_shapes_say_what_is_wrong() {
             len: usize::MAX
         }
     );
-    assert_error!(zeros(&[1 << 59]), OutOfMemory { bytes: 1 << 62 });
+    #[cfg(target_pointer_width = "64")]
     assert_error!(
-        zeros(&[(1 << 60) - 1]),
+        zeros(&[1 << (usize::BITS - 5)]),
         OutOfMemory {
-            bytes: (1 << 63) - 8
+            bytes: 1 << (usize::BITS - 2)
+        }
+    );
+    assert_error!(
+        zeros(&[(1 << (usize::BITS - 4)) - 1]),
+        OutOfMemory {
+            bytes: (1 << (usize::BITS - 1)) - 8
         }
     );
     assert_eq!(

@@ -70,10 +70,10 @@ fn broadcasting_repeats_and_checks_the_shape() {
     );
     assert_error!(base.broadcast_to(&[2]), AxisCount { given: 1, ndim: 2 });
     assert_error!(
-        base.broadcast_to(&[2, 1 << 60]),
+        base.broadcast_to(&[2, 1 << (usize::BITS - 4)]),
         Overflow {
             axis: 1,
-            len: 1 << 60
+            len: 1 << (usize::BITS - 4)
         }
     );
 }
@@ -105,7 +105,7 @@ fn bad_reshapes_say_what_is_wrong() {
     assert_error!(six.reshape(&[INFER, INFER]), RepeatedInfer { axis: 1 });
     assert_error!(none.reshape(&[0, INFER]), CannotInfer { len: 0, known: 0 });
     // The product wraps round to 6.
-    let wraps = (1 << 63) + 3;
+    let wraps = (1 << (usize::BITS - 1)) + 3;
     assert_error!(
         six.reshape(&[2, wraps]),
         Overflow {

@@ -1,7 +1,7 @@
 //! Hooks, the heap profile and checked mode. Each test has a process to itself, as all three watch
 //! every thread.
 
-#![cfg(feature = "track")]
+#![cfg(all(feature = "track", target_pointer_width = "64"))]
 
 #[path = "../common/mod.rs"]
 mod common;

@@ -54,7 +54,8 @@ impl Buffer {
         let bytes = size_of::<M>() + 2 * ndim * size_of::<i64>();
         let block = entry::allocate::<Native>(bytes, align_of::<M>());
         let managed = NonNull::new(block.cast::<M>()).ok_or(Error::OutOfMemory { bytes })?;
-        // SAFETY: the block has room for an `M` and two arrays of `ndim` words, all aligned to 8.
+        // SAFETY: the block has room for an `M` and two arrays of `ndim` `i64`s. An `M` holds a `u64`, so
+        // they are aligned.
         unsafe {
             let shape = managed.add(1).cast::<i64>().as_ptr();
             let strides = shape.add(ndim);

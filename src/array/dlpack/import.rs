@@ -60,15 +60,18 @@ unsafe fn import<M: Managed>(
     for axis in 0..ndim {
         // SAFETY: a valid tensor has `ndim` lengths.
         let value = unsafe { tensor.shape.add(axis).read() };
-        let len = usize::try_from(value).map_err(|_| Error::DlpackNegative {
-            what: "length",
-            value,
-        })?;
+        if value < 0 {
+            let what = "length";
+            return Err(Error::DlpackNegative { what, value });
+        }
+        // One that is too long for this target is refused below, with the others that overflow.
+        let len = usize::try_from(value).unwrap_or(usize::MAX);
         shape[axis] = len;
         if !tensor.strides.is_null() {
             // SAFETY: and as many strides, if it has any.
-            let step = unsafe { tensor.strides.add(axis).read() } as isize;
-            strides[axis] = match step.checked_mul(dtype.size() as isize) {
+            let step = unsafe { tensor.strides.add(axis).read() };
+            let stride = step.checked_mul(dtype.size() as i64);
+            strides[axis] = match stride.and_then(|stride| stride.try_into().ok()) {
                 Some(stride) => stride,
                 None if len <= 1 => 0,
                 None => return Err(Error::Overflow { axis, len }),

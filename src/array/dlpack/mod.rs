@@ -111,6 +111,7 @@ pub struct DLManagedTensorVersioned {
     pub dl_tensor: DLTensor,
 }
 
+#[cfg(target_pointer_width = "64")]
 const _: () =
     assert!(size_of::<DLManagedTensor>() == 64 && size_of::<DLManagedTensorVersioned>() == 80);
 

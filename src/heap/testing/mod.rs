@@ -1,5 +1,7 @@
 //! Drives a heap of its own on a fake system, against a model of what it should hold.
 
+#![cfg(target_pointer_width = "64")]
+
 #[cfg(test)]
 mod policy;
 mod program;

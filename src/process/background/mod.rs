@@ -20,9 +20,9 @@ mod tests;
 
 use crate::address::MIB;
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use crate::sync::unmodelled::AtomicU64;
 use crate::sync::{Futex, constructor, fence, light_fence};
 use schedule::{Schedule, Sight, Step, WORTH_SWEEPING};
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 const ALIVE: u32 = 1;

@@ -1,4 +1,5 @@
 //! Handing requests to the C library's `malloc`, so that a tool which watches that sees each block.
+//! On a target with no heap, they always go to the system's allocator in the same way.
 //!
 //! | mode        | requests are forwarded | the fast paths miss, because                  |
 //! |-------------|------------------------|-----------------------------------------------|
@@ -20,7 +21,7 @@ use super::{host, start};
 use crate::address::Block;
 use crate::class::{MAX_EXACT, MAX_MEDIUM};
 use crate::heap::Stats;
-use crate::os::tools;
+use crate::os::{HAS_HEAP, tools};
 use crate::settings::Setting;
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed};
 use crate::sync::{AtomicU8, AtomicUsize};
@@ -37,7 +38,7 @@ static MODE: AtomicU8 = AtomicU8::new(UNDECIDED);
 static USUAL_MALLOC: AtomicUsize = AtomicUsize::new(0);
 
 /// See [`roomy_up_to`].
-static ROOMY_UP_TO: AtomicUsize = AtomicUsize::new(MAX_EXACT);
+static ROOMY_UP_TO: AtomicUsize = AtomicUsize::new(if HAS_HEAP { MAX_EXACT } else { 0 });
 
 /// The usable bytes of the forwarded blocks.
 static LIVE: AtomicUsize = AtomicUsize::new(0);
@@ -57,6 +58,8 @@ fn mode() -> u8 {
         earlier.err().unwrap_or(mode)
     }
     match MODE.load(Acquire) {
+        // As a constant, it leaves the heap's code out of the program.
+        _ if !HAS_HEAP => ALWAYS,
         UNDECIDED => decide(),
         mode => mode,
     }

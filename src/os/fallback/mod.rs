@@ -1,5 +1,6 @@
 //! The port for every other target, and for Miri. It has no heap: [`NdAlloc`](crate::NdAlloc) is the system's
-//! allocator. So, unlike the other ports, it may use all of the standard library.
+//! allocator, and all other requests are forwarded to that. So, unlike the other ports, it may use all of the
+//! standard library.
 
 #![allow(
     unused_macros,
@@ -7,11 +8,23 @@
     reason = "some serve only the `track` feature"
 )]
 
-pub(crate) use super::absent::{
-    Privileges, find_symbol, has_lost_threads, map_wiped_by_fork, on_fork, tools,
-};
+cfg_if::cfg_if! {
+    if #[cfg(all(not(miri), any(
+        target_os = "linux", target_os = "android", target_vendor = "apple", target_os = "freebsd",
+        target_os = "netbsd", target_os = "openbsd", target_os = "dragonfly", target_os = "illumos",
+    )))] {
+        mod forks;
+    } else {
+        mod no_forks;
+        use no_forks as forks;
+    }
+}
+pub(crate) mod tools;
+
+pub(crate) use super::absent::{Privileges, find_symbol, has_lost_threads, map_wiped_by_fork};
 use super::{System, Thread};
 use crate::address::{PAGE, Pages};
+pub(crate) use forks::{at_load, on_fork, process_id};
 use std::alloc::{self, GlobalAlloc, Layout};
 use std::ffi::{c_int, c_void};
 use std::io::Write;
@@ -84,9 +97,9 @@ impl System for Os {
         None
     }
 
-    /// Nothing waits to be returned, and some targets have no clock.
+    /// Only the waits around a fork need it.
     fn now(&self) -> Duration {
-        Duration::ZERO
+        forks::now()
     }
 
     fn current_thread(&self) -> Thread {
@@ -129,10 +142,6 @@ pub(crate) fn find_variable<T>(_visit: impl FnMut(&[u8], &[u8]) -> Option<T>) ->
 pub(crate) fn thread_name() -> usize {
     thread_local!(static PLACE: u32 = const { 0 });
     PLACE.with(|place| std::ptr::from_ref(place).addr())
-}
-
-pub(crate) fn process_id() -> usize {
-    1
 }
 
 pub(crate) fn stay_loaded() {}
@@ -182,14 +191,14 @@ pub(crate) mod spawn {
 }
 
 /// The statements are checked and never run.
-macro_rules! at_load {
+macro_rules! never {
     ($($statements:tt)*) => {
         const _: fn() = || {
             $($statements)*
         };
     };
 }
-pub(crate) use {at_load, at_load as at_exit};
+pub(crate) use never as at_exit;
 
 /// Defines `own_slot()` and `library_slot()`, which both give the calling thread's `$type`.
 macro_rules! thread_slot {
