@@ -68,20 +68,37 @@ unsafe extern "C" fn add_frame(context: *mut c_void, chain: *mut c_void) -> c_in
     }
 }
 
-/// The linker marks the start of each program or library, and the end of its code.
+/// The linker marks the ELF header of each program or library, which says how far that reaches. It marks the
+/// end of the code too, but GNU ld would export that symbol.
 fn is_in_our_library(address: usize) -> bool {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    // SAFETY: these are directives, and no instructions.
+    // SAFETY: this is a directive, and no instruction.
     unsafe {
         std::arch::asm!(
             ".hidden __ehdr_start",
-            ".hidden _etext",
             options(nomem, nostack, preserves_flags)
         );
     }
-    let start = weak!("__ehdr_start" as extern "C" fn());
-    let end = weak!("_etext" as extern "C" fn());
-    (start.zip(end)).is_none_or(|(start, end)| (start as usize..end as usize).contains(&address))
+    let Some(start) = weak!("__ehdr_start" as extern "C" fn()) else {
+        return true;
+    };
+    let start = start as *const libc::Elf64_Ehdr;
+    // SAFETY: the linker defines the symbol only if the header and the table of segments are loaded.
+    let segments: &[libc::Elf64_Phdr] = unsafe {
+        let table = start.byte_add((*start).e_phoff as usize);
+        std::slice::from_raw_parts(table.cast(), (*start).e_phnum.into())
+    };
+    // They are listed in the order of their addresses, and the first begins with the header.
+    let loaded = || {
+        segments
+            .iter()
+            .filter(|segment| segment.p_type == libc::PT_LOAD)
+    };
+    let ends = loaded().next().zip(loaded().next_back());
+    let bytes = ends.map_or(0, |(first, last)| {
+        last.p_vaddr + last.p_memsz - first.p_vaddr
+    });
+    address.wrapping_sub(start.addr()) < bytes as usize
 }
 
 /// Calls a function of the `malloc` family. The result means something only if that returns a pointer.
