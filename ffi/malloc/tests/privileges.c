@@ -105,6 +105,6 @@ int main(int count, char **arguments) {
         TEST(thread_leaves_once_root_is_dropped_by_the_system_call), TEST(effective_user_goes_back_and_forth),
         TEST(unshare_finds_one_thread), TEST(setns_finds_one_thread), TEST(no_thread_escapes_a_ban_on_new_privileges)};
     static const struct test with_rest[] = {TEST(root_is_dropped_for_good), TEST(root_is_dropped_with_capabilities_kept)};
-    if (count == 2 && !strcmp(arguments[1], "rest")) return run_tests(with_rest, COUNT(with_rest));
-    return run_tests(with_any_idle_time, COUNT(with_any_idle_time));
+    if (count == 2 && !strcmp(arguments[1], "rest")) return run_tests(__FILE__, with_rest, COUNT(with_rest));
+    return run_tests(__FILE__, with_any_idle_time, COUNT(with_any_idle_time));
 }
