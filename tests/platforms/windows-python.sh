@@ -5,8 +5,8 @@ need_python uv
 CONDA_OVERRIDE_WIN=10 need_conda python-windows --platform win-64 python=3.12
 python=$matrix/python-windows
 uv pip install --quiet --python-platform x86_64-pc-windows-msvc --python-version 3.12 \
-    --target "$python/Lib/site-packages" pip pytest hypothesis joblib ipython numpy jinja2 psutil tabulate tqdm
+    --target "$python/Lib/site-packages" pip pytest selenium hypothesis joblib ipython numpy psutil tabulate tqdm
 # Only a pip that runs on Windows makes the `ndalloc` command.
 wine "$python/python.exe" -m pip install --quiet --force-reinstall --no-deps --no-index \
-    --no-warn-script-location target/dist/*win_amd64.whl </dev/null | cat
-wine "$python/python.exe" -m pytest -q -p no:cacheprovider ffi/python/tests </dev/null | cat
+    --no-warn-script-location target/dist/*win_amd64.whl </dev/null 2>&1 | cat
+wine "$python/python.exe" -m pytest -q -p no:cacheprovider ffi/python/tests </dev/null 2>&1 | cat

@@ -24,7 +24,7 @@ for trace in 'ndalloc::track' '(entry|process)::.*(sampling|CHECKED)' '^backtrac
     (($(count "$out") == 0)) || fail "'$trace' is there without the feature"
 done
 
-echo "-- compiled in and unused, it costs a branch at entry points that sample, and nothing at the others"
+echo "-- compiled in and unused, it costs a branch at entry points that sample, and at the others only the thread's count"
 # costs PROBE: a line for each entry point and call, with the instructions and conditional branches of 1000 calls.
 costs() {
     local part=1 name
@@ -42,7 +42,7 @@ while read -r entry_point call instructions branches _ _ more_instructions more_
     ((instructions > 5000 && more_instructions > 5000)) || fail "$entry_point $call: nothing was counted"
     case $entry_point in
     Native | Profiled) ((more_branches <= branches + 1000)) ;;
-    *) ((more_instructions <= instructions)) ;;
+    *) ((more_instructions <= instructions + 1000 && more_branches <= branches)) ;;
     esac || fail "out, and in:"$'\n'"$(paste costs-out costs-in)"
 done < <(paste costs-out costs-in)
 
