@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from . import arrays, heaps, jobs, memory, programs, runtimes, rust, threads
+from . import arrays, heaps, jobs, memory, musl, programs, runtimes, rust, threads
 from .comparison import Options, run
 from .shell import BenchError, machine
 from .table import render
@@ -19,6 +19,7 @@ SUITES = {
     "malloc": programs,
     "runtimes": runtimes,
     "jobs": jobs,
+    "musl": musl,
 }
 
 

@@ -40,13 +40,17 @@ def build(allocators: list[Allocator]) -> None:
         prepare("cargo", "build", "--release", "--workspace", "--target-dir", ROOT / "target")
 
 
-def _build_mimalloc() -> None:
-    """Debian's is old, so build the one that the Rust comparison links, with its own flags."""
+def mimalloc_source() -> Path:
+    """Debian's is old, so use the one that the Rust comparison links."""
     query = ("cargo", "metadata", "--format-version=1", "--all-features", "--manifest-path")
     packages = json.loads(execute(*query, CRATE / "Cargo.toml").stdout)["packages"]
     crate = next(package for package in packages if package["name"] == "libmimalloc-sys")
-    source = Path(crate["manifest_path"]).parent / "mimalloc"
-    versioned = SCRATCH / f"libmimalloc-{crate['version']}.so"
+    return Path(crate["manifest_path"]).parent / "mimalloc"
+
+
+def _build_mimalloc() -> None:
+    source = mimalloc_source()
+    versioned = SCRATCH / f"{source.parent.name}.so"
     if not versioned.exists():
         SCRATCH.mkdir(parents=True, exist_ok=True)
         prepare(

@@ -4,9 +4,8 @@ need_debian libdlpack-dev
 cargo test --no-fail-fast --package ndalloc --features $features --lib --tests
 
 echo "-- the C library"
-RUSTFLAGS="$RUSTFLAGS -Ctarget-feature=-crt-static" cargo build --quiet --profile test --package ndalloc-c \
-    --target-dir "$matrix/musl-dynamic"
-built=$matrix/musl-dynamic/$CARGO_BUILD_TARGET/debug tests=$PWD/ffi/c/tests
+build_for_musl
+tests=$PWD/ffi/c/tests
 rm -rf "$matrix/musl-c" && mkdir -p "$matrix/musl-c/include" && cp -r /usr/include/dlpack "$matrix/musl-c/include"
 options=(-D_GNU_SOURCE -O1 -fno-builtin -Wall -Werror -I"$tests" -I"$PWD/ffi/c/include" -Iinclude)
 cd "$matrix/musl-c"

@@ -38,6 +38,13 @@ need_musl() {
     export {CARGO_TARGET_X86_64_UNKNOWN_LINUX_MUSL_LINKER,CC_x86_64_unknown_linux_musl}=$matrix/bin/musl-cc
 }
 
+# Builds the C library for musl, both shared and static, and sets $built to its folder.
+build_for_musl() {
+    need_musl
+    RUSTFLAGS="$RUSTFLAGS -Ctarget-feature=-crt-static" cargo build --quiet --release --package ndalloc-c
+    built=$CARGO_TARGET_DIR/$CARGO_BUILD_TARGET/release
+}
+
 need_mingw() {
     need_debian g{cc,++}-mingw-w64-x86-64-win32
 }

@@ -4,6 +4,8 @@ need_wine
 need_python uv
 CONDA_OVERRIDE_WIN=10 need_conda python-windows --platform win-64 python=3.12
 python=$matrix/python-windows
+# Python manages without it, and it calls a function that Wine 8 lacks.
+rm -f "$python/DLLs/_wmi.pyd"
 uv pip install --quiet --python-platform x86_64-pc-windows-msvc --python-version 3.12 \
     --target "$python/Lib/site-packages" pip pytest selenium hypothesis joblib ipython numpy psutil tabulate tqdm
 # Only a pip that runs on Windows makes the `ndalloc` command.
