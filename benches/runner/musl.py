@@ -29,7 +29,7 @@ def build(options: Options) -> None:
     ):
         renamed = [f"-D{function}={prefix}{function}" for function in FUNCTIONS]
         program = ROOT / "benches/programs/threads.c", *linked, "-lm", "-o", allocator.binary
-        prepare("musl-gcc", "-O2", "-static", "-fno-builtin", *renamed, *program)
+        prepare("musl-gcc", "-O2", "-static", "-D_GNU_SOURCE", "-fno-builtin", *renamed, *program)
 
 
 def _measure(case: Case, allocator: Allocator) -> Sample:
