@@ -23,7 +23,7 @@ def lines(target: Path) -> Iterator[str]:
     (package,) = (each for each in packages["packages"] if each["name"] == "ndalloc")
     always = set(items(target, ""))
     yield from always
-    for feature in package["features"].keys() - {"internal"}:
+    for feature in package["features"].keys() - {"internal", "malloc"}:
         yield f"feature {feature}"
         yield from (f"{line}  [{feature}]" for line in set(items(target, feature)) - always)
     # Their types are in our signatures, under names that do not tell one version from another.
