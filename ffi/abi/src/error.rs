@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 use core::ffi::{c_char, c_int};
-use core::{fmt, ptr};
+use core::fmt;
 use std::io::Write;
 
 use ndalloc::HeapError;
@@ -98,7 +98,7 @@ impl From<HeapError> for Failed {
 /// The pointer that `work` gives, or null if it fails.
 #[inline(always)]
 pub(crate) fn or_null<T>(work: impl FnOnce() -> Result<*mut T, Failed>) -> *mut T {
-    work().unwrap_or(ptr::null_mut())
+    work().unwrap_or_default()
 }
 
 /// The [`code`] of this thread's last failure.

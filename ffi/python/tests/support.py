@@ -4,6 +4,7 @@ import functools
 import os
 import platform
 import re
+import signal
 import subprocess
 import sys
 import textwrap
@@ -16,6 +17,8 @@ MIB = 1 << 20
 TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parents[2]
 HAS_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage").exists()
+# The status of a process that ndalloc has stopped.
+ABORTED = 0xC0000409 if os.name == "nt" else -signal.SIGABRT
 HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 
 only_with_glibc = pytest.mark.skipif(not HAS_GLIBC, reason="it needs Linux with glibc")

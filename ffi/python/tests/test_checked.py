@@ -1,11 +1,11 @@
 """Checked mode names the Python line."""
 
 import re
-import signal
 import textwrap
 
 import pytest
 from commands import PYTHON, RUN, outcome, output, write
+from support import ABORTED, only_with_glibc
 
 START = """\
 import ctypes, threading
@@ -59,7 +59,7 @@ def assert_reported(launcher, kind, fault, tmp_path):
     source = START + textwrap.dedent(fault)
     script = write(tmp_path / "faulty.py", source)
     status, _, report = outcome(*launcher, script, NDALLOC_CHECK="1")
-    assert status == -signal.SIGABRT
+    assert status == ABORTED
     assert report.startswith(f"ndalloc: {kind}") and re.search(r"\b800\b", report)
     for number, line in enumerate(source.splitlines(), 1):
         assert "# named" not in line or f"{script}:{number} in " in report
@@ -70,6 +70,7 @@ def test_a_report_has_the_size_and_the_users_lines(fault, tmp_path):
     assert_reported(PYTHON, *FAULTS[fault], tmp_path)
 
 
+@only_with_glibc
 @pytest.mark.parametrize("fault", ["resized", "write after free", "double free"])
 def test_the_lines_are_named_when_ndalloc_is_malloc_too(fault, tmp_path):
     assert_reported([*RUN, "--malloc"], *FAULTS[fault], tmp_path)
@@ -78,10 +79,14 @@ def test_the_lines_are_named_when_ndalloc_is_malloc_too(fault, tmp_path):
 def test_the_constructors_smallest_arrays_are_guarded_too():
     source = f"{START}a = ndalloc.empty(2)\n{OVERRUN}\ndel a"
     status, _, report = outcome(*PYTHON, "-c", source, NDALLOC_CHECK="1")
-    assert status == -signal.SIGABRT and "<string>:6 in <module>" in report
+    assert status == ABORTED and "<string>:6 in <module>" in report
 
 
-@pytest.mark.parametrize("launcher", [PYTHON, [*RUN, "--malloc"]], ids=["plain", "malloc"])
+@pytest.mark.parametrize(
+    "launcher",
+    [PYTHON, pytest.param([*RUN, "--malloc"], marks=only_with_glibc)],
+    ids=["plain", "malloc"],
+)
 def test_an_array_that_is_never_freed_is_listed_at_exit(launcher, tmp_path):
     leak = "ctypes.pythonapi.Py_IncRef(ctypes.py_object(np.ones(1000)))"
     script = write(

@@ -1,13 +1,14 @@
 """The handler against each way in which NumPy calls it."""
 
 import io
+import sys
 import tracemalloc
 from pathlib import Path
 
 import ndalloc
 import numpy as np
 import pytest
-from support import MIB, address, run_python
+from support import MIB, address, only_with_glibc, run_python
 
 pytestmark = pytest.mark.usefixtures("installed")
 
@@ -71,7 +72,8 @@ def test_odd_calls_leave_nothing_behind():
 @pytest.mark.parametrize("size", [1 << 44, 1 << 50, (1 << 63) - 1])
 @pytest.mark.parametrize("make", [np.empty, np.zeros, ndalloc.empty, ndalloc.zeros])
 def test_an_array_too_large_for_the_machine_is_a_memory_error(make, size):
-    if size < 1 << 47 and Path("/proc/sys/vm/overcommit_memory").read_text() == "1\n":
+    setting = Path("/proc/sys/vm/overcommit_memory")
+    if size < 1 << 47 and (sys.platform != "linux" or setting.read_text() == "1\n"):
         pytest.skip("this kernel grants any request")
     with pytest.raises(MemoryError, match="Unable to allocate"):
         make(size, np.uint8)
@@ -95,6 +97,7 @@ def test_tracemalloc_counts_an_array_once():
     assert array.nbytes <= held < array.nbytes + MIB
 
 
+@only_with_glibc
 @pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="no THP")
 @pytest.mark.parametrize(
     ("code", "switch", "advised"),

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 from commands import NDALLOC, OWNED, outcome, output
+from support import HAS_GLIBC
 
 manager = pytest.importorskip("jupyter_client.manager")
 
@@ -59,7 +60,7 @@ def test_a_kernel_can_have_another_name_and_place(tmp_path):
     words = "--name", "Fast", "--display-name", 'a "b"', "--prefix", tmp_path / "a b"
     output(NDALLOC, "kernel", "install", *words)
     spec = json.loads((tmp_path / "a b/share/jupyter/kernels/fast/kernel.json").read_text())
-    assert spec["display_name"] == 'a "b"' and "--malloc" in spec["argv"]
+    assert spec["display_name"] == 'a "b"' and ("--malloc" in spec["argv"]) == HAS_GLIBC
 
 
 @pytest.mark.parametrize(

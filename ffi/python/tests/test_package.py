@@ -19,7 +19,7 @@ def test_importing_loads_nothing_else_and_changes_nothing():
         loaded = {name.partition(".")[0] for name in set(sys.modules) - modules}
         assert loaded <= {"ndalloc", "__future__"}, loaded
         assert (dict(os.environ), sys.meta_path) == (environment, hooks)
-        assert len(os.listdir("/proc/self/task")) == 1
+        assert sys.platform != "linux" or len(os.listdir("/proc/self/task")) == 1
         assert ndalloc.stats().mapped_bytes == 0
 
         import numpy as np

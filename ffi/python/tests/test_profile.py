@@ -17,7 +17,7 @@ import ndalloc
 import numpy as np
 import pytest
 from profiles import line
-from support import MIB, isolated, multiarray, resident
+from support import MIB, isolated, multiarray, only_with_glibc, resident
 
 
 def block(size):
@@ -293,6 +293,7 @@ def test_misuse_is_explained():
         p.top("held_bytes")
 
 
+@only_with_glibc
 @isolated(OPENBLAS_NUM_THREADS="1")
 def test_a_forked_child_can_have_its_own_profile_and_the_parents_goes_on():
     warnings.simplefilter("always")

@@ -9,7 +9,7 @@ import sysconfig
 
 import pytest
 from commands import NDALLOC, PYTHON, outcome, output, write
-from support import ROOT
+from support import ROOT, not_on_windows, only_with_glibc
 
 PROFILE = [NDALLOC, "profile"]
 
@@ -62,6 +62,7 @@ def test_it_reports_however_the_program_ends_and_keeps_the_status(ending, status
     assert (result[0], places(result[1])) == (status, ["<string>:1"])
 
 
+@only_with_glibc
 def test_a_program_that_fills_its_limit_under_malloc_gets_its_report():
     # The profile's table of live arrays doubles at 114,688, and cannot.
     program = """if True:
@@ -76,6 +77,7 @@ def test_a_program_that_fills_its_limit_under_malloc_gets_its_report():
     assert (status, places(printed)) == (1, ["<string>:5"]) and "MemoryError" in errors
 
 
+@only_with_glibc
 @pytest.mark.skipif(sys.platform != "linux", reason="only on Linux is malloc replaced")
 def test_a_program_may_grow_and_fork_while_its_limit_is_full():
     program = """if True:
@@ -99,6 +101,7 @@ def test_a_program_may_grow_and_fork_while_its_limit_is_full():
     assert status in (0, 1) and "<string>:" in printed, errors
 
 
+@only_with_glibc
 @pytest.mark.skipif(sys.platform != "linux", reason="only on Linux is malloc replaced")
 def test_a_block_that_fills_its_limit_under_malloc_ends_with_its_memory_error():
     program = """if True:
@@ -121,6 +124,7 @@ def test_the_program_may_have_modules_named_like_the_standard_librarys(tmp_path)
     assert output(*PROFILE, "-c", "import statistics", cwd=tmp_path).startswith("mine\n")
 
 
+@not_on_windows
 def test_a_forked_child_prints_no_second_report():
     program = "import os, numpy; numpy.empty(1000); os.fork() and os.wait()"
     assert places(output(*PROFILE, "-c", program)) == ["<string>:1"]
@@ -161,6 +165,7 @@ def blocks(language):
     return re.findall(f"```{language}\n(.*?)```", MANUAL, re.DOTALL)
 
 
+@only_with_glibc
 def test_the_examples_in_the_manual_run(tmp_path):
     programs = [each for each in blocks("python") if each.startswith("import")]
     excerpts = [each for each in blocks("python") if each not in programs]

@@ -16,7 +16,7 @@ from profiles import about, printed_memory, with_objects
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
-from support import MIB
+from support import MIB, not_on_windows, only_with_glibc
 
 MARKUP = (
     "<img src=x onerror=\"document.title='ran'\"></td></table><script>document.title='ran'</script>"
@@ -137,6 +137,7 @@ def test_the_cell_magic_runs_the_cell_and_shows_its_lines(tmp_path):
     assert "In[2]:3" in printed and "In[2]:3" in (tmp_path / "a b.html").read_text("utf-8")
 
 
+@not_on_windows
 @pytest.mark.skipif(sys.platform == "win32", reason="links and modes are POSIX's")
 def test_saving_keeps_a_link_and_the_mode_of_a_file_and_leaves_no_draft(recorded, tmp_path):
     target, link = write(tmp_path / "private.html", "old"), tmp_path / "link.html"
@@ -151,6 +152,8 @@ def test_saving_keeps_a_link_and_the_mode_of_a_file_and_leaves_no_draft(recorded
 
 @pytest.fixture(scope="module")
 def browser():
+    if sys.platform != "linux":
+        pytest.skip("the page is the same on every system")
     chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
     assert chromium and driver, "this needs chromium and chromedriver on PATH"
     options = webdriver.ChromeOptions()
@@ -242,6 +245,7 @@ def test_the_page_sorts_by_the_column_that_is_clicked(page):
     assert "batch the calls" in page(".advice")[0].text
 
 
+@only_with_glibc
 @pytest.mark.parametrize(
     ("column", "amount", "number"),
     [("alloc_space", 40 * MIB, 1), ("inuse_space", 8 * MIB, 2), ("tiny_objects", 30_000, 3)],
@@ -255,6 +259,7 @@ def test_pprof_reads_the_lines(recorded, tmp_path, column, amount, number):
     assert "[/script]" in first and first.endswith(f".py:{number}")
 
 
+@only_with_glibc
 def test_pprof_reads_the_stacks_of_the_peak(recorded, tmp_path):
     recorded.save(tmp_path / "out.pb.gz")
     flags = "-traces", "-lines", "-symbolize=none", "-unit=MB", "-sample_index=process_space"

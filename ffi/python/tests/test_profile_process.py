@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 from commands import NDALLOC, outcome, output, write
 from profiles import about, held, line, printed_memory, with_objects
-from support import MIB, isolated
+from support import MIB, isolated, only_with_glibc
 
 alone = isolated(OPENBLAS_NUM_THREADS="1")
 
@@ -61,7 +61,7 @@ EVERY_KIND = """\
 
 
 @with_objects
-@pytest.mark.parametrize("options", [[], ["--malloc"]])
+@pytest.mark.parametrize("options", [[], pytest.param(["--malloc"], marks=only_with_glibc)])
 def test_the_command_explains_every_kind_of_memory(options, tmp_path):
     if options and sys.platform != "linux":
         pytest.skip("only on Linux is malloc replaced")

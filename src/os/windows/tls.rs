@@ -93,17 +93,20 @@ macro_rules! thread_slot {
         fn own_slot() -> *const $type {
             let address;
             // SAFETY: this is the ABI's sequence: the thread's table of blocks, this module's block, and the
-            // variable's offset in that. It only reads.
+            // variable's offset in that. It only reads. The offset is from the start of the template, which is the
+            // first word of `_tls_used`. GNU ld has a `@SECREL32` changed whenever the module is relocated.
             unsafe {
                 std::arch::asm!(
                     "movl _tls_index(%rip), {index:e}",
                     "movq %gs:0x58, {address}",
                     "movq ({address}, {index}, 8), {address}",
-                    "leaq {anchor}.words@SECREL32({address}), {address}",
+                    "leaq {anchor}.words(%rip), {index}",
+                    "subq _tls_used(%rip), {address}",
+                    "addq {index}, {address}",
                     anchor = sym $anchor,
                     index = out(reg) _,
                     address = out(reg) address,
-                    options(att_syntax, nostack, pure, readonly, preserves_flags),
+                    options(att_syntax, nostack, pure, readonly),
                 );
             }
             address

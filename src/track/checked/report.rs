@@ -102,25 +102,21 @@ fn lines(origin: &Origin, symbols: &mut Symbols) -> Vec<String> {
 impl fmt::Display for Finding {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let Self { address, size, .. } = self;
-        let block = format_args!("the block of {size} bytes at {address:#x}");
-        match self.fault {
-            Fault::Overrun(offset) => {
-                write!(formatter, "overrun: {block} was written at offset {offset}")
-            }
-            Fault::Underrun(bytes) => {
-                write!(
-                    formatter,
-                    "underrun: {block} was written at offset -{bytes}"
-                )
-            }
-            Fault::WriteAfterFree(offset) => write!(
+        let mut block = |fault, what: fmt::Arguments| {
+            write!(
                 formatter,
-                "write after free: {block} was written at offset {offset}"
+                "{fault}: the block of {size} bytes at {address:#x} was {what}"
+            )
+        };
+        match self.fault {
+            Fault::Overrun(offset) => block("overrun", format_args!("written at offset {offset}")),
+            Fault::Underrun(bytes) => block("underrun", format_args!("written at offset -{bytes}")),
+            Fault::WriteAfterFree(offset) => block(
+                "write after free",
+                format_args!("written at offset {offset}"),
             ),
-            Fault::DoubleFree => write!(formatter, "double free: {block} was freed already"),
-            Fault::WrongSize(given) => {
-                write!(formatter, "wrong size: {block} was freed as {given} bytes")
-            }
+            Fault::DoubleFree => block("double free", format_args!("freed already")),
+            Fault::WrongSize(given) => block("wrong size", format_args!("freed as {given} bytes")),
             Fault::Unknown => write!(
                 formatter,
                 "invalid or double free: {address:#x} does not start a block, or was freed long ago"
