@@ -324,10 +324,13 @@ def test_its_memory_does_not_grow_with_the_run():
 
     with ndalloc.profile() as p:
         work()
-        before = resident()
+        growths = []
         for _ in range(3):
+            before = resident()
             work()
-        assert resident() - before < MIB // 2
+            growths.append(resident() - before)
+        # A leak shows in every round. One step of half a MiB comes at a time that varies.
+        assert sorted(growths)[1] < MIB // 6 and sum(growths) < MIB, growths
     assert [each.arrays for each in p.top()] == [400_000, 4 * compilations]
 
 
