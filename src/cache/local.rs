@@ -69,8 +69,6 @@ pub(super) struct State {
 /// It has a mapping to itself, and is never unmapped: it waits for another thread instead.
 #[repr(C)]
 pub(crate) struct Cache {
-    /// First, so that a pointer to these is a pointer to the cache.
-    stacks: Stacks,
     /// For the layer above, which must know who is inside the heap when the process forks.
     pub(crate) calls_in_progress: AtomicUsize,
     arena: &'static Arena,
@@ -82,9 +80,15 @@ pub(crate) struct Cache {
     pub(super) next: Cell<Option<&'static Cache>>,
     /// The next that has no thread.
     pub(super) next_idle: Cell<Option<&'static Cache>>,
+    /// All that a thread with no stack writes ends within these, and so lies in one page.
+    stacks: Stacks,
     /// They cost memory only as far as they are used.
     slots: Slots,
 }
+
+#[cfg(not(all(test, loom)))]
+const _: () =
+    assert!(std::mem::offset_of!(Cache, stacks) + Stacks::ALWAYS_WRITTEN <= crate::address::PAGE);
 
 // SAFETY: the slots follow the protocol in `stack`, and each other cell names who may use it.
 unsafe impl Sync for Cache {}
@@ -96,7 +100,7 @@ impl Cache {
         let short_arrays = std::array::from_fn(|index| (index * SHORT) as u16);
         // SAFETY: the mapping is new, zeroed, large enough and never unmapped; every field is written.
         let cache = unsafe {
-            (&raw mut (*cache).stacks).write(Stacks::empty());
+            Stacks::make_empty(&raw mut (*cache).stacks);
             (&raw mut (*cache).calls_in_progress).write(AtomicUsize::new(0));
             (&raw mut (*cache).arena).write(arena);
             (&raw mut (*cache).growth).write(Growth::new());

@@ -16,7 +16,7 @@ use crate::class::{CLASSES, Class};
 #[cfg(feature = "track")]
 use crate::sync::Counter;
 use crate::sync::Ordering::{Relaxed, Release};
-use crate::sync::{AtomicPtr, Cell, array_of, constructor, light_fence};
+use crate::sync::{AtomicPtr, Cell, adopt_zeroed, array_of, constructor, light_fence};
 use std::ptr;
 
 pub(super) type Slot = Cell<Block>;
@@ -25,6 +25,7 @@ pub(super) type Slot = Cell<Block>;
 pub(super) const NO_BLOCKS: *mut Slot = ptr::without_provenance_mut(usize::MAX);
 
 /// Three arrays and not one of triples, so that the class indexes each with no arithmetic.
+#[repr(C)]
 pub struct Stacks {
     pub(super) top: [AtomicPtr<Slot>; CLASSES],
     pub(super) bottom: [AtomicPtr<Slot>; CLASSES],
@@ -35,6 +36,22 @@ pub struct Stacks {
 }
 
 impl Stacks {
+    /// The bytes at the start that are written even if no pop ever hits.
+    pub(super) const ALWAYS_WRITTEN: usize = 3 * size_of::<[AtomicPtr<Slot>; CLASSES]>();
+
+    /// As [`Stacks::empty`], but touching no more than it must.
+    ///
+    /// # Safety
+    /// `place` is zeroed and valid for writes.
+    pub(super) unsafe fn make_empty(place: *mut Self) {
+        // SAFETY: all is zero in empty stacks but `bottom`, which is then written.
+        let stacks = unsafe {
+            adopt_zeroed(place, Self::empty);
+            &*place
+        };
+        (stacks.bottom.iter()).for_each(|bottom| bottom.store(NO_BLOCKS, Relaxed));
+    }
+
     constructor! {
         /// Stacks on which every pop and push misses, whatever becomes of `top`. Any number of
         /// threads can share them.
