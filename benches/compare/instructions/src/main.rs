@@ -24,11 +24,13 @@ fn mixed(blocks: usize) {
 
 fn aligned(blocks: usize) {
     #[repr(align(64))]
-    struct Line {
-        _first: usize,
-    }
+    struct Line(usize);
     for i in 0..blocks {
-        black_box(Box::new(Line { _first: i }));
+        // With `Box::new`, some compilers copy the padding too, which is not the allocator's work.
+        let mut line = Box::<Line>::new_uninit();
+        // SAFETY: the field lies in the new block, and is only written.
+        unsafe { (&raw mut (*line.as_mut_ptr()).0).write(i) };
+        black_box(line);
     }
 }
 
