@@ -1,5 +1,7 @@
 """What a call costs in a static C program on musl, against its own allocator and mimalloc."""
 
+import sys
+
 from . import preload, threads
 from .comparison import Allocator, Case, Comparison, Options, Role, Sample
 from .shell import ROOT, SCRATCH, prepare, reported
@@ -8,6 +10,7 @@ SYSTEM = Allocator("system", binary=SCRATCH / "musl-system")
 MIMALLOC = Allocator("mimalloc", binary=SCRATCH / "musl-mimalloc")
 NDALLOC = Allocator("ndalloc", Role.OURS, binary=SCRATCH / "musl-ndalloc")
 LIBRARY = SCRATCH / "libndalloc-musl.a"
+COMPILER = sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-linux-musl"
 FUNCTIONS = "malloc", "calloc", "realloc", "free"
 THREADS = 1, 2
 
@@ -18,18 +21,25 @@ def build(options: Options) -> None:
     prepare("bash", "-ec", f'cd "$0" && {setup} && cp "$built/libndalloc.a" "$1"', ROOT, LIBRARY)
     source, mimalloc = preload.mimalloc_source(), SCRATCH / "mimalloc-musl.o"
     prepare(
-        *("musl-gcc", "-O3", "-DNDEBUG", "-DMI_LIBC_MUSL", "-idirafter", "/usr/include"),
-        *("-idirafter", "/usr/include/x86_64-linux-gnu", "-I", source / "include"),
+        *(
+            *COMPILER,
+            "-O3",
+            "-DNDEBUG",
+            "-DMI_LIBC_MUSL",
+            "-Wno-date-time",
+            "-I",
+            source / "include",
+        ),
         *("-c", source / "src/static.c", "-o", mimalloc),
     )
     for allocator, prefix, *linked in (
         (SYSTEM, ""),
         (MIMALLOC, "mi_", mimalloc),
-        (NDALLOC, "ndalloc_", LIBRARY, "-lgcc_eh"),
+        (NDALLOC, "ndalloc_", LIBRARY, "-lunwind"),
     ):
         renamed = [f"-D{function}={prefix}{function}" for function in FUNCTIONS]
         program = ROOT / "benches/programs/threads.c", *linked, "-lm", "-o", allocator.binary
-        prepare("musl-gcc", "-O2", "-static", "-D_GNU_SOURCE", "-fno-builtin", *renamed, *program)
+        prepare(*COMPILER, "-O2", "-static", "-D_GNU_SOURCE", "-fno-builtin", *renamed, *program)
 
 
 def _measure(case: Case, allocator: Allocator) -> Sample:

@@ -11,7 +11,7 @@ options=(-D_GNU_SOURCE -O1 -fno-builtin -Wall -Werror -I"$tests" -I"$PWD/ffi/c/i
 cd "$matrix/musl-c"
 for program in blocks settings buffers; do
     musl-gcc "${options[@]}" "$tests/$program.c" -o $program-shared -L"$built" -lndalloc -Wl,-rpath,"$built"
-    musl-gcc "${options[@]}" "$tests/$program.c" -o $program-static -static "$built/libndalloc.a" -lgcc_eh
+    "$matrix/bin/musl-cc" "${options[@]}" "$tests/$program.c" -o $program-static -static "$built/libndalloc.a" -lunwind
     ./$program-shared
     ./$program-static
 done

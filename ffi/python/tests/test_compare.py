@@ -140,7 +140,7 @@ def test_it_measures_a_program_and_its_child_without_malloc(tmp_path):
         assert 150 * MIB < report["peak_bytes"][name]["median"] < 240 * MIB
         assert 250 * MIB < report["total_peak_bytes"][name]["median"] < 400 * MIB
         assert MIB < report["rest_bytes"][name] < 100 * MIB
-    assert "only on Linux" in report["malloc_failure"]
+    assert report["malloc"] is report["malloc_failure"] is None
 
 
 @only_with_glibc

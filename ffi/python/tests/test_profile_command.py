@@ -36,7 +36,7 @@ def test_it_prints_after_the_program_and_its_threads_and_saves_where_it_was_star
     printed = output(*PROFILE, *saved, "work.py", "--top", "x", cwd=tmp_path)
     assert printed.startswith("['--top', 'x'] False\n2 arrays and 3.0 MiB in ")
     assert "3.0 MiB held at the peak, 1.0 MiB at the end" in printed
-    assert [place.rpartition("/")[2] for place in places(printed)] == ["work.py:7", "work.py:4"]
+    assert [os.path.basename(place) for place in places(printed)] == ["work.py:7", "work.py:4"]
     page = html.unescape((tmp_path / "out.html").read_text("utf-8"))
     assert "kept = np.empty(1 << 17)" in page and "partial." not in page
     assert b"work.py" in gzip.decompress((tmp_path / "out.pb.gz").read_bytes())
@@ -53,7 +53,7 @@ def test_top_and_sort_choose_the_lines(tmp_path):
     [
         ("raise KeyError", 1),
         ("sys.exit(7)", 7),
-        ("raise KeyboardInterrupt", -2),
+        ("raise KeyboardInterrupt", 0xC000013A if os.name == "nt" else -2),
         ("sys.stdout.close()", 0),
     ],
 )
@@ -137,7 +137,7 @@ def test_installed_code_is_shown_if_it_is_the_program_or_is_named(tmp_path):
         (["-c", "import tool"], "<string>:1"),
         (["-m", "tool"], "tool.py:2"),
         (["--library", "tool", "-c", "import tool"], "tool.py:2"),
-        (["--all-libraries", "-m", "tool"], "numpy/"),
+        (["--all-libraries", "-m", "tool"], f"numpy{os.sep}"),
     ]:
         printed = output(*PROFILE, *arguments, PYTHONPATH=str(site))
         assert places(printed)[0].startswith(expected)

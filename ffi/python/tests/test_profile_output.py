@@ -27,6 +27,8 @@ FUNCTION = "</script><!--<u onmouseover=alert(1)>"
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
+    if sys.platform == "win32":
+        pytest.skip("no file can have this name")
     script = tmp_path_factory.mktemp("profiled") / FILE
     source = f"""\
         for _ in range(40): one + one  # {MARKUP}
@@ -125,7 +127,7 @@ def test_the_cell_magic_runs_the_cell_and_shows_its_lines(tmp_path):
         shell = InteractiveShell.instance()
         run = lambda cell: shell.run_cell(cell, store_history=True)
         run("%load_ext ndalloc\nimport numpy as np")
-        cell = "%%ndalloc_profile -o 'a b.html'\n\na = np.ones(1 << 22)\nlen(a)"
+        cell = '%%ndalloc_profile -o "a b.html"\n\na = np.ones(1 << 22)\nlen(a)'
         assert run(cell).result == shell.user_ns["a"].size
         assert isinstance(run("%%ndalloc_profile\nb = a + a\n1 / 0").error_in_exec, ArithmeticError)
         assert not run("%%ndalloc_profile -o out.txt\nc = 1").success and "c" not in shell.user_ns

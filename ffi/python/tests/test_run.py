@@ -92,7 +92,7 @@ def test_python_and_its_commands_can_be_named_with_no_environment_activated(tmp_
     (tmp_path / "pytest").mkdir()
     options = {"cwd": tmp_path, "PATH": "/usr/bin:/bin"}
     assert "True" in output(*RUN, "pytest", "-qs", "-p", "no:cacheprovider", **options)
-    for python in "python", "python3", *PYTHON:
+    for python in "python", "python.exe" if os.name == "nt" else "python3", *PYTHON:
         assert output(*RUN, python, "-O", "-c", f"assert 0; {OWNED}", **options) == "True"
     assert "<string>:1" in output(NDALLOC, "profile", "python", "-c", ONE_ARRAY, **options)
 
@@ -141,7 +141,7 @@ def test_the_limit_holds_in_the_program_and_its_children():
         (["run", "-u", "x.py"], "python [Python's] -m ndalloc run"),
         (["run", "--serve", "numpi", "x.py"], "it knows numpy"),
         (["run", "no-such-tool"], "no script or command named 'no-such-tool'"),
-        (["profile", "true"], "not a Python program"),
+        (["profile", "cmd" if os.name == "nt" else "true"], "not a Python program"),
         (["compare", "--runs", "0", "x.py"], "from 1 to 1000"),
     ],
 )

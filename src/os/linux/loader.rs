@@ -1,5 +1,10 @@
 //! The dynamic loader: its lock, and where it has put the libraries whose calls we must tell apart.
 
+#![cfg_attr(
+    not(target_env = "gnu"),
+    allow(unused, reason = "only glibc's lock is looked for")
+)]
+
 use super::{find_symbol, keeping_errno};
 use libc::{c_int, c_void, pthread_mutex_t};
 use std::ptr::{self, NonNull};

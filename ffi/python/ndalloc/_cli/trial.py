@@ -10,6 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ndalloc import _native
 from ndalloc._cli import verdict
 from ndalloc._cli.measure import RunFailed, measure, memory_at_rest
 from ndalloc._cli.program import Program, UsageError, environment, stock_environment
@@ -31,7 +32,7 @@ class Trial:
         self._stopped_early = False
         # Why the program could not be measured under `--malloc`, which the user did not ask for.
         self._malloc_failure: str | None = None
-        if not options.malloc:
+        if _native.CAN_REDIRECT and not options.malloc:
             try:
                 self._variables["malloc"] = environment(options, malloc=True)
                 self._runs["malloc"] = []

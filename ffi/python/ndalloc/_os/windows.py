@@ -9,7 +9,7 @@ import sysconfig
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from subprocess import Popen, call
+from subprocess import Popen
 from typing import NoReturn
 
 from ndalloc._os.common import Usage
@@ -22,9 +22,30 @@ def become(command: list[str], variables: Mapping[str, str], *, is_python: bool)
     # The console sends these to the program too. Ignoring them would be inherited.
     for number in signal.SIGINT, signal.SIGBREAK:
         signal.signal(number, lambda *_: None)
-    status = call(command, env=variables, close_fds=False)
+    child = Popen(command, env=variables, close_fds=False)
+    _end_with_us(child.pid)
+    status = child.wait()
     # The status of a crash has its top bit set, and `exit` takes a signed number.
     sys.exit(status - (status >> 31 << 32))
+
+
+def _end_with_us(process: int) -> None:
+    """Have a process killed if this one is. Its own children are left alone, as on POSIX."""
+    import _winapi
+    from ctypes import c_uint32, c_void_p, sizeof, windll
+
+    kernel, extended_limits, flags = windll.kernel32, 9, 4
+    memory_limits, silent_breakaway, kill_on_close = 0x300, 0x1000, 0x2000
+    # JOBOBJECT_EXTENDED_LIMIT_INFORMATION. It starts as a copy, as the new job will hide ours.
+    limits = (c_uint32 * 36)()
+    kernel.QueryInformationJobObject(None, extended_limits, limits, sizeof(limits), None)
+    limits[flags] = limits[flags] & memory_limits | silent_breakaway | kill_on_close
+    # The handle stays open until this process ends.
+    job = c_void_p(kernel.CreateJobObjectW(None, None))
+    kernel.SetInformationJobObject(job, extended_limits, limits, sizeof(limits))
+    with suppress(OSError):
+        handle = _winapi.OpenProcess(_winapi.PROCESS_ALL_ACCESS, False, process)
+        kernel.AssignProcessToJobObject(job, c_void_p(handle))
 
 
 def is_executable(file: str) -> bool:
@@ -52,6 +73,8 @@ class Family:
         self._child = child
         self._lock = threading.Lock()
         self._handles: dict[int, int] = {}
+        # Wine tells nothing of a process that has ended.
+        self._peak = 0
         self._hold(child.pid)
 
     def held_together(self) -> int:
@@ -60,10 +83,13 @@ class Family:
 
         with suppress(psutil.Error):
             first = psutil.Process(self._child.pid)
-            if others := first.children(recursive=True):
-                for member in others:
-                    self._hold(member.pid)
-                return sum(member.memory_info().rss for member in (first, *others))
+            others = first.children(recursive=True)
+            for member in others:
+                self._hold(member.pid)
+            sizes = [member.memory_info() for member in (first, *others)]
+            self._peak = max(self._peak, *(size.peak_wset for size in sizes))
+            if others:
+                return sum(size.rss for size in sizes)
         return 0
 
     def wait(self) -> Usage:
@@ -72,7 +98,7 @@ class Family:
         with self._lock:
             handles, self._handles = self._handles, {}
         peaks, faults, kernel, user = zip(*map(_close, handles.values()), strict=True)
-        return Usage(max(peaks), sum(faults), sum(kernel), sum(user))
+        return Usage(max(self._peak, *peaks), sum(faults), sum(kernel), sum(user))
 
     def _hold(self, process: int) -> None:
         import _winapi
