@@ -20,31 +20,23 @@ def build(options: Options) -> None:
     setup = "source tests/setup.sh && source tests/platforms/toolchain.sh && build_for_musl"
     prepare("bash", "-ec", f'cd "$0" && {setup} && cp "$built/libndalloc.a" "$1"', ROOT, LIBRARY)
     source, mimalloc = preload.mimalloc_source(), SCRATCH / "mimalloc-musl.o"
-    prepare(
-        *(
-            *COMPILER,
-            "-O3",
-            "-DNDEBUG",
-            "-DMI_LIBC_MUSL",
-            "-Wno-date-time",
-            "-I",
-            source / "include",
-        ),
-        *("-c", source / "src/static.c", "-o", mimalloc),
-    )
+    flags = "-O3", "-DNDEBUG", "-DMI_LIBC_MUSL", "-Wno-date-time", "-I", source / "include"
+    prepare(*COMPILER, *flags, "-c", source / "src/static.c", "-o", mimalloc)
     for allocator, prefix, *linked in (
         (SYSTEM, ""),
         (MIMALLOC, "mi_", mimalloc),
         (NDALLOC, "ndalloc_", LIBRARY, "-lunwind"),
     ):
         renamed = [f"-D{function}={prefix}{function}" for function in FUNCTIONS]
+        renamed += [f"-Dmalloc_usable_size={prefix}usable_size"] * bool(prefix)
         program = ROOT / "benches/programs/threads.c", *linked, "-lm", "-o", allocator.binary
         prepare(*COMPILER, "-O2", "-static", "-D_GNU_SOURCE", "-fno-builtin", *renamed, *program)
 
 
 def _measure(case: Case, allocator: Allocator) -> Sample:
     command = allocator.binary, *case.name.split("/")
-    return {f"ns-{n}": reported(*command, f"{n}", f"{threads.MILLISECONDS}")["ns"] for n in THREADS}
+    time = f"{threads.MILLISECONDS}"
+    return {f"ns-{n}": reported(*command, f"{n}", time, env={})["ns"] for n in THREADS}
 
 
 def comparisons(options: Options) -> list[Comparison]:
