@@ -1,7 +1,5 @@
 """What a call costs in a static C program on musl, against its own allocator and mimalloc."""
 
-import sys
-
 from . import preload, threads
 from .comparison import Allocator, Case, Comparison, Options, Role, Sample
 from .shell import ROOT, SCRATCH, prepare, reported
@@ -10,7 +8,10 @@ SYSTEM = Allocator("system", binary=SCRATCH / "musl-system")
 MIMALLOC = Allocator("mimalloc", binary=SCRATCH / "musl-mimalloc")
 NDALLOC = Allocator("ndalloc", Role.OURS, binary=SCRATCH / "musl-ndalloc")
 LIBRARY = SCRATCH / "libndalloc-musl.a"
-COMPILER = sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-linux-musl"
+# Zig would link its own memset and memcpy in the place of musl's.
+COMPILER = "musl-gcc", "-idirafter", "/usr/include", "-idirafter", "/usr/include/x86_64-linux-gnu"
+# GCC's unwinder, which these programs never run, names one function of glibc's.
+UNWINDER = "-lgcc_eh", "-Wl,--defsym=_dl_find_object=abort"
 FUNCTIONS = "malloc", "calloc", "realloc", "free"
 THREADS = 1, 2
 
@@ -20,12 +21,12 @@ def build(options: Options) -> None:
     setup = "source tests/setup.sh && source tests/platforms/toolchain.sh && build_for_musl"
     prepare("bash", "-ec", f'cd "$0" && {setup} && cp "$built/libndalloc.a" "$1"', ROOT, LIBRARY)
     source, mimalloc = preload.mimalloc_source(), SCRATCH / "mimalloc-musl.o"
-    flags = "-O3", "-DNDEBUG", "-DMI_LIBC_MUSL", "-Wno-date-time", "-I", source / "include"
+    flags = "-O3", "-DNDEBUG", "-DMI_LIBC_MUSL", "-I", source / "include"
     prepare(*COMPILER, *flags, "-c", source / "src/static.c", "-o", mimalloc)
     for allocator, prefix, *linked in (
         (SYSTEM, ""),
         (MIMALLOC, "mi_", mimalloc),
-        (NDALLOC, "ndalloc_", LIBRARY, "-lunwind"),
+        (NDALLOC, "ndalloc_", LIBRARY, *UNWINDER),
     ):
         renamed = [f"-D{function}={prefix}{function}" for function in FUNCTIONS]
         renamed += [f"-Dmalloc_usable_size={prefix}usable_size"] * bool(prefix)
