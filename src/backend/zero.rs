@@ -71,6 +71,13 @@ pub(super) unsafe fn looks_dense(pages: Pages) -> bool {
 /// # Safety
 /// The caller has the page to itself.
 unsafe fn is_zero(page: usize) -> bool {
+    if crate::os::MEMCMP_IS_SLOW {
+        let words = std::ptr::with_exposed_provenance::<u64>(page);
+        // SAFETY: the words lie in the page. The reads are volatile, so the compiler assumes nothing of them.
+        let word = |index| unsafe { words.add(index).read_volatile() };
+        let line = |first: usize| (first..first + 8).fold(0, |bits, index| bits | word(index));
+        return (0..PAGE / 64).all(|index| line(8 * index) == 0);
+    }
     // The C library compares with the widest instructions there are. It also makes no assumption about
     // bytes that the last owner left uninitialised.
     unsafe extern "C" {

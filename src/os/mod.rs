@@ -68,6 +68,9 @@ use std::time::Duration;
 #[cfg(feature = "track")]
 pub(crate) const HAS_DATE: bool = !cfg!(all(target_family = "wasm", target_os = "unknown"));
 
+/// musl's compares a byte at a time.
+pub(crate) const MEMCMP_IS_SLOW: bool = cfg!(target_env = "musl");
+
 /// The system and its clock, passed in so that tests can fail any call and need not sleep.
 pub(crate) trait System: Sync + 'static {
     /// A power of two, from 4 to 64 KiB. Memory is mapped and purged in multiples of it.
