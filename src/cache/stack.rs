@@ -37,6 +37,7 @@ pub struct Stacks {
 
 impl Stacks {
     /// The bytes at the start that are written even if no pop ever hits.
+    #[allow(dead_code, reason = "Rust 1.88 overlooks the assertion that uses it")]
     pub(super) const ALWAYS_WRITTEN: usize = 3 * size_of::<[AtomicPtr<Slot>; CLASSES]>();
 
     /// As [`Stacks::empty`], but touching no more than it must.

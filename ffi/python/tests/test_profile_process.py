@@ -25,8 +25,9 @@ alone = isolated(OPENBLAS_NUM_THREADS="1")
 def foreign(mebibytes):
     """Resident memory of which no allocator tells the profile, like that of Polars."""
     pages = mmap.mmap(-1, mebibytes * MIB)
-    # What is touched just before a line ends may go to the next one.
-    np.frombuffer(pages, "u1")[::4096].fill(1), time.sleep(0.05)
+    # What is touched just before a line ends may go to the next one. Wine is slow to sample.
+    pause = 0.5 if sys.platform == "win32" else 0.05
+    np.frombuffer(pages, "u1")[::4096].fill(1), time.sleep(pause)
     return pages
 
 
