@@ -9,3 +9,8 @@ use_from_rust "git = \"file://$repository\""
 
 build_wheel
 use_from_python "$wheel"
+
+echo "cargo: the sdist's manifests"
+maturin sdist --out "$outside/sdist"
+tar -xf "$outside"/sdist/*.tar.gz -C "$outside/sdist"
+cargo metadata --format-version 1 --manifest-path "$outside"/sdist/*/ffi/python/Cargo.toml >/dev/null
