@@ -15,17 +15,15 @@ cfg_if::cfg_if! {
     if #[cfg(any(miri, not(target_pointer_width = "64")))] {
         mod fallback;
         use fallback as port;
-        pub(crate) use absent::threads_fence_themselves;
     } else if #[cfg(any(target_os = "macos", target_os = "freebsd", ndalloc_posix))] {
         mod posix;
         mod unix;
         use posix as port;
-        pub(crate) use posix::{threads_fence_themselves, tls::local as thread_local_block};
+        pub(crate) use posix::tls::local as thread_local_block;
     } else if #[cfg(target_os = "linux")] {
         mod linux;
         mod unix;
         use linux as port;
-        pub(crate) use absent::threads_fence_themselves;
         #[cfg(feature = "internal")]
         pub(crate) use linux::tls::library_thread_slot;
         #[cfg(feature = "malloc")]
@@ -33,11 +31,9 @@ cfg_if::cfg_if! {
     } else if #[cfg(all(windows, target_arch = "x86_64"))] {
         mod windows;
         use windows as port;
-        pub(crate) use windows::threads_fence_themselves;
     } else {
         mod fallback;
         use fallback as port;
-        pub(crate) use absent::threads_fence_themselves;
     }
 }
 
@@ -53,7 +49,7 @@ pub(crate) use futex::Futex;
 pub(crate) use port::{
     ExitKey, HAS_HEAP, Os, Privileges, at_load, find_symbol, find_variable, has_lost_threads,
     keeping_errno, map_wiped_by_fork, memory_size, on_fork, process_id, spawn, stay_loaded,
-    thread_name, thread_slot, tools,
+    thread_name, thread_slot, threads_fence_themselves, tools,
 };
 #[cfg(feature = "track")]
 pub(crate) use port::{at_exit, file_at};

@@ -21,7 +21,9 @@ cfg_if::cfg_if! {
 }
 pub(crate) mod tools;
 
-pub(crate) use super::absent::{Privileges, find_symbol, has_lost_threads, map_wiped_by_fork};
+pub(crate) use super::absent::{
+    Privileges, find_symbol, has_lost_threads, map_wiped_by_fork, threads_fence_themselves,
+};
 use super::{System, Thread};
 use crate::address::{PAGE, Pages};
 pub(crate) use forks::{at_load, on_fork, process_id};

@@ -11,7 +11,7 @@ mod system;
 pub(crate) mod tls;
 pub(crate) mod tools;
 
-pub(crate) use super::absent::has_lost_threads;
+pub(crate) use super::absent::{has_lost_threads, threads_fence_themselves};
 #[cfg(feature = "track")]
 pub(crate) use super::unix::file_at;
 pub use super::unix::set_errno;
