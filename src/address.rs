@@ -11,7 +11,8 @@ pub(crate) const MIB: usize = 1 << 20;
 /// The unit in which extents are cut. The system's page is a multiple of it, known only at run time.
 pub(crate) const PAGE: usize = 4 * KIB;
 
-/// Their size with 4 KiB pages. With larger pages they are too big to be of use to us.
+/// The size of a transparent huge page (THP) where base pages are 4 KiB. With larger base pages,
+/// huge pages are too big for us to use.
 pub(crate) const HUGE_PAGE: usize = 2 * MIB;
 
 /// What one call to the allocator hands out.
@@ -63,12 +64,12 @@ impl Pages {
         Block(self.start)
     }
 
-    /// The whole `unit`s that lie within. `unit` is a power of two.
+    /// Shrinks the run to multiples of `unit`, which is a power of two.
     pub(crate) fn inner(self, unit: usize) -> Self {
         Self::between(round_up(self.start, unit), round_down(self.end, unit))
     }
 
-    /// The whole `unit`s that it touches. `unit` is a power of two.
+    /// Widens the run to multiples of `unit`, which is a power of two.
     pub(crate) fn outer(self, unit: usize) -> Self {
         Self::between(round_down(self.start, unit), round_up(self.end, unit))
     }
@@ -77,7 +78,7 @@ impl Pages {
         Self::between(self.start.max(other.start), self.end.min(other.end))
     }
 
-    /// The shortest run that holds both.
+    /// The shortest run that contains both `self` and `other`.
     pub(crate) fn hull(self, other: Self) -> Self {
         match (self.is_empty(), other.is_empty()) {
             (true, _) => other,

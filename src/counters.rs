@@ -5,12 +5,13 @@ use crate::heap::{SizeStats, SizeTable};
 use crate::process::extras::Extras;
 use crate::process::forward;
 
-/// The bytes that this thread has allocated and freed. Subtract an earlier reading to charge a piece of work.
-/// It takes no lock and does not allocate. Blocks of a separate [`Heap`](crate::Heap) are not counted.
+/// The bytes that this thread has allocated and freed. To measure a piece of work, subtract a
+/// reading taken before it. The call takes no lock and does not allocate. Blocks of a separate
+/// [`Heap`](crate::Heap) are not counted.
 ///
-/// Allocated less freed is always exact. With the feature `track`, so is each figure alone. Without it the
-/// fast path counts nothing, so a block of up to 256 KiB that passes through the thread's cache between two
-/// readings, as when it is freed and then used again, may be missing from both figures.
+/// The difference between the two figures is always exact. Each figure alone is exact only with the
+/// feature `track`. Without it, a block of up to 256 KiB that is freed and reused through the
+/// thread's cache between two readings may be missing from both.
 pub fn thread_stats() -> ThreadStats {
     let mut stats =
         Extras::get().map_or_else(ThreadStats::default, |extras| (extras.thread_stats)());
@@ -18,11 +19,11 @@ pub fn thread_stats() -> ThreadStats {
     stats
 }
 
-/// The live and free bytes of each size that has any, smallest first. Much free beside little live is
-/// fragmentation. A separate [`Heap`](crate::Heap)'s pages count as live blocks.
+/// The live and free bytes of each block size in use, smallest first. A size with many free bytes
+/// and few live ones is fragmented. A separate [`Heap`](crate::Heap)'s pages count as live blocks.
 ///
-/// It looks at every run of pages, which can take milliseconds in a large heap. While other threads allocate,
-/// the figures are not of one instant.
+/// The call visits every run of pages, which can take milliseconds in a large heap. If other
+/// threads are allocating, the rows are not a consistent snapshot.
 pub fn stats_by_size() -> Vec<SizeStats> {
     sizes().collect()
 }

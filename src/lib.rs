@@ -12,9 +12,10 @@
 //! Freed memory is kept for reuse, and goes back to the system once it has lain unused for about a
 //! second. [`trim`] returns it at once, and [`set_limit`] bounds the heap.
 
-// A model runs on a heap of its own, so that build leaves out the process's heap and its users.
+// Each loom model builds its own heap, so the loom build leaves out the process's heap and its
+// users.
 #![cfg_attr(all(test, loom), allow(unused))]
-// The heap's own tests need 64 bits, and leave their helpers unused without.
+// The heap's tests run only on 64-bit targets. Elsewhere their helpers are unused.
 #![cfg_attr(all(test, not(target_pointer_width = "64")), allow(unused))]
 
 // The layers, from the top. Each uses only those listed after it.

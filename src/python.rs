@@ -1,7 +1,7 @@
 //! A global allocator for Python extension modules, on the heap of the `ndalloc` package.
 //!
-//! It uses nothing of this copy of the crate. It calls the package through the table that
-//! `ndalloc_python.h` describes.
+//! This module does not use the heap that is linked into the extension. It calls the package's heap
+//! through the function table that `ndalloc_python.h` describes.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::{c_char, c_int, c_void};
@@ -33,8 +33,8 @@ struct Functions {
 /// The alignment that `calloc` gives.
 const CALLOC_ALIGN: usize = 16;
 
-/// It points to a constant, so `Relaxed` is enough. A thread that frees one of the package's blocks
-/// got it after its allocation, and so sees this set too.
+/// The table never changes, so `Relaxed` is enough. A thread that frees one of the package's blocks
+/// received it after it was allocated, and so also sees this pointer set.
 static FUNCTIONS: AtomicPtr<Functions> = AtomicPtr::new(ptr::null_mut());
 
 /// The global allocator for a Python extension module. What the module allocates then counts in the
@@ -50,8 +50,8 @@ static FUNCTIONS: AtomicPtr<Functions> = AtomicPtr::new(ptr::null_mut());
 pub struct PythonAlloc;
 
 impl PythonAlloc {
-    /// Imports the package `ndalloc`, and allocates from its heap from now on. Call it while the module
-    /// initialises. False means that the import failed, and a Python exception is set.
+    /// Imports the package `ndalloc`, and allocates from its heap from now on. Call it while the
+    /// module initialises. If the import fails, it returns false with a Python exception set.
     ///
     /// # Safety
     /// The thread is attached to the interpreter, that is, it holds the GIL where there is one.
@@ -76,26 +76,29 @@ fn package() -> Option<&'static Functions> {
     unsafe { FUNCTIONS.load(Relaxed).as_ref() }
 }
 
-/// The package, unless `block` is from before the import.
+/// The package's functions, or `None` if `block` came from the system's allocator before the
+/// import.
 #[inline]
 fn owner(block: *mut u8) -> Option<&'static Functions> {
     package().filter(|package| (package.owns)(block))
 }
 
-// SAFETY: both allocators keep the trait's promises, and each block goes back to the one that made it.
+// SAFETY: the package's heap and `System` both meet `GlobalAlloc`'s contract, and `owner` sends
+// each block back to the one that made it.
 unsafe impl GlobalAlloc for PythonAlloc {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         match package() {
             Some(package) => (package.aligned_alloc)(layout.align(), layout.size()),
-            // SAFETY: the trait's caller promises a size that is not zero.
+            // SAFETY: `layout` has a non-zero size, as `GlobalAlloc::alloc` requires.
             None => unsafe { System.alloc(layout) },
         }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the size is not zero, and a block that is not null is that long.
+        // SAFETY: `layout` has a non-zero size, as the trait requires. The block that we clear is
+        // not null, and has `layout.size()` bytes.
         unsafe {
             match package() {
                 None => System.alloc_zeroed(layout),
@@ -115,7 +118,8 @@ unsafe impl GlobalAlloc for PythonAlloc {
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the trait's caller gives up a block of this layout, and `owner` tells whose it is.
+        // SAFETY: `block` is live and has this layout, as the trait requires, and `owner` picks the
+        // allocator that made it.
         unsafe {
             match owner(block) {
                 Some(package) => (package.free)(block),
@@ -126,7 +130,8 @@ unsafe impl GlobalAlloc for PythonAlloc {
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: the trait's caller owns a block of this layout, and `owner` tells whose it is.
+        // SAFETY: `block` is live and has this layout, as the trait requires, and `owner` picks the
+        // allocator that made it.
         unsafe {
             match owner(block) {
                 Some(package) => (package.aligned_realloc)(block, layout.align(), new_size),

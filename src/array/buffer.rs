@@ -1,4 +1,4 @@
-//! The handle to a buffer, and what it tells without touching the elements.
+//! [`Buffer`], and the getters that read only its header.
 
 use super::header::{Access, Elements, Header};
 use super::shape::Axes;
@@ -20,8 +20,8 @@ use std::ptr::NonNull;
 /// assert!(matrix.is_shared());
 /// # Ok::<(), ndalloc::array::Error>(())
 /// ```
-// Always: the header's count includes this handle, its axes keep the rules in `shape`, and each
-// index within them leads from `data` to an element that lives as long as the header.
+// Always: the header's count includes this handle, its axes keep the rules in `shape.rs`, and every
+// in-bounds index reaches an element that lives as long as the header.
 pub struct Buffer(NonNull<Header>);
 
 // SAFETY: the count is atomic, and handlers and deleters must be `Send`.
@@ -31,7 +31,8 @@ unsafe impl Sync for Buffer {}
 
 impl Buffer {
     /// # Safety
-    /// The caller hands over a reference to a header for which all that `Buffer` says holds.
+    /// The caller passes on one counted reference to `header`, which meets the invariant stated on
+    /// `Buffer`.
     #[inline]
     pub(super) unsafe fn from_header(header: NonNull<Header>) -> Self {
         Self(header)
@@ -44,13 +45,13 @@ impl Buffer {
 
     #[inline]
     pub(super) fn header(&self) -> &Header {
-        // SAFETY: our reference keeps it alive.
+        // SAFETY: this handle's counted reference keeps the header alive.
         unsafe { self.0.as_ref() }
     }
 
     #[inline]
     pub(super) fn axes(&self) -> Axes<'_> {
-        // SAFETY: they are set, and our reference keeps them alive.
+        // SAFETY: a `Buffer`'s axes are always set, and this handle keeps the header alive.
         unsafe { Header::axes(self.0) }
     }
 
@@ -69,11 +70,11 @@ impl Buffer {
         }
     }
 
-    /// Counts one more reference to the buffer that has the data, for a new view to hold.
+    /// Adds a reference to the buffer that owns the data, for a new view to hold.
     #[inline]
     pub(super) fn retain_owner(&self) -> NonNull<Header> {
         let owner = self.header().owner.unwrap_or(self.0);
-        // SAFETY: we have a reference to it, or our header has.
+        // SAFETY: `owner` is our own header, or the one that our header holds a reference to.
         unsafe { owner.as_ref() }.count.retain();
         owner
     }
@@ -129,13 +130,14 @@ impl Buffer {
         self.axes().is_contiguous(self.dtype().size(), order)
     }
 
-    /// Whether writing is forbidden even to a sole holder.
+    /// Whether writing is forbidden even if the buffer is not shared.
     #[inline]
     pub fn is_read_only(&self) -> bool {
         self.header().access == Access::ReadOnly
     }
 
-    /// Whether a clone, a view, the buffer viewed or an export also holds the data.
+    /// Whether something else also holds the data: a clone, a view, an export, or the buffer that
+    /// this one is a view of.
     #[inline]
     pub fn is_shared(&self) -> bool {
         if !self.is_unique() {
@@ -150,11 +152,12 @@ impl Buffer {
         false
     }
 
-    /// Whether this is the only way to the data.
+    /// Whether this handle is the only reference to the data.
     #[inline]
     pub(super) fn is_unique(&self) -> bool {
         let header = self.header();
-        // This order matters: until our own count is 1, a clone of us can add to the owner's.
+        // Check our own count first. While it is above 1, a clone of this handle could make a view,
+        // which raises the owner's count.
         // SAFETY: our header has a reference to its owner.
         header.count.is_unique()
             && header
@@ -175,7 +178,7 @@ impl Clone for Buffer {
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: this handle's reference ends here.
+        // SAFETY: this handle holds one reference, and is not used again.
         unsafe { Header::release(self.0) }
     }
 }

@@ -1,8 +1,9 @@
 //! A buffer's reference count.
 //!
-//! There are no weak references, and a new reference can only be made from a live one. So whoever
-//! has sole use of a reference and reads 1 is alone for good, and need not write the count at all:
-//! a buffer that was never shared is made and dropped with no atomic read-modify-write.
+//! There are no weak references, so a new reference can only be made from a live one. A thread that
+//! has sole use of a reference and reads a count of 1 therefore knows that no other can appear. It
+//! need not decrement the count, so a buffer that was never shared costs no atomic
+//! read-modify-write.
 
 use crate::os::tools;
 use crate::sync::{AtomicUsize, Ordering, fence};
@@ -32,8 +33,9 @@ impl Count {
         self.0.load(Ordering::Acquire) == 1
     }
 
-    /// Tells ThreadSanitizer what [`Count::is_unique`] or [`Count::release`] found. They leave it to paths
-    /// that an inline buffer never takes, since under a tool there is none.
+    /// Tells ThreadSanitizer, which cannot see our atomics, of the acquire in [`Count::is_unique`]
+    /// or [`Count::release`]. It is a separate call so that dropping an inline buffer can skip it:
+    /// no buffer is inline under a sanitizer.
     #[inline]
     pub(crate) fn note_unique(&self) {
         tools::note_acquire(self);

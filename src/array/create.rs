@@ -10,7 +10,7 @@ use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::slice;
 
-/// How to make a buffer, where the defaults will not do. See [`Buffer::options`].
+/// Chooses a new buffer's handler, order and alignment. Start from [`Buffer::options`].
 ///
 /// ```
 /// use ndalloc::array::{Buffer, DType, Order};
@@ -29,8 +29,8 @@ pub struct Options<'a> {
 }
 
 impl Buffer {
-    /// The defaults: this thread's handler, C order, and data aligned to 64 bytes if it has as many,
-    /// else to 16.
+    /// The default options: this thread's handler and C order. Data of 64 bytes or more is aligned
+    /// to 64, and smaller data to 16.
     #[inline]
     pub const fn options() -> Options<'static> {
         Options {
@@ -63,7 +63,7 @@ impl Buffer {
     pub fn scalar<T: Element>(value: T) -> Result<Self, Error> {
         let options = Self::options().handler(&Handler::DEFAULT);
         let buffer = options.allocate(&[], T::DTYPE, false)?;
-        // SAFETY: new data is aligned and ours alone, and this has one element.
+        // SAFETY: the data is new, aligned for `T`, and has room for one element.
         unsafe { buffer.data().cast::<T>().write(value) };
         Ok(buffer)
     }
@@ -113,7 +113,8 @@ impl Options<'_> {
     pub fn copy_slice<T: Element>(self, shape: &[usize], values: &[T]) -> Result<Buffer, Error> {
         check_fills(values.len(), shape, size_of::<T>())?;
         let buffer = self.allocate(shape, T::DTYPE, false)?;
-        // SAFETY: new data is contiguous, aligned and ours alone, and this has as many elements.
+        // SAFETY: the data is new, contiguous and aligned, and `check_fills` showed that it has
+        // room for `values.len()` elements.
         unsafe {
             buffer
                 .data()
@@ -145,7 +146,7 @@ impl Options<'_> {
             .map_or_else(Handler::current_is_default, Handler::is_default);
         let fits = default && bytes <= MAX_PREFIX && self.align <= PREFIX_ALIGN;
         let Some(draft) = fits.then(|| Draft::inline(bytes, shape.len())).flatten() else {
-            // A fresh value, so that only this path has to put the options in memory.
+            // Copying the options here lets the inline path above keep them in registers.
             return Self { ..self }.allocate_apart(shape, dtype, bytes, zeroed);
         };
         let mut draft = draft?;
@@ -158,7 +159,7 @@ impl Options<'_> {
             dtype,
             access: Access::Writable,
         };
-        // SAFETY: the axes are set, and cover the `bytes` of the prefix.
+        // SAFETY: the axes were just set, and reach only the `bytes` of data in the prefix.
         Ok(unsafe { Buffer::from_header(draft.finish(elements, Storage::Inline, None)) })
     }
 
@@ -191,7 +192,8 @@ impl Options<'_> {
             dtype,
             access: Access::Writable,
         };
-        // SAFETY: the suffix was made for the layout; the axes are set, and cover the data.
+        // SAFETY: the draft's suffix has the size of a `Layout`. The axes are set, and reach only
+        // `data`.
         unsafe {
             draft.suffix::<Layout>().write(layout);
             Ok(Buffer::from_header(draft.finish(
@@ -210,7 +212,7 @@ impl Options<'_> {
         layout: Layout,
         zeroed: bool,
     ) -> Result<Buffer, Error> {
-        // SAFETY: the size is not 0.
+        // SAFETY: `allocate_apart` made `layout` at least one byte long.
         let data = unsafe { handler.allocate(layout, zeroed) };
         let data = NonNull::new(data).ok_or(Error::OutOfMemory {
             bytes: layout.size(),
@@ -232,8 +234,8 @@ impl Options<'_> {
             dtype,
             access: Access::Writable,
         };
-        // SAFETY: the suffix was made for the deleter, which is a few words; the axes are set, and
-        // cover the data, which lives until the deleter is called.
+        // SAFETY: the suffix has the deleter's size, and the deleter needs only word alignment. The
+        // axes are set and reach only `data`, which lives until the deleter is called.
         Ok(unsafe { Buffer::from_header(draft.finish_foreign(elements, deleter)) })
     }
 }
@@ -245,12 +247,12 @@ struct Held {
     layout: Layout,
 }
 
-// SAFETY: a handler frees on any thread.
+// SAFETY: a `Source` is `Send + Sync`, so it can free `data` on any thread.
 unsafe impl Send for Held {}
 
 impl Drop for Held {
     fn drop(&mut self) {
-        // SAFETY: the handler gave it for this layout, and no buffer is left to use it.
+        // SAFETY: `handler` allocated `data` with `layout`, and no buffer refers to it any more.
         unsafe { self.handler.free(self.data.as_ptr(), self.layout) }
     }
 }

@@ -163,7 +163,8 @@ pub trait Element: Copy + Send + Sync + 'static + sealed::Sealed {
 }
 
 mod sealed {
-    /// Unsafe code relies on this list: no padding, and but for `bool`, any bits are a value.
+    /// Unsafe code relies on these types having no padding, and on every bit pattern being a valid
+    /// value except in `bool`.
     pub trait Sealed {}
 }
 

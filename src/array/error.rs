@@ -1,4 +1,4 @@
-//! What can go wrong. An error holds no memory, so it can report that there is none.
+//! The error type. It owns no heap memory, so reporting "out of memory" cannot fail.
 
 use super::{DType, MAX_DIMS};
 use std::fmt;

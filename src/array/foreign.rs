@@ -5,7 +5,7 @@ use super::shape::{Axes, check_fills, check_ndim, check_span, checked_len};
 use super::{Buffer, DType, Element, Error, LongDouble, Order};
 use std::ptr::NonNull;
 
-/// A description of outside memory that keeps the rules in `shape`.
+/// A description of foreign memory that has been checked against the rules in `shape.rs`.
 pub(super) struct Foreign<'a> {
     pub elements: Elements,
     shape: &'a [usize],
@@ -55,7 +55,7 @@ impl<'a> Foreign<'a> {
         })
     }
 
-    /// A block with these axes set.
+    /// A draft header with these axes set, and `suffix` bytes of room after them.
     pub fn draft(&self, suffix: usize) -> Result<Draft, Error> {
         let mut draft = Draft::new(suffix, self.shape.len())?;
         match self.strides {
@@ -76,8 +76,8 @@ impl<'a> Foreign<'a> {
     /// # Safety
     /// As for [`Buffer::from_raw_parts`].
     pub unsafe fn wrap<F: FnOnce() + Send + 'static>(&self, deleter: F) -> Result<Buffer, Error> {
-        // SAFETY: each suffix is made for the deleter put in it, which is boxed unless it fits; the
-        // axes are set, and the caller answers for the elements.
+        // SAFETY: each suffix is sized for the deleter that goes in it, which is boxed if it is too
+        // large or too aligned. `draft` sets the axes. This function requires valid elements.
         unsafe {
             Ok(Buffer::from_header(
                 if size_of::<F>() <= MAX_PREFIX && align_of::<F>() <= PREFIX_ALIGN {
@@ -122,7 +122,8 @@ impl Buffer {
         deleter: impl FnOnce() + Send + 'static,
     ) -> Result<Self, Error> {
         let foreign = Foreign::check(data, dtype, shape, strides, read_only)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `wrap` has the same requirements as this function: the elements stay valid until
+        // `deleter` is called.
         unsafe { foreign.wrap(deleter) }
     }
 }

@@ -5,8 +5,9 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::{fmt, mem, ptr};
 
-/// Where buffers' data comes from: for one buffer by [`Options::handler`](super::Options::handler),
-/// or for a while on one thread by [`scope`](Self::scope).
+/// The source of buffers' data. Choose one for a single buffer with
+/// [`Options::handler`](super::Options::handler), or for a stretch of code on one thread with
+/// [`scope`](Self::scope).
 ///
 /// A buffer keeps its handler alive, and is freed by it on whichever thread drops it last.
 ///
@@ -27,7 +28,7 @@ pub struct Handler(pub(super) Option<Custom>);
 pub(super) type Custom = Arc<Box<dyn Source>>;
 
 pub(super) trait Source: Send + Sync {
-    /// Null, or `layout.size()` bytes that may be less aligned than was asked.
+    /// Returns null or `layout.size()` bytes. They may be less aligned than `layout` asks.
     ///
     /// # Safety
     /// The size is not 0.
@@ -40,7 +41,7 @@ pub(super) trait Source: Send + Sync {
 
 impl<A: GlobalAlloc + Send + Sync> Source for A {
     unsafe fn allocate(&self, layout: Layout, zeroed: bool) -> *mut u8 {
-        // SAFETY: the size is not 0.
+        // SAFETY: `layout` has a non-zero size, as this function requires.
         unsafe {
             if zeroed {
                 self.alloc_zeroed(layout)
@@ -51,14 +52,16 @@ impl<A: GlobalAlloc + Send + Sync> Source for A {
     }
 
     unsafe fn free(&self, data: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise is the one that `dealloc` asks for.
+        // SAFETY: this allocator gave `data` for `layout`, and it is not used again, as this
+        // function requires.
         unsafe { self.dealloc(data, layout) }
     }
 }
 
 thread_local! {
-    /// Null for the default, else one reference to a [`Custom`]. With no destructor of its own,
-    /// reading it takes one load and works until the thread is gone.
+    /// The thread's handler: null for the default, or one reference to a [`Custom`]. It is a raw
+    /// pointer so that it has no TLS destructor. Reading it is then one load, and works during
+    /// thread exit.
     static CURRENT: Cell<*const ()> = const { Cell::new(ptr::null()) };
 }
 
@@ -77,7 +80,8 @@ impl Handler {
 
     /// The handler that this thread's new buffers use unless they are given one.
     pub fn current() -> Self {
-        // SAFETY: the thread's reference is only borrowed.
+        // SAFETY: `CURRENT` holds a word from `into_word`, and `ManuallyDrop` leaves its reference
+        // there.
         Self::clone(&mem::ManuallyDrop::new(unsafe {
             Self::from_word(CURRENT.get())
         }))
@@ -107,12 +111,13 @@ impl Handler {
 
     /// Makes this the thread's handler, and returns the one before.
     pub(super) fn swap_in(self) -> Self {
-        // SAFETY: the thread's reference is taken out as another goes in.
+        // SAFETY: `CURRENT` held a word from `into_word`, and replacing it passes that reference to
+        // us.
         unsafe { Self::from_word(CURRENT.replace(self.into_word())) }
     }
 
-    /// The `Arc`'s own pointer. That of `Arc::into_raw` lies inside the block, which Valgrind would report as
-    /// possibly lost.
+    /// The `Arc`'s own bits, which point to the start of its block. `Arc::into_raw` points into the
+    /// middle, so Valgrind would report the block as "possibly lost".
     pub(super) fn into_word(self) -> *const () {
         // SAFETY: an `Option<Arc<_>>` is one pointer, and null for `None`.
         unsafe { mem::transmute::<Option<Custom>, *const ()>(self.0) }
@@ -121,7 +126,8 @@ impl Handler {
     /// # Safety
     /// `word` came from `into_word`, and its reference passes to the result.
     pub(super) unsafe fn from_word(word: *const ()) -> Self {
-        // SAFETY: this undoes `into_word`.
+        // SAFETY: `word` is an `Option<Custom>` that `into_word` transmuted, as this function
+        // requires.
         Self(unsafe { mem::transmute::<*const (), Option<Custom>>(word) })
     }
 }

@@ -5,12 +5,14 @@
 //!          ^ a Buffer points here
 //! ```
 //!
-//! The prefix is a small buffer's data. In front, it has the block's alignment with no padding, and its
-//! address is the block's. Any other buffer has none, so that a leak checker finds a pointer to the start of
-//! the block. What its suffix holds depends on the [`Storage`].
+//! The prefix is a small buffer's data. It comes first so that it gets the block's alignment
+//! without padding, and its address is the block's. Other buffers have no prefix, so their handle
+//! points to the start of the block, where leak checkers look. What the suffix holds depends on the
+//! [`Storage`].
 //!
 //! Only the count changes once a header is finished. Other copies of the library in the process
-//! read headers and count references to them, so the layout is fixed; they leave freeing to `destroy`.
+//! read our headers and change their counts, so the layout is fixed. They free a buffer by calling
+//! its `destroy`.
 
 use super::count::Count;
 use super::shape::{Axes, NewAxes, check_ndim};
@@ -21,8 +23,9 @@ use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 use std::slice;
 
-/// Up to here the header's own block would be a good part of the cost. Beyond, the data is better
-/// off alone, where a power of two fills its class and fresh pages need no clearing.
+/// The most data that shares a block with its header. Up to this size, a second allocation would be
+/// much of a buffer's cost. Larger data is better off alone: a power of two then fills its class
+/// exactly, and fresh pages need no clearing.
 pub(super) const MAX_PREFIX: usize = 1024;
 
 /// A prefix or a suffix is always aligned to this.
@@ -33,7 +36,7 @@ pub(super) type Destroy = unsafe extern "C" fn(NonNull<Header>);
 #[repr(C)]
 pub(super) struct Header {
     pub count: Count,
-    /// Frees the buffer. It is code of the copy of the library that made it.
+    /// Frees the buffer. It points into the copy of the library that made the buffer.
     pub destroy: Destroy,
     /// The element whose indices are all 0.
     pub data: NonNull<u8>,
@@ -52,7 +55,7 @@ const _: () =
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub(super) enum Access {
-    /// No two elements overlap. That carries over to every view but a broadcast.
+    /// Writable, and no two elements overlap. Every view but a broadcast inherits this.
     Writable = 0,
     /// The memory can be written, but its strides came from outside and must be checked first.
     MayOverlap = 1,
@@ -110,8 +113,11 @@ impl Draft {
         Self::of(block, 0, ndim, suffix)
     }
 
-    /// A block with room for `bytes` of data, at most [`MAX_PREFIX`], and `ndim` has been checked. `None` while
-    /// the edges of blocks are guarded, since a write past this data would land on the header unseen.
+    /// A block with room for `bytes` of data in the prefix. The caller has checked `ndim`, and that
+    /// `bytes` is at most [`MAX_PREFIX`].
+    ///
+    /// Returns `None` if checked mode or a tool guards the ends of blocks: an overrun of the data
+    /// would land on the header, inside the block, and go unreported.
     #[inline(always)]
     pub fn inline(bytes: usize, ndim: usize) -> Option<Result<Self, Error>> {
         debug_assert!(bytes <= MAX_PREFIX);
@@ -136,7 +142,7 @@ impl Draft {
         }
     }
 
-    /// Where the suffix lies, which was made for a `T`.
+    /// The address of the suffix, which must have been sized for a `T`.
     #[inline]
     pub fn suffix<T>(&self) -> NonNull<T> {
         debug_assert!(self.suffix == size_of::<T>() && align_of::<T>() <= PREFIX_ALIGN);
@@ -145,7 +151,7 @@ impl Draft {
         } else {
             suffix_offset(self.ndim)
         };
-        // SAFETY: a block with a suffix goes on past that offset.
+        // SAFETY: `offset` is 0, or the start of the suffix, which lies inside the block.
         unsafe { self.block.add(offset).cast() }
     }
 
@@ -159,7 +165,8 @@ impl Draft {
         /// Clearing a fixed length takes two stores and no call.
         const SHORT: usize = 4 * size_of::<usize>();
         const _: () = assert!(SHORT <= size_of::<Header>());
-        // SAFETY: what runs past a short prefix lands where the header is yet to be written.
+        // SAFETY: the block holds the prefix and then the header, which is at least `SHORT` bytes.
+        // Zeros that run past a short prefix land on the header, which is not written yet.
         unsafe {
             self.block.write_bytes(0, SHORT);
             if self.prefix > SHORT {
@@ -170,13 +177,14 @@ impl Draft {
 
     #[inline]
     fn header(&self) -> NonNull<Header> {
-        // SAFETY: the block goes on past the prefix.
+        // SAFETY: the header follows the prefix inside the block.
         unsafe { self.block.add(self.prefix).cast() }
     }
 
     #[inline]
     pub fn axes(&mut self) -> NewAxes<'_> {
-        // SAFETY: the block is ours alone, and ends with two aligned arrays of `ndim` words.
+        // SAFETY: only this draft refers to the block, and two aligned arrays of `ndim` words
+        // follow the header.
         unsafe {
             let shape = self.header().add(1).cast::<usize>().as_ptr();
             NewAxes {
@@ -186,7 +194,7 @@ impl Draft {
         }
     }
 
-    /// Writes the header, with a count of one, of an inline buffer, a separate one or a view.
+    /// Writes the header, with a count of one. `storage` is `Inline`, `Separate` or `View`.
     #[inline]
     pub fn finish(
         self,
@@ -197,7 +205,7 @@ impl Draft {
         self.write(elements, storage, owner, destroy_own)
     }
 
-    /// Writes the header of a buffer that ends by calling `deleter`.
+    /// Writes the header of a buffer that calls `deleter` when it is freed.
     ///
     /// # Safety
     /// The draft's suffix was made for an `F`, whose alignment is at most [`PREFIX_ALIGN`].
@@ -238,7 +246,7 @@ impl Draft {
             access,
             storage,
         };
-        // SAFETY: the block has an aligned place for it.
+        // SAFETY: the block has room for a header after the prefix, whose length keeps it aligned.
         unsafe { draft.header().write(header) };
         draft.header()
     }
@@ -246,7 +254,8 @@ impl Draft {
     /// Takes back the block of a finished header.
     ///
     /// # Safety
-    /// This copy of the library made it, with `suffix` bytes of that, and no reference to it will be used again.
+    /// This copy of the library made `header`, with a suffix of `suffix` bytes, and no reference to
+    /// it is used again.
     #[inline]
     pub unsafe fn reclaim(header: NonNull<Header>, suffix: usize) -> Self {
         // SAFETY: the header is still there, `prefix` bytes into its block.
@@ -287,7 +296,8 @@ impl Header {
     /// The header's axes are set, and it lives for `'a`.
     #[inline]
     pub unsafe fn axes<'a>(header: NonNull<Self>) -> Axes<'a> {
-        // SAFETY: the caller's promise; the pointer is good for the whole block.
+        // SAFETY: the header is alive for `'a` and its axes are set, as this function requires.
+        // `header` may reach the whole block, so it can read the two arrays that follow it.
         unsafe {
             let ndim = header.as_ref().ndim.into();
             let shape = header.add(1).cast::<usize>().as_ptr();
@@ -298,10 +308,11 @@ impl Header {
         }
     }
 
-    /// Whether this copy of the library made the buffer, and with no handler or deleter.
+    /// Whether this copy of the library made the buffer, without a handler or a deleter.
     #[inline]
     pub fn is_own(&self) -> bool {
-        // Were the function duplicated, the answer could be a wrong "no", which only costs a call.
+        // If the compiler duplicates `destroy_own`, this may wrongly say no. That only costs an
+        // indirect call.
         ptr::fn_addr_eq(self.destroy, destroy_own as Destroy)
     }
 
@@ -330,7 +341,8 @@ impl Header {
 /// The last reference is gone from a header that [`Draft::finish`] wrote in this copy.
 #[inline(always)]
 unsafe fn free_own(header: NonNull<Header>) {
-    // SAFETY: the caller's promise.
+    // SAFETY: this copy wrote the header and no reference is left, as this function requires. An
+    // inline buffer has no suffix.
     unsafe {
         match header.as_ref().storage {
             Storage::Inline => drop(Draft::reclaim(header, 0)),
@@ -343,7 +355,9 @@ unsafe fn free_own(header: NonNull<Header>) {
 /// As for [`free_own`], and the storage is a view or separate.
 #[inline(never)]
 unsafe fn free_with_data(header: NonNull<Header>) {
-    // SAFETY: a view has a reference to its owner; a separate block's layout is in the suffix.
+    // SAFETY: this copy wrote the header and no reference is left. A view has no suffix and holds a
+    // reference to its owner. Otherwise `data` is a block of this heap, whose layout is in the
+    // suffix.
     unsafe {
         header.as_ref().count.note_unique();
         let &Header { owner, data, .. } = header.as_ref();
@@ -361,12 +375,14 @@ unsafe fn free_with_data(header: NonNull<Header>) {
 /// How another copy of the library frees a buffer of ours.
 #[inline(never)]
 unsafe extern "C" fn destroy_own(header: NonNull<Header>) {
-    // SAFETY: `release` calls this once, and `finish` put it in the header.
+    // SAFETY: only `finish` stores this function in a header, and `release` calls it once, after
+    // the last reference is gone.
     unsafe { free_own(header) }
 }
 
 unsafe extern "C" fn destroy_foreign<F: FnOnce()>(header: NonNull<Header>) {
-    // SAFETY: `release` calls this once, and `finish_foreign` put it in the header beside an `F`.
+    // SAFETY: only `finish_foreign` stores this function in a header, with an `F` in the suffix.
+    // `release` calls it once, after the last reference is gone.
     let deleter = unsafe {
         header.as_ref().count.note_unique();
         let draft = Draft::reclaim(header, size_of::<F>());

@@ -29,7 +29,8 @@ impl Buffer {
     /// `pointer` came from [`into_ptr`](Self::into_ptr), and its reference passes to the result.
     #[inline]
     pub unsafe fn from_ptr(pointer: NonNull<c_void>) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: `pointer` is a buffer's header from `into_ptr`, and the caller passes on its
+        // reference.
         unsafe { Self::from_header(pointer.cast()) }
     }
 
@@ -53,7 +54,8 @@ impl Buffer {
             access: Access::ReadOnly,
             storage: Storage::Borrowed,
         };
-        // SAFETY: the header fits, there are no axes to set, and the caller keeps both alive.
+        // SAFETY: the header fits in `room`, and a 0-d buffer has no axes to set. This function
+        // requires that `room` and `value` outlive the buffer.
         unsafe {
             room.cast().write(header);
             Self::from_header(room.cast())
@@ -64,7 +66,7 @@ impl Buffer {
     /// reference does not keep it alive.
     #[inline]
     pub fn is_borrowed(&self) -> bool {
-        // SAFETY: we have a reference to it, or our header has.
+        // SAFETY: the pointer is our own header, or the owner that our header holds a reference to.
         unsafe { self.header().owner.unwrap_or(self.header_ptr()).as_ref() }.storage
             == Storage::Borrowed
     }
@@ -107,9 +109,9 @@ impl Handler {
     /// # Safety
     /// `pointer` came from [`into_ptr`](Self::into_ptr), and its reference passes to the result.
     pub unsafe fn from_ptr(pointer: *const c_void) -> Self {
-        // The caller may be about to drop it.
+        // The caller may be about to drop the handler, so tell ThreadSanitizer of this use.
         note_use();
-        // SAFETY: `into_ptr` made the pointer from a word.
+        // SAFETY: `pointer` is a word from `into_word`, and the caller passes on its reference.
         unsafe { Self::from_word(pointer.cast()) }
     }
 
@@ -123,9 +125,10 @@ impl Handler {
             }
         }
         thread_local!(static RELEASE: ReleaseAtExit = const { ReleaseAtExit });
-        // First, because with MinGW every thread-local is destroyed, from the newest to the oldest.
+        // Touch `CURRENT` before `RELEASE`. MinGW destroys every thread-local, newest first, and
+        // `RELEASE`'s destructor needs `CURRENT`.
         let before = self.swap_in();
-        // This fails only in a thread that is ending, and then at worst the handler is never released.
+        // This fails only in a thread that is exiting. At worst the handler then leaks.
         let _ = RELEASE.try_with(|_| ());
         before
     }

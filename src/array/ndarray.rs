@@ -39,7 +39,9 @@ fn convert<T: Element, S: RawData>(
 }
 
 fn convert_mut<T: Element>(array: Exclusive<'_>) -> Result<ArrayViewMutD<'_, T>, Error> {
-    // SAFETY: as for `as_ndarray`, and the elements are distinct and ours alone.
+    // SAFETY: the view reaches only our elements, which are aligned `T`s, and `Exclusive` means
+    // that they are distinct and that nothing else reaches them. The rules in `shape.rs` keep every
+    // offset within `isize`.
     convert(array.elements(), |shape, lowest| unsafe {
         ArrayViewMut::from_shape_ptr(shape, lowest)
     })
@@ -48,8 +50,8 @@ fn convert_mut<T: Element>(array: Exclusive<'_>) -> Result<ArrayViewMutD<'_, T>,
 impl<'a> BufferRef<'a> {
     /// An `ndarray` view, if the elements are aligned and the strides are whole elements.
     pub fn as_ndarray<T: Element>(self) -> Result<ArrayViewD<'a, T>, Error> {
-        // SAFETY: it reaches only our elements, aligned `T`s that nothing writes during `'a`; the
-        // rules in `shape` keep every count and offset within `isize`.
+        // SAFETY: the view reaches only our elements, which are aligned `T`s that nothing writes
+        // during `'a`. The rules in `shape.rs` keep every count and offset within `isize`.
         convert(self, |shape, lowest: *mut T| unsafe {
             ArrayView::from_shape_ptr(shape, lowest)
         })
@@ -62,7 +64,8 @@ impl Buffer {
         BufferRef::from(self).as_ndarray()
     }
 
-    /// The same for writing, unless the buffer is shared, read-only or overlapping.
+    /// A mutable `ndarray` view. Besides the errors of [`as_ndarray`](Self::as_ndarray), it fails
+    /// if the buffer is shared, read-only or overlapping.
     pub fn as_ndarray_mut<T: Element>(&mut self) -> Result<ArrayViewMutD<'_, T>, Error> {
         convert_mut(self.exclusive()?)
     }

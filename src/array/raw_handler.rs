@@ -41,17 +41,17 @@ use std::ffi::{c_char, c_void};
 pub struct RawHandler {
     /// UTF-8, ended by a NUL.
     pub name: [c_char; 127],
-    /// 1.
+    /// The version of this struct, which is 1.
     pub version: u8,
-    /// Whatever the functions need.
+    /// The first argument of each function.
     pub ctx: *mut c_void,
-    /// Takes a size.
+    /// `malloc(ctx, size)`.
     pub malloc: Option<unsafe extern "C" fn(*mut c_void, usize) -> *mut c_void>,
-    /// Takes a count and a size.
+    /// `calloc(ctx, count, size)`.
     pub calloc: Option<unsafe extern "C" fn(*mut c_void, usize, usize) -> *mut c_void>,
-    /// Takes a block and its new size. Buffers keep their size, so they never call it.
+    /// `realloc(ctx, block, new_size)`. Buffers never change size, so they never call it.
     pub realloc: Option<unsafe extern "C" fn(*mut c_void, *mut c_void, usize) -> *mut c_void>,
-    /// Takes a block and the size that was asked for it.
+    /// `free(ctx, block, size)`, where `size` is what was asked for the block.
     pub free: Option<unsafe extern "C" fn(*mut c_void, *mut c_void, usize)>,
 }
 
@@ -60,8 +60,8 @@ const _: () = assert!(
         && std::mem::offset_of!(RawHandler, ctx) == 128
 );
 
-/// Where ThreadSanitizer is told that each use of a handler comes before its `on_unused`. It cannot see the count
-/// that makes it so.
+/// An address on which we tell ThreadSanitizer that each use of a handler happens before its
+/// `on_unused`. The `Arc`'s count orders them, but the sanitizer cannot see our atomics.
 static USES: u8 = 0;
 
 pub(super) fn note_use() {
@@ -78,7 +78,8 @@ struct Functions<F: FnOnce()> {
 
 // SAFETY: the caller of `from_raw` promised that the functions work on any thread.
 unsafe impl<F: FnOnce() + Send> Send for Functions<F> {}
-// SAFETY: and on several at once; `on_unused` is reached only by `drop`.
+// SAFETY: `from_raw` requires that the functions work on several threads at once. Only `drop`
+// touches `on_unused`.
 unsafe impl<F: FnOnce() + Send> Sync for Functions<F> {}
 
 impl<F: FnOnce() + Send> Source for Functions<F> {
@@ -95,7 +96,8 @@ impl<F: FnOnce() + Send> Source for Functions<F> {
     }
 
     unsafe fn free(&self, data: *mut u8, layout: Layout) {
-        // SAFETY: as above, and the block is one of theirs.
+        // SAFETY: the functions and `ctx` are valid until `on_unused` is called, and they allocated
+        // `data` with this size.
         unsafe { (self.free)(self.ctx, data.cast(), layout.size()) };
         note_use();
     }
@@ -114,7 +116,8 @@ impl Handler {
     /// A handler that calls the functions of `raw`, which is copied. `on_unused` is called once its
     /// last clone, scope and buffer are gone; after an error, never.
     ///
-    /// Data has the alignment that the functions give it. Too little for its type is an error.
+    /// The data has whatever alignment the functions give it. If that is too little for the element
+    /// type, making the buffer fails.
     ///
     /// # Safety
     /// Until `on_unused` is called, the functions must behave as their namesakes in C do, on any

@@ -7,8 +7,8 @@ use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::{fmt, slice};
 
-/// A borrowed, read-only array that costs no allocation and no count. A function that takes one
-/// accepts a [`Buffer`] and a plain scalar alike.
+/// A borrowed, read-only array. Making one allocates nothing and changes no reference count. A
+/// function that takes one accepts a [`Buffer`] and a plain scalar alike.
 ///
 /// ```
 /// use ndalloc::array::{Buffer, BufferRef, Error};
@@ -29,9 +29,9 @@ pub struct BufferRef<'a> {
     pub(super) axes: Axes<'a>,
 }
 
-// SAFETY: it is a shared borrow of elements, which are `Sync`.
+// SAFETY: a `BufferRef` is a shared borrow of elements, and every `Element` is `Sync`.
 unsafe impl Send for BufferRef<'_> {}
-// SAFETY: as above.
+// SAFETY: a `BufferRef` is a shared borrow of elements, and every `Element` is `Sync`.
 unsafe impl Sync for BufferRef<'_> {}
 
 impl<'a> From<&'a Buffer> for BufferRef<'a> {
@@ -95,7 +95,8 @@ impl<'a> BufferRef<'a> {
     #[inline]
     pub fn iter<T: Element>(self) -> Result<impl ExactSizeIterator<Item = T> + use<'a, T>, Error> {
         self.typed::<T>()?;
-        // SAFETY: each offset is an element's, and they are `T`s.
+        // SAFETY: `Offsets` yields only the offsets of elements, and `typed` checked that they are
+        // `T`s.
         Ok(Offsets::new(self.axes).map(move |offset| unsafe { self.read(offset) }))
     }
 
@@ -132,12 +133,14 @@ impl<'a> BufferRef<'a> {
     /// # Safety
     /// An element has `SIZE` bytes, and `target` has room for all of them.
     unsafe fn gather<const SIZE: usize>(self, target: *mut u8) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `target` has room for every element at `SIZE` bytes each, as this function
+        // requires, and `MaybeUninit` needs no initial value.
         let target = unsafe {
             slice::from_raw_parts_mut(target.cast::<MaybeUninit<[u8; SIZE]>>(), self.axes.len())
         };
         for (slot, offset) in target.iter_mut().zip(Offsets::new(self.axes)) {
-            // SAFETY: the offset is an element's, and any bytes will do.
+            // SAFETY: `offset` is that of an element of `SIZE` bytes, and any bytes are a valid
+            // `MaybeUninit`.
             *slot = unsafe { self.read(offset) };
         }
     }
@@ -146,7 +149,8 @@ impl<'a> BufferRef<'a> {
     /// `offset` is an element's, and that is a valid `T`.
     #[inline]
     unsafe fn read<T>(self, offset: isize) -> T {
-        // SAFETY: the caller's promise.
+        // SAFETY: `offset` leads to a valid `T`, as this function requires, and the read needs no
+        // alignment.
         unsafe { self.data.offset(offset).cast().read_unaligned() }
     }
 

@@ -56,8 +56,9 @@ impl Axes<'_> {
         Ok(())
     }
 
-    /// From the last axis back, old and new axes fall into runs that hold equally many elements.
-    /// The new axes can divide a run in any way, provided that its old axes step evenly through it.
+    /// Works from the last axis back, and groups old and new axes into runs that hold the same
+    /// number of elements. The new axes can divide a run in any way, provided that its old axes
+    /// step through it with one even stride.
     #[inline]
     pub fn reshape(
         self,

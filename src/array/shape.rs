@@ -37,14 +37,14 @@ pub enum Order {
     F,
 }
 
-/// The axes of a buffer that exists.
+/// The axes of an existing buffer.
 #[derive(Clone, Copy)]
 pub(super) struct Axes<'a> {
     pub shape: &'a [usize],
     pub strides: &'a [isize],
 }
 
-/// The axes of a buffer being made. A function that takes them sets all, or fails.
+/// The axes of a buffer being made. A function that takes them sets every one, or fails.
 pub(super) struct NewAxes<'a> {
     pub shape: &'a mut [MaybeUninit<usize>],
     pub strides: &'a mut [MaybeUninit<isize>],
@@ -88,7 +88,8 @@ pub(super) fn check_ndim(ndim: usize) -> Result<(), Error> {
     }
 }
 
-/// The number of elements. An empty shape is held to the limit too, since it still has strides.
+/// The number of elements, or an error if their bytes overflow `isize`. A length of 0 counts as 1
+/// in that check, because an empty array's strides must fit too.
 #[inline]
 pub(super) fn checked_len(
     shape: impl IntoIterator<Item = usize>,
@@ -133,7 +134,7 @@ impl<'a> Axes<'a> {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }
 
-    /// The axes whose strides matter.
+    /// The axes longer than 1, which are the only ones whose strides matter.
     #[inline]
     pub fn long(self) -> impl DoubleEndedIterator<Item = (usize, isize)> + 'a {
         self.iter().filter(|&(len, _)| len > 1)
@@ -173,8 +174,9 @@ impl<'a> Axes<'a> {
         bits & (align - 1) == 0
     }
 
-    /// False if each axis steps clear of all that the axes with smaller strides cover. Interleaved
-    /// axes count as overlapping even when they miss each other: the exact question is NP-hard.
+    /// Whether two elements might share bytes. They cannot if each axis's stride is at least the
+    /// span of all the axes with smaller strides. Interleaved axes count as overlapping even when
+    /// they miss each other, because the exact question is NP-hard.
     pub fn may_overlap(self, item_size: usize) -> bool {
         let steps = || {
             self.long()

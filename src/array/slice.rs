@@ -109,7 +109,8 @@ pub(super) fn apply(old: Axes<'_>, slices: &[Slice], mut new: NewAxes<'_>) -> Re
             Kind::Range { step: 0, .. } => return Err(Error::ZeroStep { axis }),
             Kind::Range { start, stop, step } => {
                 let (first, count) = resolve(start, stop, step, len);
-                // A step that is never taken may be too long to multiply.
+                // With at most one element the step is never taken, and `stride * step` might
+                // overflow.
                 new.set(kept, count, if count > 1 { stride * step } else { stride });
                 kept += 1;
                 match count {

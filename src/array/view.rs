@@ -10,7 +10,7 @@ impl Buffer {
     pub fn permute(&self, axes: &[usize]) -> Result<Self, Error> {
         let mut draft = Draft::new(0, axes.len())?;
         self.axes().permute(axes, draft.axes())?;
-        // SAFETY: these are our elements in another order.
+        // SAFETY: the draft's axes are set, and reach the same elements as ours in another order.
         Ok(unsafe { self.view(draft, self.elements()) })
     }
 
@@ -19,7 +19,7 @@ impl Buffer {
     pub fn transpose(&self) -> Result<Self, Error> {
         let mut draft = Draft::new(0, self.ndim())?;
         draft.axes().set_all(self.axes().iter().rev());
-        // SAFETY: these are our elements in another order.
+        // SAFETY: the draft's axes are set, and reach the same elements as ours in another order.
         Ok(unsafe { self.view(draft, self.elements()) })
     }
 
@@ -29,7 +29,8 @@ impl Buffer {
         let mut draft = Draft::new(0, slice::ndim_after(self.ndim(), slices)?)?;
         let offset = slice::apply(self.axes(), slices, draft.axes())?;
         let elements = self.elements();
-        // SAFETY: the offset is 0 or an element's, and the axes reach some of ours, once each.
+        // SAFETY: `offset` is 0 or that of an element, and `apply` set axes that reach a subset of
+        // our elements, each once.
         Ok(unsafe {
             self.view(
                 draft,
@@ -47,7 +48,8 @@ impl Buffer {
         let mut draft = Draft::new(0, shape.len())?;
         self.axes()
             .broadcast(shape, self.dtype().size(), draft.axes())?;
-        // SAFETY: the axes reach only our elements, and nothing can write through them.
+        // SAFETY: the draft's axes are set and reach only our elements. They may repeat one, so the
+        // view is read-only.
         Ok(unsafe {
             self.view(
                 draft,
@@ -66,7 +68,7 @@ impl Buffer {
         let mut draft = Draft::new(0, shape.len())?;
         self.axes()
             .reshape(shape, self.dtype().size(), draft.axes())?;
-        // SAFETY: these are our elements under other indices.
+        // SAFETY: the draft's axes are set, and reach each of our elements once.
         Ok(unsafe { self.view(draft, self.elements()) })
     }
 
@@ -74,7 +76,7 @@ impl Buffer {
     pub fn to_read_only(&self) -> Result<Self, Error> {
         let mut draft = Draft::new(0, self.ndim())?;
         draft.axes().set_all(self.axes().iter());
-        // SAFETY: these are our elements.
+        // SAFETY: the draft's axes are a copy of ours.
         Ok(unsafe {
             self.view(
                 draft,
@@ -87,12 +89,13 @@ impl Buffer {
     }
 
     /// # Safety
-    /// The draft has no suffix. Its axes are set, keep the rules in `shape`, and lead from
-    /// `elements.data` only to our owner's elements, with an access that is true of them.
+    /// The draft has no suffix. Its axes are set, keep the rules in `shape.rs`, and reach only our
+    /// owner's elements from `elements.data`. `elements.access` is correct for those axes.
     #[inline]
     pub(super) unsafe fn view(&self, draft: Draft, elements: Elements) -> Self {
         let header = draft.finish(elements, Storage::View, Some(self.retain_owner()));
-        // SAFETY: the caller's promise, and the reference just counted keeps the elements alive.
+        // SAFETY: the draft's axes are set and reach only the owner's elements, as this function
+        // requires. The reference from `retain_owner` keeps those alive.
         unsafe { Self::from_header(header) }
     }
 }

@@ -9,8 +9,8 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
-/// A view for writing, which borrows a [`Buffer`] as `&mut [T]` borrows a vector. It costs no allocation and
-/// no count.
+/// A view for writing, which borrows a [`Buffer`] as `&mut [T]` borrows a vector. Making one
+/// allocates nothing and changes no reference count.
 ///
 /// ```
 /// use ndalloc::array::{Buffer, DType, Slice};
@@ -44,7 +44,7 @@ unsafe impl Send for BufferMut<'_> {}
 // SAFETY: `&BufferMut` can only read the elements, which are `Sync`.
 unsafe impl Sync for BufferMut<'_> {}
 
-/// Axes that lie in no header. Always: the first `ndim` are set.
+/// Axes that are stored in the view itself, not in a header. Always: the first `ndim` are set.
 #[derive(Clone)]
 struct OwnAxes {
     ndim: usize,
@@ -92,7 +92,8 @@ impl Buffer {
         self.slice_mut(&[])
     }
 
-    /// The same of a part of the buffer, chosen as by [`Buffer::slice`].
+    /// A view for writing part of the buffer, chosen as by [`Buffer::slice`]. It fails if the
+    /// buffer is shared, read-only or overlapping.
     #[inline]
     pub fn slice_mut(&mut self, slices: &[Slice]) -> Result<BufferMut<'_>, Error> {
         // SAFETY: `exclusive` gives distinct, writable elements that nothing else reaches while we are borrowed.
@@ -102,7 +103,8 @@ impl Buffer {
 
 impl<'a> BufferMut<'a> {
     /// # Safety
-    /// What holds for a `BufferMut<'a>` holds for these elements.
+    /// The elements of `whole` are distinct and writable, and nothing else reaches them during
+    /// `'a`.
     #[inline]
     unsafe fn part_of(whole: BufferRef<'_>, slices: &[Slice]) -> Result<Self, Error> {
         let (ndim, mut offset) = (slice::ndim_after(whole.shape().len(), slices)?, 0);
@@ -138,7 +140,8 @@ impl<'a> BufferMut<'a> {
         self.axes.get().strides
     }
 
-    /// The same view for a shorter time, to pass to a call that consumes one.
+    /// Borrows this view for a shorter time, so that it can be passed to a call that consumes a
+    /// view.
     #[inline]
     pub fn reborrow(&mut self) -> BufferMut<'_> {
         BufferMut {
@@ -150,7 +153,8 @@ impl<'a> BufferMut<'a> {
     /// As [`Buffer::slice`].
     #[inline]
     pub fn slice(self, slices: &[Slice]) -> Result<Self, Error> {
-        // SAFETY: the elements are ours, and this view of them ends here.
+        // SAFETY: our elements are distinct and writable, and `self` is consumed, so only the
+        // result reaches them.
         unsafe { Self::part_of((&self).into(), slices) }
     }
 
@@ -180,7 +184,8 @@ impl<'a> BufferMut<'a> {
         Ok(Self { axes, ..self })
     }
 
-    /// The positions of `axis` before `index`, and the rest. Two threads can write them at once.
+    /// Splits the view along `axis`, into the positions before `index` and the rest. Two threads
+    /// can write the halves at once.
     #[inline]
     pub fn split_at(mut self, axis: usize, index: usize) -> Result<(Self, Self), Error> {
         let ndim = self.axes.ndim;
@@ -223,8 +228,9 @@ impl<'a> BufferMut<'a> {
             });
         }
         let set = |new: NewAxes<'_>| source.axes.broadcast(axes.shape, size, new);
-        // SAFETY: `broadcast` sets all the axes, which have our shape and reach only the source's elements.
-        // Those are as large as ours, and are none of ours, since nothing else reaches these.
+        // SAFETY: `broadcast` sets all the axes, which have our shape and reach only the source's
+        // elements. Those have the same size as ours, and cannot overlap ours, which we borrow
+        // exclusively.
         unsafe {
             let repeated = OwnAxes::new(axes.shape.len(), set)?;
             let (from, to) = ((source.data, repeated.get()), (self.data, axes));
@@ -247,7 +253,7 @@ impl<'a> BufferMut<'a> {
 
     #[inline]
     pub(super) fn exclusive(&mut self) -> Exclusive<'_> {
-        // SAFETY: our elements are distinct and writable, and we stay borrowed.
+        // SAFETY: our elements are distinct and writable, and the result borrows `self` mutably.
         unsafe { Exclusive::new(BufferRef::from(&*self)) }
     }
 
@@ -271,7 +277,8 @@ impl<'a> BufferMut<'a> {
 }
 
 /// # Safety
-/// Both have the same shape and elements of `SIZE` bytes. Those of `to` may be written, and are not `from`'s.
+/// `from` and `to` have the same shape, and elements of `SIZE` bytes. The elements of `to` are
+/// writable, and do not overlap those of `from`.
 unsafe fn copy_each<const SIZE: usize>(from: (NonNull<u8>, Axes<'_>), to: (NonNull<u8>, Axes<'_>)) {
     for (source, target) in Offsets::new(from.1).zip(Offsets::new(to.1)) {
         // SAFETY: each offset is that of an element.
@@ -282,7 +289,7 @@ unsafe fn copy_each<const SIZE: usize>(from: (NonNull<u8>, Axes<'_>), to: (NonNu
     }
 }
 
-/// For reading.
+/// A read-only borrow of the view's elements.
 impl<'a> From<&'a BufferMut<'_>> for BufferRef<'a> {
     #[inline]
     fn from(view: &'a BufferMut<'_>) -> Self {

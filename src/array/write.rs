@@ -9,7 +9,7 @@ pub(super) struct Exclusive<'a>(BufferRef<'a>);
 
 impl<'a> Exclusive<'a> {
     /// # Safety
-    /// The elements are as this type says.
+    /// The elements are distinct and writable, and nothing else reaches them during `'a`.
     #[inline]
     pub(super) unsafe fn new(elements: BufferRef<'a>) -> Self {
         Self(elements)
@@ -39,7 +39,8 @@ impl<'a> Exclusive<'a> {
 
     #[inline]
     pub(super) fn into_slice<T: Element>(self) -> Result<&'a mut [T], Error> {
-        // SAFETY: these are our elements, and ours alone.
+        // SAFETY: `contiguous` checked the type, alignment and order, and `Exclusive` means that
+        // nothing else reaches the elements.
         Ok(unsafe { self.0.contiguous()?.as_mut() })
     }
 }
@@ -57,8 +58,8 @@ impl Buffer {
         }
     }
 
-    /// The elements, if they are writable, distinct, and out of all others' reach while `self` is
-    /// borrowed: a new reference could only be made from this one.
+    /// The elements, if they are writable, distinct and not shared. They stay unshared while `self`
+    /// is borrowed, because a new reference could only be made from this one.
     #[inline]
     pub(super) fn exclusive(&mut self) -> Result<Exclusive<'_>, Error> {
         self.check_writable()?;

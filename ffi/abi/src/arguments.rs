@@ -1,4 +1,4 @@
-//! C's arguments as Rust's values, with the checks that Rust's types make needless.
+//! Converts C arguments to Rust values, with the null and range checks that C's types cannot make.
 
 use core::ffi::{c_int, c_void};
 use core::mem::ManuallyDrop;
@@ -22,7 +22,8 @@ pub(crate) unsafe fn closure(function: Callback, context: *mut c_void) -> impl F
     let context = context.expose_provenance();
     move || {
         if let Some(function) = function {
-            // SAFETY: the caller's promise.
+            // SAFETY: `closure` requires that `function` accept `context` on any thread until now,
+            // and a `FnOnce` calls it at most once.
             unsafe { function(core::ptr::with_exposed_provenance_mut(context)) }
         }
     }
@@ -53,31 +54,33 @@ pub(crate) unsafe fn per_axis<'a, T>(
         0 => Ok(&[]),
         1..=MAX_DIMS => {
             let values = non_null(values, what)?;
-            // SAFETY: the caller's promise, as the pointer is not null.
+            // SAFETY: `values` is not null, so it points to `ndim` values that do not change during
+            // `'a`, as this function requires.
             Ok(unsafe { slice::from_raw_parts(values.as_ptr(), ndim) })
         }
         _ => Err(Failed::too_many_dims(ndim)),
     }
 }
 
-/// The caller's buffer, which stays the caller's.
+/// Borrows the caller's buffer without changing its reference count.
 ///
 /// # Safety
 /// `buffer` is null, or a reference that is held while the result is used.
 #[inline]
 pub(crate) unsafe fn borrow_if_any(buffer: *const RawBuffer) -> Option<ManuallyDrop<Buffer>> {
     let buffer = NonNull::new(buffer.cast_mut())?.cast();
-    // SAFETY: the reference is never dropped.
+    // SAFETY: `buffer` is a live reference from `Buffer::into_ptr`, and `ManuallyDrop` keeps us
+    // from releasing it.
     Some(ManuallyDrop::new(unsafe { Buffer::from_ptr(buffer) }))
 }
 
-/// The same, where null is an error.
+/// Like [`borrow_if_any`], but null is an error.
 ///
 /// # Safety
-/// As for [`borrow_if_any`].
+/// `buffer` is null, or a reference that is held while the result is used.
 #[inline]
 pub(crate) unsafe fn borrow(buffer: *const RawBuffer) -> Result<ManuallyDrop<Buffer>, Failed> {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `buffer` is null or a reference that outlives the result, as this function requires.
     unsafe { borrow_if_any(buffer) }.ok_or_else(|| Failed::null("the buffer"))
 }
 

@@ -1,4 +1,5 @@
-//! Blocks, by C's conventions: failure is null with `errno` set, and a null block is no block.
+//! `malloc` and its relatives, by C's conventions: failure is null with `errno` set, and freeing
+//! null does nothing.
 
 use core::ffi::c_void;
 use core::ptr;
@@ -52,7 +53,7 @@ pub extern "C" fn ndalloc_aligned_alloc(align: usize, size: usize) -> *mut c_voi
 /// `block` is null or a live block of this heap, which the caller gives up unless the result is null.
 #[inline]
 pub unsafe extern "C" fn ndalloc_realloc(block: *mut c_void, size: usize) -> *mut c_void {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `block` is null or a live block of this heap, as this function requires.
     unsafe { ndalloc_aligned_realloc(block, MIN_ALIGN, size) }
 }
 
@@ -82,7 +83,8 @@ pub unsafe extern "C" fn ndalloc_aligned_realloc(
 /// `block` is null or a live block of this heap, which the caller gives up.
 #[inline]
 pub unsafe extern "C" fn ndalloc_free(block: *mut c_void) {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `block` is null or a live block of this heap that is not used again, as this function
+    // requires.
     unsafe { entry::free::<Profiled>(block.cast()) }
 }
 
@@ -93,7 +95,8 @@ pub unsafe extern "C" fn ndalloc_free(block: *mut c_void) {
 #[inline]
 pub unsafe extern "C" fn ndalloc_free_sized(block: *mut c_void, size: usize) {
     if !block.is_null() {
-        // SAFETY: the calls that take no alignment all pass `MIN_ALIGN`.
+        // SAFETY: `block` is live and was allocated with `size` by a call that takes no alignment,
+        // as this function requires. All such calls use `MIN_ALIGN`.
         unsafe { entry::free_sized::<Profiled>(block.cast(), size, MIN_ALIGN) }
     }
 }

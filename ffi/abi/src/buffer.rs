@@ -1,4 +1,5 @@
-//! Holding a buffer, and reading its description. A null buffer has nothing, and is no error here.
+//! A buffer's reference count and getters. The getters accept null, and return null, 0 or -1 for
+//! it.
 
 use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
@@ -11,9 +12,9 @@ use crate::arguments::{RawBuffer, borrow_if_any};
 pub mod flag {
     /// The elements must not be written.
     pub const READ_ONLY: u32 = 1;
-    /// They lie with no gaps, the last index varying fastest.
+    /// The elements are contiguous, and the last index varies fastest.
     pub const C_ORDER: u32 = 2;
-    /// They lie with no gaps, the first index varying fastest.
+    /// The elements are contiguous, and the first index varies fastest.
     pub const F_ORDER: u32 = 4;
     /// Another reference, a view or an export holds the data.
     pub const SHARED: u32 = 8;
@@ -44,18 +45,19 @@ pub extern "C" fn ndalloc_dtype_size(dtype: c_int) -> usize {
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_release(buffer: *mut RawBuffer) {
     if let Some(buffer) = NonNull::new(buffer) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `buffer` came from `Buffer::into_ptr`, and the caller does not use this reference
+        // again.
         drop(unsafe { Buffer::from_ptr(buffer.cast()) });
     }
 }
 
-/// Another reference.
+/// Adds a reference and returns it.
 ///
 /// # Safety
 /// `buffer` is null or a live reference.
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_retain(buffer: *const RawBuffer) -> *mut RawBuffer {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `buffer` is null, or a reference that the caller holds throughout this call.
     unsafe { borrow_if_any(buffer) }.map_or(ptr::null_mut(), |buffer| {
         Buffer::clone(&buffer).into_ptr().as_ptr().cast()
     })
@@ -67,7 +69,7 @@ pub unsafe extern "C" fn ndalloc_buffer_retain(buffer: *const RawBuffer) -> *mut
 /// `buffer` is null or a live reference.
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_data(buffer: *const RawBuffer) -> *mut c_void {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `buffer` is null, or a reference that the caller holds throughout this call.
     unsafe { borrow_if_any(buffer) }.map_or(ptr::null_mut(), |buffer| buffer.data().cast())
 }
 
@@ -77,7 +79,7 @@ pub unsafe extern "C" fn ndalloc_buffer_data(buffer: *const RawBuffer) -> *mut c
 /// `buffer` is null or a live reference.
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_dtype(buffer: *const RawBuffer) -> c_int {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `buffer` is null, or a reference that the caller holds throughout this call.
     unsafe { borrow_if_any(buffer) }.map_or(-1, |buffer| buffer.dtype() as c_int)
 }
 
@@ -87,7 +89,7 @@ pub unsafe extern "C" fn ndalloc_buffer_dtype(buffer: *const RawBuffer) -> c_int
 /// `buffer` is null or a live reference.
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_ndim(buffer: *const RawBuffer) -> usize {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `buffer` is null, or a reference that the caller holds throughout this call.
     unsafe { borrow_if_any(buffer) }.map_or(0, |buffer| buffer.ndim())
 }
 
@@ -97,7 +99,7 @@ pub unsafe extern "C" fn ndalloc_buffer_ndim(buffer: *const RawBuffer) -> usize 
 /// `buffer` is null or a live reference.
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_shape(buffer: *const RawBuffer) -> *const usize {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `buffer` is null, or a reference that the caller holds throughout this call.
     unsafe { borrow_if_any(buffer) }.map_or(ptr::null(), |buffer| buffer.shape().as_ptr())
 }
 
@@ -107,7 +109,7 @@ pub unsafe extern "C" fn ndalloc_buffer_shape(buffer: *const RawBuffer) -> *cons
 /// `buffer` is null or a live reference.
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_strides(buffer: *const RawBuffer) -> *const isize {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `buffer` is null, or a reference that the caller holds throughout this call.
     unsafe { borrow_if_any(buffer) }.map_or(ptr::null(), |buffer| buffer.strides().as_ptr())
 }
 
@@ -117,7 +119,7 @@ pub unsafe extern "C" fn ndalloc_buffer_strides(buffer: *const RawBuffer) -> *co
 /// `buffer` is null or a live reference.
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_len(buffer: *const RawBuffer) -> usize {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `buffer` is null, or a reference that the caller holds throughout this call.
     unsafe { borrow_if_any(buffer) }.map_or(0, |buffer| buffer.len())
 }
 
@@ -127,6 +129,6 @@ pub unsafe extern "C" fn ndalloc_buffer_len(buffer: *const RawBuffer) -> usize {
 /// `buffer` is null or a live reference.
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_flags(buffer: *const RawBuffer) -> u32 {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `buffer` is null, or a reference that the caller holds throughout this call.
     unsafe { borrow_if_any(buffer) }.map_or(0, |buffer| flags_of(&buffer))
 }

@@ -32,7 +32,7 @@ pub unsafe extern "C" fn ndalloc_get_thread_stats(out: *mut ThreadStats, sizeof_
         allocated_bytes: now.allocated_bytes,
         freed_bytes: now.freed_bytes,
     };
-    // SAFETY: the conditions are the same.
+    // SAFETY: `out` is null or has room for `sizeof_out` bytes, as this function requires.
     unsafe { write_versioned(stats, out, sizeof_out) }
 }
 
@@ -53,7 +53,7 @@ pub unsafe extern "C" fn ndalloc_get_stats_by_size(
             free_bytes: row.free_bytes,
         };
         if rows < count && !out.is_null() {
-            // SAFETY: the caller has room for this row.
+            // SAFETY: `out` has room for `count` rows of `sizeof_row` bytes, and `rows < count`.
             unsafe { write_versioned(row, out.byte_add(rows * sizeof_row), sizeof_row) };
         }
         rows += 1;

@@ -20,7 +20,7 @@ fn check_flags(flags: u32, allowed: u32) -> Result<(), Failed> {
     }
 }
 
-/// Inlined into each of its callers, so that the choices that they fix cost nothing.
+/// Inlined so that each caller's constant arguments remove the branches that it does not need.
 ///
 /// # Safety
 /// As for [`ndalloc_buffer_new`].
@@ -35,7 +35,8 @@ unsafe fn make(
 ) -> Result<Buffer, Failed> {
     check_flags(flags, flag::ZEROED | flag::F_ORDER)?;
     let dtype = dtype_of(dtype)?;
-    // SAFETY: the caller's promise.
+    // SAFETY: `shape` is null or has `ndim` lengths, and `handler` is null or a live reference, as
+    // this function requires.
     let (shape, given) = unsafe { (per_axis(ndim, shape, "the shape")?, borrow_handler(handler)) };
     let order = if flags & flag::F_ORDER == 0 {
         Order::C
@@ -51,11 +52,11 @@ unsafe fn make(
     if flags & flag::ZEROED != 0 {
         return Ok(options.zeros(shape, dtype)?);
     }
-    // SAFETY: the header leaves it to C to write an element before reading it.
+    // SAFETY: no element is read here, and `ndalloc.h` tells the C caller that they are not set.
     Ok(unsafe { options.uninit(shape, dtype) }?)
 }
 
-/// A buffer, with every choice spelt out.
+/// A new buffer with the given handler, alignment and flags.
 ///
 /// # Safety
 /// `shape` is null or has `ndim` lengths, and `handler` is null or a live reference.
@@ -68,7 +69,8 @@ pub unsafe extern "C" fn ndalloc_buffer_new(
     align: usize,
     flags: u32,
 ) -> *mut RawBuffer {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `shape` is null or has `ndim` lengths, and `handler` is null or a live reference, as
+    // this function requires.
     hand_over(|| unsafe { make(dtype, ndim, shape, handler, align, flags) })
 }
 
@@ -82,7 +84,8 @@ pub unsafe extern "C" fn ndalloc_buffer_empty(
     ndim: usize,
     shape: *const usize,
 ) -> *mut RawBuffer {
-    // SAFETY: the caller's promise.
+    // SAFETY: `shape` is null or has `ndim` lengths, as this function requires, and `make` accepts
+    // a null handler.
     hand_over(|| unsafe { make(dtype, ndim, shape, ptr::null(), 0, 0) })
 }
 
@@ -96,7 +99,8 @@ pub unsafe extern "C" fn ndalloc_buffer_zeros(
     ndim: usize,
     shape: *const usize,
 ) -> *mut RawBuffer {
-    // SAFETY: the caller's promise.
+    // SAFETY: `shape` is null or has `ndim` lengths, as this function requires, and `make` accepts
+    // a null handler.
     hand_over(|| unsafe { make(dtype, ndim, shape, ptr::null(), 0, flag::ZEROED) })
 }
 
@@ -111,7 +115,8 @@ pub unsafe extern "C" fn ndalloc_buffer_scalar(
 ) -> *mut RawBuffer {
     hand_over(|| {
         let (dtype, value) = (dtype_of(dtype)?, non_null(value, "the value")?);
-        // SAFETY: the one element is written at once, from as many bytes of the caller's.
+        // SAFETY: `value` points to one element of `dtype`. The copy sets the new buffer's only
+        // element before anything can read it.
         unsafe {
             let buffer = Buffer::options()
                 .handler(&Handler::DEFAULT)
@@ -136,7 +141,8 @@ pub unsafe extern "C" fn ndalloc_buffer_view_scalar(
 ) -> *mut RawBuffer {
     hand_over(|| {
         let (room, value) = (non_null(room, "the room")?, non_null(value, "the value")?);
-        // SAFETY: the caller's promise.
+        // SAFETY: neither pointer is null, so both stay valid and unchanged for as long as the
+        // buffer is used, as this function requires.
         Ok(unsafe { Buffer::scalar_in(room, dtype_of(dtype)?, value.cast()) })
     })
 }
@@ -159,7 +165,8 @@ pub unsafe extern "C" fn ndalloc_buffer_wrap(
     hand_over(|| {
         check_flags(flags, flag::READ_ONLY)?;
         let (dtype, read_only) = (dtype_of(dtype)?, flags & flag::READ_ONLY != 0);
-        // SAFETY: the caller's promise.
+        // SAFETY: this function requires that `shape` and `strides` have `ndim` values, that `data`
+        // be valid for every element that they reach, and that `deleter` work on any thread.
         unsafe {
             let shape = per_axis(ndim, shape, "the shape")?;
             let strides = if strides.is_null() {

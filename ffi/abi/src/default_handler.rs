@@ -1,4 +1,4 @@
-//! The heap in the shape of NumPy's handler.
+//! The process's heap as a NumPy memory handler (`PyDataMem_Handler`).
 
 use core::ffi::{c_char, c_void};
 
@@ -42,13 +42,13 @@ extern "C" fn calloc(_: *mut c_void, count: usize, size: usize) -> *mut c_void {
 }
 
 unsafe extern "C" fn realloc(_: *mut c_void, block: *mut c_void, size: usize) -> *mut c_void {
-    // SAFETY: a handler is given null or a block of its own.
+    // SAFETY: the handler's contract is that `block` is null or a live block from this handler.
     unsafe { ndalloc_aligned_realloc(block, array_align(size), size) }
 }
 
-/// NumPy works the size out from the array's present shape, so it can be wrong.
+/// Ignores the size, which NumPy computes from the array's current shape and so can be wrong.
 unsafe extern "C" fn free(_: *mut c_void, block: *mut c_void, _size: usize) {
-    // SAFETY: a handler is given null or a block of its own.
+    // SAFETY: the handler's contract is that `block` is null or a live block from this handler.
     unsafe { ndalloc_free(block) }
 }
 

@@ -13,7 +13,7 @@ use crate::error::or_null;
 pub unsafe extern "C" fn ndalloc_buffer_to_dlpack(
     buffer: *const RawBuffer,
 ) -> *mut DLManagedTensorVersioned {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `buffer` is null, or a reference that the caller holds throughout this call.
     or_null(|| Ok(unsafe { borrow(buffer) }?.to_dlpack()?.as_ptr()))
 }
 
@@ -24,7 +24,8 @@ pub unsafe extern "C" fn ndalloc_buffer_to_dlpack(
 pub unsafe extern "C" fn ndalloc_buffer_from_dlpack(
     tensor: *mut DLManagedTensorVersioned,
 ) -> *mut RawBuffer {
-    // SAFETY: the caller's promise.
+    // SAFETY: a `tensor` that is not null is a valid DLPack tensor that the caller hands over, as
+    // this function requires.
     hand_over(|| Ok(unsafe { Buffer::from_dlpack(non_null(tensor, "the tensor")?) }?))
 }
 
@@ -35,7 +36,7 @@ pub unsafe extern "C" fn ndalloc_buffer_from_dlpack(
 pub unsafe extern "C" fn ndalloc_buffer_to_dlpack_legacy(
     buffer: *const RawBuffer,
 ) -> *mut DLManagedTensor {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `buffer` is null, or a reference that the caller holds throughout this call.
     or_null(|| Ok(unsafe { borrow(buffer) }?.to_dlpack_legacy()?.as_ptr()))
 }
 
@@ -46,6 +47,7 @@ pub unsafe extern "C" fn ndalloc_buffer_to_dlpack_legacy(
 pub unsafe extern "C" fn ndalloc_buffer_from_dlpack_legacy(
     tensor: *mut DLManagedTensor,
 ) -> *mut RawBuffer {
-    // SAFETY: the caller's promise.
+    // SAFETY: a `tensor` that is not null is a valid DLPack tensor that the caller hands over, as
+    // this function requires.
     hand_over(|| Ok(unsafe { Buffer::from_dlpack_legacy(non_null(tensor, "the tensor")?) }?))
 }

@@ -24,8 +24,8 @@ pub mod code {
     pub const UNSUPPORTED: c_int = 4;
 }
 
-/// Enough for the longest sentence with the longest numbers. A fixed size lets a thread that has no
-/// memory left say so.
+/// Enough for the longest message with the longest numbers. The buffer is fixed so that reporting
+/// "out of memory" needs no allocation.
 const MESSAGE_ROOM: usize = 128;
 
 thread_local! {
@@ -41,7 +41,7 @@ impl Failed {
     #[cold]
     fn record(code: c_int, message: fmt::Arguments) -> Self {
         let mut text = [0; MESSAGE_ROOM];
-        // This fails only by cutting the sentence short.
+        // The write fails only if the message is too long, and a truncated message is still useful.
         let _ = (&mut text[..MESSAGE_ROOM - 1]).write_fmt(message);
         CODE.set(code);
         MESSAGE.set(text);

@@ -9,8 +9,9 @@ use crate::arguments::{Callback, closure, non_null};
 use crate::error::or_null;
 use crate::ndalloc_default_handler;
 
-/// `ndalloc_handler_ref`: a pointer to this is one from [`Handler::into_ptr`], except that the
-/// default is the address of its table, since null means failure.
+/// `ndalloc_handler_ref`: a pointer to this comes from [`Handler::into_ptr`]. That gives null for
+/// the default handler, which C would take for failure, so the default is the address of its table
+/// instead.
 #[repr(C)]
 pub struct HandlerRef([u8; 0]);
 
@@ -29,7 +30,8 @@ unsafe fn from_ref(handler: *const HandlerRef) -> Handler {
     if ptr::addr_eq(handler, ndalloc_default_handler()) {
         return Handler::DEFAULT;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: `handler` is not the default's table, so it is null or came from `Handler::into_ptr`.
+    // The caller passes its reference to the result.
     unsafe { Handler::from_ptr(handler.cast()) }
 }
 
@@ -37,7 +39,7 @@ unsafe fn from_ref(handler: *const HandlerRef) -> Handler {
 /// `handler` is null, which stands for the default, or a reference held while the result is used.
 #[inline]
 pub(crate) unsafe fn borrow_handler(handler: *const HandlerRef) -> ManuallyDrop<Handler> {
-    // SAFETY: the reference is never dropped.
+    // SAFETY: `handler` is null or a live reference, and `ManuallyDrop` keeps us from releasing it.
     ManuallyDrop::new(unsafe { from_ref(handler) })
 }
 
@@ -52,7 +54,8 @@ pub unsafe extern "C" fn ndalloc_handler_new(
     if handler == ndalloc_default_handler() && on_unused.is_none() {
         return into_ref(Handler::DEFAULT);
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: a `handler` that is not null is valid, and its functions and `on_unused` work on any
+    // thread, as this function requires.
     or_null(|| unsafe {
         let raw = non_null(handler, "the handler")?.as_ref();
         Ok(into_ref(Handler::from_raw(
@@ -67,7 +70,7 @@ pub unsafe extern "C" fn ndalloc_handler_new(
 /// # Safety
 /// `handler` is null, or a reference that is not used again.
 pub unsafe extern "C" fn ndalloc_handler_release(handler: *mut HandlerRef) {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `handler` is null or a reference that is not used again, as this function requires.
     drop(unsafe { from_ref(handler) });
 }
 
@@ -76,7 +79,7 @@ pub unsafe extern "C" fn ndalloc_handler_release(handler: *mut HandlerRef) {
 /// # Safety
 /// `handler` is null or a live reference.
 pub unsafe extern "C" fn ndalloc_handler_enter(handler: *const HandlerRef) -> *mut HandlerRef {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `handler` is null, or a reference that the caller holds throughout this call.
     let handler = unsafe { borrow_handler(handler) };
     into_ref(Handler::clone(&handler).replace_current())
 }
@@ -86,6 +89,6 @@ pub unsafe extern "C" fn ndalloc_handler_enter(handler: *const HandlerRef) -> *m
 /// # Safety
 /// `outer` is null, or a reference that is not used again.
 pub unsafe extern "C" fn ndalloc_handler_leave(outer: *mut HandlerRef) {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `outer` is null or a reference that is not used again, as this function requires.
     unsafe { from_ref(outer) }.replace_current();
 }

@@ -18,7 +18,7 @@ use crate::settings::{Stats, write_stats};
 /// `ndalloc_heap`.
 pub struct RawHeap {
     heap: Heap,
-    /// Its context is this struct.
+    /// The handler's `ctx` points to this `RawHeap`.
     handler: RawHandler,
 }
 
@@ -26,7 +26,7 @@ impl RawHeap {
     /// The name of every heap's handler.
     pub const NAME: &[u8] = b"ndalloc heap";
 
-    /// The result is for [`ndalloc_heap_destroy`].
+    /// Moves `heap` into a block of the process's heap, which [`ndalloc_heap_destroy`] frees.
     pub fn into_ptr(heap: Heap) -> Result<*mut Self, HeapError> {
         let raw = ndalloc_malloc(size_of::<Self>()).cast::<Self>();
         if raw.is_null() {
@@ -63,7 +63,8 @@ pub extern "C" fn ndalloc_heap_new(limit: usize) -> *mut RawHeap {
 pub unsafe extern "C" fn ndalloc_heap_new_in(memory: *mut c_void, size: usize) -> *mut RawHeap {
     or_null(|| {
         let start = non_null(memory, "the memory")?.cast();
-        // SAFETY: the caller keeps the memory for the heap.
+        // SAFETY: the `size` bytes at `memory` are the heap's alone until it is destroyed, as this
+        // function requires.
         Ok(build(unsafe {
             Heap::builder().raw_memory(start, size, ())
         }))
@@ -76,7 +77,8 @@ pub unsafe extern "C" fn ndalloc_heap_new_in(memory: *mut c_void, size: usize) -
 /// `heap` is null, or neither it nor any block of it is used again.
 pub unsafe extern "C" fn ndalloc_heap_destroy(heap: *mut RawHeap) {
     if !heap.is_null() {
-        // SAFETY: it is a block that `into_ptr` wrote, which the caller gives up.
+        // SAFETY: `heap` is a block that `RawHeap::into_ptr` filled, and the caller does not use it
+        // again.
         unsafe {
             heap.drop_in_place();
             ndalloc_free(heap.cast());
@@ -90,7 +92,7 @@ pub unsafe extern "C" fn ndalloc_heap_destroy(heap: *mut RawHeap) {
 /// The heap is live.
 #[inline]
 pub unsafe extern "C" fn ndalloc_heap_malloc(heap: *mut RawHeap, size: usize) -> *mut c_void {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `heap` has not been destroyed, as this function requires.
     unsafe { ndalloc_heap_aligned_alloc(heap, MIN_ALIGN, size) }
 }
 
@@ -104,7 +106,7 @@ pub unsafe extern "C" fn ndalloc_heap_calloc(
     count: usize,
     size: usize,
 ) -> *mut c_void {
-    // SAFETY: the heap is live.
+    // SAFETY: `heap` has not been destroyed, as this function requires.
     let heap = unsafe { &(*heap).heap };
     heap_entry::allocate_zeroed::<Loadable>(heap, count.saturating_mul(size), MIN_ALIGN).cast()
 }
@@ -122,7 +124,7 @@ pub unsafe extern "C" fn ndalloc_heap_aligned_alloc(
     if !align.is_power_of_two() {
         return bad_alignment();
     }
-    // SAFETY: the heap is live.
+    // SAFETY: `heap` has not been destroyed, as this function requires.
     heap_entry::allocate::<Loadable>(unsafe { &(*heap).heap }, size, align.max(MIN_ALIGN)).cast()
 }
 
@@ -136,7 +138,7 @@ pub unsafe extern "C" fn ndalloc_heap_realloc(
     block: *mut c_void,
     size: usize,
 ) -> *mut c_void {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `heap` has not been destroyed and `block` is null or live, as this function requires.
     unsafe { ndalloc_heap_aligned_realloc(heap, block, MIN_ALIGN, size) }
 }
 
@@ -151,7 +153,8 @@ pub unsafe extern "C" fn ndalloc_heap_aligned_realloc(
     align: usize,
     size: usize,
 ) -> *mut c_void {
-    // SAFETY: the heap is live, and the caller gives up a live block that is not null.
+    // SAFETY: `heap` has not been destroyed and `block` is null or live, as this function requires.
+    // A null block returns before `reallocate`.
     unsafe {
         if block.is_null() || !align.is_power_of_two() {
             return ndalloc_heap_aligned_alloc(heap, align, size);
@@ -167,7 +170,7 @@ pub unsafe extern "C" fn ndalloc_heap_aligned_realloc(
 /// The heap is live. `block` is null or a live block, which the caller gives up.
 #[inline]
 pub unsafe extern "C" fn ndalloc_heap_free(heap: *mut RawHeap, block: *mut c_void) {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `heap` has not been destroyed and `block` is null or live, as this function requires.
     unsafe { heap_entry::free::<Loadable>(&(*heap).heap, block.cast()) }
 }
 
@@ -179,20 +182,21 @@ pub unsafe extern "C" fn ndalloc_heap_usable_size(
     heap: *const RawHeap,
     block: *const c_void,
 ) -> usize {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `heap` has not been destroyed and `block` is null or live, as this function requires.
     unsafe { heap_entry::usable_size(&(*heap).heap, block.cast()) }.unwrap_or(0)
 }
 
 /// As [`ndalloc_get_stats`](crate::ndalloc_get_stats).
 ///
 /// # Safety
-/// The same; and the heap is live.
+/// The heap is live. `out` is null, or valid for writing `sizeof_out` bytes.
 pub unsafe extern "C" fn ndalloc_heap_get_stats(
     heap: *const RawHeap,
     out: *mut Stats,
     sizeof_out: usize,
 ) {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `heap` has not been destroyed, and `out` is null or has room for `sizeof_out` bytes,
+    // as this function requires.
     unsafe {
         let heap = &(*heap).heap;
         write_stats(heap.stats(), || heap.pinned_bytes(), out, sizeof_out);
@@ -204,7 +208,7 @@ pub unsafe extern "C" fn ndalloc_heap_get_stats(
 /// # Safety
 /// The heap is live.
 pub unsafe extern "C" fn ndalloc_heap_reset_peak(heap: *mut RawHeap) {
-    // SAFETY: the heap is live.
+    // SAFETY: `heap` has not been destroyed, as this function requires.
     unsafe { (*heap).heap.reset_peak() }
 }
 
@@ -213,7 +217,7 @@ pub unsafe extern "C" fn ndalloc_heap_reset_peak(heap: *mut RawHeap) {
 /// # Safety
 /// The heap is live.
 pub unsafe extern "C" fn ndalloc_heap_trim(heap: *mut RawHeap) -> usize {
-    // SAFETY: the heap is live.
+    // SAFETY: `heap` has not been destroyed, as this function requires.
     unsafe { (*heap).heap.trim() }
 }
 
@@ -222,26 +226,26 @@ pub unsafe extern "C" fn ndalloc_heap_trim(heap: *mut RawHeap) -> usize {
 /// # Safety
 /// The heap is live.
 pub unsafe extern "C" fn ndalloc_heap_set_limit(heap: *mut RawHeap, bytes: usize) {
-    // SAFETY: the heap is live.
+    // SAFETY: `heap` has not been destroyed, as this function requires.
     unsafe { (*heap).heap.set_limit(Some(bytes)) }
 }
 
-/// The heap as a handler, which lasts as long as it does.
+/// A handler that allocates from `heap`. It is valid until the heap is destroyed.
 ///
 /// # Safety
 /// The heap is live.
 pub unsafe extern "C" fn ndalloc_heap_handler(heap: *mut RawHeap) -> *const RawHandler {
-    // SAFETY: the heap is live.
+    // SAFETY: `heap` has not been destroyed, as this function requires.
     unsafe { &raw const (*heap).handler }
 }
 
 unsafe extern "C" fn malloc(heap: *mut c_void, size: usize) -> *mut c_void {
-    // SAFETY: a handler is given its own context, which is its heap.
+    // SAFETY: a handler is called with its own `ctx`, which is the live `RawHeap` that contains it.
     unsafe { ndalloc_heap_aligned_alloc(heap.cast(), array_align(size), size) }
 }
 
 unsafe extern "C" fn calloc(heap: *mut c_void, count: usize, size: usize) -> *mut c_void {
-    // SAFETY: a handler is given its own context, which is its heap.
+    // SAFETY: a handler is called with its own `ctx`, which is the live `RawHeap` that contains it.
     let (heap, size) = (
         unsafe { &(*heap.cast::<RawHeap>()).heap },
         count.saturating_mul(size),
@@ -250,12 +254,14 @@ unsafe extern "C" fn calloc(heap: *mut c_void, count: usize, size: usize) -> *mu
 }
 
 unsafe extern "C" fn realloc(heap: *mut c_void, block: *mut c_void, size: usize) -> *mut c_void {
-    // SAFETY: a handler is given its own context, and null or a block of its own.
+    // SAFETY: a handler is called with its own `ctx`, which is a live `RawHeap`, and with null or a
+    // live block that it allocated.
     unsafe { ndalloc_heap_aligned_realloc(heap.cast(), block, array_align(size), size) }
 }
 
-/// NumPy works the size out from the array's present shape, so it can be wrong.
+/// Ignores the size, which NumPy computes from the array's current shape and so can be wrong.
 unsafe extern "C" fn free(heap: *mut c_void, block: *mut c_void, _size: usize) {
-    // SAFETY: a handler is given its own context, and null or a block of its own.
+    // SAFETY: a handler is called with its own `ctx`, which is a live `RawHeap`, and with null or a
+    // live block that it allocated.
     unsafe { ndalloc_heap_free(heap.cast(), block) }
 }

@@ -1,8 +1,8 @@
 //! The functions of `ffi/c/include/ndalloc.h`, which is their manual.
 //!
-//! They have C's calling convention but no symbol, so a library that links this crate exports nothing
-//! by it. [`with_functions!`] lists them: `ffi/c` makes symbols from the list, and `tests/header.rs`
-//! holds the headers to it.
+//! They have C's calling convention but no symbols, so linking this crate exports nothing.
+//! [`with_functions!`] lists them. `ffi/c` makes its symbols from that list, and `tests/header.rs`
+//! checks the C headers against it.
 
 mod arguments;
 mod blocks;

@@ -1,6 +1,7 @@
 //! The one list of the C functions.
 
-/// Calls the macro `$then` with the signature of every C function, in the names of [`crate::types`].
+/// Calls the macro `$then` with the signature of every C function. The types that the signatures
+/// name are in [`crate::types`].
 ///
 /// A table of function pointers made from this list has its order, so add only at the end.
 #[macro_export]

@@ -15,7 +15,8 @@ pub struct Stats {
     pub metadata_bytes: usize,
     /// Address space.
     pub mapped_bytes: usize,
-    /// [`ndalloc::pinned_bytes`]. It takes time, so it is worked out only for a caller who has room for it.
+    /// [`ndalloc::pinned_bytes`]. It is slow to compute, so it is skipped if the caller's struct
+    /// ends before this field.
     pub pinned_bytes: usize,
 }
 
@@ -24,7 +25,7 @@ pub struct Stats {
 /// # Safety
 /// `out` is null, or valid for writing `sizeof_out` bytes.
 pub unsafe extern "C" fn ndalloc_get_stats(out: *mut Stats, sizeof_out: usize) {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `out` is null or has room for `sizeof_out` bytes, as this function requires.
     unsafe { write_stats(ndalloc::stats(), ndalloc::pinned_bytes, out, sizeof_out) }
 }
 
@@ -47,11 +48,12 @@ pub(crate) unsafe fn write_stats(
             false => 0,
         },
     };
-    // SAFETY: the conditions are the same.
+    // SAFETY: `out` is null or has room for `sizeof_out` bytes, as this function requires.
     unsafe { write_versioned(stats, out, sizeof_out) }
 }
 
-/// Writes as much of `value` as the caller's version of its struct has, and zeroes the rest of that.
+/// Copies `value` into the caller's struct, which may be of an older or newer version. A shorter
+/// struct gets only the fields that fit. A longer one has its extra bytes zeroed.
 ///
 /// # Safety
 /// `out` is null, or valid for writing `sizeof_out` bytes.

@@ -44,13 +44,15 @@ pub unsafe extern "C" fn ndalloc_buffer_slice(
     slices: *const RawSlice,
 ) -> *mut RawBuffer {
     hand_over(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `buffer` is null or live, and `slices` is null or has `count` values, as this
+        // function requires.
         let (buffer, given) = unsafe { (borrow(buffer)?, per_axis(count, slices, "the slices")?) };
         let mut room = [const { MaybeUninit::uninit() }; MAX_DIMS];
         for (place, slice) in room.iter_mut().zip(given) {
             place.write(slice.to_slice());
         }
-        // SAFETY: the loop wrote that many.
+        // SAFETY: the loop initialised the first `given.len()` places, and `per_axis` allows no
+        // more than `MAX_DIMS`.
         Ok(buffer
             .slice(unsafe { core::slice::from_raw_parts(room.as_ptr().cast(), given.len()) })?)
     })
@@ -66,7 +68,8 @@ pub unsafe extern "C" fn ndalloc_buffer_permute(
     ndim: usize,
     axes: *const usize,
 ) -> *mut RawBuffer {
-    // SAFETY: the caller's promise.
+    // SAFETY: `buffer` is null or live, and `axes` is null or has `ndim` values, as this function
+    // requires.
     hand_over(|| unsafe { Ok(borrow(buffer)?.permute(per_axis(ndim, axes, "the axes")?)?) })
 }
 
@@ -80,7 +83,8 @@ pub unsafe extern "C" fn ndalloc_buffer_reshape(
     ndim: usize,
     shape: *const usize,
 ) -> *mut RawBuffer {
-    // SAFETY: the caller's promise.
+    // SAFETY: `buffer` is null or live, and `shape` is null or has `ndim` values, as this function
+    // requires.
     hand_over(|| unsafe { Ok(borrow(buffer)?.reshape(per_axis(ndim, shape, "the shape")?)?) })
 }
 
@@ -94,7 +98,8 @@ pub unsafe extern "C" fn ndalloc_buffer_broadcast(
     ndim: usize,
     shape: *const usize,
 ) -> *mut RawBuffer {
-    // SAFETY: the caller's promise.
+    // SAFETY: `buffer` is null or live, and `shape` is null or has `ndim` values, as this function
+    // requires.
     hand_over(|| unsafe { Ok(borrow(buffer)?.broadcast_to(per_axis(ndim, shape, "the shape")?)?) })
 }
 
@@ -104,7 +109,7 @@ pub unsafe extern "C" fn ndalloc_buffer_broadcast(
 /// `buffer` is null or a live reference.
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_transpose(buffer: *const RawBuffer) -> *mut RawBuffer {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `buffer` is null, or a reference that the caller holds throughout this call.
     hand_over(|| Ok(unsafe { borrow(buffer) }?.transpose()?))
 }
 
@@ -114,7 +119,7 @@ pub unsafe extern "C" fn ndalloc_buffer_transpose(buffer: *const RawBuffer) -> *
 /// `buffer` is null or a live reference.
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_read_only(buffer: *const RawBuffer) -> *mut RawBuffer {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `buffer` is null, or a reference that the caller holds throughout this call.
     hand_over(|| Ok(unsafe { borrow(buffer) }?.to_read_only()?))
 }
 
@@ -124,6 +129,6 @@ pub unsafe extern "C" fn ndalloc_buffer_read_only(buffer: *const RawBuffer) -> *
 /// `buffer` is null or a live reference.
 #[inline]
 pub unsafe extern "C" fn ndalloc_buffer_copy(buffer: *const RawBuffer) -> *mut RawBuffer {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `buffer` is null, or a reference that the caller holds throughout this call.
     hand_over(|| Ok(unsafe { borrow(buffer) }?.copy()?))
 }

@@ -14,8 +14,8 @@
 extern "C" {
 #endif
 
-/* Raised by each release that adds a function or a field. Nothing is ever removed or changed, so a
- * library has all of this header if ndalloc_abi_version() >= NDALLOC_ABI_VERSION. */
+/* Raised by each release that adds a function or a field. Nothing is ever removed or changed, so the
+ * library has everything in this header if ndalloc_abi_version() >= NDALLOC_ABI_VERSION. */
 #define NDALLOC_ABI_VERSION 2
 uint32_t ndalloc_abi_version(void);
 
@@ -23,7 +23,7 @@ uint32_t ndalloc_abi_version(void);
  *
  * A block is aligned to 16 bytes at least, and size 0 gives a real, minimal block. Failure is NULL,
  * with errno ENOMEM, or EINVAL for an alignment that is no power of two; success leaves errno alone.
- * These blocks are not for the C library's free(), nor its blocks for these functions. */
+ * Never pass these blocks to the C library's free(), or malloc()'s blocks to these functions. */
 
 void *ndalloc_malloc(size_t size);
 
@@ -74,7 +74,7 @@ void ndalloc_get_stats(ndalloc_stats *out, size_t sizeof_out);
 /* Starts peak_live_bytes again from what is in use now. */
 void ndalloc_reset_peak(void);
 
-/* Returns all that is cached, by any thread, to the system. Gives the number of bytes. */
+/* Gives every thread's cached memory back to the system. Returns the number of bytes given back. */
 size_t ndalloc_trim(void);
 
 /* Later versions may add fields at the end of these two. */
@@ -92,16 +92,17 @@ typedef struct ndalloc_size_stats {
 /* The calling thread's exact totals since it began, apart from separate heaps. Pass sizeof *out. */
 void ndalloc_get_thread_stats(ndalloc_thread_stats *out, size_t sizeof_out);
 
-/* Writes up to count rows, one for each size that has any bytes, smallest first. Pass sizeof *out. Gives
- * the number of rows that there are, which is under 160. It can take milliseconds in a large heap. */
+/* Writes up to count rows, one for each block size in use, smallest first. Pass sizeof *out as
+ * sizeof_row. Returns the total number of rows, which may exceed count and is under 160. It can take
+ * milliseconds in a large heap. */
 size_t ndalloc_get_stats_by_size(ndalloc_size_stats *out, size_t count, size_t sizeof_row);
 
 /* ---- Settings -----------------------------------------------------------------------------------
  *
- * Each holds for the whole heap, and overrides the environment variable named beside it. */
+ * Each applies to the whole heap, and overrides the environment variable named beside it. */
 
-/* NDALLOC_LIMIT: the most that live and cached memory may come to. Cached memory goes first; then
- * requests fail. A limit below current use only refuses growth. SIZE_MAX: none, the default. */
+/* NDALLOC_LIMIT: a cap on live plus cached memory. At the cap, cached memory is released first, and
+ * then requests fail. A cap below current use only stops growth. SIZE_MAX: no cap, the default. */
 void ndalloc_set_limit(size_t bytes);
 
 /* NDALLOC_CACHE_LIMIT: the most to keep cached. Never makes a request fail. SIZE_MAX: no cap. */
@@ -119,7 +120,7 @@ void ndalloc_set_huge_pages(bool allowed);
 
 /* ---- Errors of handlers, heaps and buffers ------------------------------------------------------
  *
- * The functions below fail by giving NULL. They then change nothing, call no deleter, and record why
+ * The functions below fail by returning NULL. They then change nothing, call no deleter, and record why
  * for the calling thread. Success does not clear the record. Later versions may add codes. */
 
 enum {
@@ -131,7 +132,7 @@ enum {
 };
 int ndalloc_error_code(void);
 
-/* A sentence, such as "axis 1 is named twice". It lasts until this thread's next failure, or its end. */
+/* A sentence, such as "axis 1 is named twice". Valid until this thread fails again or exits. */
 const char *ndalloc_error_message(void);
 
 /* ---- Handlers -------------------------------------------------------------------------------- */
@@ -170,24 +171,25 @@ void ndalloc_handler_leave(ndalloc_handler_ref *outer);
 
 /* ---- Separate heaps -----------------------------------------------------------------------------
  *
- * A heap with a limit and figures of its own, which ends with all its blocks in one call. Any thread may
- * use it. Where a function takes a heap, only ndalloc_heap_destroy accepts NULL. */
+ * A separate heap has its own limit and figures, and one call frees it with all its blocks. Any thread
+ * may use it. Where a function takes a heap, only ndalloc_heap_destroy accepts NULL. */
 typedef struct ndalloc_heap ndalloc_heap;
 
-/* A heap that takes its pages from ndalloc's own, whose limit holds too. limit: the most that its live
- * and cached memory may come to, or SIZE_MAX for none. */
+/* A heap that takes its pages from ndalloc's main heap, so they count against that heap's limit too.
+ * limit: a cap on the new heap's live plus cached memory, or SIZE_MAX for none. */
 ndalloc_heap *ndalloc_heap_new(size_t limit);
 
-/* A heap whose blocks all lie in the caller's memory, of 64 KiB or more, which must outlast it. It makes
- * no system call on that memory and keeps no record in it. In a forked child it gives no new blocks. */
+/* A heap whose blocks all lie in the caller's memory, which must be 64 KiB or more and outlast the heap.
+ * ndalloc makes no system call on that memory and keeps no metadata in it. In a forked child, every
+ * allocation from this heap fails. */
 ndalloc_heap *ndalloc_heap_new_in(void *memory, size_t size);
 
-/* Frees the heap and all its blocks, in a time that follows its pages and not their number. No other call
- * on it may be under way, and no buffer or scope may still use its handler. */
+/* Frees the heap and all its blocks. The time depends on the heap's size, not on the number of blocks. No
+ * other call on the heap may be under way, and no buffer or scope may still use its handler. */
 void ndalloc_heap_destroy(ndalloc_heap *heap);
 
-/* As their namesakes under "Blocks", and they fail in the same way. A block goes back to the heap that gave
- * it: freeing or resizing it through another, or by ndalloc_free or ndalloc_realloc, stops the program with
+/* These work and fail like the functions under "Blocks". A block must go back to the heap that allocated
+ * it. Freeing or resizing it through another heap, ndalloc_free or ndalloc_realloc stops the program with
  * a message. */
 void *ndalloc_heap_malloc(ndalloc_heap *heap, size_t size);
 void *ndalloc_heap_calloc(ndalloc_heap *heap, size_t count, size_t size);
@@ -197,14 +199,14 @@ void *ndalloc_heap_aligned_realloc(ndalloc_heap *heap, void *block, size_t align
 void ndalloc_heap_free(ndalloc_heap *heap, void *block);
 size_t ndalloc_heap_usable_size(const ndalloc_heap *heap, const void *block);
 
-/* As their namesakes under "Figures" and "Settings", for this heap alone. */
+/* Like the functions under "Figures" and "Settings", for this heap alone. */
 void ndalloc_heap_get_stats(const ndalloc_heap *heap, ndalloc_stats *out, size_t sizeof_out);
 void ndalloc_heap_reset_peak(ndalloc_heap *heap);
 size_t ndalloc_heap_trim(ndalloc_heap *heap);
 void ndalloc_heap_set_limit(ndalloc_heap *heap, size_t bytes);
 
-/* The heap as a handler like the default one. It lasts as long as the heap, and its ctx is the heap, so
- * the on_unused of ndalloc_handler_new can destroy that once its last buffer is gone. */
+/* A handler like the default one that allocates from the heap, and is valid as long as the heap is. Its ctx
+ * is the heap, so an on_unused passed to ndalloc_handler_new can destroy the heap after its last buffer. */
 const ndalloc_handler *ndalloc_heap_handler(ndalloc_heap *heap);
 
 /* ---- Buffers ------------------------------------------------------------------------------------
@@ -239,8 +241,8 @@ size_t ndalloc_dtype_size(int dtype);
 ndalloc_buffer *ndalloc_buffer_empty(int dtype, size_t ndim, const size_t *shape);
 ndalloc_buffer *ndalloc_buffer_zeros(int dtype, size_t ndim, const size_t *shape);
 
-/* The same, with choices. handler: NULL for this thread's. align: a power of two, or 0; a handler whose
- * data falls short of it fails the call. flags: NDALLOC_BUFFER_ZEROED, NDALLOC_BUFFER_F_ORDER. */
+/* The same, with options. handler: NULL for this thread's. align: a power of two, or 0; the call fails if
+ * the handler's memory is less aligned. flags: NDALLOC_BUFFER_ZEROED, NDALLOC_BUFFER_F_ORDER. */
 ndalloc_buffer *ndalloc_buffer_new(int dtype, size_t ndim, const size_t *shape,
                                    const ndalloc_handler_ref *handler, size_t align, uint32_t flags);
 
@@ -298,7 +300,7 @@ typedef struct ndalloc_slice {
 #define NDALLOC_OPEN PTRDIFF_MIN  /* as start or stop: left out */
 #define NDALLOC_INDEX PTRDIFF_MIN /* as step: take position start alone, and drop the axis */
 
-/* One slice for each of the first count axes, and all of the rest. */
+/* Applies one slice to each of the first count axes. The other axes are kept whole. */
 ndalloc_buffer *ndalloc_buffer_slice(const ndalloc_buffer *buffer, size_t count,
                                      const ndalloc_slice *slices);
 

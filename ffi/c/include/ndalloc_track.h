@@ -22,13 +22,13 @@ typedef struct ndalloc_allocation {
 } ndalloc_allocation;
 
 /* Any function may be NULL. They run on the thread that calls the allocator, and may allocate and free;
- * no hook hears of those calls, nor of requests that fail. They must return normally, and must not
- * take a lock under which other code allocates. Later versions may add fields at the end. */
+ * no hook is called for those calls, or for requests that fail. They must return normally, and must
+ * not take a lock under which other code allocates. Later versions may add fields at the end. */
 typedef struct ndalloc_hook_functions {
     void *ctx;
     /* Before the block is handed out. */
     void (*allocated)(void *ctx, const ndalloc_allocation *block);
-    /* If the block moves, before any other thread can be given the old address. */
+    /* After a resize. If the block moved, no other thread has been given the old address yet. */
     void (*reallocated)(void *ctx, const ndalloc_allocation *from, const ndalloc_allocation *to);
     /* Before the block is freed. */
     void (*freed)(void *ctx, const ndalloc_allocation *block);
@@ -50,9 +50,9 @@ void ndalloc_hook_remove(ndalloc_hook *hook);
 
 typedef struct ndalloc_profile ndalloc_profile;
 
-/* Starts taking a sample, with its stack, in every interval bytes allocated, on average; 0 means the
- * default, 4 MiB. Failure is NULL, with errno EBUSY if a profile is running, or EINVAL for an interval
- * of more than 64 MiB. */
+/* Starts sampling: on average, one allocation and its stack for every interval bytes allocated. 0 means
+ * the default, 4 MiB. Failure is NULL, with errno EBUSY if a profile is running, or EINVAL for an
+ * interval of more than 64 MiB. */
 ndalloc_profile *ndalloc_profile_start(size_t interval);
 
 /* Estimates of what was allocated since the start. Later versions may add fields at the end. */
@@ -68,11 +68,12 @@ typedef struct ndalloc_profile_totals {
 void ndalloc_profile_get_totals(const ndalloc_profile *profile, ndalloc_profile_totals *out,
                                 size_t sizeof_out);
 
-/* Writes the profile as it stands, in the gzipped format of the pprof tool. It goes on running. Gives 0,
- * or the errno of what failed. */
+/* Writes the profile as it stands, in the gzipped format of the pprof tool. The profile keeps running.
+ * Returns 0, or the errno of what failed. */
 int ndalloc_profile_save(const ndalloc_profile *profile, const char *path);
 
-/* The same bytes, in a block for ndalloc_free, and their number in *size. Failure is NULL, with errno. */
+/* Returns the bytes that ndalloc_profile_save would write, and puts their number in *size. Free them with
+ * ndalloc_free. Failure is NULL, with errno. */
 void *ndalloc_profile_to_pprof(const ndalloc_profile *profile, size_t *size);
 
 /* Ends the profile and forgets it. Ignores NULL. */

@@ -10,7 +10,8 @@ macro_rules! export {
         #[unsafe(no_mangle)]
         #[allow(unused_unsafe, reason = "some of the functions are safe")]
         unsafe extern "C" fn $name($($argument: $type),*) $(-> $result)? {
-            // SAFETY: the header gives the C caller the conditions of the function called here.
+            // SAFETY: `ndalloc.h` requires of the C caller what the function called here requires
+            // of us, and the arguments are passed on unchanged.
             unsafe { ndalloc_abi::$name($($argument),*) }
         }
     )*};

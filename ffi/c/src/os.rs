@@ -4,14 +4,14 @@ use core::ffi::{CStr, c_int};
 use std::io;
 use std::path::Path;
 
-/// Any bytes are a path.
+/// On Unix, any bytes are a valid path.
 #[cfg(unix)]
 pub(crate) fn path(text: &CStr) -> Option<&Path> {
     use std::os::unix::ffi::OsStrExt;
     Some(std::ffi::OsStr::from_bytes(text.to_bytes()).as_ref())
 }
 
-/// A path is UTF-8.
+/// Elsewhere, a path must be UTF-8.
 #[cfg(not(unix))]
 pub(crate) fn path(text: &CStr) -> Option<&Path> {
     text.to_str().ok().map(Path::new)

@@ -36,7 +36,8 @@ impl From<Allocation> for RawAllocation {
     }
 }
 
-/// Holding one of these is the C caller's promise that its functions can be called with its context.
+/// `ndalloc_hook_functions`. The header requires that each function accept `context` until
+/// `on_unused` has been called.
 #[repr(C)]
 struct Functions {
     context: *mut c_void,
@@ -46,9 +47,10 @@ struct Functions {
     on_unused: Option<extern "C" fn(*mut c_void)>,
 }
 
-// SAFETY: the header says that the functions run on any thread.
+// SAFETY: `ndalloc_track.h` says that the functions may run on any thread.
 unsafe impl Send for Functions {}
-// SAFETY: as above, and nothing here changes.
+// SAFETY: the fields never change, and `ndalloc_track.h` says that each thread calls the functions
+// itself.
 unsafe impl Sync for Functions {}
 
 impl Hook for Functions {
@@ -85,10 +87,12 @@ unsafe extern "C" fn ndalloc_hook_add(functions: *const Functions, size: usize) 
     if functions.is_null() || size < size_of::<Functions>() {
         return fail(libc::EINVAL);
     }
-    // SAFETY: the caller says that there are this many bytes.
+    // SAFETY: `functions` is not null and points to `size` bytes, which is at least a whole
+    // `Functions`.
     let hook = Arc::new(unsafe { functions.read() });
     let outcome = track::add_hook(hook.clone());
-    // Ours is the last reference only if the hook was refused, and then `on_unused` is not due.
+    // If the hook was refused, ours is the last reference. Dropping it would call `on_unused`,
+    // which must not happen after a failure.
     std::mem::forget(Arc::into_inner(hook));
     handle(outcome)
 }
@@ -120,7 +124,8 @@ unsafe extern "C" fn ndalloc_profile_get_totals(
         totals.live_bytes,
     ];
     if !out.is_null() {
-        // SAFETY: the caller says that there is room for `size` bytes.
+        // SAFETY: `out` is not null, so the header requires room for `size` bytes. The copy reads
+        // no more than `fields` holds.
         unsafe {
             out.write_bytes(0, size);
             out.copy_from(fields.as_ptr().cast(), size.min(size_of_val(&fields)));
@@ -136,7 +141,7 @@ unsafe extern "C" fn ndalloc_profile_save(
     let Some(profile) = profile.filter(|_| !path.is_null()) else {
         return libc::EINVAL;
     };
-    // SAFETY: the path is a C string.
+    // SAFETY: `path` is not null, and the header requires a NUL-terminated string.
     let Some(path) = crate::os::path(unsafe { CStr::from_ptr(path) }) else {
         return libc::EINVAL;
     };
@@ -154,7 +159,8 @@ unsafe extern "C" fn ndalloc_profile_to_pprof(
     let bytes = profile.to_pprof();
     let block = ndalloc_abi::ndalloc_malloc(bytes.len());
     if !block.is_null() {
-        // SAFETY: the block is new and this long, and `size` is the caller's to be written.
+        // SAFETY: `block` is new and has `bytes.len()` bytes. `size` is not null, so the header
+        // requires that it be writable.
         unsafe {
             block.cast::<u8>().copy_from(bytes.as_ptr(), bytes.len());
             size.write(bytes.len());

@@ -1,4 +1,5 @@
-//! An export is one block, the managed tensor and then its strides, and a reference to the buffer.
+//! DLPack export. An export is one block, which holds the managed tensor, its shape and its
+//! strides. It keeps a reference to the buffer.
 
 use super::{
     CPU, DLDevice, DLManagedTensor, DLManagedTensorVersioned, DLTensor, FLAG_READ_ONLY, Managed,
@@ -31,7 +32,8 @@ impl Buffer {
         })
     }
 
-    /// The same in the legacy form, which cannot carry a read-only or overlapping buffer.
+    /// Like [`to_dlpack`](Self::to_dlpack), in the form before DLPack 1.0. That form has no
+    /// read-only flag, so a read-only or overlapping buffer is an error.
     pub fn to_dlpack_legacy(&self) -> Result<NonNull<DLManagedTensor>, Error> {
         self.check_writable().map_err(|_| Error::LegacyReadOnly)?;
         self.export(|dl_tensor, manager_ctx| DLManagedTensor {
@@ -102,12 +104,14 @@ unsafe fn delete<M: Managed>(managed: *mut M) {
 
 #[inline(never)]
 pub(super) unsafe extern "C" fn delete_versioned(managed: *mut DLManagedTensorVersioned) {
-    // SAFETY: DLPack has the consumer call this once, on the tensor that holds it.
+    // SAFETY: only `export` stores this deleter in a tensor, and DLPack has the consumer call it
+    // once, on that tensor.
     unsafe { delete(managed) }
 }
 
 #[inline(never)]
 pub(super) unsafe extern "C" fn delete_legacy(managed: *mut DLManagedTensor) {
-    // SAFETY: as above.
+    // SAFETY: only `export` stores this deleter in a tensor, and DLPack has the consumer call it
+    // once, on that tensor.
     unsafe { delete(managed) }
 }

@@ -1,4 +1,4 @@
-//! An import is foreign memory whose deleter is the tensor's.
+//! DLPack import. The buffer wraps the tensor's memory, and calls the tensor's deleter at the end.
 
 use super::{
     CPU, DLDataType, DLManagedTensor, DLManagedTensorVersioned, DLTensor, FLAG_READ_ONLY, Managed,
@@ -15,13 +15,14 @@ const READABLE_DEVICES: [i32; 4] = [CPU, 3, 11, 13];
 
 impl Buffer {
     /// Imports a tensor with no copy, and calls its deleter when the last reference is dropped.
-    /// After an error the tensor is untouched, and the caller still owes that call.
+    /// After an error the tensor is untouched, and the caller must still delete it.
     ///
     /// # Safety
     /// The caller owns `managed`, a valid tensor whose deleter works on any thread. Its elements
     /// must meet the conditions of [`from_raw_parts`](Self::from_raw_parts).
     pub unsafe fn from_dlpack(managed: NonNull<DLManagedTensorVersioned>) -> Result<Self, Error> {
-        // SAFETY: every version starts with its number, and the rest is read only if that is ours.
+        // SAFETY: the caller owns a valid tensor. Every DLPack version starts with its version
+        // number, and we read the rest only if we know that version's layout.
         unsafe {
             let major = (*managed.as_ptr()).version.major;
             if major != VERSION.major {
@@ -34,13 +35,14 @@ impl Buffer {
         }
     }
 
-    /// The same for the legacy form. That cannot say whether it may be written, so the buffer is
-    /// read-only, as it would be in NumPy.
+    /// Like [`from_dlpack`](Self::from_dlpack), for the form before DLPack 1.0. That form does not
+    /// say whether writing is allowed, so the buffer is read-only, as it would be in NumPy.
     ///
     /// # Safety
     /// As for [`from_dlpack`](Self::from_dlpack).
     pub unsafe fn from_dlpack_legacy(managed: NonNull<DLManagedTensor>) -> Result<Self, Error> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller owns `managed`, a valid tensor, and `tensor` is read from it, as
+        // `import` requires.
         unsafe {
             let tensor = managed.as_ref().dl_tensor;
             import(managed, tensor, true)
@@ -64,11 +66,12 @@ unsafe fn import<M: Managed>(
             let what = "length";
             return Err(Error::DlpackNegative { what, value });
         }
-        // One that is too long for this target is refused below, with the others that overflow.
+        // A length that does not fit in `usize` becomes `usize::MAX`, which `Foreign::check`
+        // refuses.
         let len = usize::try_from(value).unwrap_or(usize::MAX);
         shape[axis] = len;
         if !tensor.strides.is_null() {
-            // SAFETY: and as many strides, if it has any.
+            // SAFETY: a valid tensor whose `strides` is not null has `ndim` of them.
             let step = unsafe { tensor.strides.add(axis).read() };
             let stride = step.checked_mul(dtype.size() as i64);
             strides[axis] = match stride.and_then(|stride| stride.try_into().ok()) {
@@ -88,14 +91,18 @@ unsafe fn import<M: Managed>(
     let foreign = Foreign::check(data, dtype, &shape[..ndim], strides, read_only)?;
 
     let owned = Owned(managed);
-    // SAFETY: the tensor is valid.
+    // SAFETY: `managed` is valid, as this function requires, and has not been deleted yet.
     let (deleter, context) = unsafe { (managed.as_ref().deleter(), managed.as_ref().context()) };
     if !deleter.is_some_and(|deleter| ptr::fn_addr_eq(deleter, M::DELETER)) {
-        // SAFETY: the caller answers for the elements, until the tensor is deleted.
+        // SAFETY: this function requires that the elements meet the conditions of `from_raw_parts`
+        // until the tensor is deleted.
         return unsafe { foreign.wrap(move || owned.delete()) };
     }
-    // Our own export comes back as a view, so that each side knows that the other shares the data.
-    // SAFETY: its context is a reference to the buffer whose elements it describes, borrowed here.
+    // One of our own exports comes back as a view of the original, so that `is_shared` is right on
+    // both.
+    // SAFETY: the deleter is ours, so `context` is a reference to the exported buffer, whose
+    // elements the tensor describes. `ManuallyDrop` leaves that reference for the deleter to
+    // release.
     let view = unsafe {
         let exported =
             ManuallyDrop::new(Buffer::from_header(NonNull::new_unchecked(context.cast())));
@@ -133,7 +140,7 @@ fn check(tensor: &DLTensor) -> Result<(DType, usize), Error> {
 /// A tensor that we have the right to delete. Dropping this leaves it with the caller.
 struct Owned<M>(NonNull<M>);
 
-// SAFETY: the importer promised that its deleter works on any thread.
+// SAFETY: `from_dlpack` requires a deleter that works on any thread.
 unsafe impl<M> Send for Owned<M> {}
 
 impl<M: Managed> Owned<M> {

@@ -12,7 +12,7 @@ use std::ffi::c_void;
 /// In [`DLManagedTensorVersioned::flags`]: the consumer must not write.
 pub const FLAG_READ_ONLY: u64 = 1;
 
-/// What exports say that they are. They use nothing that later minor versions added.
+/// The version that exports declare. They use nothing that later minor versions added.
 const VERSION: DLPackVersion = DLPackVersion { major: 1, minor: 0 };
 
 const CPU: i32 = 1;
@@ -45,11 +45,11 @@ pub struct DLDataType {
     pub code: u8,
     /// The size of one lane.
     pub bits: u8,
-    /// 1, but for vector types.
+    /// The number of lanes: 1 unless this is a vector type.
     pub lanes: u16,
 }
 
-/// An array, with nothing said of who owns it.
+/// An array's description, without ownership.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct DLTensor {
@@ -75,7 +75,7 @@ pub struct DLTensor {
 pub struct DLManagedTensor {
     /// The array.
     pub dl_tensor: DLTensor,
-    /// The producer's own.
+    /// For the producer's own use.
     pub manager_ctx: *mut c_void,
     /// The consumer calls it once. It frees this structure too.
     pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
@@ -101,7 +101,7 @@ pub struct DLManagedTensor {
 pub struct DLManagedTensorVersioned {
     /// The layout of what follows `deleter`.
     pub version: DLPackVersion,
-    /// The producer's own.
+    /// For the producer's own use.
     pub manager_ctx: *mut c_void,
     /// The consumer calls it once. It frees this structure too.
     pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
@@ -117,7 +117,8 @@ const _: () =
 
 /// What the two owned forms have in common.
 trait Managed: Sized + 'static {
-    /// The deleter of our exports. It is not generic, so that it has one address to be known by.
+    /// The deleter of our exports. An import recognises it by its address, so it must not be
+    /// generic: a generic function can have several.
     const DELETER: unsafe extern "C" fn(*mut Self);
 
     fn context(&self) -> *mut c_void;

@@ -26,7 +26,7 @@ struct ndalloc_table_ {
     PyObject *(*ndarray_empty)(int dtype, size_t ndim, const size_t *shape, void **data);
 };
 
-/* All source files of one module share one, and no other module does. */
+/* The imported table. All source files of a module share this variable, and each module has its own. */
 #ifdef _WIN32
 __declspec(selectany) const struct ndalloc_table_ *ndalloc_imported_ = NULL;
 #else
@@ -41,7 +41,7 @@ static inline const struct ndalloc_table_ *ndalloc_get_table_(void) {
     return ndalloc_imported_;
 }
 
-/* Imports the package, though not NumPy. Gives 0, or -1 with an exception set. Needs the GIL. One call
+/* Imports the package, but not NumPy. Returns 0, or -1 with an exception set. Needs the GIL. One call
  * serves every source file of the module. */
 static inline int ndalloc_import(void) {
     const struct ndalloc_table_ *table =
@@ -62,14 +62,14 @@ static inline int ndalloc_import(void) {
  *
  * It takes over the caller's reference, also when it fails. For a NULL buffer it raises this thread's
  * last ndalloc error, as MemoryError or ValueError, so a function's result can be passed unchecked.
- * Nothing is copied, but for the value under ndalloc_buffer_view_scalar, which the array would outlive. */
+ * The data is not copied, unless it came from ndalloc_buffer_view_scalar: the array would outlive that. */
 static inline PyObject *ndalloc_buffer_to_ndarray(ndalloc_buffer *buffer) {
     return ndalloc_get_table_()->buffer_to_ndarray(buffer);
 }
 
 /* A new numpy.ndarray in C order with its elements not set, as from ndalloc.empty(); or NULL with an
- * exception set. Needs the GIL. *data becomes the address of the elements, or NULL. Where no buffer is
- * wanted first, this is the quicker way to a small result. It ignores the thread's handler. */
+ * exception set. Needs the GIL. *data becomes the address of the elements, or NULL. For a small array,
+ * this is faster than making a buffer and converting it. It ignores the thread's handler. */
 static inline PyObject *ndalloc_ndarray_empty(int dtype, size_t ndim, const size_t *shape, void **data) {
     return ndalloc_get_table_()->ndarray_empty(dtype, ndim, shape, data);
 }
