@@ -1,4 +1,4 @@
-//! What a port gives for a thing that its system does not have.
+//! Default implementations, which a port uses for each feature that its system lacks.
 
 #![allow(
     dead_code,
@@ -37,7 +37,8 @@ pub(crate) fn has_lost_threads() -> bool {
     false
 }
 
-/// For a system on which one thread can make the others pass a fence, or none needs to.
+/// For a system where one thread can force a memory fence on all the others, or where none is
+/// needed.
 #[inline(always)]
 pub(crate) fn threads_fence_themselves() -> bool {
     false
@@ -65,7 +66,8 @@ pub(crate) mod tools {
     }
 
     /// # Safety
-    /// The block came from [`allocate`], so this cannot be called. The same goes for the next two.
+    /// The block came from [`allocate`]. That never returns one, so this function and the next two
+    /// are never called.
     pub(crate) unsafe fn usable_size(_block: *const u8) -> usize {
         0
     }

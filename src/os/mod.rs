@@ -1,8 +1,8 @@
 //! Everything that the allocator asks of the operating system.
 //!
-//! Each *port* gives the same names, which are listed below. What is the same on every system lies beside
-//! them. Nothing here allocates from the heap, except where it says so, and only [`set_errno`] changes
-//! `errno`.
+//! Each *port* exports the same names, which are listed below. Code that is the same on every
+//! system lies in this folder. Nothing here allocates from the heap unless it says so, and only
+//! [`set_errno`] changes `errno`.
 //!
 //! | port       | for                                                                            |
 //! |------------|--------------------------------------------------------------------------------|
@@ -60,11 +60,11 @@ use crate::address::Pages;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Duration;
 
-/// Whether the time of day can be had. Asking for it panics on bare WebAssembly.
+/// Whether `SystemTime::now` works. It panics on bare WebAssembly.
 #[cfg(feature = "track")]
 pub(crate) const HAS_DATE: bool = !cfg!(all(target_family = "wasm", target_os = "unknown"));
 
-/// musl's compares a byte at a time.
+/// musl's `memcmp` compares a byte at a time.
 pub(crate) const MEMCMP_IS_SLOW: bool = cfg!(target_env = "musl");
 
 /// The system and its clock, passed in so that tests can fail any call and need not sleep.
@@ -75,11 +75,13 @@ pub(crate) trait System: Sync + 'static {
     /// How many cores the process may run on.
     fn cores(&self) -> usize;
 
-    /// Whether addresses that we reserve and do not use would be missed by the rest of the program.
+    /// Whether unused reservations count against a limit, such as `RLIMIT_AS`, that the rest of the
+    /// program shares.
     fn address_space_is_scarce(&self) -> bool;
 
-    /// Reserves addresses for blocks. They are zero and on small pages, and cost no memory, even in a
-    /// process that locks all of its own. Where there are huge pages, a multiple of them is aligned to them.
+    /// Reserves addresses for blocks. They read as zero once committed, use small pages, and cost
+    /// no memory, even under `mlockall`. On a system with huge pages, a reservation whose size is a
+    /// multiple of the huge page size is also aligned to it.
     fn reserve(&self, bytes: usize) -> Option<Pages>;
 
     /// Makes pages of one reservation usable. It can fail, and committing twice is harmless.
@@ -94,7 +96,7 @@ pub(crate) trait System: Sync + 'static {
     /// Maps zeroed, usable memory on small pages, for the allocator's own use. Any length will do.
     fn map_metadata(&self, bytes: usize) -> Option<Pages>;
 
-    /// A system that can only unmap a mapping whole may refuse a part.
+    /// Unmaps pages. On a system that can only unmap whole mappings, it fails for part of one.
     ///
     /// # Safety
     /// The pages are mapped, and nothing will use them again if this succeeds.
@@ -121,7 +123,7 @@ pub(crate) trait System: Sync + 'static {
         false
     }
 
-    /// Whether there is any use in [`System::advise_huge`].
+    /// Whether [`System::advise_huge`] can have any effect.
     fn has_huge_pages(&self) -> bool {
         false
     }
@@ -131,25 +133,27 @@ pub(crate) trait System: Sync + 'static {
         false
     }
 
-    /// Turns what is huge in a chunk into small pages, which can then be given back one by one.
+    /// Splits any huge page in `chunk` into small pages, which can then be purged one by one.
     fn split_huge_page(&self, _chunk: Pages) {}
 
-    /// Undoes what a program may have set on committed pages, and that would hurt their next owner.
+    /// Undoes any `madvise` or `mprotect` by the program that would hurt the next owner of these
+    /// committed pages.
     fn reset_advice(&self, _pages: Pages) {}
 
-    /// How much of at most a huge page has been touched. 0 if that is not known.
+    /// How many bytes are resident, of the first 2 MiB of `pages`. 0 if that is not known.
     fn resident_bytes(&self, pages: Pages) -> usize;
 
-    /// At least the most that the process's RSS has been.
+    /// An upper bound on the process's peak RSS.
     fn process_peak(&self) -> usize;
 
     /// The process's RSS.
     ///
     /// # Safety
-    /// The calling thread is the allocator's own. It may lose all its file descriptors.
+    /// The caller is the background thread. The call may close all of that thread's file
+    /// descriptors.
     unsafe fn process_resident(&self) -> Option<usize>;
 
-    /// The memory in use that the kernel cannot reclaim, and the limit, of the process's container.
+    /// The container's unreclaimable memory and its limit.
     fn container_use(&self) -> Option<(usize, usize)> {
         None
     }
@@ -180,7 +184,7 @@ pub(crate) struct Thread {
 }
 
 impl Thread {
-    /// No thread has these numbers.
+    /// A pid and tid that no thread has.
     pub(crate) const NONE: Self = Self { process: 0, id: 0 };
 
     /// Number 1 is the main thread.
@@ -206,8 +210,9 @@ pub(crate) fn report_no_memory() {
     set_errno(ENOMEM);
 }
 
-/// For a library in `ffi/`: runs a function before any of the program's constructors can allocate, on the
-/// one system where there may be a preloaded heap to join. Priorities up to 100 are closed to applications.
+/// For a library in `ffi/`: runs a function before any of the program's constructors can allocate.
+/// It does so only on Linux, the one system that may have a preloaded heap to join. Priorities up
+/// to 100 are reserved, so no application's constructor comes earlier.
 #[cfg(feature = "internal")]
 #[doc(hidden)]
 #[macro_export]

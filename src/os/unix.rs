@@ -24,8 +24,8 @@ pub(crate) fn keeping_errno<T>(calls: impl FnOnce() -> T) -> T {
 }
 
 pub(super) fn now() -> Duration {
-    // SAFETY: zeros are a valid time, and the call writes only that. This clock always exists, so
-    // `errno` stays.
+    // SAFETY: all zeros is a valid `timespec`, and the call writes only to `time`. This clock
+    // always exists, so `errno` is not changed.
     unsafe {
         let mut time: libc::timespec = std::mem::zeroed();
         libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time);
@@ -33,14 +33,15 @@ pub(super) fn now() -> Duration {
     }
 }
 
-/// A number, over 2, that no other live thread has. A fork keeps it.
+/// An id, greater than 2, that no other live thread has. Unlike a tid, it stays the same across a
+/// fork.
 pub(crate) fn thread_name() -> usize {
     // SAFETY: this only reads the thread pointer.
     unsafe { libc::pthread_self() as usize }
 }
 
 pub(crate) fn process_id() -> usize {
-    // SAFETY: the call has no arguments and cannot fail.
+    // SAFETY: `getpid` takes no arguments and cannot fail.
     unsafe { libc::getpid() as usize }
 }
 
@@ -49,7 +50,8 @@ pub(crate) fn find_symbol(name: &CStr) -> Option<NonNull<c_void>> {
     // SAFETY: `name` is a C string.
     keeping_errno(|| unsafe {
         let symbol = NonNull::new(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()));
-        // A miss must not show up as the error of the program's own `dlopen`.
+        // Clear the error, or the program would take our failed lookup for a failure of its own
+        // `dlopen`.
         libc::dlerror();
         symbol
     })
@@ -57,7 +59,7 @@ pub(crate) fn find_symbol(name: &CStr) -> Option<NonNull<c_void>> {
 
 /// What the loader knows of the program or library in which `address` lies.
 pub(super) fn library_info(address: *const c_void) -> Option<libc::Dl_info> {
-    // SAFETY: null pointers are a valid `Dl_info`, and `dladdr` only compares the address.
+    // SAFETY: all zeros is a valid `Dl_info`, and `dladdr` never dereferences `address`.
     keeping_errno(|| unsafe {
         let mut library: libc::Dl_info = std::mem::zeroed();
         (libc::dladdr(address, &mut library) != 0 && !library.dli_fname.is_null())
@@ -93,7 +95,7 @@ pub(crate) fn on_fork(before: extern "C" fn(), parent: extern "C" fn(), child: e
 /// Runs `create` with every signal blocked. A thread inherits its creator's mask, so no signal can reach
 /// one that is created meanwhile, even at its start.
 pub(super) fn with_signals_blocked<T>(create: impl FnOnce() -> T) -> T {
-    // SAFETY: zeros are a valid set of signals, and the calls write only these two.
+    // SAFETY: all zeros is a valid `sigset_t`, and the calls write only to `all` and `own`.
     keeping_errno(|| unsafe {
         let (mut all, mut own) = std::mem::zeroed();
         libc::sigfillset(&mut all);
@@ -104,7 +106,7 @@ pub(super) fn with_signals_blocked<T>(create: impl FnOnce() -> T) -> T {
     })
 }
 
-/// Calls `visit` with the name and value of each variable in `list`, until it gives something.
+/// Calls `visit` with the name and value of each variable in `list`, until it returns `Some`.
 ///
 /// # Safety
 /// `list` is null or is like `environ`, and is not changed meanwhile.

@@ -1,5 +1,5 @@
-//! The real memory behind the fake system, whose pages may be smaller than the real ones, and which may
-//! unmap part of a mapping where the real one cannot.
+//! The real memory behind the fake system. It hides two differences: the fake's pages may be
+//! smaller than real ones, and the fake can unmap part of a mapping on systems that cannot.
 
 use crate::address::{Pages, round_up};
 use crate::os::{Os, System};

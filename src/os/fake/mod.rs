@@ -1,7 +1,7 @@
 //! A [`System`] for tests. Its memory is real, but any call can be made to fail, its pages can be of any
 //! size, and its clock stands still until it is moved.
 //!
-//! It objects to a system call that is made under a lock or on memory that is not mapped, and to purging
+//! It panics on a system call that is made under a lock or on unmapped memory, and on a purge of
 //! part of a huge page that has not been split.
 
 mod memory;
@@ -45,7 +45,7 @@ impl Call {
     ];
 }
 
-/// A set of addresses, as the end of each run by its start.
+/// A set of address ranges, as a map from each start to its end.
 #[derive(Default)]
 struct Runs(BTreeMap<usize, usize>);
 
@@ -82,7 +82,7 @@ impl Runs {
 pub(crate) struct State {
     /// Every call so far.
     pub(crate) calls: Vec<Call>,
-    /// The number of the one call that is to fail.
+    /// The index in `calls` of the one call that is to fail.
     pub(crate) fail_at: Option<usize>,
     /// The kinds of call that always fail.
     pub(crate) broken: Vec<Call>,
@@ -97,9 +97,10 @@ pub(crate) struct State {
     pub(crate) now: Duration,
     pub(crate) thread: i32,
     pub(crate) gone: BTreeSet<i32>,
-    /// The chunks that are advised.
+    /// The chunks that are now advised to use huge pages.
     pub(crate) advised: BTreeSet<usize>,
-    /// Those that have been, and have not been split or purged whole since.
+    /// The chunks that may hold a huge page: they were advised, and have not since been split or
+    /// purged whole.
     huge: BTreeSet<usize>,
     mapped: Runs,
     for_blocks: Runs,
@@ -173,7 +174,7 @@ impl Fake {
         state.fail_at != Some(state.calls.len() - 1) && !state.broken.contains(&call)
     }
 
-    /// The same, for a call on mapped pages.
+    /// Like [`Self::call`], and asserts that `pages` are whole pages and are mapped.
     fn call_on(&self, call: Call, pages: Pages) -> bool {
         let is_whole = !pages.is_empty() && pages == pages.inner(self.page_size);
         assert!(
@@ -277,7 +278,7 @@ impl System for Fake {
         let succeeds = self.call_on(Call::Decommit, pages);
         if succeeds {
             self.state().release(pages);
-            // SAFETY: this function requires the same.
+            // SAFETY: nothing needs the contents of the pages, as this function requires.
             unsafe { self.protect(pages) };
         }
         succeeds
@@ -288,7 +289,7 @@ impl System for Fake {
             let state = self.state();
             !state.is_like_windows || state.mapped.0.get(&pages.start) == Some(&pages.end)
         };
-        // SAFETY: this function requires the same.
+        // SAFETY: nothing uses the pages again, as this function requires.
         succeeds
             .then(|| unsafe { self.remove_mapping(pages) })
             .is_some()
@@ -312,7 +313,7 @@ impl System for Fake {
             self.state().release(pages);
         }
         if succeeds && !self.purge_is_lazy() {
-            // SAFETY: this function requires the same.
+            // SAFETY: nothing needs the contents of the pages, as this function requires.
             unsafe { memory::purge(pages) };
         }
         succeeds
@@ -328,7 +329,8 @@ impl System for Fake {
 
     fn advise_huge(&self, pages: Pages, huge: bool) -> bool {
         let (succeeds, mut state) = (self.call_on(Call::Advise, pages), self.state());
-        // The heap treats a withdrawal as done whatever the answer.
+        // The heap assumes that withdrawing advice always works, so it does here even if the call
+        // fails.
         for chunk in pages.inner(HUGE_PAGE).steps(HUGE_PAGE) {
             if huge && succeeds {
                 state.advised.insert(chunk);

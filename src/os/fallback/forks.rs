@@ -1,9 +1,10 @@
-//! For a system that has `fork`. Separate heaps and the profile have locks, which a child must not find held.
+//! Fork handling for a fallback system that has `fork`. Separate heaps and the profile have locks,
+//! which must not be held in the child.
 
 use std::time::Duration;
 
 pub(super) fn now() -> Duration {
-    // SAFETY: zeros are a valid time, and the call writes only that.
+    // SAFETY: all zeros is a valid `timespec`, and `clock_gettime` writes only to `time`.
     unsafe {
         let mut time: libc::timespec = std::mem::zeroed();
         libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time);

@@ -35,7 +35,7 @@ use std::time::Duration;
 
 pub(crate) const HAS_HEAP: bool = false;
 
-/// It has memory for our own tables, and none for blocks.
+/// The fallback system. It provides memory for our own tables, but none for blocks.
 pub(crate) struct Os;
 
 fn layout(bytes: usize) -> Option<Layout> {
@@ -72,13 +72,15 @@ impl System for Os {
     }
 
     fn map_metadata(&self, bytes: usize) -> Option<Pages> {
-        // SAFETY: the size is not 0.
+        // SAFETY: `layout` never gives a size of 0.
         let start = unsafe { alloc::System.alloc_zeroed(layout(bytes)?) };
         (!start.is_null()).then(|| Pages::at(start.expose_provenance(), bytes))
     }
 
     unsafe fn unmap(&self, pages: Pages) -> bool {
-        // SAFETY: only the heap unmaps parts of mappings, so this is a whole one, with the same layout.
+        // SAFETY: only the heap unmaps part of a mapping, and this port has no heap. So `pages` is
+        // a whole block from `map_metadata`, and `layout` gives the layout that it was allocated
+        // with.
         let free = |layout| unsafe { alloc::System.dealloc(pages.first_block().as_ptr(), layout) };
         layout(pages.bytes()).map(free).is_some()
     }
@@ -99,7 +101,7 @@ impl System for Os {
         None
     }
 
-    /// Only the waits around a fork need it.
+    /// Only the timeouts around a fork read the clock on this port.
     fn now(&self) -> Duration {
         forks::now()
     }
@@ -135,12 +137,13 @@ pub(super) fn write_error(line: &[u8]) {
     _ = std::io::stderr().write_all(line);
 }
 
-/// There is no telling here whether the environment can be trusted, so it is not read.
+/// Finds nothing. This port cannot tell whether the program is setuid, so it does not trust the
+/// environment.
 pub(crate) fn find_variable<T>(_visit: impl FnMut(&[u8], &[u8]) -> Option<T>) -> Option<T> {
     None
 }
 
-/// A number, over 2, that no other live thread has.
+/// An id, greater than 2, that no other live thread has.
 pub(crate) fn thread_name() -> usize {
     thread_local!(static PLACE: u32 = const { 0 });
     PLACE.with(|place| std::ptr::from_ref(place).addr())
@@ -192,7 +195,7 @@ pub(crate) mod spawn {
     pub(crate) fn forget() {}
 }
 
-/// The statements are checked and never run.
+/// Type-checks the statements, but never runs them.
 macro_rules! never {
     ($($statements:tt)*) => {
         const _: fn() = || {

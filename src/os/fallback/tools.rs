@@ -1,4 +1,5 @@
-//! The system's allocator, in the place of a tool that is always present.
+//! The system's allocator, presented as a `malloc`-watching tool that is always there, so that
+//! every request is forwarded to it.
 //!
 //! ```text
 //! | padding to the alignment | Layout | the caller's bytes |     a block of the system's
@@ -14,7 +15,8 @@ pub(crate) fn is_present() -> bool {
     true
 }
 
-/// The bytes before the caller's, which are also the alignment.
+/// The size of the padding and `Layout` that precede the caller's bytes. It is also the block's
+/// alignment.
 fn front(align: usize) -> usize {
     const { assert!(size_of::<Layout>().is_power_of_two()) };
     align.max(size_of::<Layout>())
@@ -23,11 +25,13 @@ fn front(align: usize) -> usize {
 /// A block, or null. `align` is a power of two.
 pub(crate) fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
     let front = front(align);
-    // With a byte at least, so that the caller's address lies inside the block.
+    // Allocate at least one byte after the front, so that the caller's pointer lies inside the
+    // block.
     let Ok(layout) = Layout::from_size_align(size.max(1).saturating_add(front), front) else {
         return ptr::null_mut();
     };
-    // SAFETY: the size is not 0. The layout is written within the front, whose end is aligned for it.
+    // SAFETY: `layout` has a non-zero size. The `Layout` is written to the end of the front, which
+    // is large enough and aligned for it.
     unsafe {
         let start = match zeroed {
             true => System.alloc_zeroed(layout),
@@ -36,7 +40,8 @@ pub(crate) fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
         if start.is_null() {
             return start;
         }
-        // The pointer that comes back may have been narrowed to the caller's bytes.
+        // The pointer that is later freed may have provenance for the caller's bytes only, so
+        // `whole` uses this.
         start.expose_provenance();
         start.add(front).cast::<Layout>().sub(1).write(layout);
         start.add(front)
@@ -59,7 +64,7 @@ unsafe fn whole(block: *const u8) -> (*mut u8, Layout) {
 /// # Safety
 /// The block is a live one from [`allocate`].
 pub(crate) unsafe fn usable_size(block: *const u8) -> usize {
-    // SAFETY: `whole` asks the same of the block.
+    // SAFETY: `block` is a live block from `allocate`, as this function requires.
     let (_, layout) = unsafe { whole(block) };
     layout.size() - layout.align()
 }

@@ -5,7 +5,8 @@ use crate::os::System;
 use std::fmt::Arguments;
 use std::io::Write;
 
-/// Room for a path, and for `/proc/self/cgroup`. Both are on the stack of some thread's first call.
+/// Buffer sizes for a path and for `/proc/self/cgroup`. Both buffers are on the stack of whichever
+/// thread allocates first, so they are small.
 const PATH_BYTES: usize = 1024;
 const LIST_BYTES: usize = 4096;
 
@@ -19,7 +20,7 @@ pub(crate) fn memory_size() -> usize {
 }
 
 pub(super) fn machine_memory() -> usize {
-    // SAFETY: zeros are a valid `sysinfo`, and the call writes only that.
+    // SAFETY: all zeros is a valid `sysinfo`, and the call writes only to `info`.
     unsafe {
         let mut info: libc::sysinfo = std::mem::zeroed();
         match libc::sysinfo(&mut info) {
@@ -37,12 +38,12 @@ pub(super) fn commits_strictly() -> bool {
 /// The memory that the process has resident, if the system says.
 pub fn resident_size() -> Option<usize> {
     let mut text = [0; 128];
-    // Unlike `/proc/self`, this outlasts the main thread.
+    // Unlike `/proc/self`, this still works after the main thread has exited.
     let fields = keeping_errno(|| read(format_args!("/proc/thread-self/statm"), &mut text))?;
     Some(fields.split(' ').nth(1)?.parse::<usize>().ok()? * Os.page_size())
 }
 
-/// What a version of control groups calls its files.
+/// The file names that cgroup v1 or v2 uses.
 struct Version {
     mount: &'static str,
     limits: &'static [&'static str],
@@ -97,7 +98,8 @@ impl Group<'_> {
             .min()
     }
 
-    /// Its usage less the cached files, which the kernel drops before it kills anything.
+    /// The group's usage without its page cache, which the kernel reclaims before it kills
+    /// anything.
     fn unreclaimable(&self) -> Option<usize> {
         let mut text = [0; LIST_BYTES];
         let lines = self
@@ -120,7 +122,8 @@ fn each_group(root: &str, mut visit: impl FnMut(&Group)) -> Option<()> {
             _ if controllers.split(',').any(|name| name == "memory") => &VERSION_1,
             _ => continue,
         };
-        // A container may see its group at the top of the mount, whatever the list calls it.
+        // Inside a container the group may be mounted at the root, whatever path the list gives, so
+        // visit every prefix of the path.
         let name = name.trim_end_matches('/');
         for name in std::iter::successors(Some(name), |name| Some(name.rsplit_once('/')?.0)) {
             visit(&Group {
@@ -142,7 +145,8 @@ fn container_limit(root: &str) -> Option<usize> {
     lowest
 }
 
-/// The unreclaimable memory and the limit of the group that is nearest to a limit under `machine` bytes.
+/// The unreclaimable memory and the limit of the cgroup that has the least room left. Limits of
+/// `machine` bytes or more are ignored.
 pub(super) fn fullest_group(root: &str, machine: usize) -> Option<(usize, usize)> {
     let mut fullest = None;
     each_group(root, |group| {
@@ -154,12 +158,12 @@ pub(super) fn fullest_group(root: &str, machine: usize) -> Option<(usize, usize)
     fullest
 }
 
-/// The start of a text file.
+/// Reads as much of a text file as fits in `buffer`.
 fn read<'a>(path: Arguments, buffer: &'a mut [u8]) -> Option<&'a str> {
     let mut c_path = [0_u8; PATH_BYTES];
     write!(&mut c_path[..], "{path}\0").ok()?;
-    // Raw calls, because a preloaded wrapper of `open` may allocate, and a thread must not be
-    // cancelled in here.
+    // Use raw system calls: a preloaded wrapper of `open` may allocate, and libc's `open` and
+    // `read` are cancellation points.
     // SAFETY: the path ends in NUL, `buffer` is valid for its length, and the file is ours to close.
     let length = unsafe {
         let flags = libc::O_RDONLY | libc::O_CLOEXEC;

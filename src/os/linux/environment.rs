@@ -1,4 +1,4 @@
-//! The environment, as far as the process may trust it.
+//! Reads environment variables without allocating, and ignores them in a setuid program.
 
 use crate::os::unix;
 use std::ffi::c_char;
@@ -12,10 +12,11 @@ unsafe extern "C" {
     static __libc_stack_end: List;
 }
 
-/// glibc sets `environ` only after `.preinit_array` has run, and that may allocate.
+/// The list of variables. A function in `.preinit_array` may allocate before glibc has set
+/// `environ`, and the list is then found on the initial stack.
 fn list() -> List {
-    // SAFETY: whoever changes the environment has promised that no other thread is reading. The walk
-    // follows the layout that the ABI gives the first stack, which is never unmapped.
+    // SAFETY: `setenv` must not run while another thread reads the environment. The pointer
+    // arithmetic follows the ABI's layout of the initial stack, which is never unmapped.
     unsafe {
         #[cfg(target_env = "gnu")]
         if environ.is_null() && *program_invocation_name == 0 {
@@ -28,15 +29,18 @@ fn list() -> List {
 
 #[cfg(target_env = "gnu")]
 unsafe extern "C" {
-    /// Empty until `environ` is set. That tells the start of a program from one that has called `clearenv`.
+    /// Empty until glibc sets `environ`. It tells us whether a null `environ` means start-up or
+    /// `clearenv`.
     static program_invocation_name: *const c_char;
 }
 
-/// Calls `visit` with the name and value of each variable, until it gives something. A setuid program, or
-/// one with file capabilities, has none: they come from a user who must not steer it.
+/// Calls `visit` with the name and value of each variable, until it returns `Some`. In a setuid
+/// program, or one with file capabilities, it visits nothing, because an untrusted user set the
+/// variables.
 pub(crate) fn find_variable<T>(visit: impl FnMut(&[u8], &[u8]) -> Option<T>) -> Option<T> {
     // SAFETY: `getauxval` only reads what the kernel passed at start-up.
     let is_secure = super::keeping_errno(|| unsafe { libc::getauxval(libc::AT_SECURE) }) != 0;
-    // SAFETY: it is the environment, which nobody may change while another thread reads it.
+    // SAFETY: `list` is null or the process's environment, which must not change while another
+    // thread reads it.
     (!is_secure).then(|| unsafe { unix::find_in_environment(list(), visit) })?
 }

@@ -1,4 +1,4 @@
-//! The dynamic loader: its lock, and where it has put the libraries whose calls we must tell apart.
+//! Finds the dynamic loader's lock, and the address range of a loaded library.
 
 #![cfg_attr(
     not(target_env = "gnu"),
@@ -38,7 +38,8 @@ pub(crate) fn library_with(name: &CStr) -> Option<Range<usize>> {
 pub(crate) fn library_at(address: usize) -> Option<Range<usize>> {
     let mut found = None;
     each_library(&mut |library| {
-        // SAFETY: the loader lists this many program headers there.
+        // SAFETY: `dlpi_phdr` points to `dlpi_phnum` program headers, which are valid during the
+        // callback.
         let segments =
             unsafe { slice::from_raw_parts(library.dlpi_phdr, library.dlpi_phnum.into()) };
         let loaded = segments.iter().filter(|one| one.p_type == libc::PT_LOAD);
@@ -63,10 +64,11 @@ fn each_library(mut visit: Visitor) {
         _: usize,
         visit: *mut c_void,
     ) -> c_int {
-        // SAFETY: the loader passes a valid description, and the pointer that it was given below.
+        // SAFETY: `dl_iterate_phdr` passes a valid `library`, and the pointer to a `Visitor` that
+        // it was given below.
         unsafe { (*visit.cast::<Visitor>())(&*library).into() }
     }
-    // SAFETY: `step` takes its last argument for what it is.
+    // SAFETY: the data pointer is a `Visitor`, as `step` expects, and `visit` outlives the call.
     keeping_errno(|| unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visit).cast()) });
 }
 
@@ -83,15 +85,17 @@ struct MutexFields {
 
 /// glibc's `dl_load_lock`, which is held throughout `dlopen` and `dlclose`.
 ///
-/// `pthread_create` waits for another lock that those two hold, while they wait for `dl_iterate_phdr`,
-/// whose callbacks allocate. So a thread can be started from an allocation only while no `dlopen` is
-/// under way, and glibc has no call that tells. Holding this lock makes sure of it.
+/// Starting a thread from inside an allocation can deadlock while either is running. The allocation
+/// may come from a `dl_iterate_phdr` callback, `dlopen` may be waiting for that to end, and
+/// `pthread_create` needs a lock that `dlopen` holds. glibc has no call that says whether a
+/// `dlopen` is under way, so we hold this lock to rule one out.
 #[derive(Clone, Copy)]
 pub(super) struct LoadLock(pub(super) NonNull<pthread_mutex_t>);
 
 impl LoadLock {
-    /// The lock lies in `_rtld_global`, just before the one that `dl_iterate_phdr` holds. That one is
-    /// found by taking it and seeing which mutex changes. `None` if the loader is not built that way.
+    /// Finds the lock. It lies in `_rtld_global`, just before the mutex that `dl_iterate_phdr`
+    /// holds. We find that mutex by looking, from inside a callback, for the one that this thread
+    /// now owns. Returns `None` if the loader is laid out differently.
     #[cfg(target_env = "gnu")]
     pub(super) fn find() -> Option<Self> {
         /// Asks `dladdr1` for the symbol's entry.
@@ -100,13 +104,15 @@ impl LoadLock {
 
         let globals = find_symbol(c"_rtld_global")?;
         let mut symbol: *const libc::Elf64_Sym = ptr::null();
-        // SAFETY: null pointers are a valid `Dl_info`, and the call writes only its two results.
+        // SAFETY: all zeros is a valid `Dl_info`, and `dladdr1` writes only to `library` and
+        // `symbol`. A `symbol` that is not null points into the loader's symbol table.
         let bytes = unsafe {
             let (mut library, entry) = (std::mem::zeroed(), (&raw mut symbol).cast());
             libc::dladdr1(globals.as_ptr(), &mut library, entry, RTLD_DL_SYMENT);
             symbol.as_ref()?.st_size as usize
         };
-        // SAFETY: every offset below leaves room for a mutex within the variable. Any bits are integers.
+        // SAFETY: every offset used below leaves room for a mutex inside `_rtld_global`, and any
+        // bits are a valid `MutexFields`.
         let at = |offset| unsafe {
             globals
                 .byte_add(offset)
@@ -114,7 +120,7 @@ impl LoadLock {
                 .read_volatile()
         };
         let is_recursive = |offset| at(offset).kind == libc::PTHREAD_MUTEX_RECURSIVE;
-        // SAFETY: the call has no arguments and cannot fail.
+        // SAFETY: `gettid` takes no arguments and cannot fail.
         let thread = unsafe { libc::syscall(libc::SYS_gettid) } as c_int;
         let is_held = |&offset: &usize| at(offset).owner == thread && is_recursive(offset);
 
@@ -127,7 +133,7 @@ impl LoadLock {
                 });
             }
         }
-        // SAFETY: the offset lies within the variable.
+        // SAFETY: `offset` is at least `SIZE`, and lies inside `_rtld_global`.
         found.map(|offset| Self(unsafe { globals.byte_add(offset - SIZE) }.cast()))
     }
 
@@ -140,7 +146,8 @@ impl LoadLock {
     /// the tables of thread-local storage may be half changed.
     pub(super) fn try_with<T>(self, work: impl FnOnce() -> T) -> Option<T> {
         let mutex = self.0.as_ptr();
-        // SAFETY: it is a recursive mutex that lasts as long as the process, and its holder may read it.
+        // SAFETY: `find` checked that this is a recursive mutex, and it lasts as long as the
+        // process. We read `depth` only while we hold it.
         unsafe {
             if libc::pthread_mutex_trylock(mutex) != 0 {
                 return None;

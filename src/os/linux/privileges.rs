@@ -1,9 +1,10 @@
 //! Keeps the background thread's capabilities in step with the program's.
 //!
-//! Linux keeps them for each thread, so a program that drops its own has not dropped ours. Worse, glibc
-//! makes every thread repeat a `setuid` or the like, by a signal, and aborts if the results differ. So a
-//! thread of ours that has any capability blocks that signal, and looks for it each time it wakes. It
-//! copies the program's capabilities before it lets the signal in, and then leaves.
+//! Linux keeps capabilities for each thread, so a program that drops its own has not dropped ours.
+//! Also, glibc makes every thread repeat a `setuid` or similar call by sending it `SIGSETXID`, and
+//! aborts if the results differ. So if the background thread has any capability, it blocks that
+//! signal and checks for it each time it wakes. When one is pending, the thread copies the
+//! program's capabilities, handles the signal, and exits.
 
 use super::{Os, process_id};
 use crate::os::System;
@@ -11,14 +12,15 @@ use libc::c_int;
 use std::ptr;
 use std::time::Duration;
 
-/// glibc's `SIGSETXID`, as a mask. Its own functions refuse to block it.
+/// glibc's `SIGSETXID`, as a signal mask. glibc's wrappers refuse to block it, so we use raw system
+/// calls.
 const SETXID: u64 = if cfg!(target_env = "gnu") { 1 << 32 } else { 0 };
 
-/// Such calls come in runs, and one that came just as the thread left would not be prepared for. So it
-/// stays until there has been none for this long.
+/// Calls like `setuid` come in bursts, and the thread cannot prepare for one that arrives while it
+/// is exiting. So it stays until none has arrived for this long.
 const QUIET: Duration = Duration::from_millis(2);
 
-/// Bounds that stay in a program that changes its ids all the time.
+/// The longest that the thread waits for [`QUIET`], in a program that keeps changing its ids.
 const LONGEST_STAY: Duration = Duration::from_millis(50);
 
 /// Effective, permitted and inheritable, for the low 32 capabilities and then for the rest.
@@ -29,21 +31,23 @@ impl Capabilities {
     const VERSION_3: c_int = 0x2008_0522;
     const NONE: Self = Self([[0; 3]; 2]);
 
-    /// Of the thread with this id, or with 0 of the caller.
+    /// The capabilities of the thread with this tid, or of the caller for 0.
     fn of(thread: c_int) -> Option<Self> {
         let (mut header, mut sets) = ([Self::VERSION_3, thread], Self::NONE);
-        // SAFETY: for this version the kernel reads two words and writes six.
+        // SAFETY: with `VERSION_3`, `capget` uses two words of `header` and writes the six words of
+        // `sets`.
         let result = unsafe { libc::syscall(libc::SYS_capget, &raw mut header, &raw mut sets.0) };
         (result == 0).then_some(sets)
     }
 
     fn adopt(self) {
         let mut header = [Self::VERSION_3, 0];
-        // SAFETY: the kernel reads the header and six words.
+        // SAFETY: with `VERSION_3`, `capset` uses two words of `header` and reads the six words of
+        // `self`.
         unsafe { libc::syscall(libc::SYS_capset, &raw mut header, &raw const self.0) };
     }
 
-    /// The nearest to `other` that a thread with these may take.
+    /// As much of `other` as `capset` lets a thread with these capabilities take.
     fn towards(self, other: Self) -> Self {
         Self([0, 1].map(|half| {
             let ([_, permitted, inheritable], theirs) = (self.0[half], other.0[half]);
@@ -60,14 +64,14 @@ pub(super) fn caller_has_any() -> bool {
     Capabilities::of(0).is_some_and(|own| own != Capabilities::NONE)
 }
 
-/// The background thread's. It must be made and dropped on that thread.
+/// The background thread's capabilities. This must be made and dropped on that thread.
 pub(crate) struct Privileges {
-    /// The thread to follow. `None` if there is nothing to drop.
+    /// The tid whose capabilities we copy. `None` if we have no capabilities to drop.
     creator: Option<c_int>,
 }
 
 fn mask_setxid(how: c_int) {
-    // SAFETY: the kernel reads one mask of this size.
+    // SAFETY: the kernel reads the 8 bytes of `SETXID`, and the pointer for the old mask is null.
     unsafe {
         libc::syscall(
             libc::SYS_rt_sigprocmask,
@@ -81,13 +85,13 @@ fn mask_setxid(how: c_int) {
 
 fn is_setxid_pending() -> bool {
     let mut pending = 0_u64;
-    // SAFETY: the kernel writes one mask of this size.
+    // SAFETY: the kernel writes the 8 bytes of `pending`.
     unsafe { libc::syscall(libc::SYS_rt_sigpending, &raw mut pending, 8) };
     pending & SETXID != 0
 }
 
 fn keep_capabilities(keep: bool) {
-    // SAFETY: this option takes one number.
+    // SAFETY: `PR_SET_KEEPCAPS` takes an integer and no pointer.
     unsafe {
         libc::syscall(
             libc::SYS_prctl,
@@ -105,13 +109,15 @@ impl Privileges {
         let creator = caller_has_any().then_some(creator);
         if creator.is_some() {
             mask_setxid(libc::SIG_BLOCK);
-            // We cannot see whether the program keeps its own across `setuid`, until it has done so.
+            // We learn whether the program keeps its capabilities across `setuid` only afterwards,
+            // so keep ours until then.
             keep_capabilities(true);
         }
         Self { creator }
     }
 
-    /// Takes the capabilities of the creator, or if that is gone, of the main thread. True if they differed.
+    /// Copies the capabilities of `creator`, or of the main thread if `creator` has exited. True if
+    /// ours changed.
     fn copy(creator: c_int) -> bool {
         let theirs = Capabilities::of(creator).or_else(|| Capabilities::of(process_id() as c_int));
         let change = Capabilities::of(0)
@@ -121,8 +127,9 @@ impl Privileges {
         change.inspect(|(_, new)| new.adopt()).is_some()
     }
 
-    /// Follows any change that the program has made or is making. If there was one, the thread must
-    /// leave: more may have changed than it can copy.
+    /// Copies any change of capabilities that the program has made or is making. True if there was
+    /// one. The thread must then exit, because the program may also have changed things that it
+    /// cannot copy.
     pub(crate) fn follow(&self) -> bool {
         let Some(creator) = self.creator else {
             return false;
@@ -133,12 +140,13 @@ impl Privileges {
         let start = Os.now();
         let mut last_call = start;
         while Os.now() < (last_call + QUIET).min(start + LONGEST_STAY) {
-            // In this order, because the caller cannot change anything while it waits for us.
+            // Check for the signal before copying. While it is pending, the thread that called
+            // `setuid` is waiting for us, so its capabilities cannot change.
             let is_pending = is_setxid_pending();
             Self::copy(creator);
             if is_pending {
-                // SAFETY: the kernel reads one mask of this size. It blocks the signal again as the
-                // handler returns, before the next one can come.
+                // SAFETY: the kernel reads the 8 bytes of the mask. It blocks the signal again when
+                // the handler returns, before another can arrive.
                 unsafe { libc::syscall(libc::SYS_rt_sigsuspend, &!SETXID, 8) };
                 last_call = Os.now();
             }
@@ -153,7 +161,7 @@ impl Drop for Privileges {
         if self.creator.is_some() {
             self.follow();
             keep_capabilities(false);
-            // glibc does not let a thread end while it owes an answer.
+            // glibc does not let a thread exit until it has handled a pending `SIGSETXID`.
             mask_setxid(libc::SIG_UNBLOCK);
         }
     }

@@ -1,4 +1,4 @@
-//! The process around the heap: word of forks, of thread exits, and of being loaded.
+//! Notifications from the process: forks, thread exits, loading and exit. Also writing to stderr.
 
 use super::{Os, keeping_errno};
 use crate::os::{System, unix};
@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use std::sync::atomic::AtomicUsize;
 
 pub(crate) fn write_error(line: &[u8]) {
-    // Not `write`, where a thread can be cancelled.
+    // A raw system call, because libc's `write` is a cancellation point.
     // SAFETY: the kernel reads these bytes and no more.
     keeping_errno(|| unsafe {
         libc::syscall(
@@ -18,7 +18,8 @@ pub(crate) fn write_error(line: &[u8]) {
     });
 }
 
-/// A word that is zero now, and from Linux 4.14 is zero again in each child that gets a copy of our memory.
+/// Maps a zeroed word that the kernel zeroes again in each forked child (`MADV_WIPEONFORK`, Linux
+/// 4.14).
 pub(crate) fn map_wiped_by_fork() -> Option<&'static AtomicUsize> {
     let bytes = size_of::<AtomicUsize>();
     let word = Os.map_metadata(bytes)?.first_block().as_ptr();
@@ -46,12 +47,13 @@ impl ExitKey {
         unsafe { libc::pthread_getspecific(self.0) }
     }
 
-    /// The C library may allocate.
+    /// Sets this thread's value. The C library may allocate to store it.
     ///
     /// # Safety
     /// The key's function may be called with `value` when this thread exits.
     pub(crate) unsafe fn set(self, value: *const c_void) {
-        // SAFETY: the key is never deleted, and the caller vouches for the value.
+        // SAFETY: the key is never deleted, and this function requires that its destructor accept
+        // `value`.
         keeping_errno(|| unsafe { libc::pthread_setspecific(self.0, value) });
     }
 }
@@ -88,9 +90,9 @@ macro_rules! at_exit {
 #[cfg(feature = "track")]
 pub(crate) use at_exit;
 
-/// Keeps the library that holds this code loaded for good, so that `dlclose` cannot take the code from
-/// under the background thread and the exit key. Call it at load time, when the loader's lock is ours
-/// already: from inside an allocation, waiting for that lock could deadlock.
+/// Pins the library that holds this code, so that `dlclose` cannot unmap the code of the background
+/// thread or of the exit key's destructor. Call it at load time, when this thread already holds the
+/// loader's lock. Waiting for that lock inside an allocation could deadlock.
 pub(crate) fn stay_loaded() {
     // SAFETY: `getauxval` only reads what the kernel passed at start-up.
     let program = unix::library_info(unsafe { libc::getauxval(libc::AT_PHDR) } as *const c_void);

@@ -1,5 +1,5 @@
-//! Starts the background thread from inside an allocation: without waiting for the program, and without
-//! passing on the priority or the cores of whichever thread happened to be calling.
+//! Starts the background thread from inside an allocation. The start never waits for a lock that
+//! the program holds, and the new thread does not inherit the caller's priority or CPU affinity.
 
 use super::loader::LoadLock;
 use super::privileges::{self, Privileges};
@@ -13,14 +13,14 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
-/// The sweep needs little, but a wrapped `madvise` runs on this stack too.
+/// The sweep needs little stack, but a program's wrapper of `madvise` runs on it too.
 const STACK: usize = MIB;
 
-/// For a C library that does not say how much of a stack the thread-local variables take.
+/// The stack size if the C library does not say how much of a stack TLS takes.
 const USUAL_STACK: usize = 8 * MIB;
 
-/// A thread gets ready within microseconds, and is dropped as soon after it has left. If its id still exists
-/// after this long, we assume that it was reused.
+/// How long to wait for a thread to start, or for its tid to vanish after it exits. Both normally
+/// take microseconds. If the tid still exists after this long, we assume that it was reused.
 const PATIENCE: Duration = Duration::from_millis(250);
 
 /// Whether the background thread gives up its file descriptors in order to read the RSS. Then it must not
@@ -37,22 +37,26 @@ struct Facts {
     load_lock: Option<LoadLock>,
     /// glibc's `__libc_single_threaded`, from 2.32.
     single_threaded: Option<NonNull<AtomicU8>>,
-    /// glibc takes the program's thread-local variables out of each new stack.
+    /// glibc's `__pthread_get_minstack`, which includes the TLS that glibc takes out of each new
+    /// stack.
     least_stack: Option<LeastStack>,
     scheduling: Scheduling,
 }
 
-// SAFETY: the pointers lead to a mutex and an atomic of the C library's, which any thread may use.
+// SAFETY: the pointers lead to a mutex and a flag in the C library, which any thread may use, and
+// the other fields never change.
 unsafe impl Send for Facts {}
-// SAFETY: as above.
+// SAFETY: the pointers lead to a mutex and a flag in the C library, which any thread may use, and
+// the other fields never change.
 unsafe impl Sync for Facts {}
 
 static FACTS: OnceLock<Facts> = OnceLock::new();
 
-/// The id of the last thread that was started, or 0 until it is ready. It guards no other memory.
+/// The tid of the last background thread, or 0 until it is ready. It guards no other memory.
 static LAST_THREAD: Futex = Futex::new();
 
-/// The id of the thread that started it. There is one start at a time, and `pthread_create` orders this.
+/// The tid of the thread that started it. Only one start runs at a time, and `pthread_create`
+/// orders the store before the load.
 static CREATOR: AtomicI32 = AtomicI32::new(0);
 
 struct Scheduling {
@@ -62,9 +66,9 @@ struct Scheduling {
 }
 
 impl Scheduling {
-    /// Of the thread with this id, or with 0 of the caller.
+    /// The scheduling of the thread with this tid, or of the caller for 0.
     fn of(thread: c_int) -> Self {
-        // SAFETY: zeros are an empty set, and the calls write nothing but that set.
+        // SAFETY: all zeros is an empty `cpu_set_t`, and the calls write only to `cores`.
         unsafe {
             let mut cores: cpu_set_t = mem::zeroed();
             let known = libc::sched_getaffinity(thread, size_of_val(&cores), &mut cores) == 0;
@@ -78,7 +82,7 @@ impl Scheduling {
 }
 
 fn thread_id() -> c_int {
-    // SAFETY: the call has no arguments and cannot fail.
+    // SAFETY: `gettid` takes no arguments and cannot fail.
     unsafe { libc::syscall(libc::SYS_gettid) as c_int }
 }
 
@@ -93,7 +97,8 @@ pub(crate) fn prepare() {
     _ = FACTS.set(Facts {
         load_lock: LoadLock::find(),
         single_threaded: find_symbol(c"__libc_single_threaded").map(NonNull::cast),
-        // SAFETY: glibc defines it with the type of this field.
+        // SAFETY: glibc's `__pthread_get_minstack` has the type `LeastStack`, and a missing symbol
+        // stays `None`.
         least_stack: unsafe {
             mem::transmute::<Option<NonNull<c_void>>, Option<LeastStack>>(least_stack)
         },
@@ -101,7 +106,7 @@ pub(crate) fn prepare() {
     });
 }
 
-/// True if the C library does not say.
+/// Whether the process has ever had a second thread. If the C library does not say, we assume so.
 pub(crate) fn has_had_threads() -> bool {
     // SAFETY: it is a byte of the C library's, which is never unloaded.
     let has_had = |flag: NonNull<AtomicU8>| unsafe { flag.as_ref() }.load(Relaxed) == 0;
@@ -110,22 +115,24 @@ pub(crate) fn has_had_threads() -> bool {
         .is_some_and(|facts| facts.single_threaded.is_none_or(has_had))
 }
 
-/// Runs `job` on a new thread that takes no signals. False if that cannot be done now. The C library
-/// allocates to do so.
+/// Runs `job` on a new thread that has all signals blocked. False if that cannot be done now.
+/// `pthread_create` allocates.
 pub(crate) fn spawn(job: fn(Privileges)) -> bool {
-    // A thread of ours may call the heap again as it ends, but has no file descriptors to pass on.
+    // The background thread may call the heap as it exits. It must not start its successor, which
+    // would inherit its empty table of file descriptors.
     let is_ours = LAST_THREAD.load(Relaxed) == thread_id() as u32;
     let Some(facts) = FACTS.get().filter(|_| !is_ours) else {
         return false;
     };
-    // Its predecessor may not have ended yet, and nobody would know to wait for that one.
+    // Wait for the previous thread now, because `LAST_THREAD` remembers only one tid.
     wait_until_gone();
     unix::with_signals_blocked(|| {
         let started = match facts.load_lock {
             Some(lock) => lock.try_with(|| create(facts, job)) == Some(true),
             None => create(facts, job),
         };
-        // The program's next call may be `setuid`.
+        // The program's next call may be `setuid`, so wait until the new thread has blocked
+        // `SIGSETXID`.
         if started && privileges::caller_has_any() {
             LAST_THREAD.wait(0, Some(PATIENCE));
         }
@@ -138,15 +145,16 @@ fn create(facts: &Facts, job: fn(Privileges)) -> bool {
     let (wanted, inherited) = (&facts.scheduling, Scheduling::of(0));
     let (mut thread, mut attributes) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     CREATOR.store(thread_id(), Relaxed);
-    // SAFETY: the attributes are initialised first, and the thread is used only once it has been created
-    // and until it is detached. `begin` takes its argument for what it is.
+    // SAFETY: `attributes` is initialised before use. `thread` is used only after `pthread_create`
+    // succeeds and until it is detached. `begin` expects a `fn(Privileges)`, which `job` is.
     unsafe {
         let attributes = attributes.as_mut_ptr();
         libc::pthread_attr_init(attributes);
         let stack = facts.least_stack.map(|least| least(attributes) + STACK);
         libc::pthread_attr_setstacksize(attributes, stack.unwrap_or(USUAL_STACK));
         if inherited.policy != wanted.policy {
-            // A thread that may not leave the idle policy cannot create ours, and another will.
+            // If the caller may not leave `SCHED_IDLE`, `pthread_create` fails, and another thread
+            // will try later.
             libc::pthread_attr_setinheritsched(attributes, libc::PTHREAD_EXPLICIT_SCHED);
             libc::pthread_attr_setschedpolicy(attributes, libc::SCHED_OTHER);
             libc::pthread_attr_setschedparam(attributes, &mem::zeroed());
@@ -157,7 +165,8 @@ fn create(facts: &Facts, job: fn(Privileges)) -> bool {
         if error != 0 {
             return false;
         }
-        // Not left to the thread itself: on a real-time creator's core it might never run.
+        // Set the affinity from here. On the core of a real-time creator, the new thread might
+        // never run to set its own.
         if let Some((cores, own)) = wanted.cores.as_ref().zip(inherited.cores.as_ref())
             && !libc::CPU_EQUAL(cores, own)
         {
@@ -190,7 +199,8 @@ extern "C" fn begin(job: *mut c_void) -> *mut c_void {
     ptr::null_mut()
 }
 
-/// Waits until the kernel no longer counts the last thread, which has been told to leave.
+/// Waits until the last background thread, which has been told to exit, is gone from the kernel's
+/// list of threads.
 pub(crate) fn wait_until_gone() {
     let thread = LAST_THREAD.load(Relaxed);
     // SAFETY: signal 0 only asks whether the thread exists.
@@ -204,7 +214,7 @@ pub(crate) fn wait_until_gone() {
     }
 }
 
-/// In a child, where the last thread was the parent's.
+/// Forgets the parent's background thread, in a forked child.
 pub(crate) fn forget() {
     LAST_THREAD.store(0, Relaxed);
 }

@@ -1,4 +1,5 @@
-//! The real [`System`]. It uses only calls that Docker's and systemd's usual filters allow.
+//! The [`System`] for Linux. It uses only calls that Docker's and systemd's usual seccomp filters
+//! allow.
 
 use super::{container, keeping_errno};
 use crate::address::{HUGE_PAGE, KIB, PAGE, Pages, round_up};
@@ -24,9 +25,9 @@ fn last_error_is(code: c_int) -> bool {
 }
 
 /// # Safety
-/// The advice changes nothing that anyone needs in these pages.
+/// `advice` discards nothing that is still needed in these pages.
 unsafe fn advise(pages: Pages, advice: c_int) -> bool {
-    // SAFETY: this function requires the same.
+    // SAFETY: `advice` discards nothing that is still needed, as this function requires.
     keeping_errno(|| unsafe { libc::madvise(pointer(pages), pages.bytes(), advice) }) == 0
 }
 
@@ -35,7 +36,8 @@ unsafe fn advise(pages: Pages, advice: c_int) -> bool {
 /// # Safety
 /// Nothing has been written to the pages.
 unsafe fn is_locked(pages: Pages) -> bool {
-    // SAFETY: there are no contents to lose. It is a raw call, as wrappers have no need to hear of it.
+    // SAFETY: nothing has been written to the pages, so no contents are lost. The call is raw so
+    // that wrappers of `madvise` do not see this probe.
     let purge = || unsafe {
         libc::syscall(
             libc::SYS_madvise,
@@ -47,8 +49,8 @@ unsafe fn is_locked(pages: Pages) -> bool {
     keeping_errno(|| purge() != 0 && last_error_is(libc::EINVAL))
 }
 
-/// Purges a page of our own. `None` if that is refused, as it is when all new memory is locked. False if it
-/// is accepted and does nothing, as under `qemu-user` before 7.1.
+/// Tests `MADV_DONTNEED` on a scratch page. `None` if it is refused, as it is under `mlockall`.
+/// False if it succeeds but does not zero the page, as under `qemu-user` before 7.1.
 fn try_purge() -> Option<bool> {
     let page = Os.map_metadata(Os.page_size())?;
     let byte = page.first_block().as_ptr();
@@ -64,7 +66,7 @@ fn try_purge() -> Option<bool> {
 /// Whether a purge that succeeds gives zeros. It is tested once.
 fn purge_works() -> bool {
     const UNKNOWN: u8 = 2;
-    // Any thread that tests it finds the same.
+    // `Relaxed` is enough, because threads that race to test it get the same answer.
     static WORKS: AtomicU8 = AtomicU8::new(UNKNOWN);
     if WORKS.load(Relaxed) == UNKNOWN {
         WORKS.store(try_purge().map_or(UNKNOWN, u8::from), Relaxed);
@@ -79,7 +81,8 @@ impl System for Os {
     }
 
     fn cores(&self) -> usize {
-        // SAFETY: zeros are a valid set, and the call writes only that. It fails past 1,024 cores.
+        // SAFETY: all zeros is a valid `cpu_set_t`, and the call writes only to `set`. It fails
+        // with more than 1,024 cores.
         keeping_errno(|| unsafe {
             let mut set: libc::cpu_set_t = std::mem::zeroed();
             match libc::sched_getaffinity(libc::getpid(), size_of_val(&set), &mut set) {
@@ -101,9 +104,10 @@ impl System for Os {
     }
 
     fn reserve(&self, bytes: usize) -> Option<Pages> {
-        // Committing and advising split a mapping, and the kernel joins the parts again, as `mremap` needs,
-        // only if the mapping had been written to before. So one page is written, made inaccessible, and
-        // stretched. Unlike a plain `PROT_NONE` mapping, that is also refused where glibc's would be.
+        // `mprotect` and `madvise` split a mapping into several VMAs, and `mremap` needs them
+        // merged again. The kernel merges them only if the mapping was written to before the split.
+        // So we write to one page, make it inaccessible, and grow it with `mremap`. Unlike a plain
+        // `PROT_NONE` mapping, this also fails the overcommit check wherever glibc's `mmap` would.
         let seed = self.map_metadata(self.page_size())?;
         let align = if bytes.is_multiple_of(HUGE_PAGE) {
             HUGE_PAGE
@@ -131,7 +135,8 @@ impl System for Os {
 
     fn commit(&self, pages: Pages) -> bool {
         let access = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: this only allows more, and changes no contents.
+        // SAFETY: making pages readable and writable changes no contents, and invalidates no
+        // reference.
         keeping_errno(|| unsafe { libc::mprotect(pointer(pages), pages.bytes(), access) }) == 0
     }
 
@@ -151,10 +156,10 @@ impl System for Os {
         // SAFETY: the kernel chooses addresses that nothing uses.
         let map = || unsafe { libc::mmap(ptr::null_mut(), bytes, libc::PROT_NONE, flags, -1, 0) };
         let pages = mapped(keeping_errno(map), bytes)?;
-        // The system may be set to use huge pages everywhere.
+        // With THP set to `always`, the kernel would otherwise put this on huge pages.
         self.advise_huge(pages, false);
-        // Most of it is never touched. Under `mlockall`, committing would make
-        // all of it resident, so it is locked page by page instead.
+        // Most metadata is never touched. Under `mlockall`, committing would make all of it
+        // resident, so `MLOCK_ONFAULT` locks each page only when it is touched.
         // SAFETY: the mapping is new, and nobody else knows of it.
         unsafe {
             if bytes > self.page_size() && is_locked(pages) {
@@ -202,8 +207,8 @@ impl System for Os {
     }
 
     fn split_huge_page(&self, chunk: Pages) {
-        // The kernel splits a huge page when only part of it is marked as cold (Linux 5.4). After `mremap`,
-        // each end of a chunk can lie in a different one.
+        // From Linux 5.4, `MADV_COLD` on part of a huge page splits it. We mark both ends of the
+        // chunk, because after `mremap` they can lie in different huge pages.
         for start in [chunk.start, chunk.end - self.page_size()] {
             // SAFETY: this advice changes no contents.
             unsafe { advise(Pages::at(start, self.page_size()), libc::MADV_COLD) };
@@ -229,7 +234,7 @@ impl System for Os {
     }
 
     fn process_peak(&self) -> usize {
-        // SAFETY: zeros are a valid `rusage`, and the call writes only that.
+        // SAFETY: all zeros is a valid `rusage`, and the call writes only to `usage`.
         keeping_errno(|| unsafe {
             let mut usage: libc::rusage = std::mem::zeroed();
             match libc::getrusage(libc::RUSAGE_THREAD, &mut usage) {
@@ -240,8 +245,8 @@ impl System for Os {
     }
 
     unsafe fn process_resident(&self) -> Option<usize> {
-        // A file that we opened in the process's table could take a number that the program counts on, or
-        // be closed by it. So this thread gets an empty table of its own (Linux 5.9).
+        // A descriptor in the process's table could take a number that the program relies on, or be
+        // closed by the program. So this thread first gets an empty table of its own (Linux 5.9).
         keeping_errno(|| {
             // SAFETY: no code on this thread needs a descriptor, and other threads keep theirs.
             let is_private = unsafe {
@@ -276,13 +281,14 @@ impl System for Os {
     }
 
     fn current_thread(&self) -> Thread {
-        // SAFETY: neither call takes arguments or can fail.
+        // SAFETY: `getpid` and `gettid` take no arguments and cannot fail.
         let (process, id) = unsafe { (libc::getpid(), libc::syscall(libc::SYS_gettid) as i32) };
         Thread { process, id }
     }
 
     fn is_gone(&self, thread: Thread) -> bool {
-        // After a fork that skipped the handlers, a live thread goes by its parent's numbers.
+        // After a fork that ran no handlers, the surviving thread is still recorded under the
+        // parent's pid and tid, so the pid is checked too.
         // SAFETY: signal 0 only asks whether the thread exists.
         keeping_errno(|| unsafe {
             thread.process == libc::getpid()

@@ -1,8 +1,8 @@
-//! How a thread reaches its slot. In a shared library `thread_local!` costs a call to `__tls_get_addr`,
-//! and stable Rust does not offer the faster ways.
+//! Fast TLS access for shared libraries. There, `thread_local!` costs a call to `__tls_get_addr`,
+//! and stable Rust cannot choose a faster TLS model, so this is assembly.
 
-/// Defines `own_slot()` and `library_slot()`, which give two variables of the calling thread's. A new one is
-/// the address of the static `$anchor` and five zero words, which is also what `$new` gives.
+/// Defines `own_slot()` and `library_slot()`, which each return a separate thread-local variable.
+/// Each starts as the address of the static `$anchor` and five zero words, which must equal `$new`.
 macro_rules! thread_slot {
     ($type:ty = $new:expr, $anchor:path) => {
         $crate::os::plain_thread_slot!($type = $new);
@@ -23,9 +23,10 @@ macro_rules! library_thread_slot {
     };
 }
 
-/// This uses a TLS descriptor, which works wherever the library is loaded. The loader makes it a
-/// two-instruction call when it has static space to spare, and falls back by itself when not. The variable
-/// borrows the anchor's name, so that two copies of this crate in one program do not collide.
+/// Uses a TLS descriptor, which works however the library is loaded. If there is static TLS to
+/// spare, the loader points the descriptor at a two-instruction function, and otherwise at a slower
+/// one. The variable's symbol is named after the anchor, so that two copies of this crate in one
+/// program do not collide.
 #[cfg(all(
     feature = "internal",
     any(target_arch = "x86_64", target_arch = "aarch64")
@@ -48,8 +49,9 @@ macro_rules! library_thread_slot {
         #[inline(always)]
         fn library_slot() -> *const $type {
             let address;
-            // SAFETY: this is the ABI's sequence for a descriptor. The call should keep all other
-            // registers, but glibc before 2.40 can lose vector registers, so those are given up.
+            // SAFETY: this is the ABI's TLSDESC sequence. The call should preserve all other
+            // registers, but glibc before 2.40 can overwrite vector registers, so those are
+            // declared as clobbered.
             unsafe {
                 #[cfg(target_arch = "x86_64")]
                 std::arch::asm!(

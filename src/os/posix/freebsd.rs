@@ -12,7 +12,8 @@ pub(super) fn environment() -> *const *const c_char {
     unsafe extern "C" {
         static mut environ: *const *const c_char;
     }
-    // SAFETY: nobody may change the environment while another thread reads it.
+    // SAFETY: this only reads `environ`, and `setenv` must not run while another thread reads the
+    // environment.
     unsafe { environ }
 }
 

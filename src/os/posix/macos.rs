@@ -9,7 +9,7 @@ pub(crate) use libc::__error as errno_location;
 pub(super) const PEAK_UNIT: usize = 1;
 
 pub(super) fn environment() -> *const *const c_char {
-    // SAFETY: the C library gives the address of its own variable.
+    // SAFETY: `_NSGetEnviron` returns the address of `environ`, which is always valid.
     unsafe { *libc::_NSGetEnviron() }.cast_const().cast()
 }
 
@@ -21,7 +21,8 @@ pub(super) fn name_thread(name: &std::ffi::CStr) {
 /// The memory that the process has resident, if the system says.
 pub fn resident_size() -> Option<usize> {
     let size = size_of::<libc::proc_taskinfo>() as i32;
-    // SAFETY: zeros are a valid `proc_taskinfo`, and the call writes at most that.
+    // SAFETY: all zeros is a valid `proc_taskinfo`, and the call writes at most `size` bytes to
+    // `info`.
     super::keeping_errno(|| unsafe {
         let mut info: libc::proc_taskinfo = std::mem::zeroed();
         let place = (&raw mut info).cast();

@@ -1,4 +1,4 @@
-//! The real [`System`].
+//! The [`System`] for macOS and FreeBSD.
 
 use super::{flavor, keeping_errno, tls};
 use crate::address::{HUGE_PAGE, PAGE, Pages, round_up};
@@ -28,7 +28,8 @@ pub(super) mod real {
 }
 
 fn pointer(pages: Pages) -> *mut c_void {
-    // A simulation with smaller real pages would let this mistake pass.
+    // The real pages under `simulated.rs` are smaller, so the kernel would not catch a misaligned
+    // address.
     debug_assert!(pages.start.is_multiple_of(Os.page_size()));
     pages.first_block().as_ptr().cast()
 }
@@ -37,8 +38,8 @@ fn map(bytes: usize, access: c_int) -> Option<Pages> {
     keeping_errno(|| flavor::map(round_up(bytes, Os.page_size()), access))
 }
 
-/// Puts fresh pages in the place of these, in one step. It is the one way that gives zeros and lowers the
-/// RSS on every system: on macOS, `MADV_DONTNEED` succeeds and does neither.
+/// Maps fresh pages over these, in one step. No other call both zeroes pages and lowers the RSS on
+/// every system: on macOS, `MADV_DONTNEED` succeeds and does neither.
 ///
 /// # Safety
 /// The pages are ours, and nothing needs their contents.
@@ -72,7 +73,7 @@ impl System for Os {
     }
 
     fn address_space_is_scarce(&self) -> bool {
-        // SAFETY: zeros are a valid limit, and the call writes only that.
+        // SAFETY: all zeros is a valid `rlimit`, and the call writes only to `limit`.
         keeping_errno(|| unsafe {
             let mut limit: libc::rlimit = std::mem::zeroed();
             libc::getrlimit(libc::RLIMIT_AS, &mut limit) == 0
@@ -85,7 +86,8 @@ impl System for Os {
     }
 
     fn commit(&self, pages: Pages) -> bool {
-        // SAFETY: this only allows more, and changes no contents.
+        // SAFETY: making pages readable and writable changes no contents, and invalidates no
+        // reference.
         keeping_errno(|| unsafe { libc::mprotect(pointer(pages), pages.bytes(), USABLE) }) == 0
     }
 
@@ -124,7 +126,7 @@ impl System for Os {
     }
 
     fn process_peak(&self) -> usize {
-        // SAFETY: zeros are a valid `rusage`, and the call writes only that.
+        // SAFETY: all zeros is a valid `rusage`, and the call writes only to `usage`.
         keeping_errno(|| unsafe {
             let mut usage: libc::rusage = std::mem::zeroed();
             match libc::getrusage(libc::RUSAGE_SELF, &mut usage) {

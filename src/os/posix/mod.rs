@@ -25,8 +25,8 @@ use std::time::Duration;
 
 pub(crate) const HAS_HEAP: bool = true;
 
-/// No call makes other threads pass a fence. So each allocation pays for one, or a sleeping thread's cache
-/// could never be taken back.
+/// POSIX has nothing like `membarrier`. So each allocation pays for a fence, without which a
+/// sleeping thread's cache could never be drained.
 #[inline(always)]
 pub(crate) fn threads_fence_themselves() -> bool {
     true
@@ -48,7 +48,7 @@ pub(super) fn wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
     }
 }
 
-/// A waiter sees the change for itself.
+/// Does nothing, because [`wait`] polls.
 pub(super) fn wake(_word: &AtomicU32, _all: bool) {}
 
 pub(super) fn write_error(line: &[u8]) {
@@ -56,8 +56,8 @@ pub(super) fn write_error(line: &[u8]) {
     keeping_errno(|| unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) });
 }
 
-/// Calls `visit` with the name and value of each variable, until it gives something. A setuid program has
-/// none: they come from a user who must not steer it.
+/// Calls `visit` with the name and value of each variable, until it returns `Some`. In a setuid
+/// program it visits nothing, because an untrusted user set the variables.
 pub(crate) fn find_variable<T>(visit: impl FnMut(&[u8], &[u8]) -> Option<T>) -> Option<T> {
     // SAFETY: the ids are only read. Nobody may change the environment while another thread reads it.
     unsafe {
@@ -66,8 +66,8 @@ pub(crate) fn find_variable<T>(visit: impl FnMut(&[u8], &[u8]) -> Option<T>) -> 
     }
 }
 
-/// Keeps the library that holds this code loaded for good, so that `dlclose` cannot take the code from
-/// under the background thread and the exit key.
+/// Pins the library that holds this code, so that `dlclose` cannot unmap the code of the background
+/// thread or of the exit key's destructor.
 pub(crate) fn stay_loaded() {
     unix::library_info(stay_loaded as *const _).inspect(unix::pin);
 }

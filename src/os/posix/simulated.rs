@@ -1,4 +1,4 @@
-//! Linux standing in for macOS on Arm, so that this port can be run: its pages are of 16 KiB.
+//! Simulates Arm macOS, with its 16 KiB pages, on Linux, so that this port can be tested there.
 
 use super::memory::real;
 use crate::address::{KIB, Pages, round_up};
@@ -16,7 +16,8 @@ pub(super) fn page_size() -> usize {
 pub(super) fn map(bytes: usize, access: c_int) -> Option<Pages> {
     let wide = real::map(bytes.checked_add(page_size())?, access)?;
     let pages = Pages::at(round_up(wide.start, page_size()), bytes);
-    // SAFETY: nothing knows of the margins. Unmapping an empty one fails, and does nothing.
+    // SAFETY: the mapping is new, and its margins are never handed out. Unmapping an empty margin
+    // fails harmlessly.
     unsafe {
         libc::munmap(wide.start as _, pages.start - wide.start);
         libc::munmap(pages.end as _, wide.end - pages.end);
@@ -28,7 +29,8 @@ pub(super) fn environment() -> *const *const c_char {
     unsafe extern "C" {
         static mut environ: *const *const c_char;
     }
-    // SAFETY: nobody may change the environment while another thread reads it.
+    // SAFETY: this only reads `environ`, and `setenv` must not run while another thread reads the
+    // environment.
     unsafe { environ }
 }
 

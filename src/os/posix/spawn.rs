@@ -17,8 +17,8 @@ pub(crate) const LONGEST_WAIT: Option<Duration> = None;
 /// A thread that has been told to leave ends within microseconds, if it is scheduled.
 const PATIENCE: Duration = Duration::from_millis(250);
 
-/// How many threads have not yet put themselves in [`FINISHED`]. The `Release` of counting one off pairs
-/// with the `Acquire` of whoever waits for that.
+/// How many background threads have not yet stored themselves in [`FINISHED`]. The decrement is
+/// `Release`, and pairs with the `Acquire` in [`wait_until_gone`].
 static RUNNING: Futex = Futex::new();
 
 /// The last thread to finish, or 0. Whoever swaps it out joins or detaches it.
@@ -26,7 +26,7 @@ static FINISHED: AtomicUsize = AtomicUsize::new(0);
 
 pub(crate) fn prepare() {}
 
-/// The C library does not say.
+/// Always true, because the C library does not say.
 pub(crate) fn has_had_threads() -> bool {
     true
 }
@@ -34,7 +34,8 @@ pub(crate) fn has_had_threads() -> bool {
 /// Runs `job` on a new thread that takes no signals. False if that cannot be done now.
 pub(crate) fn spawn(job: fn(Privileges)) -> bool {
     RUNNING.fetch_add(1, Relaxed);
-    // SAFETY: the call writes only `thread`, and `run` takes its argument for what it is.
+    // SAFETY: the call writes only to `thread`, and `run` expects a `fn(Privileges)`, which `job`
+    // is.
     let error = unix::with_signals_blocked(|| unsafe {
         let mut thread = mem::zeroed();
         libc::pthread_create(&mut thread, ptr::null(), run, job as *mut c_void)
@@ -65,12 +66,13 @@ pub(crate) fn wait_until_gone() {
         RUNNING.wait(running, Some(PATIENCE));
     }
     if let thread @ 1.. = FINISHED.swap(0, AcqRel) {
-        // SAFETY: as in `run`. It has nothing left to do but return.
+        // SAFETY: we swapped `thread` out of `FINISHED`, so nobody else has joined or detached it,
+        // or can.
         keeping_errno(|| unsafe { libc::pthread_join(thread as _, ptr::null_mut()) });
     }
 }
 
-/// In a child, where those threads were the parent's.
+/// Forgets the parent's background threads, in a forked child.
 pub(crate) fn forget() {
     RUNNING.store(0, Relaxed);
     FINISHED.store(0, Relaxed);

@@ -1,4 +1,4 @@
-//! How a thread reaches its slot, and how we hear of its exit.
+//! Each thread's slot in TLS, and the callback at thread exit.
 //!
 //! `thread_local!` will not do: macOS frees a thread's variables before it runs our destructor, which needs
 //! the slot. So the slot is the value of a pthread key, and is freed by that same destructor. Reading a
@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 type AtExit = unsafe extern "C" fn(*mut c_void);
 
-/// What each thread has, in a block from the C library's `calloc`. All zeros are a new one.
+/// Each thread's data, in a block from the C library's `calloc`. All zeros is a valid new `Local`.
 #[repr(C)]
 pub(crate) struct Local {
     /// Room for the slot.
@@ -24,8 +24,8 @@ pub(crate) struct Local {
     number: Cell<i32>,
 }
 
-/// One more than the key, or 0 until there is one. The `Release` of making it pairs with the `Acquire` of
-/// each use.
+/// The pthread key plus one, or 0 until it is created. Creating it is `Release`, and pairs with the
+/// `Acquire` of each use.
 static KEY: AtomicUsize = AtomicUsize::new(0);
 
 /// The key's value once the thread's `Local` has been destroyed.
@@ -45,18 +45,20 @@ fn value() -> *mut c_void {
 #[inline(always)]
 fn existing() -> Option<&'static Local> {
     let value = value();
-    // SAFETY: any other value is this thread's `Local`.
+    // SAFETY: a value that is neither null nor `EXITED` points to this thread's `Local`.
     (value.addr() > EXITED).then(|| unsafe { &*value.cast() })
 }
 
-/// The calling thread's, with `slot` called to make its slot if it is new. It lasts until the thread exits.
+/// The calling thread's `Local`, which lasts until the thread exits. If it is new, `slot` is called
+/// to initialise its slot.
 #[inline(always)]
 pub(crate) fn local(slot: impl FnOnce(*mut [usize; 6])) -> &'static Local {
     existing().unwrap_or_else(|| {
         let has_exited = value().addr() == EXITED;
         let local = create();
         slot(local.slot.as_ptr());
-        // This may be the last round of destructors, after which nothing would give a cache back.
+        // The thread is exiting, and may be in its last round of destructors, after which nothing
+        // would release a cache. So mark the new slot as exited at once.
         if let Some(at_exit) = AT_EXIT.get().filter(|_| has_exited) {
             // SAFETY: it is the calling thread's slot, which is what that function takes.
             unsafe { at_exit(local.slot.as_ptr().cast()) };
@@ -86,12 +88,12 @@ fn create() -> &'static Local {
     })
 }
 
-/// A later destructor that allocates gets a new `Local`, and the C library then calls this again.
+/// The key's destructor. If a later destructor allocates, it gets a new `Local`, and the C library
+/// calls this again.
 unsafe extern "C" fn destroy(local: *mut c_void) {
     let key = (KEY.load(Acquire) - 1) as _;
-    // SAFETY: unless it is the mark, it is the exiting thread's `Local`, which
-    // the key leads to until it is freed. `ExitKey::set`
-    // vouches for the call.
+    // SAFETY: unless `local` is `EXITED`, it is the exiting thread's `Local`, which the key points
+    // to until it is freed. `ExitKey::set` requires that `at_exit` accept `value`.
     unsafe {
         if local.addr() != EXITED {
             libc::pthread_setspecific(key, local);
@@ -110,7 +112,7 @@ unsafe extern "C" fn destroy(local: *mut c_void) {
     }
 }
 
-/// A negative number that no other live thread has, or -1 for all that have no slot.
+/// A negative id that no other live thread has. Threads that have no slot all get -1.
 pub(super) fn thread_number() -> i32 {
     // It guards no other memory.
     static NEXT: AtomicU32 = AtomicU32::new(0);
@@ -151,7 +153,8 @@ macro_rules! thread_slot {
         #[inline(always)]
         fn own_slot() -> *const $type {
             const { assert!(size_of::<$type>() <= size_of::<[usize; 6]>()) };
-            // SAFETY: there is room, aligned for words, which nothing else uses.
+            // SAFETY: `room` is word-aligned, large enough by the assertion above, and not yet in
+            // use.
             let make = |room: *mut [usize; 6]| unsafe { room.cast::<$type>().write($new) };
             $crate::os::thread_local_block(make).slot.as_ptr().cast()
         }

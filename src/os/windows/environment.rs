@@ -8,10 +8,11 @@ use windows_sys::Win32::System::Environment::{FreeEnvironmentStringsW, GetEnviro
 /// A variable is cut to this many UTF-16 units, which is far more than any setting needs.
 const LONGEST: usize = 512;
 
-/// Calls `visit` with the name and value of each variable, until it gives something. Windows ignores the
-/// case of names, so they are given in capitals.
+/// Calls `visit` with the name and value of each variable, until it returns `Some`. Windows ignores
+/// the case of names, so they are passed in capitals.
 pub(crate) fn find_variable<T>(mut visit: impl FnMut(&[u8], &[u8]) -> Option<T>) -> Option<T> {
-    // SAFETY: the call gives null, or a copy of our own: strings that end in 0, and then an empty one.
+    // SAFETY: `GetEnvironmentStringsW` returns null or a private copy, which holds NUL-terminated
+    // strings and ends with an empty one. We stop there, and free the copy once.
     keeping_errno(|| unsafe {
         let block = ptr::NonNull::new(GetEnvironmentStringsW())?.as_ptr();
         let (mut next, mut found) = (block, None);

@@ -1,4 +1,4 @@
-//! The real [`System`].
+//! The [`System`] for Windows.
 //!
 //! Windows charges for every committed page, touched or not, and refuses a commit when the machine or the
 //! job has no more. Only decommitting ends the charge.
@@ -80,7 +80,8 @@ impl System for Os {
     }
 
     unsafe fn unmap(&self, pages: Pages) -> bool {
-        // The call releases a whole reservation, whatever its length, and fails for any address but its start.
+        // `MEM_RELEASE` frees a whole reservation, and fails for any address but its start. So
+        // check that the reservation ends where `pages` does.
         let is_whole = reservation_at(round_up(pages.end, PAGE)) != pages.start;
         // SAFETY: the reservation is no more than these pages, which nothing uses again.
         is_whole && keeping_errno(|| unsafe { VirtualFree(pointer(pages), 0, MEM_RELEASE) }) != 0

@@ -47,9 +47,9 @@ pub fn set_errno(code: c_int) {
     keeping_errno(|| unsafe { *_errno() = code });
 }
 
-/// Runs calls to Windows and puts back what `GetLastError` gives, which is its `errno`.
+/// Runs calls to Windows and then restores `GetLastError`, its counterpart of `errno`.
 pub(crate) fn keeping_errno<T>(calls: impl FnOnce() -> T) -> T {
-    // SAFETY: both only reach a word of this thread's own.
+    // SAFETY: both calls only access this thread's last-error value.
     unsafe {
         let saved = GetLastError();
         let result = calls();
@@ -76,7 +76,7 @@ pub(super) fn wake(word: &AtomicU32, all: bool) {
     } else {
         WakeByAddressSingle
     };
-    // SAFETY: the address is only compared.
+    // SAFETY: the call uses the address as a key, and never dereferences it.
     unsafe { wake(word.as_ptr().cast()) };
 }
 

@@ -1,4 +1,5 @@
-//! The process around the heap: its memory, its job, its modules, and its end.
+//! What the heap needs to know about the process: its memory, its job object, its modules, and its
+//! exit.
 
 use super::keeping_errno;
 use std::ffi::c_void;
@@ -24,7 +25,7 @@ use windows_sys::Win32::System::Threading::{
 };
 use windows_sys::{s, w};
 
-/// A number, over 2, that no other live thread has.
+/// An id, greater than 2, that no other live thread has.
 pub(crate) fn thread_name() -> usize {
     // SAFETY: the call has no arguments and cannot fail.
     unsafe { GetCurrentThreadId() as usize + 2 }
@@ -36,7 +37,7 @@ pub(crate) fn process_id() -> usize {
 }
 
 pub(super) fn has_ended(thread: u32) -> bool {
-    // SAFETY: the handle is used only if there is one, and is closed once.
+    // SAFETY: `handle` is used only if it is not null, and is closed once.
     keeping_errno(|| unsafe {
         let handle = OpenThread(THREAD_SYNCHRONIZE, 0, thread);
         if handle.is_null() {
@@ -114,7 +115,8 @@ pub(crate) fn memory_size() -> usize {
         .min(machine.ullTotalPhys as usize)
 }
 
-/// It guards no other memory, and errs on the safe side until it is set.
+/// False until [`look_for_wine`] has run, which is the safe choice: threads then fence themselves.
+/// It guards no other memory.
 static IS_REAL_WINDOWS: AtomicBool = AtomicBool::new(false);
 
 #[inline(always)]
@@ -140,8 +142,8 @@ fn module_at(address: *const c_void, flags: u32) -> Option<HMODULE> {
     (keeping_errno(find) != 0).then_some(module)
 }
 
-/// Keeps the library that holds this code loaded for good, so that `FreeLibrary` cannot take the code from
-/// under the background thread.
+/// Pins the library that holds this code, so that `FreeLibrary` cannot unmap the background
+/// thread's code.
 pub(crate) fn stay_loaded() {
     module_at(stay_loaded as *const c_void, GET_MODULE_HANDLE_EX_FLAG_PIN);
 }

@@ -10,8 +10,8 @@ use windows_sys::Win32::System::Threading::CreateThread;
 /// Whether the background thread gives up its file descriptors in order to read the RSS.
 pub(crate) const WATCHING_CLOSES_FILES: bool = false;
 
-/// How long to wait for the thread to leave. A new thread cannot run while the loader's lock is held, and
-/// the one that waits may be holding it.
+/// How long to wait for the thread to exit. The wait must be bounded: a new thread cannot run while
+/// the loader's lock is held, and the waiter may be holding it.
 pub(crate) const LONGEST_WAIT: Option<Duration> = Some(Duration::from_secs(2));
 
 /// Call it at load time.
@@ -19,7 +19,8 @@ pub(crate) fn prepare() {
     process::look_for_wine();
 }
 
-/// Every process has threads of the system's, so ours changes nothing for it.
+/// Always true. Windows starts threads of its own in every process, so one more costs the program
+/// nothing.
 pub(crate) fn has_had_threads() -> bool {
     true
 }
@@ -32,7 +33,8 @@ pub(crate) fn spawn(job: fn(Privileges)) -> bool {
         (unsafe { mem::transmute::<*mut c_void, fn(Privileges)>(job) })(Privileges);
         0
     }
-    // SAFETY: `run` takes its argument for what it is, and the handle is closed only if there is one.
+    // SAFETY: `run` expects a `fn(Privileges)`, which `job` is. The handle is closed only if it is
+    // not null.
     !has_lost_threads()
         && keeping_errno(|| unsafe {
             let thread = CreateThread(ptr::null(), 0, Some(run), job as _, 0, ptr::null_mut());
@@ -40,7 +42,8 @@ pub(crate) fn spawn(job: fn(Privileges)) -> bool {
         })
 }
 
-/// Nothing on Windows needs the thread to have ended, and that takes the loader's lock.
+/// Does nothing. No call on Windows needs our thread to be gone, and a thread needs the loader's
+/// lock to exit, so waiting could deadlock.
 pub(crate) fn wait_until_gone() {}
 
 pub(crate) fn forget() {}

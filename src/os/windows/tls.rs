@@ -1,4 +1,4 @@
-//! How a thread reaches its slot, and how we hear of its exit.
+//! Each thread's slot in TLS, and the callback at thread exit.
 
 use super::keeping_errno;
 use std::ffi::c_void;
@@ -22,7 +22,8 @@ unsafe extern "system" fn on_event(_module: *mut c_void, event: u32, _: *mut c_v
     if let Some(&(key, at_exit)) = KEY.get().filter(|_| event == DLL_THREAD_DETACH)
         && let Some(value) = Some(key.get()).filter(|value| !value.is_null())
     {
-        // SAFETY: null is never handed to the function, and `set` vouches for the value.
+        // SAFETY: null is never passed to `at_exit`, so storing it is always allowed. `set`
+        // required that `at_exit` accept `value`.
         unsafe {
             key.set(std::ptr::null());
             at_exit(value);
@@ -35,7 +36,7 @@ unsafe extern "system" fn on_event(_module: *mut c_void, event: u32, _: *mut c_v
 pub(crate) struct ExitKey(u32);
 
 impl ExitKey {
-    /// `None` if the process has used up its keys. There can be only one.
+    /// `None` if the process has used up its TLS indices, or if an `ExitKey` already exists.
     pub(crate) fn new(at_exit: AtExit) -> Option<Self> {
         unsafe extern "C" {
             /// The C runtime's table of callbacks. The linker keeps it only if something refers to it.
@@ -59,7 +60,8 @@ impl ExitKey {
     /// # Safety
     /// The key's function may be called with `value` when this thread exits.
     pub(crate) unsafe fn set(self, value: *const c_void) {
-        // SAFETY: the key is never freed, and this function requires that the value be fit.
+        // SAFETY: the key is never freed, and this function requires that the exit function accept
+        // `value`.
         keeping_errno(|| unsafe { TlsSetValue(self.0, value) });
     }
 }
@@ -73,9 +75,10 @@ macro_rules! thread_slot {
     };
 }
 
-/// The same, in assembly: with the GNU toolchain, `thread_local!` makes two calls, allocates, and is freed
-/// before the thread's last allocations. A new slot is the address of the static `$anchor` and five zero
-/// words. It borrows that name, so that two copies of this crate in one program do not collide.
+/// Defines the same two functions in assembly. With the GNU toolchain, `thread_local!` makes two
+/// calls, allocates, and is freed before the thread's last allocations. A new slot is the address
+/// of the static `$anchor` and five zero words. Its symbol is named after the anchor, so that two
+/// copies of this crate in one program do not collide.
 #[cfg(not(target_env = "msvc"))]
 macro_rules! thread_slot {
     ($type:ty = $new:expr, $anchor:path) => {
@@ -92,9 +95,10 @@ macro_rules! thread_slot {
         #[inline(always)]
         fn own_slot() -> *const $type {
             let address;
-            // SAFETY: this is the ABI's sequence: the thread's table of blocks, this module's block, and the
-            // variable's offset in that. It only reads. The offset is from the start of the template, which is the
-            // first word of `_tls_used`. GNU ld has a `@SECREL32` changed whenever the module is relocated.
+            // SAFETY: this is the ABI's TLS sequence, and only reads: the thread's table of blocks,
+            // then this module's block, then the variable's offset in it. We compute that offset
+            // from the start of the TLS template, the first word of `_tls_used`, because GNU ld
+            // wrongly relocates a `@SECREL32` with the module.
             unsafe {
                 std::arch::asm!(
                     "movl _tls_index(%rip), {index:e}",

@@ -8,7 +8,8 @@ use super::weak;
 use std::ffi::{c_int, c_void};
 use std::mem::transmute;
 
-/// Where we are linked into the program, its frames cannot be told from ours. Then this many are taken.
+/// The most frames that we hand over. If ndalloc is linked into the program itself, we cannot tell
+/// its frames from ours, and always take this many.
 const MOST_FRAMES: usize = 16;
 
 /// What a function with a frame pointer pushes on entry.
@@ -19,8 +20,8 @@ struct Frame {
     return_address: usize,
 }
 
-/// The frames from the innermost to the first that is not in our library, as a chain of frame pointers that
-/// goes on with that function's own.
+/// A made-up chain of frame pointers, from the innermost frame to the first one outside our
+/// library. Its last link is that function's real frame pointer.
 struct Chain {
     frames: [Frame; MOST_FRAMES],
     length: usize,
@@ -43,8 +44,8 @@ unsafe extern "C" fn add_frame(context: *mut c_void, chain: *mut c_void) -> c_in
     const GO_ON: c_int = 0;
     const STOP: c_int = 4;
 
-    // SAFETY: the arguments are as this function requires, and the unwinder knows where every register
-    // that a callee must keep is.
+    // SAFETY: `context` is the unwinder's and `chain` is a `Chain`, as this function requires. The
+    // frame pointer is callee-saved, so the unwinder can always recover it.
     let (chain, return_address, outer) = unsafe {
         let chain = &mut *chain.cast::<Chain>();
         (
@@ -68,11 +69,12 @@ unsafe extern "C" fn add_frame(context: *mut c_void, chain: *mut c_void) -> c_in
     }
 }
 
-/// The linker marks the ELF header of each program or library, which says how far that reaches. It marks the
-/// end of the code too, but GNU ld would export that symbol.
+/// Whether `address` lies in the program or library that holds this code. The linker's
+/// `__ehdr_start` marks our ELF header, whose segments give our size. We avoid the symbol for the
+/// end of the code, because GNU ld would export it.
 fn is_in_our_library(address: usize) -> bool {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    // SAFETY: this is a directive, and no instruction.
+    // SAFETY: this is an assembler directive, and emits no instruction.
     unsafe {
         std::arch::asm!(
             ".hidden __ehdr_start",
@@ -118,8 +120,9 @@ pub(super) unsafe fn call_visibly(function: *const (), [a, b, c]: [usize; 3]) ->
         }; MOST_FRAMES],
         length: 0,
     };
-    // SAFETY: `add_frame` gets the chain that it expects, and stops the walk when that is full. The C
-    // conventions here pass these arguments in registers, or leave the caller to remove spare ones.
+    // SAFETY: `add_frame` gets the `Chain` that it expects, and stops the walk when it is full.
+    // `function` may take fewer than three arguments: these C calling conventions pass them in
+    // registers, or have the caller remove them.
     unsafe {
         if follows_pointers || enter.is_some() {
             _Unwind_Backtrace(add_frame, (&raw mut chain).cast());

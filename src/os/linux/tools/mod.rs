@@ -1,5 +1,5 @@
-//! Valgrind, the sanitizers and profilers, which watch a program through `malloc`: how to tell that one is
-//! there, and the C library's allocator itself.
+//! Support for Valgrind, the sanitizers and profilers, which watch a program through `malloc`. This
+//! module detects them, and calls the C library's allocator.
 
 mod frames;
 
@@ -12,7 +12,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 /// What `malloc` aligns to, in a block of at least this size.
 const MALLOC_ALIGN: usize = 2 * size_of::<usize>();
 
-/// What [`is_present`] found, which is kept because the environment may change. It guards no other memory.
+/// Whether [`is_present`] found Valgrind. We remember it because the program may change
+/// `LD_PRELOAD`. It guards no other memory.
 static IS_VALGRIND: AtomicBool = AtomicBool::new(false);
 
 /// The C function of this name and type, if the process has it. The linker or the loader has looked it up
@@ -47,7 +48,8 @@ use weak;
 
 /// Whether a tool has replaced `malloc` for the life of the process.
 ///
-/// MemorySanitizer is left out: it would take whatever our uninstrumented code writes for uninitialised.
+/// MemorySanitizer does not count: our code is not instrumented, so it would report what we write
+/// as uninitialised.
 pub(crate) fn is_present() -> bool {
     weak!("__asan_init" as extern "C" fn()).is_some()
         || weak!("__tsan_init" as extern "C" fn()).is_some()
@@ -55,8 +57,8 @@ pub(crate) fn is_present() -> bool {
         || valgrind_replaces_malloc()
 }
 
-/// Valgrind preloads a library of its core, and a second one for a tool that replaces `malloc`. Callgrind
-/// and Cachegrind have none, and should see the program as it really runs.
+/// Valgrind always preloads `vgpreload_core`, and preloads a second library if its tool replaces
+/// `malloc`. Callgrind and Cachegrind do not, so they profile the real heap.
 fn valgrind_replaces_malloc() -> bool {
     let is_a_tools = |path: &[u8]| {
         let file = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
@@ -69,13 +71,13 @@ fn valgrind_replaces_malloc() -> bool {
     found == Some(true)
 }
 
-/// Where the loader makes calls of `malloc` lead. It takes the loader's locks.
+/// The address of `malloc` according to `dlsym`. It takes the loader's locks.
 #[cfg(all(feature = "track", feature = "internal"))]
 pub(crate) fn linked_malloc() -> Option<usize> {
     Some(super::find_symbol(c"malloc")?.addr().get())
 }
 
-/// Where our calls of `malloc` lead at this moment. memray redirects them while it tracks.
+/// The address that our calls of `malloc` go to now. memray changes it while it is tracking.
 #[inline]
 pub(crate) fn current_malloc() -> usize {
     (libc::malloc as *const ()).addr()
@@ -103,7 +105,8 @@ pub(crate) fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
     })
 }
 
-/// There is no aligned `calloc`. Like the plain one, this leaves the pages of a large block untouched.
+/// Zeroes a block from `posix_memalign`, since there is no aligned `calloc`. Like `calloc`, it
+/// leaves the pages of a large block untouched.
 ///
 /// # Safety
 /// The bytes lie in a block of the C library's, which is the caller's.
@@ -135,15 +138,17 @@ unsafe fn clear(block: *mut u8, size: usize) {
 /// C's `realloc`, which keeps no more alignment than `malloc` gives.
 ///
 /// # Safety
-/// The caller gives up the block unless this fails. If it is no live one, a tool is there to say so.
+/// The caller gives up `block` unless this fails. `block` may be invalid only under a tool that
+/// will report it.
 pub(crate) unsafe fn reallocate(block: *mut u8, size: usize) -> *mut u8 {
     let arguments = [block.expose_provenance(), size.max(1), 0];
-    // SAFETY: these are the arguments of `realloc`, and with a size above 0 null means failure.
+    // SAFETY: these are the arguments of `realloc`, and the caller gives up `block`. The size is
+    // never 0, so null always means failure.
     keeping_errno(|| unsafe { call_visibly(libc::realloc as _, arguments) })
 }
 
 /// # Safety
-/// The caller gives up the block. If it is no live one, a tool is there to say so.
+/// The caller gives up `block`. It may be invalid only under a tool that will report it.
 pub(crate) unsafe fn free(block: *mut u8) {
     // SAFETY: `free` takes one pointer, and the block is given up.
     keeping_errno(|| unsafe { call_visibly(libc::free as _, [block.expose_provenance(), 0, 0]) });
@@ -154,7 +159,7 @@ pub(crate) unsafe fn free(block: *mut u8) {
 /// # Safety
 /// The block is a live one of the C library's.
 pub(crate) unsafe fn usable_size(block: *const u8) -> usize {
-    // SAFETY: the function accepts any live block.
+    // SAFETY: `block` is a live block of the C library's, as this function requires.
     unsafe { libc::malloc_usable_size(block.cast_mut().cast()) }
 }
 
@@ -169,8 +174,8 @@ pub(crate) fn map_unseen(bytes: usize) -> Option<NonNull<u8>> {
     NonNull::new(ptr::with_exposed_provenance_mut(address as usize)).filter(|_| address != -1)
 }
 
-/// Tells a sanitizer of a release on `place`, which it cannot see in a library that was built without it. TSan
-/// learns the order, and ASan reports a place that has been freed.
+/// Tells a sanitizer of a release operation on `place`, which it cannot see in our uninstrumented
+/// code. TSan records the ordering, and ASan reports it if `place` has been freed.
 #[inline(always)]
 pub(crate) fn note_release<T>(place: *const T) {
     #[cold]
@@ -180,7 +185,7 @@ pub(crate) fn note_release<T>(place: *const T) {
             note(place);
         }
     }
-    // Every sanitizer has this one.
+    // Every sanitizer's runtime defines this symbol, so one test covers them all.
     if weak!("__sanitizer_get_ownership" as extern "C" fn()).is_some() {
         tell(place.cast());
     }
@@ -194,10 +199,11 @@ pub(crate) fn note_acquire<T>(place: *const T) {
     }
 }
 
-/// The tool's allocator, for the library that is `malloc` itself and so cannot reach it by that name.
+/// The tool's allocator, for the preloaded library. That library defines `malloc` itself, so it
+/// cannot reach the tool's by that name.
 ///
-/// A sanitizer exports each function under a second name, and Valgrind replaces glibc's under all its names.
-/// Each call ends in a jump, so that the tool sees the program as its caller.
+/// A sanitizer also exports each function as `__interceptor_*`, and Valgrind also replaces
+/// `__libc_*`. We make tail calls, so that the tool sees the program as its caller.
 #[cfg(feature = "malloc")]
 pub(crate) mod behind {
     use super::MALLOC_ALIGN;
@@ -220,7 +226,7 @@ pub(crate) mod behind {
             (false, true, .., Some(memalign)) => {
                 let block = memalign(align, size);
                 if !block.is_null() {
-                    // SAFETY: the block is new and this long.
+                    // SAFETY: `block` is not null, so it is a new block of `size` bytes.
                     unsafe { block.write_bytes(0, size) };
                 }
                 block
@@ -230,7 +236,7 @@ pub(crate) mod behind {
     }
 
     /// # Safety
-    /// The caller gives up the block. If it is no live one, the tool says so.
+    /// The caller gives up `block`. If it is invalid, the tool reports it.
     #[inline(always)]
     pub(crate) unsafe fn free(block: *mut u8) {
         if let Some(free) = weak!("__interceptor_free" as Free).or(weak!("__libc_free" as Free)) {
