@@ -12,9 +12,9 @@ use std::ptr::NonNull;
 
 /// A reference to a record in a [`Slab`].
 ///
-/// Records point at each other freely, so their fields are `Cell`s, and each kind of record names the
-/// lock that guards them. Using one is safe; the duty lies with [`Slab::remove`], whose caller
-/// promises that no copy is used again.
+/// Records point at each other freely, so their fields are `Cell`s, and each kind of record names
+/// the lock that guards them. Dereferencing one is safe, because the unsafe [`Slab::remove`]
+/// requires that no copy be used afterwards.
 pub(crate) struct Record<T>(NonNull<T>);
 
 // SAFETY: a record belongs to no thread, and only the holder of its lock touches its cells.

@@ -1,7 +1,7 @@
 //! Room for records of one type, in slab pages that go back to the system when they are empty.
 //!
-//! A slab lies under a lock, and so makes no system call itself: [`lock_with_room`] and [`shrink`] make
-//! them with that lock dropped.
+//! A slab is guarded by a lock, so it makes no system call itself. [`lock_with_room`] and
+//! [`shrink`] drop the lock to map and unmap its pages.
 
 use super::{Linked, Links, List, Record};
 use crate::address::{KIB, Pages};
@@ -11,12 +11,14 @@ use std::cell::Cell;
 use std::mem::{MaybeUninit, offset_of};
 use std::ptr::NonNull;
 
-/// A whole page on every system, and small enough that one survivor pins little.
+/// A multiple of the page size on every system, yet small enough that one live record pins little
+/// memory.
 const SLAB_PAGE: usize = 64 * KIB;
 
 /// Where a slab's pages come from.
 pub(crate) trait Supply {
-    /// Memory at a multiple of 64, with room for more records than any one change needs.
+    /// Memory aligned to 64 bytes, with room for more records than one call of [`lock_with_room`]
+    /// asks for.
     fn slab_page(&self) -> Option<Pages>;
 
     /// False if it could not be freed.
@@ -32,12 +34,13 @@ impl<S: System> Supply for S {
     }
 
     unsafe fn free_slab_page(&self, page: Pages) -> bool {
-        // SAFETY: it is a mapping that nothing uses again.
+        // SAFETY: `page` is a mapping from `map_metadata` that is not used again, as this function
+        // requires.
         unsafe { self.unmap(page) }
     }
 }
 
-/// Starts a slab page, and is followed by slots. It fills a cache line so that they start on one.
+/// The header of a slab page. It fills a cache line, so that the slots after it start on one.
 #[repr(align(64))]
 struct SlabPage {
     links: Links<SlabPage>,
@@ -45,9 +48,9 @@ struct SlabPage {
     slots: usize,
     /// Slots that hold a record.
     used: Cell<usize>,
-    /// Slots that ever have. The rest are untouched, and cost no memory.
+    /// Slots that have ever held a record. The rest are untouched, and cost no memory.
     touched: Cell<usize>,
-    /// The first of the `touched - used` slots to use again.
+    /// The head of the free list, which links the `touched - used` vacant slots.
     vacant: Cell<Option<NonNull<()>>>,
 }
 
@@ -101,7 +104,8 @@ impl<T> Slab<T> {
     unsafe fn add_page(&mut self, memory: Pages) -> Option<()> {
         let page = NonNull::new(memory.first_block().as_ptr())?.cast();
         let slots = (memory.bytes() - size_of::<SlabPage>()) / size_of::<Slot<T>>();
-        // SAFETY: the memory is ours, aligned and large enough.
+        // SAFETY: `memory` came from a `Supply`, so it is aligned and has room for the header, and
+        // the caller gives it up.
         unsafe {
             page.write(SlabPage {
                 links: Links::new(),
@@ -175,7 +179,8 @@ impl<T> Slab<T> {
         for list in [&mut self.empty, &mut self.partial, &mut self.full] {
             while let Some(page) = list.pop_front() {
                 let memory = Pages::at(page.0.as_ptr().expose_provenance(), page.bytes);
-                // SAFETY: it has left the only list that held it.
+                // SAFETY: the page came from `supply` and has left its list, and this function
+                // requires that its records not be used again.
                 unsafe { supply.free_slab_page(memory) };
             }
         }
@@ -184,7 +189,8 @@ impl<T> Slab<T> {
     /// # Safety
     /// `index` is less than the slab page's `slots`.
     unsafe fn slot(page: Record<SlabPage>, index: usize) -> NonNull<Slot<T>> {
-        // SAFETY: that many slots fit in the mapping after its header.
+        // SAFETY: `slots` slots follow the header inside the mapping, and `index` is less than
+        // that.
         unsafe { page.0.add(1).cast::<Slot<T>>().add(index) }
     }
 
@@ -247,7 +253,7 @@ pub(crate) fn lock_with_room<'a, G, T>(
         drop(guard);
         let memory = supply.slab_page()?;
         guard = lock.lock();
-        // SAFETY: the slab page is new.
+        // SAFETY: `memory` has just come from `supply`, and nothing else refers to it.
         unsafe { slab(&mut guard).add_page(memory) }?;
     }
     Some(guard)

@@ -1,7 +1,8 @@
-//! A set of numbers of any size, which takes no lock and is sparse: a radix tree with bits in its leaves.
+//! A sparse, lock-free set of `usize` values: a radix tree whose leaves are bitmaps.
 //!
-//! A node is installed once and never removed. Installing it is `Release`, and pairs with the `Acquire` of
-//! each walk through it. The bits are `Relaxed`: whoever hands a number to another thread orders those.
+//! A node is installed once and never removed. Installing it is `Release`, and pairs with the
+//! `Acquire` of each walk through it. The bits are `Relaxed`: a thread that passes a block to
+//! another also orders the bits for it.
 
 use crate::os::tools::map_unseen;
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed};
@@ -12,7 +13,7 @@ use std::{array, ptr};
 /// Only the low half of a word holds numbers.
 const PER_WORD: usize = usize::BITS as usize / 2;
 
-/// Set in each word that has been used, or a leak checker could take the word for a pointer to a block.
+/// Set in every word that has been used, so that a leak checker never takes the word for a pointer.
 const NO_POINTER: usize = 1 << (usize::BITS - 1);
 
 const NODE_BITS: u32 = if MODEL { 1 } else { 12 };
@@ -84,11 +85,13 @@ unsafe fn follow<T>(link: &AtomicPtr<()>, create: bool, empty: impl FnOnce() -> 
         let new = map_unseen(size_of::<T>())?.as_ptr();
         // SAFETY: the memory is new, zeroed and large enough.
         unsafe { adopt_zeroed(new.cast(), empty) };
-        // The node of a thread that loses this race is never touched, and so costs only addresses.
+        // If another thread wins this race, our node leaks. It is never touched, so it costs only
+        // address space.
         let earlier = link.compare_exchange(ptr::null_mut(), new.cast(), AcqRel, Acquire);
         node = earlier.err().unwrap_or(new.cast());
     }
-    // SAFETY: it is null or a `T` that is never freed.
+    // SAFETY: `link` only ever holds null or a `T`, as this function requires, and nodes are never
+    // freed.
     unsafe { node.cast::<T>().as_ref() }
 }
 

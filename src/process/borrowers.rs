@@ -1,13 +1,13 @@
-//! The copies of ndalloc whose separate heaps borrow from this copy's heap. Whatever sweeps or trims that
-//! heap does theirs first.
+//! The copies of ndalloc whose separate heaps borrow pages from this copy's heap. Every sweep or
+//! trim of this heap first sweeps theirs.
 
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicPtr, Counter};
 use std::ptr;
 use std::sync::OnceLock;
 
-/// Returns what has lain unused in a copy's separate heaps, or `everything` that is free, and says how many
-/// bytes the system took. It is called with no lock held.
+/// Sweeps one copy's separate heaps: it returns idle memory, or all free memory if `everything` is
+/// set. The result is the number of bytes purged. It is called with no lock held.
 pub(crate) type Sweep = extern "C" fn(everything: bool) -> usize;
 
 /// Each is null, or a function of a library that stays loaded. They guard no other memory.
@@ -31,23 +31,24 @@ pub(super) extern "C" fn report(old: usize, new: usize) {
     RECLAIMABLE.shift(old, new);
 }
 
-/// At least what their sweeps could return.
+/// An upper bound on what the borrowers' sweeps could return.
 #[inline(always)]
 pub(super) fn reclaimable() -> usize {
-    // A fall can arrive before the rise that it undoes.
+    // The counter can be negative for a moment, because a decrease may be reported before the
+    // increase that it undoes.
     RECLAIMABLE.get().cast_signed().max(0).cast_unsigned()
 }
 
 pub(super) fn sweep(everything: bool) -> usize {
     let sweeps = SWEEPS.iter().map_while(|place| {
-        // SAFETY: it is null or a function of this type.
+        // SAFETY: `SWEEPS` holds only null and the `Sweep` functions that `add` stored.
         unsafe { std::mem::transmute::<*mut (), Option<Sweep>>(place.load(Relaxed)) }
     });
     sweeps.map(|sweep| sweep(everything)).sum()
 }
 
-/// Makes a call into the heap. If that is refused memory, the borrowers give back what they can, and it is
-/// made again. The outer `None` is a call that a fork kept out.
+/// Runs `attempt`. If that runs out of memory, sweeps the borrowers and runs it once more. The
+/// outer `None` means that a fork kept the call out of the heap.
 #[inline(always)]
 pub(super) fn making_room<T>(attempt: impl Fn() -> Option<Option<T>>) -> Option<Option<T>> {
     let mut may_retry = true;

@@ -1,4 +1,5 @@
-//! What a host offers beyond its [first table](super::host::Host). An older host has none of it.
+//! The functions that a host heap offers besides those of [`Host`](super::host::Host). An older
+//! host does not export them.
 
 use super::heaps::heap;
 use super::host;
@@ -20,7 +21,8 @@ pub struct Extras {
     pub(crate) stats_by_size: extern "C" fn(table: &mut SizeTable),
 }
 
-/// It points to a constant that the loader wrote before any of our code ran, so `Relaxed` is enough.
+/// The host's table. The loader wrote it before any of our code ran and it never changes, so
+/// `Relaxed` is enough.
 static HOSTS: AtomicPtr<Extras> = AtomicPtr::new(ptr::null_mut());
 
 impl Extras {

@@ -1,7 +1,8 @@
-//! The fork handlers, and the way through the [gate](super::gate) for everyone else.
+//! The fork handlers, and how other threads pass the [gate](super::gate).
 //!
-//! A signal handler may fork. It may have interrupted a slow path, which the thread's count shows, or a
-//! fast path, which nothing shows. So the handlers treat the thread's own cache as they would another's.
+//! A signal handler may fork. If it interrupted a slow path, the thread's count of calls in
+//! progress shows that. If it interrupted a fast path, nothing does. So the fork handlers treat the
+//! calling thread's cache like another thread's, which may be in use.
 
 use super::gate::{Gate, Inside};
 use super::heaps::heap;
@@ -13,19 +14,20 @@ use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, AtomicUsize, Futex};
 use std::time::Duration;
 
-/// How long after the gate shuts a thread waits for it. Most forks are over by then, and one that is
-/// not may be waiting for this very thread.
+/// How long a thread waits for the gate, counted from when it shut. Most forks are over by then. A
+/// longer one may be waiting for a lock that this thread holds.
 const SHORT_WAIT: Duration = Duration::from_millis(20);
 
 /// How long a fork waits for other threads to leave the heap. One may be stuck in a wrapped `madvise`,
 /// on a lock that another fork handler has taken.
 const LONG_WAIT: Duration = Duration::from_secs(2);
 
-/// The same for a fork by a signal handler that interrupted the heap: the others may need a lock that
-/// the interrupted call holds.
+/// Replaces [`LONG_WAIT`] when a signal handler forks from inside the heap. The other threads may
+/// be waiting for a lock that the interrupted call holds.
 const INTERRUPTED_WAIT: Duration = Duration::from_millis(100);
 
-/// Most calls are over in less. Yielding would not let a thread of lower priority finish.
+/// How long a fork sleeps between checks. Most calls finish sooner. `sched_yield` would not let a
+/// thread of lower priority run.
 const NAP: Duration = Duration::from_micros(20);
 
 pub(super) static GATE: Gate = Gate::new();
@@ -45,7 +47,8 @@ pub(super) fn is_interrupting_the_heap() -> bool {
     current_cache().is_some_and(|cache| count_of(cache).load(Relaxed) > 0)
 }
 
-/// Whether a wrapped `madvise` has allocated, and been called again for that. It may go on doing so.
+/// Whether this thread is two calls deep in the heap. That happens when a program's wrapper of
+/// `madvise` allocates, and could recurse without end.
 #[inline(always)]
 pub(super) fn is_recursing(cache: Option<&'static Cache>) -> bool {
     cache.is_some_and(|cache| count_of(cache).load(Relaxed) > 1)
@@ -60,7 +63,7 @@ pub(super) fn patience() -> Duration {
     }
 }
 
-/// `None` if a fork keeps the thread out. `cache` is its own.
+/// Passes the gate. `None` if a fork keeps the thread out. `cache` is the calling thread's.
 #[inline(always)]
 pub(super) fn enter(cache: Option<&'static Cache>) -> Option<Inside<'static>> {
     let count = cache.map(count_of);
@@ -90,7 +93,8 @@ pub(super) fn enter_as_current() -> Option<Inside<'static>> {
 }
 
 pub(super) extern "C" fn before() {
-    // This may itself be a child that has not noticed yet.
+    // This process may itself be a child of a fork that ran no handlers, and not have recovered
+    // yet.
     if start::has_started() {
         start::start();
     }
@@ -139,9 +143,11 @@ pub(super) extern "C" fn in_child() {
     }
 }
 
-/// Forgets what the parent's threads were doing. It runs once in each child, however that was made.
+/// Forgets what the parent's threads were doing. It runs once in each child, whether or not the
+/// fork ran handlers.
 pub(super) fn recover() {
-    // SAFETY: no thread of this process has come past the start yet.
+    // SAFETY: this runs inside the child's `start`, so none of its threads has reached the list
+    // yet.
     unsafe { postponed::forget() };
     GATE.reset(current_cache().map(count_of), || {
         heap().caches().map(count_of)

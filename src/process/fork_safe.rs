@@ -3,7 +3,7 @@
 use crate::sync::{Guard, Lock};
 use std::cell::UnsafeCell;
 
-/// A lock that may be held at the moment of a fork.
+/// A lock that a forked child can reset, in case one of the parent's threads held it.
 pub(super) struct ResettableLock(UnsafeCell<Lock<()>>);
 
 impl ResettableLock {
@@ -12,19 +12,21 @@ impl ResettableLock {
     }
 
     pub(super) fn lock(&self) -> Guard<'_, ()> {
-        // SAFETY: it is replaced only while no thread uses it.
+        // SAFETY: only `reset` writes the cell, and it requires that no thread be using the lock.
         unsafe { &*self.0.get() }.lock()
     }
 
     /// # Safety
     /// This is a new child process, none of whose threads has used the lock yet.
     pub(super) unsafe fn reset(&self) {
-        // SAFETY: whoever held it is a thread of the parent.
+        // SAFETY: no thread of this process has used the lock, as this function requires, and the
+        // parent's threads do not exist here.
         unsafe { self.0.get().write(Lock::new(())) }
     }
 }
 
-/// A value under a lock. It changes only inside the fork gate, so a child finds it whole.
+/// A value under a lock. It changes only inside the fork gate, so a child never sees it half
+/// changed.
 #[cfg(feature = "track")]
 pub(crate) struct ForkSafe<T> {
     lock: ResettableLock,
@@ -59,14 +61,15 @@ mod methods {
             Some(self.locked(change))
         }
 
-        /// For the rare calls that can neither be left out nor postponed. A fork that is still not over
-        /// after a long wait is taken to be waiting for this thread, and the change is made regardless.
+        /// For the rare changes that can be neither skipped nor postponed. If a fork outlasts a
+        /// long wait, we assume that it is waiting for this thread, and make the change anyway.
         pub(crate) fn change_after_any_fork<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
             let _inside = start::start().then(fork::enter_patiently);
             self.locked(change)
         }
 
-        /// A fork may come in the middle of this, as it leaves only the lock to be mended.
+        /// Reads without passing the gate. A fork in the middle leaves the value intact, and the
+        /// child resets the lock.
         pub(crate) fn read<R>(&self, read: impl FnOnce(&T) -> R) -> R {
             start::start();
             self.locked(|value| read(value))
@@ -75,7 +78,7 @@ mod methods {
         /// # Safety
         /// As for [`ResettableLock::reset`].
         pub(crate) unsafe fn unlock_in_child(&self) {
-            // SAFETY: the conditions are the same.
+            // SAFETY: no thread of this new child has used the lock, as this function requires.
             unsafe { self.lock.reset() }
         }
     }

@@ -5,8 +5,9 @@
 //! reads the counts. So at least one of the two sees the other. Leaving is `Release`, and pairs with the
 //! `Acquire` of the forking thread that waits for it.
 //!
-//! Nobody waits here without a bound, because a fork goes on to take locks that we know nothing of,
-//! and their holders may be waiting to allocate. A thread that is refused does without the heap.
+//! Every wait here has a timeout. A fork goes on to take locks that we know nothing of, and their
+//! holders may be waiting to allocate. A thread that times out manages without the heap: it maps
+//! its block directly, or postpones its free.
 
 use crate::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::{AtomicBool, AtomicUsize, Futex, constructor, fence};
@@ -14,13 +15,15 @@ use crossbeam_utils::CachePadded;
 use std::ptr;
 use std::time::Duration;
 
-/// The gate's word in a child whose heap a lost thread may have left locked. It never opens again.
+/// Set in `forks` in a child whose heap may have been left locked by one of the parent's threads.
+/// The gate never opens again.
 const BROKEN: u32 = 1 << 31;
 
 pub(super) struct Gate {
     /// How many forks are under way. glibc lets several threads run their handlers at once.
     forks: Futex,
-    /// The thread that found the gate open and shut it, or 0. Only it acts on finding its name here.
+    /// The name of the thread that shut the gate first, or 0. Each thread only compares it with its
+    /// own name, so `Relaxed` is enough.
     forker: AtomicUsize,
     /// Whether the last thread to shut the gate saw everyone leave. Only its child reads this.
     is_clear: AtomicBool,
@@ -31,12 +34,12 @@ pub(super) struct Gate {
 /// A call that has passed the gate.
 pub(super) struct Inside<'a> {
     count: &'a AtomicUsize,
-    /// What a thread's own count was before. `None` for the shared one.
+    /// The thread's own count before this call. `None` if it uses the shared count.
     outer: Option<usize>,
 }
 
 impl Inside<'_> {
-    /// False if the thread is still inside, by an outer call.
+    /// Leaves the gate. False if an outer call of this thread is still inside.
     #[inline(always)]
     pub(super) fn leave(self) -> bool {
         self.outer.is_none_or(|outer| outer == 0)
@@ -84,9 +87,10 @@ impl Gate {
         fence(SeqCst);
         let may_pass = match self.forks.load(Acquire) {
             0 => true,
-            // A fork waits for the outer call anyway.
+            // This call is nested in another, which the fork must wait for anyway.
             _ if outer.is_some_and(|outer| outer > 0) => true,
-            // Other libraries' handlers allocate. The thread cannot do that and fork at the same moment.
+            // Let the forking thread through, because other libraries' fork handlers allocate. It
+            // cannot be inside the heap at the moment when it forks.
             forks => forks == 1 && self.forker.load(Relaxed) == name(),
         };
         may_pass.then_some(inside)
@@ -100,13 +104,13 @@ impl Gate {
         }
     }
 
-    /// A hint, unless the caller is ordered after the thread that opened it.
+    /// Only a hint, unless the caller has synchronised with the thread that opened the gate.
     pub(super) fn is_open(&self) -> bool {
         self.forks.load(Relaxed) == 0
     }
 
-    /// Shuts the gate and waits for the other threads to leave, for as long as `nap` gives true. False
-    /// if they have not. `others` lists their counts.
+    /// Shuts the gate, and waits for the other threads to leave for as long as `nap` returns true.
+    /// False if some are still inside. `others` lists their counts.
     pub(super) fn shut<'a, Counts: Iterator<Item = &'a AtomicUsize>>(
         &'a self,
         name: usize,
@@ -136,7 +140,8 @@ impl Gate {
     pub(super) fn open(&self, name: usize) {
         _ = self.forker.compare_exchange(name, 0, Relaxed, Relaxed);
         self.is_clear.store(false, Relaxed);
-        // A signal handler may have forked in between, and this be its child, where the count is 0.
+        // The count can be 0 here, if a signal handler forked while the gate was shut and this is
+        // the child.
         let less = |forks: u32| (forks & !BROKEN > 0).then(|| forks - 1);
         _ = self.forks.fetch_update(Release, Relaxed, less);
         self.forks.wake_all();
@@ -150,11 +155,12 @@ impl Gate {
     ) {
         let is_other = |count: &&AtomicUsize| own.is_none_or(|own| !ptr::eq(own, *count));
         let others = || all().filter(is_other).chain([&*self.shared]);
-        // With the gate clear, a count is that of a thread which was about to be refused.
+        // If `shut` saw every thread leave, a count above 0 belongs to a thread that was about to
+        // be refused.
         let is_whole = self.forks.load(Relaxed) < BROKEN
             && (self.is_clear.load(Relaxed) || others().all(|count| count.load(Relaxed) == 0));
         if is_whole {
-            // A store copies the page, so those that are 0 already are left alone.
+            // A store would copy the page on write, so skip the counts that are already 0.
             let stale = others().filter(|count| count.load(Relaxed) != 0);
             stale.for_each(|count| count.store(0, Relaxed));
         }
@@ -223,7 +229,7 @@ mod loom_models {
             let process = Process::new();
             let with_count = process.beside(|process| _ = process.allocate(2));
             let without = process.beside(|process| _ = process.allocate(3));
-            // The first look comes before the heap's lock has ordered anything.
+            // Read the heap first, before taking its lock adds any ordering.
             process.fork(1, || {
                 process.heap.get();
                 assert!(process.allocate(1));

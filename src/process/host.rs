@@ -39,10 +39,12 @@ pub(crate) enum HostSetting {
     ZerosAreArrays,
 }
 
-/// It points to a constant that the loader wrote before any of our code ran, so `Relaxed` is enough.
+/// The host's table. The loader wrote it before any of our code ran and it never changes, so
+/// `Relaxed` is enough.
 static HOST: AtomicPtr<Host> = AtomicPtr::new(ptr::null_mut());
 
-/// The host's `ndalloc_host_pinned_bytes_v1`, which is newer than the table. `Relaxed` as above.
+/// The host's `ndalloc_host_pinned_bytes_v1`, which older hosts lack. It points to code, so
+/// `Relaxed` is enough.
 static PINNED_BYTES: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
 
 #[inline]
@@ -54,8 +56,9 @@ pub(crate) fn get() -> Option<&'static Host> {
     unsafe { HOST.load(Relaxed).as_ref() }
 }
 
-/// Uses the preloaded library's heap from now on, if there is one. It has no effect once this copy has
-/// allocated from its own, or under a tool, whose `malloc` is then the heap of both.
+/// Uses the preloaded library's heap from now on, if there is one. It has no effect once this copy
+/// has started its own heap. Nor has it under a tool, where both copies forward to the tool's
+/// `malloc`.
 pub fn adopt_host() {
     if !super::forward::is_always_on()
         && let Some(table) = os::find_symbol(c"ndalloc_host_v1")

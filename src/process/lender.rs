@@ -3,8 +3,8 @@
 //! It is a table of functions, so that the separate heaps of a copy that has joined a host draw on the
 //! host's heap, count against its limit, and are swept by its thread.
 //!
-//! No function here may be called with a lock held. Those that give memory back never sweep, so a sweep
-//! can call them.
+//! No function here may be called with a lock held. The functions that give memory back never start
+//! a sweep, so a sweep can call them.
 
 use super::heaps::heap;
 use super::thread::{EntryPoint, Slot};
@@ -18,22 +18,22 @@ use crate::heap::Loan;
 pub(crate) struct Lender {
     /// At least `size` bytes, in whole pages.
     pub(crate) lend: extern "C" fn(size: usize, align: usize, zeroed: bool) -> Loan,
-    /// The result replaces the loan, unless it is refused.
+    /// Resizes a loan. The result replaces it, unless the result is a refusal.
     pub(crate) resize: unsafe extern "C" fn(loan: Loan, size: usize, align: usize) -> Loan,
     pub(crate) take_back: unsafe extern "C" fn(loan: Loan),
     /// Gives the memory of part of a loan to the system.
     pub(crate) purge: unsafe extern "C" fn(start: usize, bytes: usize) -> bool,
-    /// Gives about this much of what is cached to the system, and says how much that took.
+    /// Purges about `bytes` of cached memory, and returns how much was purged.
     pub(crate) purge_dirty: extern "C" fn(bytes: usize) -> usize,
-    /// A zeroed block that no hook, tool or thread's figures hear of, or null.
+    /// A zeroed block that hooks, tools and the thread's counters do not see, or null.
     pub(crate) allocate: extern "C" fn(size: usize, align: usize) -> *mut u8,
     pub(crate) free: unsafe extern "C" fn(block: *mut u8),
     /// See [`borrowers::add`].
     pub(crate) add_borrower: extern "C" fn(sweep: borrowers::Sweep) -> bool,
-    /// Changes the bytes that borrowers' sweeps could return, and sees that there will be a sweep. That may be
-    /// now, on this thread.
+    /// Reports that what a borrower's sweep could return has changed from `old` to `new` bytes, and
+    /// makes sure that a sweep will come. The sweep may run now, on this thread.
     pub(crate) report: extern "C" fn(old: usize, new: usize),
-    /// The same, for a sweep to call.
+    /// Like `report`, but it starts no sweep, so a sweep can call it.
     pub(crate) report_quietly: extern "C" fn(old: usize, new: usize),
 }
 
@@ -64,7 +64,8 @@ fn quietly<T>(slot: Option<&Slot>, call: impl FnOnce(Option<&'static Cache>) -> 
     Some(call(slot.and_then(Slot::usable_cache)))
 }
 
-/// What `allocate` gives with the thread's cache. If a fork keeps the thread out, it is a mapping of its own.
+/// Calls `allocate` with the thread's cache. If a fork keeps the thread out of the heap, maps the
+/// block directly.
 fn new_block(
     slot: &Slot,
     size: usize,
@@ -93,7 +94,8 @@ extern "C" fn lend<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> Lo
 
 unsafe extern "C" fn resize<D: EntryPoint>(loan: Loan, size: usize, align: usize) -> Loan {
     let slot = D::slot();
-    // SAFETY: the loan is the caller's, and is lent again as it was unless another has its contents.
+    // SAFETY: the caller owns `loan`. We recall it as a block, and lend out again either the
+    // resized block or, on failure, the old one. The copy fits both blocks.
     unsafe {
         let old = heap().recall(loan);
         let resize = |cache| heap().reallocate_extent(cache, old, size, align);
@@ -110,12 +112,13 @@ unsafe extern "C" fn resize<D: EntryPoint>(loan: Loan, size: usize, align: usize
 }
 
 unsafe extern "C" fn take_back(loan: Loan) {
-    // SAFETY: the caller gives up a loan from `lend` or `resize`, and so the block that it was.
+    // SAFETY: the caller gives up a loan from `lend` or `resize`, and `recall` turns it back into a
+    // block of this heap.
     unsafe { free(heap().recall(loan).as_ptr()) }
 }
 
 unsafe extern "C" fn free(block: *mut u8) {
-    // SAFETY: the caller gives up a block of this heap, which goes to it or to the postponed list.
+    // SAFETY: the caller gives up a block of this heap, and exactly one of the two calls takes it.
     unsafe {
         let free = |_| heap().free_uncounted(None, Block::from_ptr(block));
         let slot = Slot::current();
@@ -135,15 +138,16 @@ extern "C" fn purge_dirty(bytes: usize) -> usize {
     start::start().then(purge).flatten().unwrap_or(0)
 }
 
-/// Runs `work`, which takes a separate heap's locks, where no fork can copy it half done. A fork that is
-/// still not over after a long wait is taken to be waiting for this thread, and `work` is done regardless.
+/// Runs `work`, which takes a separate heap's locks, inside the fork gate, so that no child sees it
+/// half done. If a fork outlasts a long wait, we assume that it is waiting for this thread, and run
+/// `work` anyway.
 #[inline(always)]
 pub(crate) fn between_forks<T>(slot: &Slot, work: impl FnOnce() -> T) -> T {
     let _inside = start::start().then(|| fork::enter(slot.cache()).or_else(fork::enter_patiently));
     work()
 }
 
-/// The same for work that can be left out, which it is if a fork keeps the thread out.
+/// Like [`between_forks`], but skips `work` if a fork keeps the thread out.
 pub(crate) fn unless_forking<T>(work: impl FnOnce() -> T) -> Option<T> {
     let _inside = start::start().then(fork::enter_as_current)??;
     Some(work())

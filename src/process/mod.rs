@@ -1,5 +1,5 @@
-//! The process's one heap, and all that it must know of the process around it: threads, forks, a host
-//! heap, and the background thread.
+//! The process's one heap, and how it deals with threads, forks, a host heap and the background
+//! thread.
 //!
 //! Every call into the heap that may take a lock is made here, inside the fork [`gate`].
 
@@ -44,8 +44,8 @@ use heaps::heap;
 use std::ptr;
 use thread::Slot;
 
-/// Makes a call into the heap with the thread's cache, and then sees that what it left cached will be
-/// returned. `None` if a fork keeps the thread out.
+/// Calls into the heap with the thread's cache, inside the fork gate. Afterwards it makes sure that
+/// a sweep will return what is cached. `None` if a fork keeps the thread out.
 #[inline(always)]
 fn call<T>(slot: Option<&Slot>, call: impl FnOnce(Option<&'static Cache>) -> T) -> Option<T> {
     let inside = fork::enter(slot.and_then(Slot::cache))?;
@@ -68,7 +68,8 @@ pub(crate) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> 
     }
     // SAFETY: `call` passes the calling thread's own cache.
     let allocate = |cache| unsafe { heap().allocate(cache, size, align, zeroed) };
-    // A block with a mapping of its own purges nothing, and so ends a recursion.
+    // If a wrapper of `madvise` is recursing into us, map the block directly. That purges nothing,
+    // so the recursion ends.
     let may_call = slot.prepare() && !fork::is_recursing(slot.cache());
     let block = borrowers::making_room(|| may_call.then(|| call(Some(slot), allocate))?);
     let block = block.unwrap_or_else(|| heap().allocate_without_locks(size, align));
@@ -96,7 +97,7 @@ pub(crate) unsafe fn free(slot: &Slot, block: *mut u8) {
 }
 
 /// # Safety
-/// As for [`free`].
+/// The caller gives up the block, which is not null.
 #[cold]
 unsafe fn free_later(slot: Option<&Slot>, block: *mut u8) {
     unsafe fn free_now(block: *mut u8) {
@@ -108,12 +109,13 @@ unsafe fn free_later(slot: Option<&Slot>, block: *mut u8) {
             }
         }
     }
-    // A thread that goes on allocating and freeing through a slow fork must not pile up memory.
+    // Purge the block now, or a thread that keeps allocating and freeing during a slow fork would
+    // pile up memory.
     let size = heap().usable_size(Block::from_ptr(block)).unwrap_or(0);
     let pages = Pages::at(block.addr(), size).inner(Os.page_size());
     // SAFETY: the pages lie within the block, whose contents nobody needs now.
     unsafe {
-        // A wrapped `madvise` may allocate and free.
+        // `is_purging` stops recursion through a wrapper of `madvise` that allocates and frees.
         if let Some(slot) = slot
             && !pages.is_empty()
             && !slot.is_purging.replace(true)
@@ -157,7 +159,8 @@ pub(crate) unsafe fn reallocate(slot: &Slot, block: *mut u8, size: usize, align:
     }
 }
 
-/// Makes a call that comes through no entry point, and so gives the thread no cache.
+/// Like [`call`], for `trim`, the settings and other calls that do not allocate. It does not create
+/// a cache for the thread.
 fn control<T>(control: impl FnOnce(Option<&'static Cache>) -> T) -> Option<T> {
     start::start().then(|| call(Slot::current(), control))?
 }
@@ -168,7 +171,7 @@ pub(crate) fn stats() -> Stats {
     }
     let stats = match start::start().then(fork::enter_as_current).flatten() {
         Some(_inside) => heap().stats(),
-        // While a fork keeps us out, the figures are the two that can be had with no lock.
+        // While a fork keeps us out, report only the two figures that need no lock.
         None => Stats {
             live_bytes: heap().resident().saturating_sub(heap().reclaimable()),
             cached_bytes: heap().reclaimable(),
@@ -208,7 +211,7 @@ pub(crate) fn configure(setting: Setting) {
     if let Some(host) = host::get() {
         return host.configure(setting);
     }
-    // The environment is read first, so that it cannot undo this later.
+    // Read the environment first, so that it cannot override this setting later.
     start::start();
     store(setting);
     // SAFETY: `control` passes the calling thread's own cache.

@@ -1,6 +1,7 @@
-//! Work that a fork kept out of the heap, which is mostly frees. It waits here until the fork is over.
+//! Work, mostly frees, that could not enter the heap during a fork. It waits here until the fork is
+//! over.
 //!
-//! The list is made of pages of its own, as the heap cannot be asked for any.
+//! The list maps its own pages, because the heap is closed.
 
 use super::fork::GATE;
 use super::fork_safe::ResettableLock;
@@ -11,7 +12,7 @@ use std::ptr::NonNull;
 
 type Job = (unsafe fn(*mut u8), *mut u8);
 
-/// All zero bytes are an empty page.
+/// A page of jobs. All zeros is an empty one.
 struct Page {
     next: Option<NonNull<Page>>,
     count: usize,
@@ -31,12 +32,12 @@ static LIST: List = List {
     first: UnsafeCell::new(None),
 };
 
-/// Has `work` called with `block` once the gate is open, on any thread. In the child it is never called:
-/// there the block stays in use, like all else that the lost threads held. So it does if there is no memory
-/// to note it in.
+/// Calls `work(block)` once the gate is open, on any thread. The job is dropped in the child, where
+/// the block leaks like everything else that the parent's other threads held. It is also dropped if
+/// there is no memory to record it.
 ///
 /// # Safety
-/// That call is sound.
+/// Calling `work(block)` once, later and on any thread, is sound.
 #[cold]
 pub(crate) unsafe fn postpone(work: unsafe fn(*mut u8), block: *mut u8) {
     let mut spare: Option<NonNull<Page>> = None;
@@ -62,11 +63,13 @@ pub(crate) unsafe fn postpone(work: unsafe fn(*mut u8), block: *mut u8) {
         };
         spare = NonNull::new(pages.first_block().as_ptr().cast());
     }
-    // The forking thread may have looked at the list already. Then the lock has shown us that the gate is open.
+    // The forking thread may already have emptied the list. If so, taking the lock has made its
+    // opening of the gate visible to us, and we must run the job ourselves.
     run();
 }
 
-/// Does the work that has waited, unless a fork is under way. That one's thread will then call this.
+/// Runs the postponed jobs. During a fork it does nothing, because the forking thread calls it
+/// afterwards.
 pub(super) fn run() {
     if !GATE.is_open() {
         return;
@@ -76,7 +79,8 @@ pub(super) fn run() {
     let mut next = unsafe { (*LIST.first.get()).take() };
     drop(lock);
     while let Some(page) = next {
-        // SAFETY: the page is out of the list and ours alone, and `postpone` vouches for each job.
+        // SAFETY: we took the page out of the list, so no other thread can reach it. `postpone`
+        // requires that each job be sound to call once.
         unsafe {
             next = page.as_ref().next;
             let jobs = page.as_ref().jobs.iter().flatten();
@@ -91,7 +95,7 @@ pub(super) fn run() {
 /// # Safety
 /// As for [`ResettableLock::reset`].
 pub(super) unsafe fn forget() {
-    // SAFETY: no other thread is using the list.
+    // SAFETY: no thread of this new child has used the list, as this function requires.
     unsafe {
         LIST.lock.reset();
         LIST.first.get().write(None);

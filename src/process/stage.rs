@@ -1,4 +1,5 @@
-//! How far the heap's [start](super::start) has come in this process, in one word that is also its lock.
+//! The stage of the heap's [start-up](super::start) in this process, in one word that is also its
+//! lock.
 //!
 //! | word            | meaning                                     |
 //! |-----------------|---------------------------------------------|
@@ -7,8 +8,9 @@
 //! | `READY`         | the heap can be used                        |
 //! | a thread's name | that thread is moving it on                 |
 //!
-//! Claiming the word is `Acquire`, as is reading it, and each pairs with the `Release` that ends a claim.
-//! An ordinary lock would not do: it cannot tell its holder, and a child would find it held.
+//! Reading the word and claiming it are `Acquire`, and pair with the `Release` that ends a claim.
+//! An ordinary lock would not do: it cannot detect that its holder has re-entered, and a forked
+//! child could find it held.
 
 use crate::sync::AtomicUsize;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
@@ -17,9 +19,9 @@ pub(super) const NEW: usize = 0;
 pub(super) const KNOWN: usize = 1;
 pub(super) const READY: usize = 2;
 
-/// Unless the stage is `goal` or later, calls `step` with it, on one thread at a time, and stores the
-/// result. False if this call comes from inside `step`. `word` may lead to a new place once `step` has
-/// copied the word there.
+/// If the stage is before `goal`, claims the word, calls `step` with the stage, and stores the
+/// result. False if this call comes from inside `step`. `word` is a function because `step` may
+/// move the word to a new place.
 pub(super) fn advance<'a>(
     word: impl Fn() -> &'a AtomicUsize,
     name: usize,

@@ -14,11 +14,13 @@ use std::ptr;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-/// Holds the state until there is a page for it, or for good if there can be none.
+/// Holds the stage until the wipe-on-fork page is mapped, or for good if the system has no such
+/// page.
 static FIRST_STATE: AtomicUsize = AtomicUsize::new(NEW);
 static STATE: AtomicPtr<AtomicUsize> = AtomicPtr::new(ptr::from_ref(&FIRST_STATE).cast_mut());
 
-/// The id of the process that was last seen to be new, or 0. The state guards it.
+/// The pid of the process that last started the heap, or 0. Only the thread that has claimed the
+/// stage writes it.
 static PROCESS: AtomicUsize = AtomicUsize::new(0);
 
 /// Set once the settings have been read.
@@ -27,10 +29,10 @@ static KEY: OnceLock<Option<ExitKey>> = OnceLock::new();
 #[cfg(feature = "track")]
 static ON_NEW_PROCESS: OnceLock<Recovery> = OnceLock::new();
 
-/// What the layer above does in each child process.
+/// What `track` does in each child process.
 #[cfg(feature = "track")]
 pub(crate) struct Recovery {
-    /// It runs while all the child's calls wait, and cannot use the heap.
+    /// Runs while every other call in the child waits. It must not use the heap.
     pub(crate) before_any_call: fn(),
     pub(crate) once_ready: fn(),
 }
@@ -54,8 +56,9 @@ pub(super) fn is_own_process() -> bool {
     PROCESS.load(Relaxed) == os::process_id()
 }
 
-/// Makes the heap ready. `malloc` is called before any constructor has run, so this cannot be left to
-/// one. False if the start itself is what calls, by way of a wrapped `mmap` or the like.
+/// Makes the heap ready. This cannot be left to a constructor, because `malloc` is called before
+/// any has run. False if the start-up itself has called back into us, for example through a wrapper
+/// of `mmap`.
 #[inline(always)]
 pub(crate) fn start() -> bool {
     if os::has_lost_threads() {
@@ -64,11 +67,11 @@ pub(crate) fn start() -> bool {
     state().load(Acquire) == READY || advance(READY)
 }
 
-/// As a Windows process exits, all its threads but one are killed. That is how a child finds itself after
-/// a fork that ran no handlers, so it recovers in the same way.
+/// When a Windows process exits, all its threads but one are killed. That is the state of a child
+/// after a fork that ran no handlers, so we recover in the same way.
 #[cold]
 fn note_lost_threads() {
-    // There is only one thread now.
+    // `Relaxed` is enough, because only one thread is left.
     static NOTED: AtomicBool = AtomicBool::new(false);
     if !NOTED.swap(true, Relaxed) {
         state().store(NEW, Relaxed);
@@ -78,7 +81,7 @@ fn note_lost_threads() {
 #[cold]
 fn advance(goal: usize) -> bool {
     let (name, mut is_child) = (os::thread_name(), false);
-    // Yielding would not let a thread of lower priority finish.
+    // `sched_yield` would not let a thread of lower priority finish.
     let nap = || Futex::new().wait(0, Some(Duration::from_micros(50)));
     let has_advanced = stage::advance(state, name, goal, nap, |old| {
         is_child = old == NEW && PROCESS.swap(os::process_id(), Relaxed) != 0;
@@ -88,7 +91,8 @@ fn advance(goal: usize) -> bool {
         } else if old == NEW
             && let Some(page) = os::map_wiped_by_fork()
         {
-            // The old word stays claimed. Those who wait for it look the new one up each time.
+            // The old word stays claimed for good. Waiting threads reload `STATE` each time, and so
+            // move to the new word.
             page.store(name, Relaxed);
             STATE.store(ptr::from_ref(page).cast_mut(), Release);
         }
@@ -117,7 +121,8 @@ fn read_settings() {
     _ = KEY.set(ExitKey::new(thread::at_thread_exit));
 }
 
-/// For the fork handler in a child. Not every kernel or emulator has wiped the state.
+/// Called by the fork handler in a child. It resets the stage itself, because some kernels and
+/// emulators ignore `MADV_WIPEONFORK`.
 pub(super) fn note_child() {
     if !is_own_process() || state().load(Relaxed) == NEW {
         state().store(NEW, Relaxed);
@@ -125,7 +130,7 @@ pub(super) fn note_child() {
     }
 }
 
-/// For a constructor.
+/// Registers what to do in each child process. Call it from a constructor.
 #[cfg(feature = "track")]
 pub(crate) fn on_new_process(recovery: Recovery) {
     _ = ON_NEW_PROCESS.set(recovery);
@@ -135,13 +140,13 @@ os::at_load! {
     on_load();
 }
 
-/// Does all that needs the loader's locks, which no allocation may wait for. It happens by itself when
-/// our code is loaded.
+/// Does everything that needs the loader's locks, which an allocation must never wait for. It is
+/// called automatically when our code is loaded.
 pub fn on_load() {
     // It guards no other memory: constructors run on one thread.
     static DONE: AtomicBool = AtomicBool::new(false);
     if !DONE.swap(true, Relaxed) {
-        // A tool is told by the environment, which the program may change.
+        // Detect tools now, before the program can change `LD_PRELOAD`.
         forward::is_always_on();
         advance(KNOWN);
         register_fork_handlers();
@@ -150,8 +155,8 @@ pub fn on_load() {
     }
 }
 
-/// Happens by itself at load time. The earlier it does, the later the gate shuts before a fork, and the more
-/// of other libraries' handlers have run by then.
+/// Called automatically at load time. Prepare handlers run in reverse order of registration, so the
+/// earlier this is called, the more of other libraries' handlers run before the gate shuts.
 pub fn register_fork_handlers() {
     // It guards no other memory.
     static REGISTERED: AtomicBool = AtomicBool::new(false);

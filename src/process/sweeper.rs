@@ -1,4 +1,4 @@
-//! The [background thread](super::background) of the real heap and the real system.
+//! Connects the [background thread](super::background) to the real heap and the real system.
 
 use super::background::{Background, World};
 use super::heaps::heap;
@@ -27,7 +27,7 @@ struct Process<'a> {
     own: Option<&'a Own>,
 }
 
-/// What the background thread keeps for itself.
+/// State that only the background thread uses.
 struct Own {
     privileges: Privileges,
     /// Whether the main thread will end this one before it exits. Otherwise this may become the last
@@ -102,13 +102,15 @@ impl World for Process<'_> {
         if !(self.own).is_some_and(|own| own.is_never_last || !spawn::WATCHING_CLOSES_FILES) {
             return Duration::MAX;
         }
-        // SAFETY: this is the background thread, and `exit` will not need its file descriptors.
+        // SAFETY: `own` is set only on the background thread. If watching closes its file
+        // descriptors, it is never the last thread, so `exit` will not need them.
         let wait = self.in_heap(|_| unsafe { heap().watch_outside_growth() });
         wait.unwrap_or(Duration::MAX)
     }
 
     fn fence_all_threads(&self) {
-        // Where that is refused, work that comes within nanoseconds of this waits for the next slow path.
+        // If `membarrier` is refused, work that arrives within nanoseconds of this waits for the
+        // next slow path.
         Os.fence_all_threads();
     }
 
@@ -130,7 +132,8 @@ impl World for Process<'_> {
 
     fn spawn(&self) -> bool {
         heap().note_peak_rss();
-        // A thread that a `vfork` child starts would die at its `exec`, with the parent's heap in hand.
+        // A thread started by a `vfork` child would be killed by its `exec`, perhaps while holding
+        // the parent's locks.
         start::is_own_process() && spawn::spawn(run)
     }
 
@@ -195,11 +198,12 @@ pub(super) fn resume() {
     Slot::without_stacks(|| BACKGROUND.resume(&Process::in_handler()));
 }
 
-/// Makes a call that needs the process to have no thread of ours: one that changes its privileges or
-/// its namespaces.
+/// Runs `call` with the background thread stopped. Use it for calls that change the process's
+/// privileges or namespaces.
 ///
-/// If there was one, the cache is returned first. So none starts again until the program has freed much
-/// more, and the calls that usually follow, such as `capset` and `seccomp`, find none either.
+/// If the thread was running, the cache is trimmed first. No thread then starts until the program
+/// has freed much more, so the calls that usually follow, such as `capset` and `seccomp`, find none
+/// either.
 pub fn without_background_thread<T>(call: impl FnOnce() -> T) -> T {
     if !start::has_started() || !start::start() || !start::is_own_process() {
         return call();

@@ -8,8 +8,8 @@ use crate::process::thread::{EntryPoint, Native};
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr;
 
-/// These behave as their namesakes in `entry` do. **They are not part of ndalloc's interface**: they are for
-/// the libraries in `ffi/`, and may change in any release.
+/// These behave like the functions of the same names in `entry`. **They are not part of ndalloc's
+/// interface**: they are for the libraries in `ffi/`, and may change in any release.
 #[cfg_attr(not(feature = "internal"), allow(dead_code))]
 pub mod raw {
     use super::*;
@@ -22,11 +22,13 @@ pub mod raw {
     }
 
     /// # Safety
-    /// The caller gives up the block, which is of this heap and of this class, if that is small.
+    /// The caller gives up `block`, which belongs to this heap. If `class` is small, it is the
+    /// block's class.
     #[inline(always)]
     unsafe fn push<D: EntryPoint>(heap: &Core, class: Class, block: *mut u8) -> bool {
         let cache = heap.caches.own(D::slot());
-        // SAFETY: the cache is the calling thread's, and a class that is not small has a stack that is always full.
+        // SAFETY: the cache is the calling thread's, and the caller gives up a block of `class`.
+        // Stacks of other than small classes are always full, so they refuse the push.
         cache.is_some_and(|cache| unsafe { cache.stacks().push(class, Block::from_ptr(block)) })
     }
 
@@ -56,7 +58,8 @@ pub mod raw {
     pub unsafe fn free<D: EntryPoint>(heap: &Heap, block: *mut u8) {
         let heap = heap.core();
         let piece = heap.piece(Block::from_ptr(block));
-        // SAFETY: the piece is this heap's and has the block's class, and the block is given up once.
+        // SAFETY: `piece` belongs to this heap and gives the block's class. The caller gives up the
+        // block, and only one of the two calls takes it.
         unsafe {
             if !piece.is_some_and(|piece| push::<D>(heap, piece.class, block)) {
                 slow_free::<D>(heap, block);
@@ -69,7 +72,8 @@ pub mod raw {
     #[inline(always)]
     pub(super) unsafe fn free_sized(heap: &Heap, block: *mut u8, layout: Layout) {
         let (heap, class) = (heap.core(), Class::of(layout.size(), layout.align()));
-        // SAFETY: a small block always has the class of its layout, and is given up once.
+        // SAFETY: `layout` is the block's, as this function requires, so `class` is its class if it
+        // is small. Only one of the two calls takes the block.
         unsafe {
             if !class.is_some_and(|class| push::<Native>(heap, class, block)) {
                 slow_free::<Native>(heap, block);
@@ -144,7 +148,7 @@ extern "C" fn slow_allocate<D: EntryPoint>(
 unsafe extern "C" fn slow_free<D: EntryPoint>(heap: &Core, block: *mut u8) {
     if !block.is_null() {
         let slot = heap.numbered(D::slot());
-        // SAFETY: the caller gives the block up.
+        // SAFETY: the caller gives up `block`, as this function requires.
         heap.call(slot, || unsafe { heap.free(slot, Block::from_ptr(block)) });
     }
 }
@@ -180,13 +184,14 @@ unsafe impl GlobalAlloc for Heap {
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the trait's caller promises that this is the block's heap and layout.
+        // SAFETY: `block` came from this heap with `layout` and is not used again, as `dealloc`
+        // requires.
         unsafe { raw::free_sized(self, block, layout) }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: the trait's caller owns the block.
+        // SAFETY: `block` is a live block of this heap, as `realloc` requires.
         unsafe { raw::reallocate::<Native>(self, block, new_size, layout.align()) }
     }
 }
@@ -198,7 +203,8 @@ mod api2 {
     use allocator_api2::alloc::Allocator;
     use std::ptr::NonNull;
 
-    // SAFETY: as for `GlobalAlloc`; and a block stays valid until the last clone of its heap is dropped.
+    // SAFETY: blocks are disjoint, large enough and aligned. They stay valid until the last clone
+    // of the heap is dropped, and every clone is the same allocator.
     unsafe impl Allocator for Heap {
         #[inline]
         fn allocate(&self, layout: Layout) -> Outcome {
@@ -214,21 +220,23 @@ mod api2 {
 
         #[inline]
         unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
-            // SAFETY: we report exactly the size asked for, so no other layout fits the block.
+            // SAFETY: `block` is a live block of this heap, as the trait requires. We report
+            // exactly the size asked for, so `layout` is the one that it was allocated with.
             unsafe { raw::free_sized(self, block.as_ptr(), layout) }
         }
 
         #[inline]
         unsafe fn grow(&self, block: NonNull<u8>, _: Layout, new: Layout) -> Outcome {
             let (size, align) = (new.size(), new.align());
-            // SAFETY: the trait's caller owns the block.
+            // SAFETY: `block` is a live block of this heap, as `grow` requires.
             let block = unsafe { raw::reallocate::<Native>(self, block.as_ptr(), size, align) };
             outcome(block, new)
         }
 
         #[inline]
         unsafe fn shrink(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Outcome {
-            // SAFETY: our `grow` takes any new size.
+            // SAFETY: `block` is a live block of this heap, as `shrink` requires, and our `grow`
+            // also accepts a smaller size.
             unsafe { self.grow(block, old, new) }
         }
     }

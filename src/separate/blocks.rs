@@ -24,7 +24,7 @@ fn piece_size(size: usize, align: usize) -> Result<usize, AllocError> {
 }
 
 impl Core {
-    /// Makes an attempt. If memory is refused, the heap gives up what it has cached, and tries again.
+    /// Runs `attempt`. If memory is refused, releases what the heap has cached and tries once more.
     #[inline]
     fn retrying<T>(&self, slot: &Slot, attempt: impl Fn() -> Result<T, AllocError>) -> Option<T> {
         let mut may_retry = true;
@@ -92,7 +92,7 @@ impl Core {
         ready.map_or_else(
             || {
                 let block = self.add_span(class)?;
-                // SAFETY: as above.
+                // SAFETY: the cache is this thread's, and the class is small.
                 self.with_depot(Age::Young, |depot| unsafe {
                     cache.allocate(class, false, depot)
                 });
@@ -102,7 +102,8 @@ impl Core {
         )
     }
 
-    /// Makes a span, and takes its first block. Near the limit, one of the shortest shape may still fit.
+    /// Makes a span, and takes its first block. If the usual size of span is refused, tries the
+    /// smallest, which may still fit under the limit.
     fn add_span(&self, class: Class) -> Result<Block, AllocError> {
         let piece_for = |shape: Shape| {
             let piece = self.new_piece(class, shape.bytes as usize, PAGE, false)?;
@@ -111,7 +112,7 @@ impl Core {
         let (shape, piece) = piece_for(self.central.next_shape(class))
             .or_else(|_: AllocError| piece_for(Shape::next(class, 0)))?;
         let block = (self.central).add_span(0, class, shape, (piece, piece.pages.get()), self);
-        // SAFETY: no span was made of it.
+        // SAFETY: making the span failed, so nothing refers to the piece.
         block.inspect_err(|_| unsafe { self.free_piece(piece) })
     }
 
@@ -212,7 +213,8 @@ impl Core {
         if bytes > old {
             self.could_hold(bytes)?;
         }
-        // SAFETY: the conditions are the same.
+        // SAFETY: the caller owns the piece's block and takes its new address, as this function
+        // requires.
         match unsafe { self.resize_piece(piece, bytes, align) } {
             Ok(()) => self.large.shift(old, bytes),
             Err(AllocError::System) if matches!(self.source, Source::Fixed(_)) => return Ok(None),
@@ -221,7 +223,7 @@ impl Core {
         Ok(Some(piece.pages.get().first_block()))
     }
 
-    /// Whether an address lies in one of its pieces or listed blocks. It looks at them all.
+    /// Whether `address` lies in one of the heap's pieces or listed blocks. It searches them all.
     pub(super) fn owns(&self, address: usize) -> bool {
         match &self.source {
             Source::Listed(listed) => listed.contains(address),
@@ -229,7 +231,8 @@ impl Core {
         }
     }
 
-    /// Stops the program if a flush, which could not, has found an address that is not a block in use.
+    /// Stops the program if a flush has found an invalid or double free. The flush holds locks, so
+    /// it only records the address.
     #[inline]
     pub(super) fn stop_at_bad_block(&self) {
         if self.bad_block.get() != 0 {

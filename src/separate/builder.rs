@@ -14,7 +14,7 @@ use std::{error, fmt};
 /// More than any block that lies in a span, and room for a few spans.
 const LEAST_MEMORY: usize = 64 * KIB;
 
-/// What keeps the caller's memory valid.
+/// The owner of the caller's memory, which keeps it valid until it is dropped.
 pub(super) type Keeper = Box<dyn Send>;
 
 /// The choices for a new [`Heap`].
@@ -70,8 +70,8 @@ impl HeapBuilder {
         unsafe { self.raw_memory(NonNull::from(memory).cast(), bytes, ()) }
     }
 
-    /// As [`memory`](Self::memory), for pinned or shared memory, or any that is to be freed afterwards. `owner`
-    /// is dropped once the heap has ended, or if it cannot be made.
+    /// Like [`memory`](Self::memory), for pinned memory, shared memory, or memory that must be
+    /// freed afterwards. `owner` is dropped when the heap is destroyed, or if building it fails.
     ///
     /// # Safety
     /// Until `owner` is dropped, the `bytes` at `start` stay readable and writable from any thread, and are
@@ -99,7 +99,7 @@ impl HeapBuilder {
             None => Source::Listed(Listed::new()),
         };
         let core = Core::new(parent, source, self.limit.unwrap_or(usize::MAX));
-        // SAFETY: the core is new; and a source that got no core has given no block.
+        // SAFETY: `core` is new. If making it failed, `source` has not allocated any block.
         unsafe {
             let core = core.map_err(|source| source.destroy(parent));
             Ok(Heap::of(core.or(Err(HeapError::OutOfMemory))?, keeper))
@@ -107,8 +107,9 @@ impl HeapBuilder {
     }
 }
 
-/// If the memory is itself a block, its first page is left out. A block of ours there would pass for it, if
-/// it were freed to the wrong heap.
+/// The whole pages of `memory`. If `memory` is itself a block of ndalloc's, its first page is left
+/// out. Otherwise our first block would have the same address, and freeing it to the outer heap
+/// would not be caught.
 fn usable_pages(memory: Pages, parent: Parent) -> Result<Pages, HeapError> {
     if memory.bytes() < LEAST_MEMORY {
         let bytes = memory.bytes();

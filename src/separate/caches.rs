@@ -1,7 +1,8 @@
 //! The threads' caches of a separate heap.
 //!
-//! They belong to the heap and end with it, so no thread need be told of that. A thread finds its own by its
-//! [number](Slot::number). One that exits leaves its blocks to a sweep, or to the next thread with that number.
+//! The caches belong to the heap and are destroyed with it, so no thread needs to be told. A thread
+//! finds its cache by its [number](Slot::number). When a thread exits, its cached blocks go to a
+//! sweep, or to the next thread that gets its number.
 
 use super::{Core, Source};
 use crate::address::Block;
@@ -27,9 +28,9 @@ pub(super) struct Caches {
     granted: Counter,
 }
 
-/// A fence for every stop so far.
+/// Fences all threads, after which every cache that has been stopped can be drained.
 pub(super) fn fence_all_threads() -> Fence {
-    // SAFETY: the system gives true only once every thread has passed one.
+    // SAFETY: `fence_all_threads` returns true only once every thread has passed a memory fence.
     unsafe { STOPS.fence(|| Os.fence_all_threads()) }
 }
 
@@ -49,7 +50,7 @@ impl Caches {
         unsafe { self.by_number[slot.number()].load(Relaxed).as_ref() }
     }
 
-    /// Each with its number.
+    /// Each cache, with its thread's number.
     fn places(&self) -> impl Iterator<Item = (usize, NonNull<LightCache>)> {
         let places = self
             .by_number
@@ -64,7 +65,7 @@ impl Caches {
         (self.places()).map(|(number, cache)| (number, unsafe { cache.as_ref() }))
     }
 
-    /// The most that they can be holding, in bytes.
+    /// An upper bound on the bytes that the caches hold.
     #[inline]
     pub(super) fn granted(&self) -> usize {
         self.granted.get()
@@ -79,7 +80,8 @@ impl Caches {
     }
 }
 
-/// A heap, and the spans that flushes under a cache's lock have emptied.
+/// A heap as the [`Depot`] of its caches. It collects the spans that flushes empty, which cannot be
+/// freed while the cache's lock is held.
 pub(super) struct Flushes<'a> {
     heap: &'a Core,
     age: Age,
@@ -110,7 +112,8 @@ impl Depot for Flushes<'_> {
     }
 
     unsafe fn free_array(&self, array: NonNull<[Cell<Block>]>) {
-        // SAFETY: it came from the parent, and is not used again.
+        // SAFETY: `array` came from `new_array`, which got it from the parent, and is not used
+        // again.
         unsafe {
             self.heap
                 .parent
@@ -143,7 +146,8 @@ impl Core {
         })
     }
 
-    /// Gives the thread a number, if it has none. With no lender nothing would sweep a cache, so none is made.
+    /// Gives the thread a number if it has none. A heap without a lender is never swept, so its
+    /// threads get no number and no cache.
     #[inline(always)]
     pub(super) fn numbered<'a>(&self, slot: &'a Slot) -> &'a Slot {
         if slot.number() == 0 && self.parent.lender().is_some() {
@@ -152,7 +156,8 @@ impl Core {
         slot
     }
 
-    /// The calling thread's cache, which is made if need be. With no number or no memory it has none.
+    /// The calling thread's cache, which is made on first use. `None` if the thread has no number,
+    /// or there is no memory.
     #[inline]
     pub(super) fn cache_for(&self, slot: &Slot) -> Option<&LightCache> {
         self.caches.own(slot).or_else(|| self.add_cache(slot))
@@ -169,13 +174,14 @@ impl Core {
         self.caches.own(slot)
     }
 
-    /// Stops every pop, and says whether there is anything to drain. The cache of a thread that has exited is
-    /// emptied at once, which needs no fence.
+    /// Stops each cache's fast path from popping, and returns whether any cache has blocks to
+    /// drain. The cache of a thread that has exited is emptied at once, since that needs no fence.
     pub(super) fn stop_caches(&self) -> bool {
         let mut is_any_stopped = false;
         for (number, cache) in self.caches.all() {
             if NUMBERS.try_take(number) {
-                // SAFETY: whoever holds the number owns the cache.
+                // SAFETY: we have just taken the cache's number, so we own the cache until we give
+                // the number back.
                 self.with_depot(Age::Old, |depot| unsafe { cache.flush_all(depot) });
                 NUMBERS.give_back(number);
             } else {
@@ -188,7 +194,7 @@ impl Core {
     /// Takes the blocks of the caches that were stopped before `fence`.
     pub(super) fn drain_stopped(&self, fence: Fence) {
         for (_, cache) in self.caches.all() {
-            // SAFETY: every stop and every fence is of `STOPS`.
+            // SAFETY: the caches were stopped with `STOPS`, and `fence` came from `STOPS` too.
             self.with_depot(Age::Old, |depot| unsafe { cache.drain(fence, depot) });
         }
     }
@@ -196,7 +202,7 @@ impl Core {
     /// Empties every cache. The calling thread's own needs no fence.
     pub(super) fn drain_caches(&self, slot: &Slot) {
         if let Some(cache) = self.caches.own(slot) {
-            // SAFETY: it is this thread's.
+            // SAFETY: `cache` is the calling thread's.
             self.with_depot(Age::Old, |depot| unsafe { cache.flush_all(depot) });
         }
         if self.stop_caches() {
@@ -204,13 +210,14 @@ impl Core {
         }
     }
 
-    /// Whether its memory is the caller's, and this process is a child of the one that made it.
+    /// Whether the heap lies in the caller's memory and was made before a fork, in the parent.
     #[inline]
     pub(super) fn is_inherited(&self) -> bool {
         matches!(&self.source, Source::Fixed(fixed) if fixed.is_inherited.load(Relaxed))
     }
 
-    /// In a child, makes a heap in the caller's memory refuse new blocks, those in its caches too.
+    /// In a forked child, makes a heap in the caller's memory refuse all allocations, including
+    /// those that its caches could serve.
     pub(super) fn note_inherited(&self) {
         if let Source::Fixed(fixed) = &self.source {
             fixed.is_inherited.store(true, Relaxed);
@@ -224,7 +231,8 @@ impl Core {
     /// As for [`Core::destroy`].
     pub(super) unsafe fn destroy_caches(&self) {
         for (_, cache) in self.caches.places() {
-            // SAFETY: it came from the parent, and nothing uses it again.
+            // SAFETY: each cache came from the parent, and the heap is not used again, as this
+            // function requires.
             unsafe {
                 self.with_depot(Age::Old, |depot| cache.as_ref().free_arrays(depot));
                 self.parent.free(cache, 1);

@@ -1,7 +1,7 @@
 //! Memory that the caller provides, cut into extents.
 //!
-//! No system call is made on it, and it holds no record: it is read or written only to clear or copy a block.
-//! It may lie inside any other heap's block, so it has a page map of its own.
+//! We make no system call on this memory and keep no metadata in it. We touch it only to clear or
+//! copy a block. It may lie inside another heap's block, so it has a page map of its own.
 
 use super::parent::Parent;
 use crate::address::{Block, PAGE, Pages};
@@ -13,9 +13,10 @@ use std::ptr::{self, NonNull};
 
 pub(super) struct Fixed {
     pages: Pages,
-    /// A piece for each page, by the rules of the [page map](crate::pagemap).
+    /// For each page, a pointer to its piece, set by the same rules as in the [page
+    /// map](crate::pagemap).
     map: NonNull<[AtomicPtr<()>]>,
-    /// All that is free is dirty.
+    /// Free extents always count as dirty, because this memory is never purged.
     extents: NonNull<Lock<Extents>>,
     /// Set in a forked child before it has other threads. If the memory is shared, the parent goes on using it.
     pub(super) is_inherited: AtomicBool,
@@ -27,7 +28,7 @@ impl Fixed {
         let count = pages.bytes() / PAGE;
         let map = parent.allocate(count)?;
         let Some(extents) = parent.allocate(1) else {
-            // SAFETY: nothing knows of it.
+            // SAFETY: `map` was just allocated with this count, and nothing refers to it.
             unsafe { parent.free(map, count) };
             return None;
         };
@@ -37,7 +38,8 @@ impl Fixed {
             extents,
             is_inherited: AtomicBool::new(false),
         };
-        // SAFETY: the block is new and made for this. If the region cannot be added, nothing knows of it.
+        // SAFETY: `extents` is new and sized for this value. If adding the region fails, no extent
+        // has been handed out, so `fixed` can be destroyed.
         unsafe {
             extents.write(Lock::new(Extents::new()));
             let added = (fixed.lock_with_room(parent)).map(|mut all| all.add_dirty_region(pages));
@@ -53,7 +55,7 @@ impl Fixed {
     /// It was made with `parent`, and none of its extents is used again.
     pub(super) unsafe fn destroy(self, parent: Parent) {
         let records = std::mem::replace(self.extents().lock().records(), Slab::new());
-        // SAFETY: each came from the parent, and goes with `self`.
+        // SAFETY: all three came from `parent`, and only `self`, which is consumed, refers to them.
         unsafe {
             records.destroy(&parent);
             parent.free(self.extents, 1);
@@ -71,12 +73,13 @@ impl Fixed {
 
     #[inline(always)]
     fn map(&self) -> &[AtomicPtr<()>] {
-        // SAFETY: it began as zeros, which are null pointers, and lasts as long as `self`.
+        // SAFETY: the map was allocated zeroed, which is all null pointers, and is freed only by
+        // `destroy`.
         unsafe { self.map.as_ref() }
     }
 
     fn extents(&self) -> &Lock<Extents> {
-        // SAFETY: it was written first of all, and lasts as long as `self`.
+        // SAFETY: `new` initialises it before any use, and only `destroy` frees it.
         unsafe { self.extents.as_ref() }
     }
 

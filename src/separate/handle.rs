@@ -11,10 +11,11 @@ use std::ptr::NonNull;
 
 /// A heap with a limit and figures of its own, for one request, tenant or job. Any thread may use it.
 ///
-/// It is a [`GlobalAlloc`](std::alloc::GlobalAlloc), an array [handler](Self::handler), and with the feature
-/// `allocator-api2` an `Allocator`. Clones refer to the same heap. When the last is dropped, so are all its
-/// blocks, in a time that follows its pages and not their number. Collections and buffers borrow or clone the
-/// heap, so safe code cannot reach them afterwards.
+/// It is a [`GlobalAlloc`](std::alloc::GlobalAlloc), an array [handler](Self::handler), and with
+/// the feature `allocator-api2` an `Allocator`. Clones refer to the same heap. Dropping the last
+/// clone frees all the heap's blocks, in a time that depends on its size and not on the number of
+/// blocks. Collections and buffers borrow or clone the heap, so safe code cannot reach a block
+/// afterwards.
 ///
 /// ```
 /// use ndalloc::array::{Buffer, DType};
@@ -36,12 +37,14 @@ pub struct Heap(NonNull<Core>);
 #[doc = include_str!("../../docs/heaps.md")]
 struct Manual;
 
-// SAFETY: each part of a core is atomic, under a lock or one thread's own; and any thread can drop its keeper.
+// SAFETY: each field of a `Core` is atomic, is under a lock, or belongs to one thread. The keeper
+// is `Send`.
 unsafe impl Send for Heap {}
-// SAFETY: as above; and only the last clone's `drop` reaches the keeper.
+// SAFETY: each field of a `Core` is atomic, is under a lock, or belongs to one thread. Only the
+// last clone's `drop` touches the keeper.
 unsafe impl Sync for Heap {}
 
-// No call of a heap's unwinds, so none is left half done.
+// No method of a heap unwinds, so a panic never leaves one half changed.
 impl UnwindSafe for Heap {}
 impl RefUnwindSafe for Heap {}
 
@@ -59,7 +62,7 @@ impl Drop for Heap {
         if self.core().clones.release() {
             self.core().clones.note_unique();
             let _keeper = self.core().keeper.take();
-            // SAFETY: `Heap::of` added it, and this was the last clone.
+            // SAFETY: `Heap::of` added the core to the registry, and this was the last clone.
             unsafe { registry::remove(self.0) };
         }
     }
@@ -76,14 +79,15 @@ impl Heap {
     pub(super) unsafe fn of(core: NonNull<Core>, keeper: Option<Keeper>) -> Self {
         let heap = Self(core);
         heap.core().keeper.set(keeper);
-        // SAFETY: only the last clone removes it.
+        // SAFETY: `core` is new, as this function requires, and only the last clone's `drop`
+        // removes it.
         unsafe { registry::add(core) };
         heap
     }
 
     #[inline(always)]
     pub(super) fn core(&self) -> &Core {
-        // SAFETY: it lasts as long as any clone.
+        // SAFETY: the core is not destroyed while a clone exists.
         unsafe { self.0.as_ref() }
     }
 
@@ -108,22 +112,23 @@ impl Heap {
         self.core().peak_live.set(self.stats().live_bytes);
     }
 
-    /// Returns to the system what the heap has cached, on any thread, and as much as it has freed to the
-    /// process's cache. The result is how many bytes the system took: 0 for a heap in the caller's memory.
+    /// Returns this heap's cached memory, on every thread, to the system. It also trims the
+    /// process's cache by as much as this heap has freed into it. The result is the number of bytes
+    /// returned, which is 0 for a heap in the caller's memory.
     ///
     /// A program need not call this: memory that lies unused goes back by itself.
     pub fn trim(&self) -> usize {
         self.core().control(|| self.core().trim())
     }
 
-    /// The most that its live plus cached memory may come to.
+    /// The cap on the heap's live plus cached memory.
     pub fn limit(&self) -> Option<usize> {
         Some(self.core().usage.limit()).filter(|&bytes| bytes != usize::MAX)
     }
 
-    /// Keeps its live plus cached memory within `bytes`, counted in whole pages. Cached memory goes first, and
-    /// only then does a request fail. A limit below what is in use only refuses growth. The process's own
-    /// [limit](crate::set_limit) holds too.
+    /// Caps the heap's live plus cached memory at `bytes`, counted in whole pages. At the cap,
+    /// cached memory is released first, and only then does a request fail. A cap below current use
+    /// only stops growth. The process's own [limit](crate::set_limit) applies too.
     pub fn set_limit(&self, bytes: Option<usize>) {
         let core = self.core();
         core.usage.set_limit(bytes.unwrap_or(usize::MAX));
@@ -132,8 +137,9 @@ impl Heap {
         }
     }
 
-    /// Whether an address lies in this heap. That is true for every byte of a live block, and may be either for
-    /// a freed one. Any address will do. The time taken follows the heap's size.
+    /// Whether `address` lies in this heap. It is true for every byte of a live block, and may be
+    /// either for a freed one. Any address is safe to pass. The time taken grows with the heap's
+    /// size.
     pub fn owns<T: ?Sized>(&self, address: *const T) -> bool {
         self.core().control(|| self.core().owns(address.addr()))
     }

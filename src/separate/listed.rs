@@ -1,5 +1,6 @@
-//! A heap whose blocks are ordinary ones, so that checked mode or an outside tool sees each of them. It only
-//! keeps their addresses and layouts, and ending it frees them one by one.
+//! A heap that allocates each block from the process's heap, so that checked mode or an outside
+//! tool sees it. It keeps a table of addresses and layouts, and destroying it frees the blocks one
+//! by one.
 
 use super::Core;
 use crate::NdAlloc;
@@ -14,11 +15,12 @@ use std::alloc::{GlobalAlloc, Layout};
 /// A prime, so that aligned addresses spread evenly.
 const ROWS: usize = 251;
 
-/// Its table comes from the program's global allocator, which cannot come back to this heap: no sweep visits it.
+/// The table uses the program's global allocator while locked. That cannot deadlock, because no
+/// sweep visits this kind of heap.
 pub(super) struct Listed(Lock<Table>);
 
-/// No rows at first, and then [`ROWS`] that are each sorted by address. Valgrind would report a `HashMap` as
-/// possibly lost, and a `BTreeMap` aborts if it is refused memory.
+/// A hash table: empty at first, and then [`ROWS`] rows that are each sorted by address. Valgrind
+/// would report a `HashMap` as "possibly lost", and a `BTreeMap` aborts if it is refused memory.
 #[derive(Default)]
 struct Table(Vec<Vec<(usize, Layout)>>);
 
@@ -50,7 +52,8 @@ impl Listed {
         Self(Lock::new(Table::default()))
     }
 
-    /// ThreadSanitizer sees the table's memory come and go, but not our lock, so it is told of that.
+    /// Locks the table. ThreadSanitizer sees the table's allocations but not our lock, so we tell
+    /// it of the lock.
     fn with_table<T>(&self, work: impl FnOnce(&mut Table) -> T) -> T {
         let mut table = self.0.lock();
         tools::note_acquire(self);
@@ -84,7 +87,8 @@ impl Listed {
         zeroed: bool,
     ) -> Result<Block, AllocError> {
         let layout = Layout::from_size_align(size.max(1), align).or(Err(AllocError::Impossible))?;
-        // SAFETY: the size is not 0, and nothing knows of a block that could not be listed.
+        // SAFETY: `layout` has a non-zero size. A block that could not be listed is freed before
+        // anything refers to it.
         heap.charged(layout.size(), || unsafe {
             let block = match zeroed {
                 true => NdAlloc.alloc_zeroed(layout),
@@ -111,7 +115,8 @@ impl Listed {
             if !has_tool || forward::owns(block.as_ptr()) {
                 heap.bad_pointer(block);
             }
-            // SAFETY: it is no block of ours, so it goes to the tool, which can say where it was freed before.
+            // SAFETY: the pointer is not a live block of ours, so it is forwarded to the tool,
+            // which reports where it was freed before.
             return unsafe { entry::free::<Native>(block.as_ptr()) };
         };
         heap.large.sub(layout.size());

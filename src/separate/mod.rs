@@ -1,7 +1,9 @@
-//! Separate heaps: each has its own limit and figures, and ends with all its blocks at once.
+//! Separate heaps. Each has its own limit and figures, and is destroyed with all its blocks at
+//! once.
 //!
-//! One is made of the parts of the process's heap: its classes, an arena's central lists, and a light cache
-//! for each thread. It holds its pages as *pieces*, each a span or one large block, and keeps no free ones.
+//! A separate heap reuses parts of the process's heap: the size classes, an arena's central lists,
+//! and a light cache for each thread. It holds its pages as *pieces*, each of which is a span or
+//! one large block. It keeps no free pieces.
 //!
 //! | [`Source`] | pieces come from                                   | used for                        |
 //! |------------|----------------------------------------------------|---------------------------------|
@@ -9,8 +11,8 @@
 //! | `Fixed`    | extents cut from the caller's memory               | pinned or shared memory         |
 //! | `Listed`   | none: each block is an ordinary one, kept in a set | checked mode, tools, no heap    |
 //!
-//! Locks are taken in this order: a cache, a class's, and then any one other. None is held during a call to
-//! the process's heap, which may sweep this one.
+//! Locks are taken in this order: a cache's, a class's, and then any one other. None is held during
+//! a call to the process's heap, because that call may sweep this heap.
 
 mod allocator;
 mod blocks;
@@ -51,28 +53,28 @@ enum Source {
     Listed(Listed),
 }
 
-/// What a [`Heap`] and its clones refer to. It lies in a block of its parent's.
+/// The state that a [`Heap`] and its clones share. It lies in a block from the parent.
 struct Core {
     caches: Caches,
     source: Source,
     parent: Parent,
-    /// Its `resident` is the pieces, less their purged pages.
+    /// `usage.resident()` is the bytes of all pieces, less their purged pages.
     usage: Usage,
     central: Central,
     pieces: Lock<Pieces>,
     /// Bytes of the blocks that lie in no span.
     large: Counter,
     peak_live: Counter,
-    /// What the parent was last told that a sweep could return.
+    /// The reclaimable bytes that were last reported to the parent.
     reported: Counter,
-    /// The bytes that it has given back since its last trim, and has not borrowed again.
+    /// The bytes given back to the parent since the last trim, and not borrowed again.
     given_back: Counter,
     /// An address that was found not to be a block in use, or 0.
     bad_block: Counter,
     entry: registry::Entry,
     /// Not an `Arc`, which would abort if it were refused memory.
     clones: Count,
-    /// Dropped by the last clone, once the heap has ended.
+    /// Keeps the caller's memory valid. The last clone drops it after destroying the heap.
     keeper: Cell<Option<Keeper>>,
 }
 
@@ -81,7 +83,7 @@ impl Core {
         let Some(place) = parent.allocate::<Self>(1) else {
             return Err(source);
         };
-        // SAFETY: the block is new and made for a `Core`.
+        // SAFETY: `place` is new, and has the size and alignment of a `Core`.
         let core = unsafe {
             place.write(Self {
                 caches: Caches::new(),
@@ -105,12 +107,14 @@ impl Core {
         Ok(place)
     }
 
-    /// Frees all its blocks and records, and itself. The time taken follows the number of pieces.
+    /// Frees all the heap's blocks and records, and the `Core` itself. The time taken depends on
+    /// the number of pieces.
     ///
     /// # Safety
     /// It came from [`Core::new`], is in no registry, and is not used again.
     unsafe fn destroy(place: NonNull<Self>) {
-        // SAFETY: nothing else refers to it, and each part is ended once, before what it lies in.
+        // SAFETY: nothing else refers to the core, as this function requires. Each part is
+        // destroyed once, and before the memory that holds it.
         unsafe {
             let core = place.as_ref();
             let parent = core.parent;
@@ -123,7 +127,8 @@ impl Core {
         }
     }
 
-    /// Makes a call that takes locks, and then sees that what it left cached will be returned.
+    /// Runs `call`, which takes locks, inside the fork gate. Afterwards it makes sure that a sweep
+    /// will return what is cached.
     #[inline(always)]
     fn call<T>(&self, slot: &Slot, call: impl FnOnce() -> T) -> T {
         self.note_order();
@@ -135,8 +140,9 @@ impl Core {
         result
     }
 
-    /// ThreadSanitizer cannot see our locks, and would take the reuse of a block for a race with its last owner.
-    /// So this comes between any use of a block and its freeing, and between taking a block and its first use.
+    /// Tells ThreadSanitizer of an ordering. It cannot see our locks, and would take the reuse of a
+    /// block for a race with the last owner. So this is called before each free, and after each
+    /// allocation.
     #[inline(always)]
     fn note_order(&self) {
         tools::note_acquire(self);
@@ -147,7 +153,7 @@ impl Core {
         self.call(Native::slot(), call)
     }
 
-    /// At least what a sweep could return.
+    /// An upper bound on what a sweep could return.
     fn reclaimable(&self) -> usize {
         match self.source {
             Source::Lent => self.usage.loose.get() + self.caches.granted(),
@@ -155,11 +161,11 @@ impl Core {
         }
     }
 
-    /// The change to tell the parent of.
+    /// Updates `reported`, and returns the old and new figures to report to the parent.
     #[inline]
     fn note_reclaimable(&self) -> [usize; 2] {
         let (mut old, mut new) = (0_usize, 0_usize);
-        // Another thread may have stored an older figure after ours.
+        // Loop, because another thread may have stored an older figure after ours.
         while let bytes = self.reclaimable()
             && bytes != self.reported.get()
         {
@@ -205,8 +211,8 @@ impl Core {
         (self.usage.resident()).saturating_sub(self.handed_out() + purgeable)
     }
 
-    /// Frees the spans that are empty, and purges the free pages of those that were idle since the last
-    /// sweep, or of all if `everything`. The result is the bytes that the system took.
+    /// Frees the empty spans. Purges the free pages of the spans that were idle since the last
+    /// sweep, or of all spans if `everything` is set. Returns the number of bytes purged.
     fn sweep_spans(&self, everything: bool) -> usize {
         let purged = self.releasing(|emptied| self.central.sweep(everything, emptied, self));
         self.central.shrink_records(&self.parent);
@@ -214,13 +220,14 @@ impl Core {
         purged
     }
 
-    /// Gives up all that is cached, and says how many bytes the system took for it at once.
+    /// Releases everything that is cached. Returns the bytes that were purged, which leaves out
+    /// those that went to the parent's cache.
     fn give_up_cached(&self, slot: &Slot) -> usize {
         self.drain_caches(slot);
         self.sweep_spans(true)
     }
 
-    /// The parent caches what it is given back, so it is asked to return as much.
+    /// What we give back stays in the parent's cache, so we ask the parent to purge as much.
     fn trim(&self) -> usize {
         let purged = self.give_up_cached(Native::slot());
         purged + self.parent.purge_dirty(self.given_back.swap(0))
@@ -231,7 +238,8 @@ impl Source {
     /// # Safety
     /// It was made with `parent`, and none of its blocks is used again.
     unsafe fn destroy(self, parent: Parent) {
-        // SAFETY: the conditions are the same.
+        // SAFETY: the source was made with `parent` and none of its blocks is used again, as this
+        // function requires.
         unsafe {
             match self {
                 Self::Lent => {}

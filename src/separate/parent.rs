@@ -14,16 +14,17 @@ use std::ptr::NonNull;
 /// Small, as most heaps need few records.
 const SLAB_PAGE: usize = 4 * KIB;
 
-/// `None` if it lends nothing. Records are then ordinary blocks, and nothing is swept.
+/// The process's heap, or `None` if it cannot lend pages. Records are then ordinary blocks, and
+/// nothing is swept.
 #[derive(Clone, Copy)]
 pub(super) struct Parent(Option<&'static Lender>);
 
-/// Whether something must see each block, and so cannot have them cut from lent pages.
+/// Whether checked mode or a tool must see each block. Blocks then cannot be cut from lent pages.
 fn is_watched() -> bool {
     entry::guards_blocks() || forward::may_have_blocks()
 }
 
-/// A cache line of their own keeps one thread's records from slowing another's.
+/// Aligns records to a cache line, to avoid false sharing between threads.
 fn layout_of<T>(count: usize) -> Option<Layout> {
     let layout = Layout::array::<T>(count).ok()?.align_to(64).ok()?;
     (layout.size() > 0).then_some(layout)
@@ -55,7 +56,8 @@ impl Parent {
     /// It came from [`Parent::allocate`] with this `count`, and is not used again.
     pub(super) unsafe fn free<T>(self, records: NonNull<T>, count: usize) {
         let block = records.as_ptr().cast();
-        // SAFETY: it goes back the way that it came, with the same layout.
+        // SAFETY: `allocate` got the block from this same source, with this same layout, and it is
+        // not used again.
         unsafe {
             match self.0 {
                 Some(lender) => (lender.free)(block),

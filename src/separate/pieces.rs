@@ -1,7 +1,7 @@
-//! The pages that a separate heap holds, and the way from an address to their record.
+//! The pages that a separate heap holds, and the lookup from an address to their record.
 //!
-//! Always: each page of a span, and the first of a large block, leads to its piece; and a piece's `pages`
-//! count against the heap's limit.
+//! Always: in the page map, each page of a span and the first page of a large block point to their
+//! piece. A piece's `pages` count against the heap's limit.
 
 use super::{Core, Source};
 use crate::address::{Block, PAGE, Pages};
@@ -16,7 +16,7 @@ use crate::process::FAST;
 use crate::sync::Cell;
 use std::ptr::{self, NonNull};
 
-/// Where a piece's pages came from. They may be more than it counts.
+/// Where a piece's pages came from. The origin may have more pages than the piece counts.
 #[derive(Clone, Copy)]
 pub(super) enum Origin {
     Lent(Loan),
@@ -26,7 +26,7 @@ pub(super) enum Origin {
 /// A span, or one large block. Only the owner of that block changes it.
 pub(super) struct Piece {
     heap: *const Core,
-    /// None for a large block.
+    /// [`Class::NONE`] for a large block.
     pub(super) class: Class,
     /// Set while the span has a block out.
     span: Cell<Option<NonNull<()>>>,
@@ -73,19 +73,21 @@ impl Origin {
 }
 
 impl Core {
-    /// This heap's piece that has the address in a span, or in the first page of a large block. It takes no lock.
+    /// The piece that holds `block`, if it is this heap's. Of a large block, only the first page is
+    /// found. It takes no lock.
     #[inline(always)]
     pub(super) fn piece(&self, block: Block) -> Option<Record<Piece>> {
         let record = match &self.source {
             Source::Fixed(fixed) => fixed.piece(block),
             _ => FAST.page_map().piece(block),
         };
-        // SAFETY: only pieces are entered, and one lasts while a block of it is out.
+        // SAFETY: these maps hold only pointers to pieces, and a piece is not freed while one of
+        // its blocks is in use.
         let piece = unsafe { Record::<Piece>::restore(record?) };
         ptr::eq(piece.heap, self).then_some(piece)
     }
 
-    /// Makes a piece's pages lead to it, or stops them.
+    /// Points the piece's entries in the page map to it, or clears them.
     fn enter(&self, piece: Record<Piece>, is_entered: bool) {
         let (pages, record) = (piece.pages.get(), is_entered.then(|| piece.erase()));
         let pages = match piece.class {
@@ -98,7 +100,7 @@ impl Core {
         }
     }
 
-    /// Counts `bytes` against the limit for as long as `take` succeeds in getting them.
+    /// Counts `bytes` against the limit and calls `take`. If that fails, undoes the count.
     pub(super) fn charged<T>(
         &self,
         bytes: usize,
@@ -125,7 +127,7 @@ impl Core {
         (self.given_back).set(self.given_back.get().saturating_sub(bytes));
         // A host's pages are not in this copy's map yet.
         if FAST.page_map().cover(loan.pages(), &Os).is_none() {
-            // SAFETY: nothing knows of the loan.
+            // SAFETY: the loan is new, and no piece refers to it.
             unsafe { self.give_pages(Origin::Lent(loan)) };
             return None;
         }
@@ -167,7 +169,7 @@ impl Core {
             let piece = pieces.and_then(|mut pieces| pieces.0.insert(piece));
             match piece {
                 Some(piece) => self.enter(piece, true),
-                // SAFETY: nothing knows of the pages.
+                // SAFETY: the pages were just taken, and no piece was made for them.
                 None => unsafe { self.give_pages(origin) },
             }
             piece
@@ -179,7 +181,8 @@ impl Core {
     pub(super) unsafe fn free_piece(&self, piece: Record<Piece>) {
         let (bytes, origin) = (piece.pages.get().bytes(), piece.origin.get());
         self.enter(piece, false);
-        // SAFETY: no page leads to it any more.
+        // SAFETY: the page map no longer points to the piece, and this function requires that it
+        // not be used again.
         unsafe {
             self.pieces.lock().0.remove(piece);
             self.give_pages(origin);
@@ -187,7 +190,8 @@ impl Core {
         self.usage.uncharge(bytes);
     }
 
-    /// Gives a large block's piece `bytes`, with its contents, if its source can. The lender may move it.
+    /// Resizes a large block's piece to `bytes`, keeping its contents, if its source can. The
+    /// lender may move it.
     ///
     /// # Safety
     /// The caller owns the block, and takes its new address.
@@ -204,7 +208,7 @@ impl Core {
                 (origin @ Origin::Fixed(extent), Source::Fixed(fixed)) => {
                     (is_aligned && fixed.resize(extent, bytes, self.parent)).then_some(origin)?
                 }
-                // The lender gave it room to grow.
+                // The loan already has room for the new size.
                 (origin @ Origin::Lent(loan), _)
                     if is_aligned && (old.bytes()..=loan.pages().bytes()).contains(&bytes) =>
                 {
@@ -236,12 +240,14 @@ impl Core {
         align: usize,
     ) -> Option<Origin> {
         let (lender, mut new) = (self.parent.lender()?, None);
-        // A move cannot be undone, so the map must be sure of a place for wherever it goes.
+        // A move cannot be undone, so the page map must have room for the new address before the
+        // move is made.
         let mut resize = || {
             self.enter(piece, false);
             // SAFETY: the loan is this lender's, and the caller takes its new address.
             new = unsafe { (lender.resize)(loan, bytes, align) }.granted();
-            // Once it has moved, the old pages may be someone else's already.
+            // Restore the old entry only on failure. After a move, the old pages may already belong
+            // to someone else.
             if new.is_none() {
                 self.enter(piece, true);
             }
@@ -262,7 +268,8 @@ impl Core {
     /// As for [`Core::destroy`].
     pub(super) unsafe fn destroy_pieces(&self) {
         let pieces = std::mem::replace(&mut *self.pieces.lock(), Pieces::new());
-        // SAFETY: no block is used again, and the records go last.
+        // SAFETY: no block is used again, as this function requires, and the records are freed
+        // last.
         unsafe {
             if matches!(self.source, Source::Lent) {
                 pieces.0.for_each(|piece| {

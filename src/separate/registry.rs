@@ -1,7 +1,7 @@
 //! The list of this copy's separate heaps, and the sweep that visits them.
 //!
-//! A visit makes system calls, so it drops the list's lock and holds its heap by a count instead. Whoever
-//! leaves a dropped heap last destroys it.
+//! A visit makes system calls, so it drops the list's lock and keeps its heap alive with a count
+//! instead. Whoever drops the last count destroys the heap.
 
 use super::caches::fence_all_threads;
 use super::{Core, Source};
@@ -41,19 +41,20 @@ impl Linked for Core {
 pub(super) unsafe fn add(heap: NonNull<Core>) {
     between_forks(Native::slot(), || {
         _ = IN_CHILD.set(in_child);
-        // SAFETY: it stays in place until it has left the list.
+        // SAFETY: `heap` points to a `Core`, which is not freed until it has left the list.
         HEAPS
             .lock()
             .push_back(unsafe { Record::restore(heap.cast()) });
     });
 }
 
-/// Destroys a heap: now, or as a sweep that is visiting it leaves. No sweep touches its blocks.
+/// Destroys a heap. If a sweep is visiting it, that sweep does so when it finishes. A sweep never
+/// touches the blocks themselves.
 ///
 /// # Safety
 /// It was added, and the program does not use it again.
 pub(super) unsafe fn remove(heap: NonNull<Core>) {
-    // SAFETY: the program's hold keeps it in place, and is given up.
+    // SAFETY: the program's count keeps the heap alive until `let_go` gives that count up.
     let parent = between_forks(Native::slot(), || unsafe {
         let parent = heap.as_ref().parent;
         let_go(Record::restore(heap.cast()));
@@ -92,8 +93,8 @@ fn visit_each(wanted: impl Fn(&Core) -> bool, mut visit: impl FnMut(&Core)) {
     }
 }
 
-/// Drains every cache, behind one fence, and sweeps the spans. A busy thread refills its stacks with a miss
-/// each, which costs less than telling it from one that sleeps.
+/// Drains every cache, with one fence for all, and sweeps the spans. Busy threads are drained too:
+/// refilling their stacks costs less than finding out which threads are asleep.
 pub(super) extern "C" fn sweep(everything: bool) -> usize {
     let is_wanted = |heap: &Core| heap.reclaimable() + heap.reported.get() > 0;
     let (mut is_any_stopped, mut returned) = (false, 0);

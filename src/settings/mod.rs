@@ -11,12 +11,12 @@ use crate::os;
 use std::ffi::CStr;
 use std::time::Duration;
 
-/// A loop's temporaries must outlive one pass of the loop, and two such periods of rest must be
-/// enough to be swept.
+/// Long enough that a loop's temporaries survive from one pass to the next. Short enough that
+/// memory goes back within two seconds, which is two such periods.
 const DEFAULT_IDLE_TIME: Duration = Duration::from_secs(1);
 
-/// Other allocators in the process cannot use what we keep, so by default we keep at most this
-/// fraction of the container's memory.
+/// By default we cache at most one part in this many of the container's memory, because other
+/// allocators in the process cannot use what we keep.
 const CACHE_SHARE: usize = 8;
 
 /// One setting with its value. `None` is no limit, or never.
@@ -27,7 +27,7 @@ pub(crate) enum Setting {
     IdleTime(Option<Duration>),
     HelperThread(bool),
     HugePages(bool),
-    /// Not for users: large zeroed blocks are NumPy's, whose users expect huge pages.
+    /// Internal: treat large zeroed blocks as NumPy arrays, whose users expect huge pages.
     ZerosAreArrays,
 }
 
@@ -65,7 +65,8 @@ pub(crate) fn variable<T>(
     name: &CStr,
     parse: impl Fn(&str) -> Result<T, SettingError>,
 ) -> Option<T> {
-    /// Leaves room in the line for the accepted forms.
+    /// The most of a bad value that a warning shows, which leaves room in the line for the accepted
+    /// forms.
     const SHOWN_BYTES: usize = 48;
 
     let read = |bytes: &[u8]| {

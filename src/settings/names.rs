@@ -4,7 +4,8 @@ use crate::os;
 
 const PREFIX: &str = "NDALLOC_";
 
-/// Every variable of every library, less the prefix. Child processes inherit them all.
+/// The variables of all our libraries, without the prefix. Each library accepts them all, because
+/// child processes inherit them.
 const KNOWN: [&str; 7] = [
     "LIMIT",
     "CACHE_LIMIT",
@@ -15,10 +16,10 @@ const KNOWN: [&str; 7] = [
     "INSTALL",
 ];
 
-/// No known name is as long, so the rest of a longer one tells nothing more.
+/// Only this many letters of a name are compared. Every known name is shorter.
 const LONGEST: usize = 32;
 
-/// Writes one line for each.
+/// Warns of each `NDALLOC_*` variable that is not a setting.
 pub(super) fn warn_of_unknown() {
     os::find_variable(|name, _| {
         if let Some(nearest) = correction(name) {
@@ -31,7 +32,7 @@ pub(super) fn warn_of_unknown() {
     });
 }
 
-/// `None` if the name is right, or not meant for us.
+/// The known name that is nearest to `name`. `None` if `name` is right, or not meant for us.
 fn correction(name: &[u8]) -> Option<&'static str> {
     let (prefix, rest) = name.split_at_checked(PREFIX.len())?;
     let is_right =
@@ -39,7 +40,8 @@ fn correction(name: &[u8]) -> Option<&'static str> {
     if is_right || !prefix.eq_ignore_ascii_case(PREFIX.as_bytes()) {
         return None;
     }
-    // The shares of both names that are common to them, so that a word left out or added costs little.
+    // Score the common letters as a share of each name, so that a missing or extra word costs
+    // little.
     let likeness = |known: &&str| {
         let common = 1000 * common_letters(rest, known.as_bytes());
         common / known.len() + common / rest.len().max(1)

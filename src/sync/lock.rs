@@ -26,8 +26,8 @@ pub(crate) struct Lock<T> {
     value: UnsafeCell<T>,
 }
 
-// SAFETY: only the thread that has moved the word away from `FREE` reaches the value, with the orderings
-// above.
+// SAFETY: only the thread that moved the word away from `FREE` reaches the value, and the lock's
+// `Acquire` and `Release` order one holder after another.
 unsafe impl<T: Send> Sync for Lock<T> {}
 
 impl<T> Lock<T> {
@@ -60,7 +60,8 @@ fn take_contended(word: &Futex) {
         }
         std::hint::spin_loop();
     }
-    // Others may be asleep too, so whoever gets it this way must wake the next.
+    // Other threads may be asleep too, so we take the lock as `CONTENDED`, and our unlock wakes the
+    // next.
     while word.swap(CONTENDED, Acquire) != FREE {
         word.wait(CONTENDED, None);
     }

@@ -28,7 +28,7 @@ pub(crate) use {
     model::{Futex, explore},
 };
 
-/// What stays real under loom.
+/// Atomics that loom does not replace.
 pub(crate) mod unmodelled {
     #[cfg(not(target_has_atomic = "64"))]
     pub(crate) use portable_atomic::AtomicU64;
@@ -57,14 +57,14 @@ pub(crate) fn light_fence() {
 #[inline(always)]
 pub(crate) const fn cold_path() {}
 
-/// Makes a `T` of fresh, zeroed memory without touching it. Loom's types are more than their bytes,
-/// so there the value is written.
+/// Turns fresh, zeroed memory into a `T` without touching its pages. Under loom it writes `zero()`,
+/// because loom's atomics must be constructed.
 ///
 /// # Safety
 /// `place` is valid for writes and zeroed, and outside loom `zero` gives all zero bytes.
 pub(crate) unsafe fn adopt_zeroed<T>(place: *mut T, zero: impl FnOnce() -> T) {
     #[cfg(all(test, loom))]
-    // SAFETY: the caller's promise.
+    // SAFETY: `place` is valid for writes, as this function requires.
     unsafe {
         place.write(zero());
     }
@@ -72,7 +72,8 @@ pub(crate) unsafe fn adopt_zeroed<T>(place: *mut T, zero: impl FnOnce() -> T) {
     let _ = (place, zero);
 }
 
-/// Declares a constructor that is `const`, except under loom, whose own are not.
+/// Declares a constructor that is `const` except under loom, whose atomics have no `const`
+/// constructors.
 macro_rules! constructor {
     ($(#[$attribute:meta])* $visibility:vis fn $($rest:tt)*) => {
         #[cfg(not(all(test, loom)))]

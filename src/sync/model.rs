@@ -29,7 +29,7 @@ impl Futex {
         }
     }
 
-    /// A model has no time, so a wait with a timeout has always run out.
+    /// A model has no clock, so a wait with a timeout returns at once.
     pub(crate) fn wait(&self, expected: u32, timeout: Option<Duration>) {
         if timeout.is_none() {
             let lock = self.lock.lock().unwrap();

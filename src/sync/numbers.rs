@@ -1,7 +1,7 @@
 //! Small numbers, each of which one thread holds at a time.
 //!
-//! Taking one is `Acquire`, and pairs with the `Release` of its last holder. So whatever is kept under a
-//! number passes from thread to thread with it.
+//! Taking a number is `Acquire`, and pairs with its last holder's `Release`. So data that is
+//! indexed by a number passes safely from thread to thread with it.
 
 use super::Ordering::{Acquire, Relaxed, Release};
 use super::{AtomicBool, array_of, constructor};

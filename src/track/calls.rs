@@ -1,8 +1,8 @@
-//! A call to the allocator while something is being tracked. It passes the hooks, the sampler and the
+//! The slow paths while anything is being tracked. A call passes the hooks, the sampler and the
 //! checker, in that order, on its way to the heap.
 //!
-//! A block is announced after it is obtained and before it is released, so that no two live blocks ever
-//! seem to share an address. The library that replaces `malloc` has no hooks and no profile.
+//! Hooks hear of a block after it is allocated and before it is freed, so that they never see two
+//! live blocks at one address. The library that replaces `malloc` has no hooks and no profile.
 
 use super::flags::Flags;
 use super::hooks::{self, Allocation};
@@ -12,14 +12,14 @@ use crate::class::{Class, MAX_SMALL};
 use crate::process::thread::EntryPoint;
 use crate::process::{self, forward, host};
 
-/// A large block that [`relocate`] moves in order to grow gains this fraction, so that growing by small
-/// steps takes linear time.
+/// When [`relocate`] moves a large block to grow it, the block gains at least one part in this
+/// many, so that growing in small steps takes linear time.
 const GROWTH_SHARE: usize = 4;
 
 #[inline(never)]
 pub(crate) fn allocate<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
     let flags = Flags::now();
-    // The fast path has counted whatever has a class.
+    // The fast path has already taken any size that has a class off the sampling countdown.
     let counted = Class::of(size, align).is_some();
     let block = sampler::sample::<D>(flags, size, align, counted, |align| {
         obtain::<D>(flags, size, align, zeroed)
@@ -40,7 +40,7 @@ pub(crate) unsafe fn free<D: EntryPoint>(block: *mut u8, size: Option<usize>) {
         let block = Allocation::of(block, size);
         hooks::each(|hook| hook.freed(block));
     }
-    // SAFETY: the caller gives the block up.
+    // SAFETY: the caller gives up `block`, as this function requires.
     unsafe { forget_and_release::<D>(flags, block, size) }
 }
 
@@ -49,7 +49,8 @@ pub(crate) unsafe fn free<D: EntryPoint>(block: *mut u8, size: Option<usize>) {
 #[inline]
 unsafe fn forget_and_release<D: EntryPoint>(flags: Flags, block: *mut u8, size: Option<usize>) {
     unsafe fn after_the_fork<D: EntryPoint>(block: *mut u8) {
-        // SAFETY: the block was given up below, and is passed on once.
+        // SAFETY: the caller of `forget_and_release` gave up `block`, and `postpone` calls this
+        // once.
         unsafe { forget_and_release::<D>(Flags::now(), block, None) }
     }
     // SAFETY: the block is given up once, now or after the fork.
@@ -71,7 +72,8 @@ pub(crate) unsafe fn reallocate<D: EntryPoint>(
 ) -> *mut u8 {
     let flags = Flags::now();
     let old_sample = sampler::take(flags, block);
-    // SAFETY: the caller's promise. A second attempt follows only a failure, which keeps the block.
+    // SAFETY: the caller owns `block` and gives it up on success, as this function requires.
+    // `sample` calls this closure again only after a failure, which leaves `block` intact.
     let new = sampler::sample::<D>(flags, size, align, false, |align| unsafe {
         if flags.checked() || is_hooked::<D>(flags) || old_sample.is_none() {
             relocate::<D>(flags, block, old_size, size, align)
@@ -85,8 +87,9 @@ pub(crate) unsafe fn reallocate<D: EntryPoint>(
     new
 }
 
-/// A reallocation during which both blocks are held. The heap's own would let another thread have the
-/// old address before the hooks had heard of the move, and would not hold it back for the checker.
+/// Reallocates by allocating, copying and freeing. The heap's own `reallocate` would let another
+/// thread get the old address before the hooks heard of the move, and would bypass checked mode's
+/// quarantine.
 ///
 /// # Safety
 /// As for [`process::reallocate`].
@@ -146,7 +149,7 @@ fn obtain<D: EntryPoint>(flags: Flags, size: usize, align: usize, zeroed: bool) 
 /// Unless this gives false, as for [`process::free`].
 #[inline]
 unsafe fn release<D: EntryPoint>(flags: Flags, block: *mut u8, size: Option<usize>) -> bool {
-    // SAFETY: the block is given up to one of the two.
+    // SAFETY: the caller gives up `block`, and only one of the two calls takes it.
     unsafe {
         if flags.checked() {
             return checked::free(D::slot(), block, size);
@@ -156,7 +159,7 @@ unsafe fn release<D: EntryPoint>(flags: Flags, block: *mut u8, size: Option<usiz
     true
 }
 
-/// In checked mode that is the size that was asked for, as all that lies beyond is guarded.
+/// In checked mode this is the size that was asked for, because the bytes beyond it are a guard.
 pub(crate) fn usable_size(block: *const u8) -> Option<usize> {
     let own = match process::is_checked() {
         true => checked::size_of(block),

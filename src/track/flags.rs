@@ -13,9 +13,11 @@ const UNDECIDED: u8 = 1;
 /// Never changes once it is decided.
 const CHECKED: u8 = 2;
 const HOOKED: u8 = 4;
-/// A profile has been started. This stays, because a sampled block may outlive it.
+/// A profile has been started. It is never cleared, because a sampled block may outlive the
+/// profile.
 const SAMPLED: u8 = 8;
-/// A profiler of `malloc` may start at any time. This stays, because the blocks that it saw may outlive it.
+/// A profiler of `malloc` may start at any time. It is never cleared, because forwarded blocks may
+/// outlive the profiler.
 const WATCHED: u8 = 16;
 
 static FLAGS: AtomicU8 = AtomicU8::new(UNDECIDED);
@@ -23,8 +25,8 @@ static FLAGS: AtomicU8 = AtomicU8::new(UNDECIDED);
 /// Taken before the heap's locks, and never while waiting for a hook.
 static PUBLISHING: ForkSafe<()> = ForkSafe::new(());
 
-/// Whether a slow path must turn to [`calls`](super::calls). A thread that was handed a sampled block
-/// finds this true, as the thread that sampled it did.
+/// Whether a slow path must go through [`calls`](super::calls). A thread that receives a sampled
+/// block is sure to find this true, because the thread that sampled it did.
 #[inline(always)]
 pub(crate) fn is_tracking() -> bool {
     FLAGS.load(Relaxed) != 0
@@ -65,7 +67,7 @@ pub(super) fn is_only_sampled() -> bool {
 
 #[cold]
 fn decide() -> Flags {
-    // A call that the start itself makes is not tracked.
+    // Allocations made by the start-up itself are not tracked.
     if !process::start() {
         return Flags(0);
     }
@@ -85,7 +87,7 @@ pub(super) fn publish() {
         process::heap().force_slow_path(word & (CHECKED | HOOKED | WATCHED) != 0);
     });
     if published.is_none() {
-        // SAFETY: the function is a safe one.
+        // SAFETY: the job is a safe function, so it is sound to call at any time.
         unsafe { process::postpone(|_| publish(), std::ptr::null_mut()) };
     }
 }
@@ -96,8 +98,8 @@ pub(super) fn announce_profile() {
     publish();
 }
 
-/// From now on, requests go to `malloc` while a profiler has redirected that, as memray does. The price is that
-/// every call takes the slow path.
+/// From now on, forwards requests to `malloc` whenever a profiler such as memray has redirected it.
+/// The price is that every call takes the slow path.
 #[cfg(feature = "internal")]
 pub fn watch_for_profiler() {
     Flags::now();
@@ -107,7 +109,8 @@ pub fn watch_for_profiler() {
         PUBLISHING.change_after_any_fork(|()| {
             FLAGS.fetch_or(WATCHED, Relaxed);
             process::heap().force_slow_path(true);
-            // SAFETY: the stacks now miss, the flag turns resizing by size aside, and `publish` keeps both so.
+            // SAFETY: the fast paths are off for good. `force_slow_path` makes every stack miss,
+            // `WATCHED` diverts the fast path of `realloc`, and `publish` undoes neither.
             unsafe { process::forward::watch(malloc) };
         });
     }
@@ -126,7 +129,7 @@ crate::os::at_load! {
 }
 
 fn forget_other_threads() {
-    // SAFETY: `process` calls this in a new child, before any call of its threads goes on.
+    // SAFETY: `process` calls this in a new child, before any of its threads can take these locks.
     unsafe {
         checked::LEDGER.unlock_in_child();
         sampler::SAMPLES.unlock_in_child();

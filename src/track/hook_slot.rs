@@ -36,7 +36,7 @@ impl<T: ?Sized> HookSlot<T> {
         }
     }
 
-    /// Gives the value back unless the slot is vacant.
+    /// Puts `value` in the slot. If the slot is not vacant, gives `value` back.
     pub(super) fn fill(&self, value: Box<T>) -> Result<(), Box<T>> {
         let taken = self.word.compare_exchange(0, TAKEN + 1, Acquire, Relaxed);
         if taken.is_err() {
@@ -47,7 +47,8 @@ impl<T: ?Sized> HookSlot<T> {
         Ok(())
     }
 
-    /// A hint, unless the caller is ordered after whoever opened or closed it.
+    /// Only a hint, unless the caller has synchronised with the thread that opened or closed the
+    /// slot.
     pub(super) fn is_open(&self) -> bool {
         self.word.load(Relaxed) & OPEN != 0
     }
@@ -65,13 +66,13 @@ impl<T: ?Sized> HookSlot<T> {
         }
     }
 
-    /// No call begins after this. With `wait`, none is in progress either, and the value has been
-    /// dropped; otherwise the last call drops it.
+    /// Closes the slot, so that no new call begins. With `wait`, it also waits for calls in
+    /// progress and drops the value. Without, the last call to end drops it.
     ///
     /// # Safety
     /// This is called once for each [`HookSlot::fill`] that succeeded.
     pub(super) unsafe fn empty(&self, wait: bool) {
-        // `let_go` below is what acquires the calls' work.
+        // `Relaxed` is enough here, because `let_go` acquires the work of the calls.
         let mut word = self.word.fetch_and(!OPEN, Relaxed) & !OPEN;
         while wait && word != TAKEN + 1 {
             self.word.wait(word, None);
@@ -85,7 +86,8 @@ impl<T: ?Sized> HookSlot<T> {
             TAKEN => {
                 let value = self.value.replace(None);
                 self.word.store(0, Release);
-                // SAFETY: it came from a box, and that was the last reference.
+                // SAFETY: `value` came from `Box::into_raw` in `fill`, and we dropped the last
+                // reference.
                 drop(value.map(|value| unsafe { Box::from_raw(value.as_ptr()) }));
             }
             word if word == TAKEN + 1 => self.word.wake_all(),
@@ -97,7 +99,8 @@ impl<T: ?Sized> HookSlot<T> {
     pub(super) fn forget_other_threads(&self, is_visiting: impl FnOnce() -> bool) {
         // There is no other thread to pair with.
         if self.word.load(Relaxed) != 0 {
-            // A slot that is not open was being filled or emptied by a thread that is gone, with its guard.
+            // If the slot is not open, the thread that was filling or emptying it is gone, and so
+            // is its reference.
             let references = u32::from(self.is_open()) + u32::from(is_visiting());
             let state = self.word.load(Relaxed) & (TAKEN | OPEN);
             self.word.store(

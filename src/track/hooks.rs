@@ -7,7 +7,7 @@ use crate::process::thread::{EntryPoint, Native};
 use std::cell::Cell;
 use std::sync::Arc;
 
-/// Each call looks at them all, and a program has few tools that want one.
+/// Kept small, because every call checks all the slots and few programs want more than one hook.
 pub(super) const SLOTS: usize = 16;
 
 static HOOKS: [HookSlot<dyn Hook>; SLOTS] = [const { HookSlot::new() }; SLOTS];
@@ -127,7 +127,8 @@ pub struct HookGuard {
 
 impl Drop for HookGuard {
     fn drop(&mut self) {
-        // SAFETY: there is one guard for each filling of a slot.
+        // SAFETY: `add_hook` makes one guard for each successful `fill`, and a guard is dropped
+        // once.
         unsafe { HOOKS[self.slot].empty(running().get() == 0) };
         flags::publish();
     }
@@ -156,7 +157,8 @@ pub(super) fn any() -> bool {
     HOOKS.iter().any(HookSlot::is_open)
 }
 
-/// A library that has no hooks, as `malloc` is, never asks for the thread-local.
+/// Kept out of line, so that a library with no hooks, such as the `malloc` replacement, never
+/// touches the thread-local.
 #[inline(never)]
 pub(super) fn forget_other_threads() {
     #[inline(never)]

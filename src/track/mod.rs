@@ -3,8 +3,8 @@
 //! They see the calls that reach ndalloc, so they are of most use when [`NdAlloc`](crate::NdAlloc) is
 //! the global allocator. Without the feature `track`, none of this leaves any code behind.
 
-// The entry's slow paths turn to `calls` while `flags` says that anything is being tracked, and `calls`
-// gets its blocks from `process`.
+// While `flags` says that anything is being tracked, the slow paths in `entry` go through `calls`,
+// which gets its blocks from `process`.
 
 pub(crate) mod calls;
 mod checked;

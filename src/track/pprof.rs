@@ -34,7 +34,7 @@ mod field {
     pub const DEFAULT_SAMPLE_TYPE: u8 = 14;
 }
 
-/// All code lies in one mapping, which says that its names need no looking up.
+/// All code lies in one mapping, which tells `pprof` that the names are already resolved.
 const MAPPING_ID: u64 = 1;
 
 /// A profile in the making. Fields may come in any order, so each is written when it is first needed.
@@ -54,7 +54,7 @@ impl Writer {
             functions: HashMap::new(),
             locations: HashMap::new(),
         };
-        // The format wants this one first.
+        // The format requires the empty string at index 0.
         writer.string("");
         for (name, unit) in columns {
             writer.value_type(field::SAMPLE_TYPE, name, unit);
@@ -88,7 +88,7 @@ impl Writer {
         self.add_labelled(frames, values, &[]);
     }
 
-    /// The same with labels, each a key and a value, by which `pprof` can filter.
+    /// Like [`Writer::add`], with labels: pairs of a key and a value, by which `pprof` can filter.
     pub fn add_labelled(&mut self, frames: &[Frame], values: &[i64], labels: &[(&str, &str)]) {
         let locations = frames.iter().map(|frame| (1, self.location(frame)));
         let values = values.iter().map(|&value| (2, value as u64));
@@ -131,7 +131,8 @@ impl Writer {
 
     fn function(&mut self, frame: &Frame) -> u64 {
         let (name, file) = (self.string(&frame.function), self.string(&frame.file));
-        // `pprof` rewrites a name that is also the system's name, and would empty Python's `<module>`.
+        // If the name equals the system name, `pprof` tries to demangle it, which would reduce
+        // Python's `<module>` to nothing.
         let is_mangled = frame.function.starts_with("_Z");
         let system_name = if is_mangled { name } else { 0 };
         let id = self.functions.len() as u64 + 1;

@@ -13,8 +13,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::{fs, io};
 
-/// Taking a stack costs as much as a thousand allocations, and this keeps that under 1% of a program that
-/// allocates heavily. A site that holds 400 MiB is still measured to within about a tenth.
+/// Recording a stack costs as much as a thousand allocations. This interval keeps that under 1% of
+/// a program that allocates heavily, and still measures a site that holds 400 MiB to within about
+/// 10%.
 const DEFAULT_INTERVAL: usize = 4 * MIB;
 
 /// Go's names, which `pprof` has options for.
@@ -111,7 +112,7 @@ impl HeapProfile {
 
     /// The profile as it stands now, in the gzipped format of the `pprof` tool. It goes on running.
     pub fn to_pprof(&self) -> Vec<u8> {
-        // Looking up names allocates a lot, which is none of the program's doing.
+        // Resolving symbols allocates a lot, which must not appear in the profile.
         let was_inside = Native::slot().inside_tracker.replace(true);
         let bytes = encode(self.read(|samples| samples.interval));
         Native::slot().inside_tracker.set(was_inside);
@@ -145,7 +146,7 @@ fn columns(allocated: Weight, live: Weight) -> [i64; COLUMNS.len()] {
 }
 
 fn encode(interval: usize) -> Vec<u8> {
-    // In this order, so that each copy has all that the one before refers to.
+    // Copy in this order, so that each table has everything that the previous one refers to.
     let samples = table::copy(&SAMPLES, |samples| Some(&samples.as_ref()?.live));
     let allocated = table::copy(&SAMPLES, |samples| Some(&samples.as_ref()?.allocated));
     let sites = Sites::copy(&SAMPLES, |samples| Some(&samples.as_ref()?.sites));

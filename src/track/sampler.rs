@@ -1,11 +1,13 @@
-//! Chooses blocks by their bytes, and keeps records of those chosen.
+//! Samples blocks with a probability that depends on their size, and records the samples.
 //!
-//! Each thread counts its allocations off against a distance drawn from an exponential distribution, and
-//! the block in which that runs out is sampled. That happens to a block of `size` bytes with probability
-//! `1 - exp(-size / interval)` whatever came before, so weighting it by the inverse leaves no bias.
+//! Each thread counts its allocated bytes down from a distance drawn from an exponential
+//! distribution. The block in which the count runs out is sampled. For a block of `size` bytes the
+//! probability is `1 - exp(-size / interval)`, whatever came before, so weighting it by the inverse
+//! gives no bias.
 //!
-//! A sampled block is made a large one, however small it is. Then a free by address finds no class for
-//! it, and a free by size need only look closer when the address is aligned to [`ALIGN`].
+//! A sampled block is allocated as a large block, however small it is. A free by address then finds
+//! no class for it, and takes the slow path. A free by size only needs to check addresses that are
+//! aligned to [`ALIGN`].
 
 use super::flags::{self, Flags};
 use super::sites::{MAX_DEPTH, Origin, Site, Sites};
@@ -21,20 +23,21 @@ use std::ops::AddAssign;
 /// The least alignment that no class has.
 pub(crate) const ALIGN: usize = 2 * PAGE;
 
-/// A countdown has 31 bits, and a draw exceeds 32 intervals once in 10^14.
+/// The countdown has 31 bits, which is 32 of these intervals. Only one draw in 10^14 is longer.
 pub(super) const MAX_INTERVAL: usize = 64 * MIB;
 
-/// The countdown while there is no profile. It bounds what a thread leaves unsampled if it is in the
-/// middle of a slow path when a profile starts, and so is not sent down another.
+/// The countdown while there is no profile. A thread that is inside a slow path when a profile
+/// starts misses the signal, and notices when this runs out.
 const IDLE_COUNTDOWN: i32 = 16 * MIB as i32;
 
 /// No other lock is taken under this one.
 pub(super) static SAMPLES: ForkSafe<Option<Samples>> = ForkSafe::new(None);
 
-/// Numbers the profiles, going round. It changes under the lock above, and guards no other memory.
+/// The number of the current profile, which wraps. It changes under the lock above, and guards no
+/// other memory.
 static PROFILE: AtomicU8 = AtomicU8::new(0);
 
-/// What some samples stand for.
+/// The estimated blocks and bytes that one or more samples stand for.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Weight {
     pub(super) blocks: f64,
@@ -172,7 +175,8 @@ fn join_profile(slot: &Slot) {
     let profile = PROFILE.load(Relaxed);
     slot.profile.set(profile);
     rearm(slot);
-    // A thread is sent down the slow path once, but has a countdown for each entry point.
+    // A thread has a countdown for each entry point, but is forced down the slow path only once. So
+    // expire the others too.
     for other in Slot::attached().filter(|other| other.profile.get() != profile) {
         other.countdown.set(0);
     }
@@ -196,7 +200,7 @@ fn rearm(slot: &Slot) -> bool {
     distance.is_some()
 }
 
-/// Whether a reallocation concerns nobody, so long as its new size is counted.
+/// Whether a reallocation needs no tracking, apart from taking `new_size` off the countdown.
 #[inline]
 pub(crate) fn is_uneventful(slot: &Slot, block: *mut u8, new_size: usize) -> bool {
     flags::is_only_sampled()
@@ -205,7 +209,7 @@ pub(crate) fn is_uneventful(slot: &Slot, block: *mut u8, new_size: usize) -> boo
         && new_size <= slot.countdown.get().max(0) as usize
 }
 
-/// Strikes a block off the live samples, and gives its sample if it has one. `None` if it has one, but
+/// Removes a block from the live samples. `Some(None)` if it was not sampled. `None` if it was, but
 /// a fork is in the way.
 #[inline]
 pub(super) fn take(flags: Flags, block: *mut u8) -> Option<Option<Sample>> {

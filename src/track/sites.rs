@@ -34,7 +34,8 @@ impl Origin {
         let mut step = |frame: &backtrace::Frame| {
             !frame.ip().is_null() && origin.push(frame.ip().addr()) && origin.length < depth * WORD
         };
-        // SAFETY: the lock that this leaves out is for 32-bit Windows' `dbghelp`; other unwinders need none.
+        // SAFETY: this skips `backtrace`'s global lock, which only `dbghelp` on 32-bit Windows
+        // needs. The other unwinders are thread-safe.
         keeping_errno(|| unsafe { backtrace::trace_unsynchronized(&mut step) });
         origin
     }
@@ -88,7 +89,7 @@ impl Site {
     const TEXT: Self = Self(u32::MAX - 1);
 }
 
-/// A tree with a word on each edge, in which stacks share their outer frames.
+/// A trie with a word on each edge, in which stacks share their outer frames.
 pub(super) struct Sites {
     children: Table<(Site, usize), Site>,
     parents: Table<Site, (Site, usize)>,

@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-/// How many threads are in `backtrace`, which has a lock and a cache that a fork would copy as they are.
+/// How many threads are inside `backtrace`. It has a lock and a cache, which a fork would copy in
+/// mid-use.
 static RESOLVING: AtomicUsize = AtomicUsize::new(0);
 
-/// Set in a child that was forked at such a moment. Its frames are named by file and offset.
+/// Set in a child that was forked while `RESOLVING` was not 0. It cannot use `backtrace`, so it
+/// names frames by file and offset.
 static IS_LOCKED_FOR_GOOD: AtomicBool = AtomicBool::new(false);
 
 fn in_backtrace(call: impl FnOnce()) {
-    // A child may not have noticed yet that it is one.
+    // If this is a child of a fork that ran no handlers, starting sets `IS_LOCKED_FOR_GOOD`.
     crate::process::start();
     if !IS_LOCKED_FOR_GOOD.load(SeqCst) {
         RESOLVING.fetch_add(1, SeqCst);
@@ -37,7 +39,8 @@ impl Symbols {
             frames.extend_from_slice(self.0.entry(address).or_insert_with(|| resolve(address)));
         }
         let plumbing = frames.iter().take_while(|frame| is_plumbing(frame));
-        // Between those, the standard library's iterators and pointers come and go.
+        // Cut after the last frame that allocates. Frames from `core` may lie between those that
+        // do.
         let last = plumbing
             .enumerate()
             .filter(|(_, frame)| allocates(frame))
@@ -47,7 +50,7 @@ impl Symbols {
 }
 
 impl Drop for Symbols {
-    /// The parsed debugging information can be larger than the program's own data.
+    /// Frees the parsed debugging information, which can be larger than the program's own data.
     fn drop(&mut self) {
         in_backtrace(backtrace::clear_symbol_cache);
     }
@@ -58,7 +61,8 @@ fn is_in(frame: &Frame, crates: &[&str]) -> bool {
     let owner = name.trim_start_matches('<');
     let as_trait = name.split_once(" as ").map_or("", |(_, name)| name);
     let is_ours = |name: &str| crates.iter().any(|prefix| name.starts_with(prefix));
-    // `<T as alloc::..>` has no crate of its own; `<user::Type as core::..>` has.
+    // `<T as alloc::..>` belongs to the trait's crate, but `<user::Type as core::..>` belongs to
+    // the type's.
     is_ours(owner)
         || is_ours(as_trait)
             && !owner

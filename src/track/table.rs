@@ -1,7 +1,8 @@
 //! Hash tables that take their memory straight from the system. So they can grow inside a call to the
 //! allocator, and count against neither its figures nor its limit.
 //!
-//! Each lies under a lock, and no system call is made there: a larger table is mapped beforehand.
+//! Each table is under a lock, where no system call may be made. So [`make_room`] maps a larger
+//! table with the lock dropped.
 
 use crate::address::{PAGE, Pages};
 use crate::os::{Os, System};
@@ -95,7 +96,8 @@ unsafe impl Allocator for Mapped {
     }
 
     unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
-        // SAFETY: the trait's caller gives up what `allocate` mapped. A failure loses only that.
+        // SAFETY: `allocate` mapped `start` with this size, and the caller does not use it again.
+        // If unmapping fails, the mapping only leaks.
         unsafe { Os.unmap(Pages::at(start.addr().get(), layout.size())) };
     }
 }

@@ -1,5 +1,5 @@
-//! The background thread: when it starts, its loop, and how it is paused. It knows the heap and the
-//! system only as a [`World`], so that loom and a fake clock run this very code.
+//! The background thread: when it starts, its loop, and how it is paused. It reaches the heap and
+//! the system only through [`World`], so that loom and a fake clock can test the code that ships.
 //!
 //! | flag         | set by                                     | cleared by                  |
 //! |--------------|--------------------------------------------|-----------------------------|
@@ -10,9 +10,10 @@
 //! | `UNFINISHED` | a pause that sent the thread away          | whoever resumes             |
 //! | `PAUSE`      | each caller that needs it gone: a count    | each of them, when done     |
 //!
-//! No work is overlooked. A caller publishes its work, makes a light fence, and reads the flags. A thread
-//! that leaves clears `ALIVE`, fences all threads, and looks for work. So one of the two sees the other.
-//! Changes of the flags are `AcqRel`, so that each sees what was done before the last.
+//! Work is never missed. A caller publishes its work, runs a light fence, and reads the flags. An
+//! exiting thread clears `ALIVE`, fences all threads, and looks for work. So at least one of the
+//! two sees the other. Changes to the flags are `AcqRel`, so each one sees everything that happened
+//! before the previous one.
 
 mod schedule;
 #[cfg(test)]
@@ -31,16 +32,19 @@ const WANTED: u32 = 4;
 const FORBIDDEN: u32 = 8;
 const UNFINISHED: u32 = 16;
 const PAUSE: u32 = 32;
-/// Any of these keeps the thread away.
+/// `FORBIDDEN` and the `PAUSE` count. While any of these bits is set, the thread exits and none
+/// starts.
 const DISMISSED: u32 = !(ALIVE | WOKEN | WANTED | UNFINISHED);
 
-/// The most that stays cached with no thread to return it, unless the user has forbidden one. A process
-/// that has never had a second thread gets one only for this much: once it has, glibc locks in `getc`,
-/// and C++ uses atomics in `shared_ptr`, for good.
+/// The most that stays cached with no thread to return it, unless the user has forbidden the
+/// thread. It is also the threshold for starting the thread in a single-threaded process, which is
+/// high because a second thread has a lasting cost: glibc then locks in `getc`, and C++ uses
+/// atomics in `shared_ptr`.
 const MUCH: usize = 24 * MIB;
 
-/// Up to this much is returned on the spot after a pause, which takes some milliseconds. The program may
-/// be about to count its threads, as Python does after a fork.
+/// After a pause, a cache up to this size is purged by the caller, which takes a few milliseconds.
+/// We avoid restarting the thread because the program may be about to count its threads, as Python
+/// does after a fork.
 const QUICK_TO_RETURN: usize = 4 * MUCH;
 
 /// Keeps an idle time of zero from making the thread spin.
@@ -56,7 +60,8 @@ pub(super) trait World {
     fn reclaimable(&self) -> usize;
     fn sweep(&self);
     fn trim(&self);
-    /// Lets the cache give way to other allocators, and says how soon to do so again.
+    /// Purges our cache if memory from other allocators is raising the RSS. Returns how soon to
+    /// check again.
     fn watch_outside_growth(&self) -> Duration;
     fn fence_all_threads(&self);
     /// Sleeps while the word is `expected`. It may return early.
@@ -78,7 +83,8 @@ pub(super) trait World {
     fn is_unwelcome(&self) -> bool;
 }
 
-/// A time, to the microsecond. It guards no other memory: a stale one makes a sweep early or late.
+/// A time in microseconds. It guards no other memory: a stale value only makes a sweep early or
+/// late.
 struct Time(AtomicU64);
 
 impl Time {
@@ -100,7 +106,7 @@ impl Time {
 pub(super) struct Background {
     flags: Futex,
     last_sweep: Time,
-    /// About when a slow path last found work and no thread.
+    /// Roughly when a slow path last found memory to return and no background thread.
     last_call: Time,
     no_start_until: Time,
 }
@@ -136,7 +142,8 @@ impl Background {
         self.flags.load(Relaxed) & ALIVE != 0
     }
 
-    /// Starts the thread, or failing that, does its work.
+    /// Starts the thread. If that is not possible or not yet worthwhile, sweeps on the calling
+    /// thread.
     #[cold]
     #[inline(never)]
     fn without_thread(&self, world: &impl World, flags: u32) {
@@ -152,7 +159,7 @@ impl Background {
                 self.flags.fetch_or(WANTED, AcqRel);
                 world.come_back_soon();
             }
-            // This may be the program's last call.
+            // This may be the program's last call, so do not leave a large cache behind.
             if world.reclaimable() >= MUCH {
                 return world.trim();
             }
@@ -160,12 +167,13 @@ impl Background {
         self.sweep_if_due(world, period);
     }
 
-    /// True if the thread runs, or whoever keeps it away will look for work afterwards.
+    /// True if the thread is running, or if whoever paused it will look for work afterwards.
     fn try_start(&self, world: &impl World) -> bool {
         if !world.may_spawn() || world.now() < self.no_start_until.get() {
             return false;
         }
-        // The claim also keeps out the allocations that starting a thread makes.
+        // Claiming first also stops `pthread_create`'s own allocations from starting a second
+        // thread.
         if !self.claim() || world.spawn() {
             return true;
         }
@@ -179,7 +187,8 @@ impl Background {
         self.flags.fetch_update(AcqRel, Acquire, claim).is_ok()
     }
 
-    /// The caller must then look for work, as others may have counted on the thread.
+    /// Clears `ALIVE`. The caller must then look for work, because others may have left theirs to
+    /// the thread.
     fn give_up(&self, world: &impl World) {
         if self.flags.fetch_and(!ALIVE, AcqRel) & DISMISSED != 0 {
             self.flags.wake_all();
@@ -190,7 +199,8 @@ impl Background {
     fn sweep_if_due(&self, world: &impl World, period: Duration) {
         let (now, last_call, last_sweep) =
             (world.now(), self.last_call.get(), self.last_sweep.get());
-        // Seldom written, so that busy threads do not fight over it.
+        // Update `last_call` only now and then, so that busy threads do not contend for its cache
+        // line.
         if now >= last_call.saturating_add(period / 16) || last_call < last_sweep {
             self.last_call.set(now);
         }
@@ -225,8 +235,8 @@ impl Background {
         }
     }
 
-    /// Makes the thread leave, and waits for that as long as `patience`. None starts until
-    /// [`Background::resume`]. True if there was one.
+    /// Tells the thread to exit, and waits up to `patience` for that. No thread starts until
+    /// [`Background::resume`]. True if one was running.
     pub(super) fn pause(&self, world: &impl World, patience: Option<Duration>) -> bool {
         let mut flags = self.flags.fetch_add(PAUSE, AcqRel) + PAUSE;
         if flags & ALIVE == 0 {
@@ -243,10 +253,11 @@ impl Background {
         true
     }
 
-    /// Undoes one [`Background::pause`]. The program may make no further call, so neither much memory nor
-    /// what the thread was about to return can be left for one.
+    /// Undoes one [`Background::pause`]. The program may never call us again, so this must not
+    /// leave behind a large cache, or memory that the paused thread was about to return.
     pub(super) fn resume(&self, world: &impl World) {
-        // A signal handler may have forked in between, and this be its child, where the count is 0.
+        // The count can be 0 here, if a signal handler forked during the pause and this is the
+        // child.
         let less = |flags: u32| (flags & !UNFINISHED).checked_sub(PAUSE);
         let flags = self.flags.fetch_update(AcqRel, Acquire, less).unwrap_or(0);
         fence(SeqCst);
@@ -267,7 +278,8 @@ impl Background {
         }
     }
 
-    /// In a child, where the parent's thread and those that paused it are gone.
+    /// Resets the flags in a forked child, where the background thread and any threads that paused
+    /// it are gone.
     pub(super) fn forget_thread(&self) {
         self.flags.fetch_and(FORBIDDEN | UNFINISHED, AcqRel);
     }

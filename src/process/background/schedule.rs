@@ -9,26 +9,27 @@ use std::time::Duration;
 /// A program that has less than this cached gets no thread and no sweeps.
 pub(super) const WORTH_SWEEPING: usize = 8 * MIB;
 
-/// With less than this left, the thread's work is done.
+/// With less than this left to return, the thread exits.
 const NEXT_TO_NOTHING: usize = 256 * KIB;
 
 /// The longest sleep. On waking, the thread checks that the program still wants it.
 const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 
-/// What the thread sees when it looks around.
+/// The state of the heap and the process that [`Schedule::next`] decides from.
 pub(super) struct Sight {
     pub(super) now: Duration,
     /// `None` if there are to be no sweeps, or the thread has been told to leave.
     pub(super) next_sweep: Option<Duration>,
     pub(super) reclaimable: usize,
-    /// Whether it would do harm by staying: it is the last thread, or the program's privileges have changed.
+    /// Whether the thread would do harm by staying, because it is the process's last thread or the
+    /// program's privileges have changed.
     pub(super) is_unwelcome: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Step {
     Sweep,
-    /// Lets the cache give way to other allocators, and sleeps for at most this long.
+    /// Checks whether other allocators are raising the RSS, and sleeps for at most this long.
     Watch(Duration),
     TrimAndLeave,
     Leave,
@@ -39,7 +40,8 @@ pub(super) enum Schedule {
     #[default]
     Busy,
     Swept,
-    /// The last sweep left too little to start a thread for. That gets one more period to grow old in.
+    /// The last sweep left less than [`WORTH_SWEEPING`]. The thread stays for one more sweep, to
+    /// return the rest if it is still unused.
     Calm,
     SweptWhenCalm,
 }

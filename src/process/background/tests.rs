@@ -11,12 +11,13 @@ mod with_a_fake_clock {
 
     type Action = fn(&Fake);
 
-    /// One real thread plays the program, and then the background thread. The clock moves in sleeps.
+    /// A fake world in which one real thread plays first the program and then the background
+    /// thread. The clock moves only in `sleep`.
     struct Fake {
         background: Background,
         now: Cell<Duration>,
         idle: Cell<Option<Duration>>,
-        /// Freed since the last sweep, and before it.
+        /// The bytes freed since the last sweep, and those freed before it.
         cached: Cell<(usize, usize)>,
         has_had_threads: Cell<bool>,
         may_spawn: Cell<bool>,
@@ -395,7 +396,8 @@ mod loom_models {
     fn no_thread_runs_or_starts_once_it_is_forbidden() {
         explore(3, || {
             let model = Model::new();
-            // The caller sweeps by itself if it finds the thread forbidden, so only the start is raced.
+            // A caller that finds the thread forbidden sweeps by itself, so this model races only
+            // the start.
             model.beside(|model| _ = model.0.background.try_start(model));
             model.0.background.allow(&model, false);
             model.0.sweeps.set(0);

@@ -1,20 +1,21 @@
 //! Which of the C library's blocks are ours.
 //!
-//! No tool can say that of an arbitrary address, and a table of addresses would make a leak checker think
-//! every block reachable. So the record is bits. A block is in it only while the caller owns the block.
+//! No tool can answer that for an arbitrary address, and a table of addresses would make a leak
+//! checker think that every block is reachable. So we record blocks in bitmaps. A block is recorded
+//! only while the program owns it.
 
 use crate::process::bitmap::Bitmap;
 use std::ops::Range;
 
-/// Every block starts at a multiple of this.
+/// The unit of the bitmaps, in bytes. Every block starts at a multiple of it.
 const GRAIN: usize = size_of::<usize>();
 
-/// Whole runs of this many grains take one bit, which keeps a large block cheap.
+/// An aligned run of this many grains takes a single bit, so that recording a large block is cheap.
 const RUN: usize = 512;
 
 /// The first grain of each block.
 static STARTS: Bitmap = Bitmap::new();
-/// The runs that lie wholly in a block, and the rest of its grains.
+/// `RUNS` has the runs that lie wholly inside a block, and `GRAINS` the grains at either end.
 static RUNS: Bitmap = Bitmap::new();
 static GRAINS: Bitmap = Bitmap::new();
 
@@ -45,12 +46,13 @@ pub(super) fn add(address: usize, size: usize) -> bool {
     added
 }
 
-/// The size of the block that starts here. `measure` is called only if there is one, and it is not empty.
+/// The size of the block that starts at `address`. `measure` is called only for a recorded block
+/// that is not empty.
 pub(super) fn size(address: usize, measure: impl FnOnce() -> usize) -> Option<usize> {
     starts_at(address).then(|| if covers(address) { measure() } else { 0 })
 }
 
-/// Takes a block out, and gives what [`size`] did.
+/// Removes the block that starts at `address`, and returns its [`size`].
 pub(super) fn remove(address: usize, measure: impl FnOnce() -> usize) -> Option<usize> {
     let size = size(address, measure).filter(|_| STARTS.remove(first_grain(address)))?;
     uncover(address, size);

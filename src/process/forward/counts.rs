@@ -11,7 +11,7 @@ thread_local! {
     static BY_THREAD: Cell<[u64; 2]> = const { Cell::new([0; 2]) };
 }
 
-/// Counts the sizes of a block that was made and of one that was freed. Either may be 0.
+/// Counts `allocated` bytes for a new block and `freed` bytes for a freed one. Either may be 0.
 pub(super) fn note(allocated: usize, freed: usize) {
     BY_SIZE.of(allocated).add(allocated);
     BY_SIZE.of(freed).sub(freed);

@@ -1,5 +1,5 @@
-//! Handing requests to the C library's `malloc`, so that a tool which watches that sees each block.
-//! On a target with no heap, they always go to the system's allocator in the same way.
+//! Forwards requests to the C library's `malloc`, so that a tool which watches `malloc` sees each
+//! block. On a target with no heap, every request is forwarded to the system's allocator.
 //!
 //! | mode        | requests are forwarded | the fast paths miss, because                  |
 //! |-------------|------------------------|-----------------------------------------------|
@@ -8,9 +8,10 @@
 //! | `ALWAYS`    | always                 | no thread ever gets one                       |
 //! | `WATCHING`  | while memray tracks    | the layer above has forced every slow path    |
 //!
-//! The mode is decided before the first block is made, and after that only `NEVER` can change, to
-//! `WATCHING`. Each change is `Release`, and pairs with the `Acquire` of each request. All else is `Relaxed`:
-//! a thread that is handed a forwarded block sees the mode in which that was made.
+//! The mode is decided before the first block is made. After that, the only change is from `NEVER`
+//! to `WATCHING`. Each change is `Release`, and pairs with the `Acquire` of each request.
+//! Everything else is `Relaxed`: a thread that receives a forwarded block also sees the mode in
+//! which it was made.
 
 mod blocks;
 pub(crate) mod counts;
@@ -34,7 +35,7 @@ const WATCHING: u8 = 3;
 
 static MODE: AtomicU8 = AtomicU8::new(UNDECIDED);
 
-/// While `WATCHING`: where `malloc` leads when no profiler has redirected it.
+/// While `WATCHING`: the address of `malloc` when no profiler has redirected it.
 static USUAL_MALLOC: AtomicUsize = AtomicUsize::new(0);
 
 /// See [`roomy_up_to`].
@@ -42,7 +43,7 @@ static ROOMY_UP_TO: AtomicUsize = AtomicUsize::new(if HAS_HEAP { MAX_EXACT } els
 
 /// The usable bytes of the forwarded blocks.
 static LIVE: AtomicUsize = AtomicUsize::new(0);
-/// The most that they and the heap's blocks have been, when one of them was made.
+/// The peak of forwarded plus heap bytes, sampled at each forwarded allocation.
 static PEAK: AtomicUsize = AtomicUsize::new(0);
 static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
 
@@ -58,7 +59,7 @@ fn mode() -> u8 {
         earlier.err().unwrap_or(mode)
     }
     match MODE.load(Acquire) {
-        // As a constant, it leaves the heap's code out of the program.
+        // This is a constant, so the compiler leaves the heap's code out of the program.
         _ if !HAS_HEAP => ALWAYS,
         UNDECIDED => decide(),
         mode => mode,
@@ -75,7 +76,8 @@ pub(crate) fn is_on() -> bool {
     }
 }
 
-/// Whether every request does, from the first to the last: a tool that checks blocks has replaced `malloc`.
+/// Whether every request is forwarded, for the life of the process. That is so if Valgrind or a
+/// sanitizer has replaced `malloc`, or the target has no heap.
 #[inline(always)]
 pub(crate) fn is_always_on() -> bool {
     mode() == ALWAYS
@@ -87,17 +89,18 @@ pub(crate) fn may_have_blocks() -> bool {
     mode() != NEVER
 }
 
-/// Up to this size a block has all the room of its class. It is [`MAX_EXACT`], or 0 under a tool, where a block
-/// has only its own size.
+/// The largest request whose block is sure to have its class's full size. It is [`MAX_EXACT`], or 0
+/// under a tool, which gives a block only the size asked for.
 #[inline(always)]
 pub(crate) fn roomy_up_to() -> usize {
     ROOMY_UP_TO.load(Relaxed)
 }
 
-/// From now on, forwards whenever `malloc` does not lead to `usual_malloc`.
+/// From now on, forwards requests whenever calls of `malloc` do not go to `usual_malloc`.
 ///
 /// # Safety
-/// No fast path serves a call from now on, since those take any small block for the heap's.
+/// The fast paths are switched off for good. They assume that every small block is the heap's, and
+/// would cache a forwarded one.
 #[cfg(all(feature = "track", feature = "internal"))]
 pub(crate) unsafe fn watch(usual_malloc: usize) {
     if mode() == NEVER {
@@ -109,7 +112,7 @@ pub(crate) unsafe fn watch(usual_malloc: usize) {
 /// A block, or null.
 #[cold]
 pub(crate) fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
-    // For the limit, which may be in the environment.
+    // Starting reads `NDALLOC_LIMIT`.
     start::start();
     let in_heap = heap().resident().saturating_sub(heap().reclaimable());
     let room = LIMIT.load(Relaxed).saturating_sub(in_heap);
@@ -120,9 +123,11 @@ pub(crate) fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
     if block.is_null() {
         return block;
     }
-    // SAFETY: the block is new, and nobody has been given it if it is freed again.
+    // SAFETY: `block` is a new block of the C library's, and we free it only if we are not
+    // returning it.
     unsafe {
-        // A sanitizer says that an empty block has one byte, and TSan then reports a read of that.
+        // A sanitizer reports one usable byte in an empty block, yet TSan reports a read of that
+        // byte.
         let size = if size == 0 {
             0
         } else {
@@ -141,19 +146,21 @@ pub(crate) fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
     block
 }
 
-/// It stops at 0: a program can make the count wrong, by passing one of our blocks to `free` itself.
+/// Subtracts from `LIVE`, stopping at 0. A program can make the count wrong by passing one of our
+/// blocks to `free` itself.
 fn uncount(size: usize) {
     _ = LIVE.fetch_update(Relaxed, Relaxed, |live| Some(live.saturating_sub(size)));
 }
 
-/// Frees a forwarded block, and gives false for one that may be the heap's. Under a tool there are none of
-/// those, so the tool gets every pointer, and reports the wrong ones.
+/// Frees a forwarded block. Returns false, and does nothing, if the block may be the heap's. Under
+/// a tool the heap has no blocks, so every pointer goes to the tool, which reports invalid ones.
 ///
 /// # Safety
 /// Unless this gives false, the caller gives up the block.
 #[cold]
 pub(crate) unsafe fn free(block: *mut u8) -> bool {
-    // SAFETY: a block that is in the record is a live one of the C library's, and is given up.
+    // SAFETY: a recorded block is a live block of the C library's, and the caller gives it up. Any
+    // other pointer gets this far only under a tool, which reports it.
     unsafe {
         match blocks::remove(block.addr(), || tools::usable_size(block)) {
             Some(size) => {
@@ -182,7 +189,7 @@ pub(crate) fn owns(address: *const u8) -> bool {
     may_have_blocks() && blocks::reach(address.addr())
 }
 
-/// Moves a block that is forwarded, or is about to be, to a new one. `None` for any other.
+/// Reallocates a block that is forwarded, or whose replacement will be. `None` if neither is.
 ///
 /// # Safety
 /// The caller owns the block, and gives it up unless the result is `None` or null.
@@ -199,11 +206,12 @@ pub(super) unsafe fn reallocate(
         None => heap().usable_size(Block::from_ptr(block)),
     };
     let Some(old_size) = usable_size(block).or_else(in_heap) else {
-        // SAFETY: the pointer is none of ours, and the tool is there to report that.
+        // SAFETY: the pointer is not one of our blocks, and a tool is present to report that.
         return is_always_on().then(|| unsafe { tools::reallocate(block, size) });
     };
-    // C's `realloc` may lose the alignment, so a block always moves. Unless its edges are guarded, a large one
-    // gains a quarter, as in the heap. Growing by small steps then takes linear time.
+    // C's `realloc` may lose the alignment, so we allocate and copy. As in the heap, a large block
+    // gains a spare quarter, so that growing in small steps takes linear time. Under a tool that
+    // checks bounds it gets no spare room.
     let is_roomy = !is_always_on() && old_size.min(size) > MAX_MEDIUM;
     let roomy = old_size + old_size / 4;
     if is_roomy

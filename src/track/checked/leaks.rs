@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 
-/// A program that frees nothing at exit has thousands, and the largest matter.
+/// Only the largest leaks are listed. A program that frees nothing at exit has thousands.
 const MOST_SITES: usize = 20;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,7 +39,7 @@ impl fmt::Display for Amount {
 
 /// Writes nothing if there are none.
 pub(super) fn list() {
-    // Before anything here allocates.
+    // Copy the ledger first, so that the report's own allocations are not listed.
     let (live, origins) = Ledger::live(&LEDGER);
     report::as_a_report(|| {
         let (mut total, mut sites) = (Amount::default(), BTreeMap::<_, Amount>::new());

@@ -1,7 +1,7 @@
 //! The records of checked mode: every block that is live or in quarantine, by its address.
 //!
-//! Always: the heap has not been given back any block that has an entry, and the quarantined blocks form a
-//! queue from `oldest` to `newest`, whose costs add up to `quarantined_bytes`.
+//! Always: a block that has an entry has not been given back to the heap. The quarantined blocks
+//! form a queue from `oldest` to `newest`, whose costs add up to `quarantined_bytes`.
 
 use super::damage;
 use super::report::{Fault, Finding};
@@ -18,11 +18,11 @@ const NOWHERE: usize = 0;
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
     pub(super) size: usize,
-    /// How far it lies from the start of the heap's block.
+    /// The offset of the caller's bytes in the heap's block.
     pub(super) front: usize,
     allocated_at: Site,
     freed_at: Option<Site>,
-    /// Once it is poisoned and in the queue, the address of the next there.
+    /// The address of the next block in quarantine. `None` until this one is poisoned and queued.
     next_in_quarantine: Option<usize>,
 }
 
@@ -55,8 +55,8 @@ impl Ledger {
         }
     }
 
-    /// Makes a change that adds to the tables. They have room unless the system has no memory. `None` if a
-    /// fork is in the way.
+    /// Grows the tables if need be, and then runs `add`. If the system has no memory, `add` finds
+    /// them full. `None` if a fork is in the way.
     pub(super) fn with_room<T>(ledger: &ForkSafe<Self>, add: impl Fn(&mut Self) -> T) -> Option<T> {
         loop {
             let try_add = |this: &mut Self| {
@@ -120,7 +120,7 @@ impl Ledger {
         let fault = match size {
             _ if entry.freed_at.is_some() => Some(Fault::DoubleFree),
             Some(size) if size != entry.size => Some(Fault::WrongSize(size)),
-            // SAFETY: it has an entry.
+            // SAFETY: a block that has an entry has not been given back to the heap.
             _ => unsafe { damage(address, entry) },
         };
         if let Some(fault) = fault {
@@ -144,7 +144,7 @@ impl Ledger {
         self.newest = address;
     }
 
-    /// Strikes off the oldest quarantined block, if at least `later_bytes` were freed after it.
+    /// Removes the oldest quarantined block, if at least `later_bytes` were freed after it.
     pub(super) fn take_oldest(&mut self, later_bytes: usize) -> Option<(usize, Entry)> {
         let address = self.oldest;
         let entry = *self.entries.get(&address)?;
@@ -162,7 +162,7 @@ impl Ledger {
     pub(super) fn examine_all(&self) -> Option<Finding> {
         // A long overrun goes on into the blocks above, so the lowest is the one to blame.
         let damaged = self.entries.iter().filter_map(|(&address, entry)| {
-            // SAFETY: it has an entry.
+            // SAFETY: a block that has an entry has not been given back to the heap.
             unsafe { damage(address, entry) }.map(|fault| (address, entry, fault))
         });
         let (address, entry, fault) = damaged.min_by_key(|&(address, ..)| address)?;

@@ -7,8 +7,9 @@
 //! What is known of each block lies in the [`Ledger`], out of reach of stray writes. A freed block is
 //! filled with poison and put in quarantine, and is examined again before the heap may reuse it.
 //!
-//! A copy that has adopted a host's heap checks its own blocks, inside the host's. So the sites that it
-//! names are never asked for by the host's `malloc`, which an interpreter calls at any moment.
+//! A copy of ndalloc that has adopted a host's heap checks its own blocks, inside the host's. So
+//! the host's `malloc`, which an interpreter may call at any moment, never runs that copy's site
+//! provider.
 
 mod leaks;
 mod ledger;
@@ -36,17 +37,18 @@ const QUARANTINE_BYTES: usize = 64 * MIB;
 /// Frames recorded for each call. Up to half of them are the allocator's own.
 const DEPTH: usize = 32;
 
-/// As a float of any width this is NaN, which spreads to every result that depends on it.
+/// Fills new blocks. As a float of any width it is NaN, which spreads to every result that depends
+/// on it.
 const FRESH: u8 = 0xFF;
-/// As a pointer this faults, and as a float it is huge and negative.
+/// Fills freed blocks. As a pointer it faults, and as a float it is huge and negative.
 const FREED: u8 = 0xFD;
 const GUARD: u8 = 0xFB;
 
 /// No other lock is taken under this one.
 pub(super) static LEDGER: ForkSafe<Ledger> = ForkSafe::new(Ledger::new());
 
-/// Whether a block has been handed out with no guards and no entry, because a fork kept its thread from
-/// the ledger. Whoever is passed such a block sees this too.
+/// Whether any block has been handed out without guards or an entry, because a fork kept its thread
+/// from the ledger. `Relaxed` is enough: a thread that receives such a block also sees this store.
 static HAS_UNCHECKED: AtomicBool = AtomicBool::new(false);
 
 static PROVIDER: OnceLock<fn(&mut dyn fmt::Write)> = OnceLock::new();
@@ -94,7 +96,7 @@ pub fn set_site_provider(provider: fn(&mut dyn fmt::Write)) {
 
 /// Where the present call comes from.
 fn here(slot: Option<&Slot>) -> Origin {
-    // The unwinder and the provider may both allocate.
+    // The unwinder and the provider may both allocate, so guard against recursion.
     if report::has_begun() || slot.is_some_and(|slot| slot.inside_tracker.replace(true)) {
         return Origin::UNKNOWN;
     }
@@ -116,7 +118,8 @@ pub(super) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> 
     if start.is_null() {
         return start;
     }
-    // SAFETY: all this lies within the new block.
+    // SAFETY: the new block has `front + size + GUARD_BYTES` bytes, and `front` is at least
+    // `GUARD_BYTES`.
     let block = unsafe {
         let block = start.add(front);
         block.sub(GUARD_BYTES).write_bytes(GUARD, GUARD_BYTES);
@@ -130,7 +133,7 @@ pub(super) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> 
     if added.flatten().is_some() {
         return block;
     }
-    // SAFETY: nobody has been given it.
+    // SAFETY: `start` is the block just allocated, and it has not been handed out.
     unsafe { process::free(slot, start) };
     if added.is_some() {
         return ptr::null_mut();
@@ -143,7 +146,8 @@ pub(super) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> 
     block.map_or(ptr::null_mut(), Block::as_ptr)
 }
 
-/// The size of a block that has no entry. No checked block starts where one of the heap's does.
+/// The size of a block that was handed out without an entry. A checked block cannot be mistaken for
+/// one, because it never starts where a block of the heap does.
 fn unchecked_size(block: *const u8) -> Option<usize> {
     let (heap, block) = (process::heap(), Block::from_ptr(block));
     let possible = HAS_UNCHECKED.load(Relaxed) && heap.page_map().class(block) == Class::NONE;
@@ -167,14 +171,17 @@ pub(super) unsafe fn free(slot: &Slot, block: *mut u8, size: Option<usize>) -> b
     match Ledger::with_room(&LEDGER, begin) {
         None => return false,
         Some(Ok(size)) => {
-            // SAFETY: the ledger had a live block of this size here, and now it is ours.
+            // SAFETY: the ledger had a live block of this size here, and `begin_free` marked it as
+            // freed, so no other thread can free it.
             unsafe { block.write_bytes(FREED, size) };
             quarantine(block);
-            // A host would list what we hold back as leaks. It has a quarantine of its own.
+            // A host would list our quarantined blocks as leaks, so release them all. It has a
+            // quarantine of its own.
             let is_listed = process::lists_leaks() && host::get().is_some();
             release_quarantined(slot, (!is_listed).then_some(QUARANTINE_BYTES));
         }
-        // SAFETY: the caller gives it up. If the host's `malloc` made it, the host will check it.
+        // SAFETY: the caller gives up `block`, which is an unchecked block or the host's. The host
+        // checks its own pointers.
         Some(Err(finding)) if finding.fault == Fault::Unknown && is_anothers() => unsafe {
             process::free(slot, block);
         },
@@ -188,17 +195,19 @@ fn quarantine(block: *mut u8) {
         .change(|ledger| ledger.quarantine(block.addr()))
         .is_none()
     {
-        // SAFETY: the function is a safe one.
+        // SAFETY: the job is a safe function, so it is sound to call at any time.
         unsafe { process::postpone(quarantine, block) };
     }
 }
 
-/// Gives the heap the quarantined blocks after which `later_bytes` have been freed, or all. False if none.
+/// Frees each quarantined block after which at least `later_bytes` have been freed, or all of them
+/// for `None`. False if it freed none.
 fn release_quarantined(slot: &Slot, later_bytes: Option<usize>) -> bool {
     let mut any = false;
     let next = || LEDGER.change(|ledger| ledger.take_oldest(later_bytes.unwrap_or(0)))?;
     while let Some((address, entry)) = next() {
-        // SAFETY: the block is out of the ledger, so it is ours alone, and not yet the heap's.
+        // SAFETY: we took the block out of the ledger, so no other thread can reach it, and the
+        // heap has not been given it yet.
         unsafe {
             if let Some(fault) = damage(address, &entry) {
                 let finding = LEDGER.read(|ledger| ledger.finding(fault, address, &entry));
@@ -218,10 +227,12 @@ fn release_quarantined(slot: &Slot, later_bytes: Option<usize>) -> bool {
 /// The entry describes the block at this address, which the heap has not been given back.
 unsafe fn damage(address: usize, entry: &Entry) -> Option<Fault> {
     let changed = |start: usize, length: usize, byte: u8| {
-        // SAFETY: the caller's promise. No correct program is writing to these bytes.
+        // SAFETY: the range is a guard or the poisoned bytes of a block that we still hold, as this
+        // function requires. No correct program writes to either.
         let bytes: &[u8] =
             unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(start), length) };
-        // Comparing the bytes with their neighbours goes at the speed of `memcmp`.
+        // All bytes are equal if the slice equals itself shifted by one, and that is a fast
+        // `memcmp`.
         let (&first, rest) = bytes.split_first()?;
         let intact = first == byte && rest == &bytes[..rest.len()];
         (!intact).then(|| bytes.iter().position(|&found| found != byte))?

@@ -49,13 +49,15 @@ impl Finding {
         }
     }
 
-    /// Returns only if a report is being written already, whose own allocations may have led here.
+    /// Writes the report and aborts. It returns only if a report is already being written, because
+    /// that report's own allocations may have led here.
     #[cold]
     pub(super) fn report(&self, noticed_at: &Origin) {
         if REPORTING.swap(true, Relaxed) {
             return;
         }
-        // This much needs no memory, and the heap may be too damaged for the rest.
+        // Write the summary first. It needs no memory, and the heap may be too damaged for the
+        // rest.
         warn(format_args!("{self}"));
         let mut symbols = Symbols::default();
         let events = [
