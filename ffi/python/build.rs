@@ -29,7 +29,7 @@ fn main() {
     }
     let variable = |name| env::var_os(name).expect("Cargo sets it");
     let (out, target) = (PathBuf::from(variable("OUT_DIR")), variable("TARGET"));
-    // The build that runs this script holds the lock on its own directory.
+    // Use a separate target directory, because the build that runs this script has locked its own.
     let directory = out.join("target");
     let status = Command::new(variable("CARGO"))
         .args([

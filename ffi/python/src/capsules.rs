@@ -10,7 +10,8 @@
 //! | NumPy's default | every other context, and arrays of any age | [`STOCK`] at first, then [`HEAP`] or [`UNINSTALLED`] |
 //!
 //! The default capsule never points to `STOCK` again, because arrays that hold it may hold our
-//! blocks. For the same reason both of ours pass a block that is not the heap's on to `STOCK`.
+//! blocks. Older arrays still hold NumPy's blocks, so our handlers pass any block that is not ours
+//! on to `STOCK`.
 //!
 //! During a profile, in checked mode and under a tool, [`OBSERVED`] stands in for `HEAP`.
 
@@ -44,7 +45,8 @@ pub(crate) fn own_capsule(py: Python<'_>) -> PyResult<&Bound<'_, PyCapsule>> {
     Ok(capsule.bind(py))
 }
 
-/// Makes the default capsule ours to change, unless it must be left alone. This imports NumPy.
+/// NumPy's default capsule, once its stock handler has been saved. `None` if the capsule must be
+/// left alone. This imports NumPy.
 pub(crate) fn claim_default_capsule(py: Python<'_>) -> PyResult<Option<&Bound<'_, PyCapsule>>> {
     let capsule = NumPy::get(py)?.default_capsule.bind(py);
     // SAFETY: arrays use the default capsule until the process ends, so its handler lasts as long.
@@ -54,21 +56,23 @@ pub(crate) fn claim_default_capsule(py: Python<'_>) -> PyResult<Option<&Bound<'_
         .into_iter()
         .any(|known| ptr::eq(known, current))
     {
-        // Its blocks would reach the stock handler's `free`.
+        // If we took over, that library's blocks would reach the stock handler's `free`.
         return Err(PyRuntimeError::new_err(
             "another library has replaced NumPy's default allocator since ndalloc.install(); \
              use ndalloc.scope()",
         ));
     }
     if ptr::eq(current, stock) && points_inside_our_blocks(stock) {
-        // We could not tell its blocks from ours, and it draws on the heap as it is.
+        // We could not tell the stock handler's blocks from ours. It already allocates from our
+        // heap anyway.
         return Ok(None);
     }
     Ok(Some(capsule))
 }
 
-/// Points our capsule, and the default one once it is claimed, where they belong now. `install` is
-/// the program's new wish, if it has one; a profile installs the heap while it runs in any case.
+/// Points our capsule, and the default one if it is claimed, to the handlers for the current mode.
+/// `install` is `Some` when the program calls `install()` or `uninstall()`. While a profile runs,
+/// the heap is installed regardless.
 pub(crate) fn select(py: Python<'_>, install: Option<bool>) -> PyResult<()> {
     static INSTALLED: Mutex<bool> = Mutex::new(false);
     let own = own_capsule(py)?;
@@ -83,19 +87,22 @@ pub(crate) fn select(py: Python<'_>, install: Option<bool>) -> PyResult<()> {
         false => (capsule, &UNINSTALLED),
     });
     for (capsule, handler) in default.into_iter().chain([(own, heap())]) {
-        // SAFETY: the handler is static, is only ever read, and can free all that the one before
-        // it made. The call fails only for a null pointer or an object that is no capsule.
+        // SAFETY: the handler is static and never written, and can free every block of the handler
+        // that it replaces. The call fails only for a null pointer or an object that is not a
+        // capsule.
         unsafe { ffi::PyCapsule_SetPointer(capsule.as_ptr(), ptr::from_ref(handler) as _) };
     }
     Ok(())
 }
 
-/// True when ndalloc is also `malloc` and something between adds a header. CPython's debug hooks do,
-/// and from 2.5 on NumPy allocates through them.
+/// Whether `handler` returns pointers into the middle of our blocks. That happens when ndalloc is
+/// also `malloc`, and a layer in between adds a header. CPython's debug hooks do, and NumPy
+/// allocates through them from 2.5 on.
 fn points_inside_our_blocks(handler: &Handler) -> bool {
     // For a block this large, `usable_size` accepts only the exact start.
     const SIZE: usize = 1 << 20;
-    // SAFETY: our callers are attached, as NumPy's are, and the block goes back unused.
+    // SAFETY: the thread is attached, as it is when NumPy calls a handler, and the block goes back
+    // to the same handler with its size.
     unsafe {
         let block = (handler.malloc)(handler.context, SIZE);
         let inside = entry::owns(block) && entry::usable_size(block).is_none();

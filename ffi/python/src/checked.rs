@@ -1,7 +1,8 @@
 //! Names the Python line in the reports of checked mode.
 //!
-//! The heap asks for a name on every call, also on those that do not come from NumPy, where it is
-//! not safe to enter the interpreter. So the handler finds the line beforehand, and leaves it here.
+//! The heap asks for a site on every call, including calls from outside NumPy, where entering the
+//! interpreter is not safe. So the handler finds the line beforehand, and leaves it in a
+//! thread-local.
 
 use std::cell::Cell;
 use std::fmt::Write;
@@ -26,7 +27,7 @@ pub(crate) fn start_if_asked(py: Python<'_>) -> PyResult<()> {
     Ok(())
 }
 
-/// Runs `call`, a call of the heap, in the name of the user's line.
+/// Runs `call`, which calls the heap, with the user's current line as its site.
 #[inline]
 pub(crate) fn named<T>(call: impl FnOnce() -> T) -> T {
     if !track::is_checked() {

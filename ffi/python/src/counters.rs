@@ -44,7 +44,7 @@ impl SizeStats {
 
 /// Return the bytes that this thread has allocated from ndalloc and freed to it, apart from any `Heap`.
 ///
-/// Subtract an earlier reading to charge a piece of work.
+/// To measure a piece of work, subtract a reading taken before it.
 #[pyfunction]
 pub(crate) fn thread_stats() -> ThreadStats {
     let stats = ndalloc::thread_stats();
@@ -54,9 +54,9 @@ pub(crate) fn thread_stats() -> ThreadStats {
     }
 }
 
-/// Return the live and free bytes of each size that has any, smallest first.
+/// Return the live and free bytes of each block size in use, smallest first.
 ///
-/// Much free beside little live is fragmentation.
+/// A size with many free bytes and few live ones is fragmented.
 #[pyfunction]
 pub(crate) fn stats_by_size(py: Python<'_>) -> Vec<SizeStats> {
     let rows = py.detach(ndalloc::stats_by_size).into_iter();

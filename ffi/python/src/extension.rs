@@ -23,10 +23,11 @@ struct Table {
     ndarray_empty: unsafe extern "C" fn(c_int, usize, *const usize, *mut *mut u8) -> *mut PyObject,
 }
 
-// SAFETY: it and what it points to are never written.
+// SAFETY: the table and the array that it points to are never written.
 unsafe impl Sync for Table {}
 
-/// The C interface, with the limit as the package keeps it.
+/// The C interface, except that two settings go through the package, which also applies them to
+/// other libraries.
 mod functions {
     pub(super) use ndalloc_abi::*;
 
@@ -65,7 +66,8 @@ pub(crate) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
 /// The thread is attached, and `buffer` is null or a reference that the caller gives up.
 unsafe extern "C" fn buffer_to_ndarray(buffer: *mut RawBuffer) -> *mut PyObject {
     match NonNull::new(buffer) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the thread is attached and the caller gives up its reference to `buffer`, as this
+        // function requires.
         Some(buffer) => unsafe {
             from_buffer(Python::assume_attached(), Buffer::from_ptr(buffer.cast()))
         },
@@ -81,7 +83,9 @@ unsafe extern "C" fn ndarray_empty(
     shape: *const usize,
     data: *mut *mut u8,
 ) -> *mut PyObject {
-    // SAFETY: the caller's promise. A length beyond `isize` reads as negative, which `empty` declines.
+    // SAFETY: this function requires an attached thread, `ndim` lengths at a non-null `shape`, and
+    // a `data` that is null or writable. A length above `isize::MAX` reads as negative, and `empty`
+    // declines it.
     unsafe {
         let lengths = match ndim {
             0 => Some(&[][..]),
@@ -102,13 +106,14 @@ unsafe extern "C" fn ndarray_empty(
     }
 }
 
-/// Takes any arguments, and says what is wrong with them.
+/// The general path, which accepts any arguments and raises an exception for bad ones.
 ///
 /// # Safety
 /// As for [`ndarray_empty`].
 #[cold]
 unsafe fn empty_by_buffer(dtype: c_int, ndim: usize, shape: *const usize) -> *mut PyObject {
-    // SAFETY: the caller's promise; the scope of the default handler is left once.
+    // SAFETY: the thread is attached and `shape` is null or has `ndim` lengths, as this function
+    // requires. `outer` and `buffer` are each passed on once.
     unsafe {
         let outer = ndalloc_abi::ndalloc_handler_enter(ptr::null());
         let buffer = ndalloc_abi::ndalloc_buffer_empty(dtype, ndim, shape);

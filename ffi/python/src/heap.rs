@@ -1,7 +1,7 @@
 //! `ndalloc.Heap`, and NumPy's handler for one.
 //!
-//! Each array holds its handler's capsule, and the capsule holds the heap. So a heap ends only when its last
-//! array and its last scope have.
+//! Each array holds its handler's capsule, and the capsule holds the heap. So a heap is destroyed
+//! only after its last array and its last scope are gone.
 
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -18,7 +18,8 @@ use crate::numpy::NumPy;
 use crate::settings::size;
 use crate::stats::Stats;
 
-/// How many heaps' capsules there are. It guards no other memory: a context gets one only after it is counted.
+/// How many separate heaps have a capsule. It guards no other memory: a capsule is counted before
+/// any context can use it.
 static CAPSULES: AtomicUsize = AtomicUsize::new(0);
 
 /// Whether NumPy's handler in this context is a separate heap. It runs no Python code.
@@ -36,9 +37,10 @@ pub(crate) fn is_in_scope(py: Python<'_>, numpy: &NumPy) -> bool {
 
 /// A heap with a limit and figures of its own. `with ndalloc.scope(heap):` puts NumPy's arrays in it.
 ///
-/// `limit` is a number of bytes, text such as "1GiB", or None. Past it, allocation raises `MemoryError`.
-/// With `buffer`, which is writable and has 64 KiB or more, every array lies in that memory, such as a
-/// `SharedMemory`'s `buf`. The heap ends when it and all its arrays are gone.
+/// `limit` is a number of bytes, text such as "1GiB", or None. Past it, allocation raises
+/// `MemoryError`. If `buffer` is given, such as a `SharedMemory`'s `buf`, every array lies in that
+/// memory, which must be writable and 64 KiB or more. The heap is freed when it and all its arrays
+/// are gone.
 #[pyclass(module = "ndalloc", frozen, weakref)]
 pub(crate) struct Heap {
     heap: ndalloc::Heap,
@@ -59,8 +61,9 @@ impl Heap {
         let mut builder = ndalloc::Heap::builder().limit(limit.unwrap_or(usize::MAX));
         if let Some(buffer) = buffer {
             let (start, length, export) = export(buffer)?;
-            // SAFETY: the export keeps the memory in place and writable. Python code that writes to it by
-            // another way changes only arrays' elements, as the heap keeps no record there.
+            // SAFETY: the export keeps the memory in place and writable. If Python code writes to
+            // it some other way, only arrays' elements change, because the heap keeps no metadata
+            // there.
             builder = unsafe { builder.raw_memory(start, length, export.unbind()) };
         }
         let heap = builder.build().map_err(exception)?;
@@ -83,13 +86,13 @@ impl Heap {
         py.detach(|| self.heap.trim())
     }
 
-    /// The most bytes that its live plus cached memory may come to, or None.
+    /// The cap on the heap's live plus cached memory, in bytes, or None.
     #[getter]
     fn limit(&self) -> Option<usize> {
         self.heap.limit()
     }
 
-    /// Change the limit. One below what is in use only refuses growth.
+    /// Change the limit. A limit below current use only stops growth.
     fn set_limit(&self, limit: &Bound<'_, PyAny>) -> PyResult<()> {
         let bytes = size(limit)?;
         limit.py().detach(|| self.heap.set_limit(bytes));
@@ -104,7 +107,7 @@ impl Heap {
                 "Heap.owns() takes a numpy.ndarray, not {kind}"
             )));
         };
-        // SAFETY: these are the fields of a live array.
+        // SAFETY: `fields` points to an array that we hold a reference to.
         Ok(self.heap.owns(unsafe { (*fields).data }))
     }
 
@@ -131,8 +134,9 @@ fn exception(error: HeapError) -> PyErr {
 
 /// The address and length of a buffer's memory, and an object that holds an export of it.
 ///
-/// That is a `memoryview` that nothing else knows of, since the stable ABI has no `Py_buffer` before Python
-/// 3.11. An array's own hold would not do: NumPy releases the export at once, which lets an `mmap` be closed.
+/// That object is a private `memoryview`, because the stable ABI has no `Py_buffer` before Python
+/// 3.11. An array from `frombuffer` would not do: NumPy releases its export at once, so an `mmap`
+/// could be closed under us.
 fn export<'py>(buffer: &Bound<'py, PyAny>) -> PyResult<(NonNull<u8>, usize, Bound<'py, PyAny>)> {
     let py = buffer.py();
     let view = pyo3::types::PyMemoryView::from(buffer)?.into_any();
@@ -149,7 +153,7 @@ fn export<'py>(buffer: &Bound<'py, PyAny>) -> PyResult<(NonNull<u8>, usize, Boun
     }
     let numpy = NumPy::get(py)?;
     let array = (numpy.module.bind(py)).call_method1("frombuffer", (&view, "uint8"))?;
-    // SAFETY: these are the fields of a live array.
+    // SAFETY: `fields` points to an array that we hold a reference to.
     let start = numpy
         .as_array(&array)
         .and_then(|fields| NonNull::new(unsafe { (*fields).data }));
@@ -159,8 +163,9 @@ fn export<'py>(buffer: &Bound<'py, PyAny>) -> PyResult<(NonNull<u8>, usize, Boun
 
 fn capsule_for(py: Python<'_>, heap: ndalloc::Heap) -> PyResult<Bound<'_, PyCapsule>> {
     unsafe extern "C" fn destroy(capsule: *mut ffi::PyObject) {
-        // SAFETY: this is a capsule from below, whose handler's context is its heap; and no array is left that
-        // could use that. The thread is attached, and saying so lets the heap release its buffer at once.
+        // SAFETY: the capsule was made below, so its handler's `ctx` is its heap, and no array is
+        // left to use that. Destructors run attached, and telling PyO3 so lets the heap release its
+        // buffer at once.
         unsafe {
             let handler = ffi::PyCapsule_GetPointer(capsule, CAPSULE_NAME.as_ptr());
             let heap = (*handler.cast::<ndalloc::array::RawHandler>()).ctx;
@@ -169,7 +174,8 @@ fn capsule_for(py: Python<'_>, heap: ndalloc::Heap) -> PyResult<Bound<'_, PyCaps
         CAPSULES.fetch_sub(1, Relaxed);
     }
     let heap = RawHeap::into_ptr(heap).map_err(exception)?;
-    // SAFETY: the handler is what the name promises, and lasts until the capsule's destructor ends its heap.
+    // SAFETY: the handler has the layout that `CAPSULE_NAME` implies, and lasts until the capsule's
+    // destructor destroys its heap.
     unsafe {
         let handler = ndalloc_abi::ndalloc_heap_handler(heap).cast_mut().cast();
         let capsule = ffi::PyCapsule_New(handler, CAPSULE_NAME.as_ptr(), Some(destroy));

@@ -1,7 +1,8 @@
 //! memray sees what goes through `malloc` and `mmap`. It would blame each region of the heap on the line that
 //! made us map it, so while it tracks, requests go to `malloc`.
 //!
-//! It gives no word when it starts. Once it is imported, each allocation therefore takes the slow path and looks.
+//! memray does not tell us when it starts tracking. So once it is imported, every allocation takes
+//! the slow path and checks.
 
 use pyo3::intern;
 use pyo3::prelude::*;

@@ -23,21 +23,22 @@ unsafe extern "C" fn malloc(_: Context, size: usize) -> *mut u8 {
 
 unsafe extern "C" fn calloc(context: Context, count: usize, size: usize) -> *mut u8 {
     profile::allocate(Array, count.saturating_mul(size), || {
-        // SAFETY: NumPy calls us as it would call that.
+        // SAFETY: `HEAP`'s `calloc` has the same contract as this function, and gets the same
+        // arguments.
         named(|| unsafe { (HEAP.calloc)(context, count, size) })
     })
 }
 
 unsafe extern "C" fn realloc(context: Context, block: *mut u8, size: usize) -> *mut u8 {
     profile::resize(Array, block, size, || {
-        // SAFETY: NumPy calls us as it would call that.
+        // SAFETY: NumPy passes null or a block from this handler, and `HEAP` accepts all of those.
         named(|| unsafe { (HEAP.realloc)(context, block, size) })
     })
 }
 
 unsafe extern "C" fn free(context: Context, block: *mut u8, size: usize) {
     profile::free(Array, block, || {
-        // SAFETY: NumPy calls us as it would call that.
+        // SAFETY: NumPy passes null or a block from this handler, and `HEAP` accepts all of those.
         named(|| unsafe { (HEAP.free)(context, block, size) });
     });
 }

@@ -19,8 +19,9 @@ pub(crate) struct Recording(&'static Profile);
 
 #[pymethods]
 impl Recording {
-    /// `own_packages` are the libraries not to look through; None is all of them. A child process
-    /// reports to its `parent`'s folder. Any other keeps its `outputs` up to date.
+    /// `own_packages` are the libraries whose lines count as the user's. None means all of them. A
+    /// child process reports to its `parent`'s folder. Any other process keeps its `outputs` up to
+    /// date.
     #[new]
     fn new(
         py: Python<'_>,
@@ -41,7 +42,8 @@ impl Recording {
         Ok(Self(profile))
     }
 
-    /// Imports NumPy, and lets a profile see its arrays, which it otherwise does from `install()` on.
+    /// Imports NumPy, and lets a profile see its arrays. Otherwise a profile sees them only after
+    /// `install()`.
     #[staticmethod]
     fn reach_numpy(py: Python<'_>) -> PyResult<()> {
         NumPy::get(py)?.follow_huge_page_switch(py)?;
@@ -62,7 +64,7 @@ impl Recording {
         Report::new(&self.0.read(describe.py()), describe)
     }
 
-    /// Without `describe`, it makes no report.
+    /// Ends the profile. Without `describe`, it makes no report.
     fn stop(&self, py: Python<'_>, describe: Option<Bound<'_, PyAny>>) -> PyResult<Option<Report>> {
         let family = self.0.end(py)?;
         select(py, None)?;

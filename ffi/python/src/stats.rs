@@ -77,7 +77,7 @@ impl Stats {
     }
 
     fn __repr__(&self) -> String {
-        // Untouched pages of ours are not resident, so this can only be too low.
+        // Our figures include untouched pages, which are not resident, so `rest` is a lower bound.
         let ours = self.live_bytes + self.cached_bytes + self.metadata_bytes;
         let rest = self.resident_bytes.map(|resident| {
             let (rest, resident) = (readable(resident.saturating_sub(ours)), readable(resident));
@@ -139,7 +139,7 @@ pub(crate) fn trim(py: Python<'_>) -> usize {
 #[pyfunction]
 pub(crate) fn owns_array(array: &Bound<'_, PyAny>) -> PyResult<Option<bool>> {
     let fields = NumPy::get(array.py())?.as_array(array);
-    // SAFETY: these are the fields of a live array.
+    // SAFETY: `fields` points to an array that we hold a reference to.
     Ok(fields.map(|fields| ndalloc::entry::owns(unsafe { (*fields).data })))
 }
 

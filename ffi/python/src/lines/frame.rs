@@ -1,7 +1,7 @@
 //! Python's frames, read from inside an allocation.
 //!
-//! Nothing here runs Python code, and no `Py` is dropped but after an error: PyO3 may not know that
-//! the thread is attached, and would put that off.
+//! Nothing here runs Python code. Nor does it drop a `Py`, except after an error: PyO3 may not know
+//! that the thread is attached, and would defer the drop.
 
 use std::ffi::{CStr, OsString, c_int};
 use std::mem::transmute;
@@ -22,7 +22,8 @@ type Position = unsafe extern "C" fn(*mut PyFrameObject) -> c_int;
 /// From 3.14 `BINARY_OP` also does indexing, under this argument. The lower ones are arithmetic.
 const SUBSCRIPT: u8 = 26;
 
-/// Calls that CPython exports outside the stable ABI, to which the wheel's tag binds what it links.
+/// Functions that CPython exports outside the stable ABI. An abi3 wheel may not link to them, so we
+/// look them up at run time.
 pub(super) struct Interpreter {
     thread_state: ThreadState,
     caller: Caller,
@@ -49,7 +50,8 @@ impl Interpreter {
         };
         let operators = (0..=u8::MAX).zip(names);
         let operators = operators.filter_map(|(code, name)| is_operator(&name).then_some(code));
-        // SAFETY: these are CPython's signatures.
+        // SAFETY: each address is that of the CPython function named, whose signature is the type
+        // that it is given.
         let found = unsafe {
             Self {
                 thread_state: transmute::<usize, ThreadState>(thread_state),
@@ -66,11 +68,12 @@ impl Interpreter {
         Ok(())
     }
 
-    /// To the main interpreter, as another's objects are not ours to keep. Before 3.12 the current
-    /// state is that of whichever thread holds the GIL.
+    /// Whether this thread is attached to the main interpreter. We must not keep a subinterpreter's
+    /// objects. Before 3.12 the current state is that of whichever thread holds the GIL, so we
+    /// compare it with our own.
     fn is_attached(&self) -> bool {
-        // SAFETY: the first two may be called from any thread at any time, and the others once the
-        // thread is attached.
+        // SAFETY: the two calls that get a thread state need no GIL. The rest run only after they
+        // show that the thread is attached.
         unsafe {
             let current = (self.thread_state)();
             !current.is_null()
@@ -133,7 +136,7 @@ pub(crate) struct Frame<'py> {
 }
 
 impl<'py> Frame<'py> {
-    /// The calling thread's.
+    /// The calling thread's innermost frame.
     pub fn innermost(py: Python<'py>) -> Option<Self> {
         // SAFETY: the thread is attached, and the call returns a borrowed frame or null.
         unsafe {
@@ -145,7 +148,8 @@ impl<'py> Frame<'py> {
     }
 
     /// # Safety
-    /// It is a frame, and of no other thread that can run while this value is in use.
+    /// `object` is a frame. If it is another thread's, that thread cannot run while the result is
+    /// in use.
     pub unsafe fn new(object: Bound<'py, PyAny>) -> Option<Self> {
         let interpreter = INTERPRETER.get()?;
         Some(Self {
@@ -159,7 +163,8 @@ impl<'py> Frame<'py> {
     }
 
     pub fn caller(&self) -> Option<Self> {
-        // SAFETY: it is a live frame, and the result is a new reference or null.
+        // SAFETY: we hold a reference to the frame, and `PyFrame_GetBack` returns a new reference
+        // or null.
         let object = unsafe {
             let caller = (self.interpreter.caller)(self.raw());
             Bound::from_owned_ptr_or_opt(self.object.py(), caller.cast())?
@@ -168,7 +173,8 @@ impl<'py> Frame<'py> {
     }
 
     pub(super) fn code(&self) -> Code<'py> {
-        // SAFETY: it is a live frame, and the result is a new reference, never null.
+        // SAFETY: we hold a reference to the frame, and `PyFrame_GetCode` returns a new reference,
+        // never null.
         Code(unsafe {
             Bound::from_owned_ptr(self.object.py(), ffi::PyFrame_GetCode(self.raw()).cast())
         })
@@ -176,18 +182,18 @@ impl<'py> Frame<'py> {
 
     /// The offset of its instruction in the code.
     pub(super) fn position(&self) -> c_int {
-        // SAFETY: it is a live frame.
+        // SAFETY: we hold a reference to the frame, and the thread is attached.
         unsafe { (self.interpreter.position)(self.raw()) }
     }
 
-    /// This decodes the code's line table from its start.
+    /// This is slow, because it decodes the code's line table from the start.
     pub(super) fn line_number(&self) -> u32 {
-        // SAFETY: it is a live frame.
+        // SAFETY: we hold a reference to the frame, and the thread is attached.
         unsafe { ffi::PyFrame_GetLineNumber(self.raw()) }.max(0) as u32
     }
 
-    /// The file of its code. cloudpickle drops that from a function that it sends to a worker, but
-    /// sends the module's `__file__` along.
+    /// The file of the frame's code. cloudpickle drops the file name from a function that it sends
+    /// to a worker, so there we use the module's `__file__`.
     pub(super) fn file(&self) -> OsString {
         let of_module = || {
             let globals = attribute(&self.object, c"f_globals")?;

@@ -36,11 +36,11 @@ pub(super) enum Author {
     Import,
 }
 
-/// The libraries to look through.
+/// The libraries whose frames are skipped in the search for the user's line.
 pub(crate) struct Libraries(Option<Rules>);
 
 struct Rules {
-    /// Of libraries that need not be under `site-packages`.
+    /// The folders of libraries that may lie outside `site-packages`.
     folders: Vec<PathBuf>,
     /// Installed packages that count as the user's, as `sklearn/svm` for `sklearn.svm`.
     exceptions: Vec<PathBuf>,

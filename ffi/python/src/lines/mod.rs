@@ -1,8 +1,9 @@
 //! Finds the line of the user's code that a thread is running, and the calls around it.
 //!
-//! Each thread remembers its answers by the address of the code object, so the usual call reads no
-//! text. The shared table holds a reference to each such object, which keeps its address from being
-//! used again, and starts a new *generation* before it lets any go.
+//! Each thread caches its answers by the address of the code object, so the usual call reads no
+//! strings. The shared table holds a reference to each such object, so that its address is not
+//! reused. Before the table drops any, it starts a new *generation*, which clears the threads'
+//! caches.
 //!
 //! Whoever locks the table runs no Python code and does not detach until it unlocks it.
 
@@ -83,7 +84,7 @@ impl Site {
     };
 }
 
-/// One thread's answers, and its room to work in.
+/// One thread's cached answers, and its scratch space.
 #[derive(Default)]
 pub(crate) struct Memo {
     generation: u64,
@@ -150,8 +151,8 @@ static GENERATIONS: AtomicU64 = AtomicU64::new(1);
 
 pub(crate) struct Lines {
     table: Mutex<Table>,
-    /// Changed under the lock. Relaxed is enough: a thread can meet a reused address only through
-    /// Python's allocator, which orders the release, and so this change, before it.
+    /// Changed under the lock. `Relaxed` is enough: a thread can meet a reused address only through
+    /// Python's allocator, which orders the free, and so this change, before the reuse.
     generation: AtomicU64,
     memo: &'static LocalKey<MemoSlot>,
 }
@@ -165,7 +166,7 @@ impl Lines {
         }
     }
 
-    /// Forgets all lines, and looks through these libraries from now on.
+    /// Forgets all lines, and skips these libraries' frames from now on.
     pub fn reset(&self, py: Python<'_>, libraries: Libraries) -> PyResult<()> {
         Interpreter::find(py)?;
         let mut table = self.table();
@@ -203,7 +204,7 @@ impl Lines {
         if_attached(find).unwrap_or(Site::NATIVE)
     }
 
-    /// Where the thread is whose innermost frame this is. It runs no Python code.
+    /// The site of the thread whose innermost frame is `innermost`. It runs no Python code.
     pub fn site_of(&self, innermost: Frame<'_>) -> Option<Site> {
         if IS_READING.replace(true) {
             return None;
@@ -227,7 +228,7 @@ impl Lines {
     }
 
     fn search(&self, memo: &mut Memo, innermost: Frame<'_>) -> Site {
-        // The code of these frames is alive now, so what holds for its addresses now holds throughout.
+        // These frames keep their code objects alive, so the generation need only be checked once.
         let generation = self.generation.load(Relaxed);
         if memo.generation != generation {
             memo.generation = generation;

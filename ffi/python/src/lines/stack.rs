@@ -16,7 +16,8 @@ pub(super) struct Step {
     pub is_operator: bool,
 }
 
-/// What the user's line is doing. The later, the more surely an allocation is its own work.
+/// What the user's line is doing. The later the variant, the more likely that an allocation is the
+/// line's own.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Doing {
     /// The thread runs no line of the user's.

@@ -55,7 +55,7 @@ pub(crate) fn advise_huge_pages(block: *mut c_void, bytes: usize) {
 }
 
 fn page_size() -> usize {
-    // SAFETY: it has no preconditions.
+    // SAFETY: `sysconf` only reads a constant.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
@@ -111,7 +111,8 @@ impl Got {
                 unsafe { (&*object, &mut *search.cast::<(usize, Option<Got>)>()) };
             let got = Got {
                 base: object.dlpi_addr as usize,
-                // SAFETY: the headers are mapped with the object, and only one that stays is kept.
+                // SAFETY: the program headers stay mapped while the object is loaded. We keep only
+                // those of the object at `address`, which is never unloaded.
                 segments: unsafe {
                     slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into())
                 },
@@ -157,14 +158,15 @@ impl Got {
         let (Some(first), Some(bytes)) = (self.table(table), self.dynamic(size)) else {
             return &[];
         };
-        // SAFETY: the loader has used this table with this size.
+        // SAFETY: the dynamic section gives this address and size, and the loader has already read
+        // the table there.
         unsafe { slice::from_raw_parts(first, bytes / size_of::<Relocation>()) }
     }
 
     /// The slots through which the object calls `name`, if each leads to `function` now.
     ///
-    /// One that leads elsewhere has been redirected by a profiler, or is still to be bound, and
-    /// the loader could then overwrite it.
+    /// A slot that leads elsewhere has been redirected by a profiler, or has yet to be bound
+    /// lazily. In both cases someone else could overwrite what we store.
     pub fn slots(&self, name: &CStr, function: usize) -> Option<Vec<Slot>> {
         let symbols = self.table::<Elf64_Sym>(DT_SYMTAB)?;
         let names = self.table::<c_char>(DT_STRTAB)?;
@@ -186,7 +188,8 @@ impl Got {
 
     fn slot(&self, address: usize) -> Slot {
         let page_of = |address: usize| address - address % page_size();
-        // The loader rounds both ends down, and leaves a last page that is shared writable.
+        // The loader rounds both ends of the RELRO segment down, so a partly covered last page
+        // stays writable.
         let mut protected = self.ranges(libc::PT_GNU_RELRO);
         let is_protected =
             protected.any(|range| (page_of(range.start)..page_of(range.end)).contains(&address));

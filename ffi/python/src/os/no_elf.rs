@@ -1,4 +1,5 @@
-//! What stands for `elf.rs` where a library's calls cannot be redirected: nothing is ever found.
+//! Replaces `elf.rs` on systems where a library's calls cannot be redirected. Nothing is ever
+//! found.
 
 use std::ffi::{CStr, c_void};
 use std::path::Path;

@@ -16,8 +16,9 @@ impl QuietThread {
         spawned.ok().map(Self)
     }
 
-    /// The same, and where the system can, with a table of file descriptors of its own. A file that
-    /// `job` opens then takes no number that the program counts on, and the program cannot close it.
+    /// Like [`Self::spawn`], and on Linux the thread gets its own table of file descriptors. A file
+    /// that `job` opens then takes no number that the program relies on, and the program cannot
+    /// close it.
     ///
     /// # Safety
     /// `job` uses no descriptor that it did not open.
@@ -32,7 +33,8 @@ impl QuietThread {
         })
     }
 
-    /// Returns once the system no longer counts the thread, as Python counts threads when it forks.
+    /// Waits until the kernel has dropped the thread, because Python counts the process's threads
+    /// when it forks.
     pub fn join(self) {
         if let Ok(id) = self.0.join() {
             system::wait_until_gone(id);
@@ -65,13 +67,14 @@ fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
 mod system {
     use std::time::{Duration, Instant};
 
-    /// A joined thread is dropped within microseconds. If its id exists after this long, it was reused.
+    /// A joined thread vanishes within microseconds. If its tid still exists after this long, we
+    /// assume that it was reused.
     const PATIENCE: Duration = Duration::from_millis(250);
 
     pub type Id = libc::c_long;
 
     pub fn own_id() -> Id {
-        // SAFETY: the call has no arguments and cannot fail.
+        // SAFETY: `gettid` takes no arguments and cannot fail.
         unsafe { libc::syscall(libc::SYS_gettid) }
     }
 

@@ -10,8 +10,8 @@ use windows_sys::Win32::System::LibraryLoader::{
 
 /// A function of the running interpreter's that the stable ABI does not promise.
 ///
-/// We link `python3.dll`, which only passes the stable ABI on. The interpreter's own library is the one in
-/// which the text of its version lies.
+/// We link to `python3.dll`, which only forwards the stable ABI. We find the interpreter's real DLL
+/// by the address of its version string.
 pub(crate) fn python_symbol(name: &CStr) -> Option<NonNull<c_void>> {
     const FLAGS: u32 =
         GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;

@@ -1,8 +1,8 @@
 //! The figures of NumPy's arrays: an account for each stack, and an entry for each live array.
 //!
-//! Always: `held` is the sum of the accounts' `held`, and `peak` that of what they held at the peak.
-//! A new peak costs the same however many stacks there are. It only changes `peak`, and an account
-//! notes what it held then just before its own next change.
+//! Always: `held` is the sum of the accounts' `held_bytes`, and `peak` is the sum of what they held
+//! at the peak. A new peak only updates `peak`, so its cost does not depend on the number of
+//! stacks. Each account records its share later, just before it next changes.
 
 use std::cell::Cell;
 use std::ops::AddAssign;
@@ -20,8 +20,9 @@ const TINY: usize = 1024;
 /// A temporary is freed before its thread has made this many more arrays, tiny ones apart. That is
 /// enough for a long expression, and does not depend on the speed of the machine.
 const TEMPORARY_ARRAYS: u32 = 16;
-/// It is also freed soon, which tells it from an array kept by a program that then makes few.
-/// Each `BYTES_PER_SECOND` of its size earns it a second more, as the work on it takes longer.
+/// A temporary is also freed within this time, which tells it from a long-lived array in a program
+/// that makes few. It gets another second for each `BYTES_PER_SECOND` of its size, because work on
+/// it takes longer.
 const TEMPORARY_TIME: Duration = Duration::from_secs(1);
 const BYTES_PER_SECOND: usize = 64 << 20;
 
@@ -66,7 +67,8 @@ pub(crate) struct Entry {
     site: Site,
     size: usize,
     birth: Option<Birth>,
-    /// The peak before it was made. Peaks only rise, so under any other it was part of the peak.
+    /// The peak when the array was made. Peaks only rise, so if the peak has changed since, the
+    /// array was part of it.
     earlier_peak: usize,
 }
 
@@ -104,7 +106,8 @@ impl AddAssign for Figures {
 #[derive(Clone, Copy, Default)]
 struct Account {
     figures: Figures,
-    /// The peak of which `figures.peak_bytes` is the share. Peaks only rise, so this names one.
+    /// The peak that `figures.peak_bytes` is a share of. Peaks only rise, so the value identifies
+    /// one.
     peak: usize,
     /// The part of `figures.held_bytes` that is in arrays under [`LARGE`].
     small_bytes: usize,
@@ -162,7 +165,7 @@ impl Arrays {
         }
     }
 
-    /// The array stays on its account.
+    /// Removes an array's entry, but leaves its bytes on its stack's account.
     pub fn take_out(&mut self, address: usize) -> Option<Entry> {
         self.entries.remove(&address)
     }

@@ -7,14 +7,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::moment::Owner;
 use crate::os::PageTable;
 
-/// Finding a stack takes a few microseconds, which is little beside writing this much.
+/// The smallest block that is tracked. Finding a stack takes a few microseconds, which is little
+/// beside writing this much.
 pub(crate) const LARGE: usize = 128 << 10;
 
-/// For each page's number, cut short, how many of the blocks start in such a page. So most frees of
-/// other blocks take no lock. A count that is full stays full.
+/// A counting filter: how many recorded blocks start in a page with each hash. It lets most frees
+/// of other blocks skip the lock. A count that reaches 255 stays there.
 ///
-/// It changes under the profile's lock. Relaxed is enough to read it: whoever frees a block has got
-/// it after it was entered.
+/// It changes under the profile's lock. `Relaxed` is enough to read it, because whoever frees a
+/// block received it after it was recorded.
 static STARTS: [AtomicU8; 1 << 16] = [const { AtomicU8::new(0) }; 1 << 16];
 
 fn starts_near(address: usize) -> &'static AtomicU8 {
@@ -42,7 +43,8 @@ pub(crate) struct Block {
     pub resident: usize,
 }
 
-/// Always: `resident` is the sum of the blocks', and `filling` has those that are less than resident.
+/// Always: `resident` is the sum of the blocks' `resident`, and `filling` has the blocks that are
+/// not yet fully resident.
 #[derive(Default)]
 pub(crate) struct Blocks {
     all: FxHashMap<usize, Block>,
@@ -78,7 +80,8 @@ impl Blocks {
         self.all.get(&address)
     }
 
-    /// False if there is no need: an older block can have been touched only if the process has grown.
+    /// Measures the blocks that are not yet fully resident. It skips that, and returns false, if
+    /// there is no new block and the RSS has not changed.
     pub fn measure(&mut self, process_changed: bool) -> bool {
         if !(std::mem::take(&mut self.has_new) || process_changed) || self.filling.is_empty() {
             return false;
@@ -86,7 +89,8 @@ impl Blocks {
         let mut pages = PageTable::open();
         self.filling.retain(|address| {
             self.all.get_mut(address).is_some_and(|block| {
-                // After a fork its pages are not ours alone, but they are still its.
+                // Never lower the figure. After a fork, `pagemap` shows shared pages as untouched,
+                // though the block still holds them.
                 let untouched = pages.untouched_bytes(*address, block.size);
                 let resident = block.resident.max(block.size - untouched);
                 self.resident = self.resident - block.resident + resident;

@@ -14,7 +14,8 @@ use super::pace::Pace;
 use super::timeline::Timeline;
 use crate::lines::Site;
 
-/// Samples take at most one part in this many of a core, and as much again for those before frees.
+/// Sampling takes at most one part in this many of a core. Samples taken before frees get the same
+/// again.
 const SAMPLE_RESTS: u32 = 30;
 
 pub(crate) struct Books {
@@ -27,9 +28,10 @@ pub(crate) struct Books {
     pub peak: Moment,
     pub most_resident: u64,
     pub timeline: Timeline,
-    /// Where a thread was last seen. It stands in for a look that does not come.
+    /// Where a thread was last seen. It is used if the inspector does not get to look at the
+    /// threads.
     pub last_site: Site,
-    /// From when on there may be owners that are not placed.
+    /// The time since which some memory may be waiting to be charged to a line.
     unplaced_since: Option<f64>,
     pub watcher_pace: Pace,
     pub free_pace: Pace,
@@ -78,8 +80,8 @@ impl Books {
         }
     }
 
-    /// `moving` counts the large blocks that are between the books and their allocator. The figures
-    /// do not add up while there is one, and the sample is then dropped.
+    /// Takes a sample. `moving` counts the large blocks that are being allocated, resized or freed.
+    /// While there is one the figures do not add up, so the sample is dropped.
     pub fn sample(&mut self, moving: &AtomicUsize) {
         if moving.load(SeqCst) > 0 {
             return;
@@ -147,7 +149,8 @@ impl Books {
         self.unplaced_since.is_some()
     }
 
-    /// Gives lines to all that waited for a look. A thread that runs no Python works for the busiest.
+    /// Charges to a line all the memory that was waiting for a look at the threads. Memory from a
+    /// thread that runs no Python goes to the busiest thread's line.
     pub fn place(&mut self, threads: &FxHashMap<ThreadId, Site>, busiest: Site) {
         self.last_site = busiest;
         let Some(since) = self.unplaced_since.take() else {

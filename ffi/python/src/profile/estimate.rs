@@ -1,8 +1,9 @@
-//! Charges to lines the resident memory that is in no block that we know.
+//! Estimates which lines hold the resident memory that is not in any recorded block.
 //!
-//! That *rest* is the part of ndalloc's cache that is resident, and *other* memory. A rise of the other
-//! memory goes to the line that is running. A fall does not say whose memory was freed. It comes off a
-//! stack or a line that holds just that much, and otherwise off the latest charges, as temporaries would.
+//! That *rest* is the resident part of ndalloc's cache, plus *other* memory. A rise in other memory
+//! is charged to the line that is running. A fall does not say whose memory was freed. We take it
+//! from a stack or a line that holds about that much, or failing that from the newest charges, as
+//! if they were temporaries.
 
 use rustc_hash::FxHashMap;
 
@@ -12,14 +13,15 @@ use crate::lines::{Doing, LineId, Site, StackId};
 /// Smaller changes wait until they add up to this. The system's own count is no more exact.
 const STEP: i64 = 512 << 10;
 
-/// A fall has ended when nothing more has gone for this long. Its thread may have had to wait for a core.
+/// A fall has ended when nothing more has gone for this long. The freeing thread may have had to
+/// wait for a core.
 const FALL_SECONDS: f64 = 0.03;
 
 struct Charge {
     line: LineId,
     stack: StackId,
     bytes: i64,
-    /// What an import takes is not freed, so a fall of that size would be chance.
+    /// Memory from an import is never freed, so a fall of the same size is a coincidence.
     is_import: bool,
 }
 
@@ -27,9 +29,10 @@ struct Charge {
 pub(crate) struct Estimate {
     /// One for each stack, with the one that grew last at the end.
     charges: Vec<Charge>,
-    /// The latest charge of all, whose line the next look will tell.
+    /// The newest charge, which gets its line at the next look.
     unplaced: i64,
-    /// The other memory as the charges have it, and as the last sample found it.
+    /// The other memory: `settled` as far as it has been charged, and `latest` as the last sample
+    /// found it.
     settled: i64,
     latest: i64,
     /// When the other memory last fell.
@@ -40,7 +43,7 @@ pub(crate) struct Estimate {
 }
 
 impl Estimate {
-    /// The cache is taken to be resident at the start.
+    /// Assumes that all of the cache is resident at the start.
     pub fn new(rest: i64, cache: i64) -> Self {
         Self {
             settled: rest - cache,
@@ -64,7 +67,8 @@ impl Estimate {
         if self.latest <= before - STEP {
             self.fell = seconds;
         } else if self.latest >= before + STEP || seconds - self.fell > FALL_SECONDS {
-            // While the cache is being purged, its pages go before its count does.
+            // During a purge the RSS falls before the cache's count does, which must not be charged
+            // as a fall.
             if cache_change >= 0 {
                 self.fall_to(before.min(self.latest));
             }
@@ -81,7 +85,8 @@ impl Estimate {
         }
     }
 
-    /// Whatever is left over was held before the profile began.
+    /// Takes a fall in other memory off the charges. Any excess was allocated before the profile
+    /// began.
     fn fall_to(&mut self, level: i64) {
         let mut fall = self.settled - level;
         if fall < STEP {

@@ -1,7 +1,7 @@
 //! What allocators tell the running profile. Each function makes the allocator's call itself.
 //!
-//! A block is in the books only while the caller owns it. It is taken out before its allocator gets it
-//! back, or another thread could be given the address while it is still entered.
+//! A block is in the books only while the program owns it. It is removed before it is freed, or
+//! another thread could be given its address while it is still recorded.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
@@ -16,13 +16,13 @@ use crate::lines::{Frame, Site, if_attached};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
-    /// One of NumPy's, which are all counted.
+    /// A NumPy array. All of these are recorded.
     Array,
     /// Of any other allocator. A small one is left to the estimate.
     Other,
 }
 
-/// While it lives, a large block may be in its allocator's figures and not in the books.
+/// While this guard lives, a large block may be counted by its allocator but not by the books.
 struct Moving(&'static Profile);
 
 impl Moving {
@@ -54,7 +54,7 @@ fn enter(books: &mut Books, kind: Kind, address: usize, size: usize, site: Optio
         }
     }
     if size >= LARGE {
-        // SAFETY: it needs neither the GIL nor a thread that Python knows.
+        // SAFETY: this function needs neither the GIL nor a Python thread state.
         let thread = || Owner::Thread(unsafe { PyThread_get_thread_ident() });
         let owner = site.map_or_else(thread, |site| Owner::Stack(site.stack));
         books.enter_block(address, size, owner);
@@ -119,7 +119,8 @@ fn record_free(profile: &'static Profile, address: usize, release: impl FnOnce()
     }
 }
 
-/// A peak ends with a free, which the watcher would miss by a moment. True if this is one.
+/// Samples just before a large free, because that is when a peak ends and the watcher would miss
+/// it. True if this is the peak so far.
 fn sample_before_free(profile: &Profile, books: &mut Books) -> bool {
     if !books.free_pace.has_rested() {
         return false;

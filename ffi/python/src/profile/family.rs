@@ -14,14 +14,16 @@ use tempfile::TempDir;
 
 use super::snapshot::Snapshot;
 
-/// Past this, those that have ended or fallen silent with the least growth are left out.
+/// With more children than this, we drop the one that grew least of those that have ended or fallen
+/// silent.
 const MOST_CHILDREN: usize = 128;
 /// A child that has not reported for this long is taken to have ended.
 const SILENCE: Duration = Duration::from_secs(5);
-/// How the name of a whole file ends. A child in another environment may have another format.
+/// The suffix of a finished file. It includes our version, because a child in another environment
+/// may write another format.
 const WHOLE: &str = concat!("snapshot-", env!("CARGO_PKG_VERSION"));
 
-/// A child's end.
+/// The child's side.
 pub(crate) struct Outbox {
     folder: PathBuf,
     sent: u64,
@@ -44,7 +46,8 @@ impl Outbox {
 
     fn write(&mut self, snapshot: &Snapshot) -> io::Result<()> {
         self.sent += 1;
-        // The id alone can be used again, and the start alone can be shared.
+        // Name the file by pid and start time. A pid can be reused, and two processes can start at
+        // once.
         let start = snapshot.started.duration_since(SystemTime::UNIX_EPOCH);
         let start = start.unwrap_or_default().as_nanos();
         let draft = (self.folder).join(format!("{}-{start}", snapshot.process));
@@ -57,7 +60,7 @@ impl Outbox {
     }
 }
 
-/// The parent's end. Dropping it removes the folder.
+/// The parent's side. Dropping it removes the folder.
 pub(crate) struct Inbox {
     folder: TempDir,
     children: IndexMap<(u32, SystemTime), Arc<Snapshot>>,
@@ -79,7 +82,8 @@ impl Inbox {
 
     /// The latest snapshot of each child.
     pub fn collect(&mut self) -> impl Iterator<Item = Arc<Snapshot>> {
-        // A file that is gone by the time we open it has a successor.
+        // If a file is gone by the time we open it, the child has written a newer one, so list the
+        // folder again.
         for _ in 0..5 {
             if self.read_all() {
                 break;

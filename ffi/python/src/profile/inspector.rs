@@ -19,10 +19,11 @@ use super::running::{Profile, current};
 use crate::lines::{Doing, Frame, Site, StackId, if_attached};
 use crate::reach::Headroom;
 
-/// A thread is busy if it has had this part of a core since the last look.
+/// A thread is busy if it has used this fraction of a core since the last look.
 const BUSY: f64 = 0.1;
 
-/// Found beforehand: a look must not import, nor run a replacement that the program has put there.
+/// Functions that are looked up in advance. A look must not import anything, or call a replacement
+/// that the program has patched in.
 struct Calls {
     current_frames: Py<PyAny>,
     /// `pthread_getcpuclockid` and `clock_gettime`, where Python has them.
@@ -30,7 +31,7 @@ struct Calls {
 }
 
 static CALLS: PyOnceLock<Calls> = PyOnceLock::new();
-/// The address of the main one, the only one that can load this module.
+/// The address of the main interpreter, the only one that can load this module.
 static INTERPRETER: OnceLock<usize> = OnceLock::new();
 
 pub(super) fn prepare(py: Python<'_>) -> PyResult<()> {
@@ -66,7 +67,8 @@ impl ThreadState {
 
 impl Drop for ThreadState {
     fn drop(&mut self) {
-        // SAFETY: it is this thread's. It is cleared while attached and deleted afterwards, as Python asks.
+        // SAFETY: the state belongs to this thread. It is cleared while attached and deleted
+        // afterwards, as Python requires.
         unsafe {
             if Python::try_attach(|_| ffi::PyThreadState_Clear(self.0)).is_some() {
                 ffi::PyThreadState_Delete(self.0);
@@ -75,13 +77,15 @@ impl Drop for ThreadState {
     }
 }
 
-/// The inspector's life: a look for each request, until no more can come. `room` is for its start.
+/// The inspector thread's loop: one look for each request, until the channel closes. `room` raises
+/// the limit while the thread starts.
 pub(super) fn run(profile: &'static Profile, requests: Receiver<()>, room: Option<Headroom>) {
     let Some(_state) = ThreadState::new() else {
         return;
     };
     let (mut inspector, is_free_threaded) = (Inspector::default(), is_free_threaded());
-    // The first use of a thread-local variable, as in waiting, asks the C library for memory.
+    // The first use of a thread-local can call `malloc`, so use ours and the channel's while we
+    // still have `room`.
     profile.lines.prepare_thread();
     let first = requests.recv_timeout(Duration::from_millis(1));
     drop(room);
@@ -97,13 +101,16 @@ pub(super) fn run(profile: &'static Profile, requests: Receiver<()>, room: Optio
     }
 }
 
-/// Has the main thread make the call between two instructions. False if Python's queue is full.
+/// Has the main thread run `call` between two bytecode instructions. False if Python's queue is
+/// full.
 pub(super) fn call_on_main_thread(call: extern "C" fn(*mut c_void) -> c_int) -> bool {
-    // SAFETY: any thread may ask while the interpreter runs, and a profile ends before that does.
+    // SAFETY: `Py_AddPendingCall` may be called from any thread while the interpreter runs, and a
+    // profile ends before the interpreter does.
     unsafe { ffi::Py_AddPendingCall(Some(call), ptr::null_mut()) == 0 }
 }
 
-/// Whether a look is in Python's queue, which others need too. It orders nothing.
+/// Whether a look is already in Python's queue of pending calls, which is small and shared. It
+/// guards no other memory.
 static IS_PENDING: AtomicBool = AtomicBool::new(false);
 
 extern "C" fn look_on_main_thread(_: *mut c_void) -> c_int {
@@ -112,7 +119,7 @@ extern "C" fn look_on_main_thread(_: *mut c_void) -> c_int {
     0
 }
 
-/// Takes a sample, and gives all that has no line yet to the calling thread's.
+/// Takes a sample, and charges all memory that has no line yet to the calling thread's line.
 pub(super) fn look_now(_: Python<'_>, profile: &Profile) {
     let site = profile.lines.site();
     profile.books(|books| {
@@ -138,7 +145,8 @@ struct Inspector {
 
 impl Inspector {
     fn look(&mut self, py: Python<'_>, profile: &Profile) -> Option<()> {
-        // Callbacks could let other threads run, so this comes first.
+        // Dropping code objects can run callbacks, which could let other threads run. So do it
+        // before reading their frames.
         profile.lines.tidy(py);
         let calls = CALLS.get(py)?;
         let frames = calls.current_frames.bind(py).call0().ok()?;
@@ -154,14 +162,15 @@ impl Inspector {
             time.bind(py).call1((clock,)).ok()?.extract().ok()
         });
         profile.books(|books| {
-            // The call that kept us waiting for the GIL has only just returned.
+            // Sample again, because the call that held the GIL until now may have allocated more.
             books.sample(&profile.moving);
             books.place(&sites, busiest.unwrap_or(books.last_site));
         })
     }
 
-    /// Of the threads that run the user's code and do not wait for another, the one that was active
-    /// last. That one is either at work, or has called a library whose own threads are.
+    /// The site of the most recently active thread, of those that run the user's code and are not
+    /// waiting for another. That thread is either working, or has called a library whose own
+    /// threads are.
     fn busiest(
         &mut self,
         sites: &FxHashMap<ThreadId, Site>,

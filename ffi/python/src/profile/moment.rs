@@ -51,8 +51,8 @@ pub(crate) struct Level {
 }
 
 impl Level {
-    /// The peak is the moment when this is highest. Cached memory is given back when it is needed, so
-    /// it is never what a job dies of.
+    /// The RSS less our cache. The peak is the moment when this is highest. The cache does not
+    /// count, because it is given back when memory runs short.
     pub fn in_use(self) -> u64 {
         self.resident.saturating_sub(self.cached)
     }

@@ -1,8 +1,8 @@
 //! Tells the profile of large Python objects, by wrapping the interpreter's allocators.
 //!
-//! An operation such as `b"x" * n` holds the GIL to its end, and may keep it into the next line. So a
-//! look would come too late for it. The wrappers allocate nothing themselves: each block stays with the
-//! allocator beneath, and any other tool may wrap them or take them away at any time.
+//! An operation such as `b"x" * n` holds the GIL until it ends, and may keep it into the next line,
+//! so the inspector would blame the wrong line. The wrappers pass every call on to the allocator
+//! beneath. So another tool may wrap them or remove them at any time.
 
 use std::ffi::{c_int, c_void};
 use std::mem::{MaybeUninit, transmute};
@@ -32,31 +32,34 @@ struct Allocator {
 
 type Access = unsafe extern "C" fn(domain: c_int, *mut Allocator);
 
-/// `PyMem_GetAllocator` and `PyMem_SetAllocator`. Unset without a GIL: there the collector could run on
-/// another thread while we read frames, and it walks the allocator's blocks.
+/// `PyMem_GetAllocator` and `PyMem_SetAllocator`. They stay unset on free-threaded Python, where
+/// the garbage collector walks the allocator's blocks and could run on another thread while we read
+/// frames.
 static ACCESS: OnceLock<(Access, Access)> = OnceLock::new();
 
 /// One of `PYMEM_DOMAIN_MEM` and `PYMEM_DOMAIN_OBJ`. The raw domain is left alone, since pymalloc calls
 /// it in the middle of its own work.
 struct Domain<const NUMBER: c_int>;
 
-/// By domain. Each is set before its wrapper is, with Release, and is never freed.
+/// The allocator that each domain's wrapper calls. Each is stored with `Release` before its wrapper
+/// is installed, and is never freed.
 static BENEATH: [AtomicPtr<Allocator>; 3] = [const { AtomicPtr::new(ptr::null_mut()) }; 3];
-/// Set by a request for no bytes at all. It orders nothing.
+/// Set when a wrapper sees the probe, `calloc(0, 0)`. It guards no other memory.
 static WAS_REACHED: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn prepare() -> PyResult<()> {
     if ACCESS.get().is_none() && !inspector::is_free_threaded() {
         let get = exported(c"PyMem_GetAllocator")?;
         let set = exported(c"PyMem_SetAllocator")?;
-        // SAFETY: both have this signature.
+        // SAFETY: `PyMem_GetAllocator` and `PyMem_SetAllocator` both have the signature `Access`.
         ACCESS.get_or_init(|| unsafe { transmute::<[usize; 2], [Access; 2]>([get, set]) }.into());
     }
     Ok(())
 }
 
 pub(super) fn watch(py: Python<'_>) {
-    // SAFETY: the thread is attached, and each block goes back unused.
+    // SAFETY: the thread is attached, and each block is freed at once in the domain that allocated
+    // it.
     unsafe {
         Domain::<1>::wrap(py, || ffi::PyMem_Free(ffi::PyMem_Calloc(0, 0)));
         Domain::<2>::wrap(py, || ffi::PyObject_Free(ffi::PyObject_Calloc(0, 0)));
@@ -95,14 +98,15 @@ impl<const NUMBER: c_int> Domain<NUMBER> {
         }
     }
 
-    /// An earlier profile's wrapper may still lie under another tool's. `probe` finds that out.
+    /// Installs the wrapper, unless `probe` shows that an earlier profile's is still in place under
+    /// another tool's.
     fn wrap(py: Python<'_>, probe: impl FnOnce()) {
         WAS_REACHED.store(false, Relaxed);
         probe();
         if let Some((top, set)) = Self::top(py).filter(|_| !WAS_REACHED.load(Relaxed)) {
             BENEATH[NUMBER as usize].store(Box::into_raw(Box::new(top)), Release);
-            // It keeps the context, so a thread with a GIL of its own that sees half of this change
-            // still makes a valid call.
+            // Keep the same context. A subinterpreter with its own GIL may see half of this change,
+            // and still makes a valid call.
             let mut wrapper = Allocator {
                 context: top.context,
                 ..*Self::wrapper()
@@ -116,19 +120,22 @@ impl<const NUMBER: c_int> Domain<NUMBER> {
         if let Some((top, set)) = Self::top(py)
             && ptr::fn_addr_eq(top.malloc, Self::wrapper().malloc)
         {
-            // SAFETY: all the wrapper's blocks are that allocator's.
+            // SAFETY: every block that the wrapper returned came from the allocator that we
+            // restore.
             unsafe { set(NUMBER, &mut Self::beneath().clone()) };
         }
     }
 
     #[inline]
     fn beneath() -> &'static Allocator {
-        // SAFETY: it is asked for only once the wrapper has been in place, and so has been set.
+        // SAFETY: `wrap` stores a leaked box here before it installs the wrapper, and this is
+        // called only after that.
         unsafe { &*BENEATH[NUMBER as usize].load(Acquire) }
     }
 
     unsafe extern "C" fn malloc(context: Context, size: usize) -> *mut u8 {
-        // SAFETY: Python calls us as it would call that, with its context.
+        // SAFETY: the allocator beneath has the same contract as this function. It gets Python's
+        // arguments unchanged, and its own context.
         allocate(Other, size, move || unsafe {
             (Self::beneath().malloc)(context, size)
         })
@@ -138,21 +145,24 @@ impl<const NUMBER: c_int> Domain<NUMBER> {
         if count == 0 && size == 0 {
             WAS_REACHED.store(true, Relaxed);
         }
-        // SAFETY: Python calls us as it would call that, with its context.
+        // SAFETY: the allocator beneath has the same contract as this function. It gets Python's
+        // arguments unchanged, and its own context.
         allocate(Other, count.saturating_mul(size), move || unsafe {
             (Self::beneath().calloc)(context, count, size)
         })
     }
 
     unsafe extern "C" fn realloc(context: Context, block: *mut u8, size: usize) -> *mut u8 {
-        // SAFETY: Python calls us as it would call that, with its context.
+        // SAFETY: the allocator beneath has the same contract as this function. It gets Python's
+        // arguments unchanged, and its own context.
         resize(Other, block, size, move || unsafe {
             (Self::beneath().realloc)(context, block, size)
         })
     }
 
     unsafe extern "C" fn free(context: Context, block: *mut u8) {
-        // SAFETY: Python calls us as it would call that, with its context.
+        // SAFETY: the allocator beneath has the same contract as this function. It gets Python's
+        // arguments unchanged, and its own context.
         free(Other, block, move || unsafe {
             (Self::beneath().free)(context, block)
         });

@@ -1,6 +1,6 @@
 //! This module's own memory, which ndalloc's limit must not refuse.
 //!
-//! Under `--malloc` it counts against the limit, and Rust ends the process when an allocation fails.
+//! Under `--malloc` this memory counts against the limit, and Rust aborts when an allocation fails.
 //! A profile does most of its work just when the program is near its limit.
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -12,10 +12,10 @@ struct OwnMemory;
 #[global_allocator]
 static GLOBAL: OwnMemory = OwnMemory;
 
-/// For a thread that is starting. The C library and Python end the process if they are refused what a
-/// new thread needs.
+/// Raises the limit for a thread that is starting. The C library and Python abort if they cannot
+/// allocate what a new thread needs.
 pub(super) fn room_for_thread() -> Option<Headroom> {
-    // Under a limit that is full, the question itself needs room.
+    // `is_malloc` allocates, so raise the limit before asking.
     Headroom::new(4 << 20).filter(|_| is_malloc())
 }
 
@@ -25,7 +25,7 @@ fn insist(size: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
     if !block.is_null() {
         return block;
     }
-    // The program's threads may take the room first.
+    // The program's threads may take the extra room first, so retry with growing margins.
     let attempt = |margin: usize| {
         let _room = Headroom::new(size + margin)?;
         Some(allocate()).filter(|block| !block.is_null())
@@ -34,10 +34,11 @@ fn insist(size: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
     margins.into_iter().find_map(attempt).unwrap_or(block)
 }
 
-// SAFETY: every block is the system's, and a request that has failed changed nothing.
+// SAFETY: every block comes from `System` and goes back to it. We retry only after a failure, which
+// changes nothing.
 unsafe impl GlobalAlloc for OwnMemory {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the system's allocator asks no more of the layout than this trait does.
+        // SAFETY: `layout` has a non-zero size, as `GlobalAlloc::alloc` requires.
         insist(layout.size(), || unsafe { System.alloc(layout) })
     }
 

@@ -2,13 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-/// What is saved must not be older than a few seconds, whatever that costs.
+/// The cap on a rest. A saved profile must not be more than a few seconds old, whatever saving
+/// costs.
 const LONGEST_REST: Duration = Duration::from_secs(2);
 
 pub(crate) struct Pace {
-    /// How many times as long as the task takes it must rest.
+    /// The task rests for this many times as long as it takes.
     rests: u32,
-    /// The last two times that it took. The shorter counts, as a thread can be held up by chance.
+    /// How long the last two runs took. The shorter one counts, because a thread can be held up by
+    /// chance.
     costs: [Duration; 2],
     ended: Option<Instant>,
 }

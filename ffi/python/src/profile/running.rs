@@ -1,7 +1,8 @@
 //! The one profile that is running.
 //!
-//! A profile is never freed, only emptied, since any thread may be about to use it. A forked child
-//! forgets its parent's, whose locks may be held by threads that it does not have, and starts another.
+//! A profile is never freed, only emptied, because any thread may be about to use it. A forked
+//! child forgets its parent's profile, whose locks may be held by threads that the child does not
+//! have, and starts another.
 
 use std::cell::Cell;
 use std::ptr;
@@ -36,7 +37,7 @@ pub(crate) struct Profile {
     pub(super) lines: Lines,
     /// No thread calls Python or takes another lock of the profile while it holds this one.
     books: Mutex<Option<Box<Books>>>,
-    /// The large blocks that are between the books and their allocator.
+    /// How many large blocks are being allocated, resized or freed at this moment.
     pub(super) moving: AtomicUsize,
     saver: Mutex<Option<Box<Saver>>>,
     pub(super) threads: Threads,

@@ -1,4 +1,4 @@
-//! Gets a running profile out of its process, which may be killed at any time.
+//! Saves a running profile regularly, because its process may be killed at any time.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use super::snapshot::Snapshot;
 const PERIOD: Duration = Duration::from_secs(1);
 /// A younger child reports every twentieth of its age, since a pool kills its workers without warning.
 const LEAST_PERIOD: Duration = Duration::from_millis(20);
-/// It also reports once its peak has risen by this part.
+/// A child also reports once its peak has risen by one part in this many.
 const NEWS: u64 = 50;
 /// Saving takes at most one part in this many of a core.
 const RESTS: u32 = 20;
@@ -72,7 +72,8 @@ impl Saver {
         true
     }
 
-    /// Reports a new peak at once. That is rare enough, as each must be higher by a part.
+    /// Reports a new peak at once. That is rare, because each peak must be 2% above the last one
+    /// reported.
     pub fn tell_parent(&mut self, profile: &Profile) {
         if self.has_news(profile) {
             self.send(profile);

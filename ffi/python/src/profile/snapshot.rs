@@ -24,7 +24,7 @@ pub(crate) struct Snapshot {
     pub last: Moment,
     pub most_resident: u64,
     pub timeline: Timeline,
-    /// The stack of owners that are not placed.
+    /// The stack that is charged for memory that has no line yet.
     stand_in: StackId,
     /// Those that the figures above refer to.
     pub stacks: FxHashMap<StackId, Stack>,

@@ -16,18 +16,18 @@ use crate::lines::{Frame, if_attached};
 use crate::os::QuietThread;
 use crate::reach::Headroom;
 
-/// Between samples. A line's last growth can go to the next line for this long. A look would be no
-/// quicker, as Python hands over the GIL at the same interval.
+/// The time between samples. Growth at the end of a line can be charged to the next line for up to
+/// this long. Sampling faster would not help, because Python switches the GIL at the same interval.
 const TICK: Duration = Duration::from_millis(5);
-/// The longest that costly samples can stretch it to.
+/// The longest time between samples, when they are costly.
 const SLOWEST_TICK: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Threads {
     /// Locked only while detached, as its holder may be waiting for the inspector to get the GIL.
     state: Mutex<State>,
-    /// Whether the threads have ended for a fork, and how deep the calls were that forked. Only the
-    /// program's one thread uses these, so they order nothing.
+    /// Whether our threads were stopped for a fork, and the depth of the Python stack that forked.
+    /// Only the program's one thread uses these, so `Relaxed` is enough.
     is_forking: AtomicBool,
     fork_depth: AtomicUsize,
 }
@@ -36,7 +36,8 @@ pub(super) struct Threads {
 struct State {
     /// Dropping the sender ends the watcher, and with it the inspector.
     running: Option<(Sender<()>, [Option<QuietThread>; 2])>,
-    /// One during a fork, and one more once the profile has ended.
+    /// The threads run only while this is 0. A fork adds one while it lasts, and the end of the
+    /// profile adds one for good.
     holds: usize,
 }
 
@@ -100,7 +101,7 @@ fn watch(
     }
 }
 
-/// A worker can outlive the profile that it reports to.
+/// Ends the profile in a worker that has outlived its parent's profile.
 extern "C" fn end_unwanted(_: *mut c_void) -> c_int {
     let end = |py: Python<'_>| {
         py.import("ndalloc._profile.process")?
@@ -115,8 +116,9 @@ fn depth() -> usize {
     if_attached(|py| Some(successors(Frame::innermost(py), Frame::caller).count())).unwrap_or(0)
 }
 
-/// Python warns of a fork among threads, so ours end before one. If the program has threads of its own,
-/// it is warned in any case, and they must not get the GIL in the middle of the fork's handlers.
+/// Stops our threads before a fork, because Python warns of forking with threads. If the program
+/// has threads of its own, we do nothing: it gets the warning anyway, and we must not release the
+/// GIL to them in the middle of the fork's handlers.
 #[pyfunction]
 pub(crate) fn profile_before_fork(py: Python<'_>) -> PyResult<()> {
     if let Some(profile) = current()
@@ -145,7 +147,8 @@ pub(crate) fn profile_after_fork(py: Python<'_>) {
 fn start_later() -> bool {
     extern "C" fn start_if_returned(_: *mut c_void) -> c_int {
         if let Some(profile) = current() {
-            // Deeper down, we are still in another module's fork handler.
+            // If the stack is deeper than at the fork, we are still in another module's fork
+            // handler.
             if depth() <= profile.threads.fork_depth.load(Relaxed) || !start_later() {
                 Python::try_attach(|py| profile.start_threads(py));
             }

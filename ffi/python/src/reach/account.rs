@@ -1,8 +1,10 @@
-//! Whether PyTorch and Arrow are served at this moment, and what they mean for the limit.
+//! Whether PyTorch and Arrow allocate from our heap at this moment, and how their blocks count
+//! against the limit.
 //!
-//! The heap has one limit, and a program that sets it has sized it for its arrays. So a library that
-//! the program did not name is served only while there is no limit. What such a library still holds
-//! is added to the heap's limit, and taken off again as it is freed.
+//! The heap has one limit, and a program that sets it has sized it for its NumPy arrays. So a
+//! library that the program did not name in `install()` uses our heap only while there is no limit.
+//! The blocks that such a library still holds are added to the heap's limit, and taken off again as
+//! they are freed.
 
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
@@ -53,7 +55,8 @@ impl Account {
         }
     }
 
-    /// Whether new blocks are ours. Either answer gives a valid block, so this orders nothing.
+    /// Whether new blocks come from our heap. Either answer gives a valid block, so `Relaxed` is
+    /// enough.
     #[inline]
     pub fn is_served(&self) -> bool {
         self.installed.load(Relaxed) && (self.named.load(Relaxed) || !has_limit())
@@ -120,7 +123,8 @@ pub(super) fn has_limit() -> bool {
     LIMIT.load(SeqCst) != NO_LIMIT
 }
 
-/// The heap reads the variable too, and reports a value that is wrong.
+/// Reads `NDALLOC_LIMIT`. A bad value is ignored here, because the heap reads the variable too and
+/// warns of it.
 pub(crate) fn read_limit_variable() {
     VARIABLE.call_once(|| {
         let text = std::env::var("NDALLOC_LIMIT").unwrap_or_default();
@@ -161,8 +165,8 @@ impl Drop for Headroom {
     }
 }
 
-/// Follows each change to the limit or to what is uncounted. Threads may overtake each other here,
-/// so each looks again afterwards: the last to set the heap's limit has then set the right one.
+/// Sets the heap's limit to the program's plus what is not counted. Threads can race here, so each
+/// checks again afterwards. The last one to store has then stored the right value.
 #[cold]
 fn update_heap_limit() {
     let wanted = || {

@@ -1,14 +1,14 @@
 //! Arrow's default memory pool, and so pandas' strings and Parquet.
 //!
-//! Arrow's C++ code keeps pointers to that one object in many places, so no second pool can take its
-//! place. We give the object itself a copy of its vtable, in which the methods that allocate, free
-//! and count are ours. Each passes on what is not the heap's.
+//! Arrow's C++ code keeps pointers to that pool in many places, so we cannot swap in another.
+//! Instead we give the pool a copy of its vtable, in which the methods that allocate, free and
+//! count are ours. Each passes blocks that are not ours on to the original method.
 //!
 //! The order of the vtable is read from `ProxyMemoryPool`, whose methods are exported under names
 //! that also spell out their parameters.
 //!
-//! A method that returns a `Status` takes its address first and returns it. That holds on x86-64,
-//! so we link nowhere else.
+//! A method that returns a `Status` takes a hidden pointer to it as its first argument, and returns
+//! that pointer. This is the x86-64 convention, so we link on no other architecture.
 
 use std::ffi::{CStr, c_void};
 use std::mem::{transmute, transmute_copy};
@@ -43,19 +43,20 @@ struct Stock {
 /// Set before the pool is given our vtable.
 static STOCK: OnceLock<Stock> = OnceLock::new();
 
-// Our share of the pool's figures, in the bytes that were asked for. They order nothing.
+// Our share of the pool's figures, in requested bytes. They guard no other memory.
 static BYTES: AtomicI64 = AtomicI64::new(0);
 static TOTAL_BYTES: AtomicI64 = AtomicI64::new(0);
 static ALLOCATIONS: AtomicI64 = AtomicI64::new(0);
 /// The most that both allocators have held together.
 static PEAK: AtomicI64 = AtomicI64::new(0);
 
-/// Arrow has its own answers to no bytes, and to sizes and alignments that make no sense.
+/// Whether our heap should serve a request. Empty and invalid ones go to Arrow, which has its own
+/// answers to them.
 fn is_for_us(size: i64, align: i64) -> bool {
     ARROW.is_served() && size > 0 && align > 0 && align.cast_unsigned().is_power_of_two()
 }
 
-/// Ends a request of ours, which has given `block` and changed the bytes in use by `growth`.
+/// Finishes a request that we served: writes `block` and the status, and counts `growth` bytes.
 ///
 /// # Safety
 /// `status`, `pool` and `out` are as Arrow passed them.
@@ -70,7 +71,8 @@ unsafe fn answer(
     // SAFETY: `status` and `out` are writable, and the pool is the one that `STOCK` is of.
     unsafe {
         if block.is_null() {
-            // Only Arrow can make its error. No address has this alignment, so the request fails.
+            // Only Arrow can build its error `Status`. So ask it for an alignment that no address
+            // has, which must fail.
             return (STOCK.wait().allocate)(status, pool, size, 1 << 62, &mut ptr::null_mut());
         }
         BYTES.fetch_add(growth, Relaxed);
@@ -88,7 +90,7 @@ unsafe fn answer(
 /// # Safety
 /// `pool` is the one that we linked.
 unsafe fn note_peak(pool: Pool) {
-    // SAFETY: the method takes that pool.
+    // SAFETY: `pool` is the one that we linked, as this function requires.
     let bytes = unsafe { bytes_allocated(pool) };
     if bytes > PEAK.load(Relaxed) {
         PEAK.fetch_max(bytes, Relaxed);
@@ -102,7 +104,8 @@ unsafe extern "C" fn allocate(
     align: i64,
     out: *mut *mut u8,
 ) -> *mut Status {
-    // SAFETY: Arrow calls us as it would call its own method.
+    // SAFETY: Arrow calls this through the linked pool's vtable, with a writable `status` and
+    // `out`. The original method takes the same arguments.
     unsafe {
         if is_for_us(size, align) {
             let block = ARROW.allocate(size as usize, align as usize);
@@ -122,8 +125,8 @@ unsafe extern "C" fn reallocate(
     align: i64,
     out: *mut *mut u8,
 ) -> *mut Status {
-    // SAFETY: Arrow calls us as it would call its own method, so `out` holds a live block of
-    // `old_size` bytes from this pool. It is given up only once the new one is there.
+    // SAFETY: Arrow calls this through the linked pool's vtable, so `out` holds a live block of
+    // `old_size` bytes from this pool. We free it only after the new block has its contents.
     unsafe {
         let old = out.read();
         match (entry::owns(old), is_for_us(size, align)) {
@@ -153,8 +156,8 @@ unsafe extern "C" fn reallocate(
 }
 
 unsafe extern "C" fn free(pool: Pool, block: *mut u8, size: i64, align: i64) {
-    // SAFETY: Arrow gives up a block of this pool. We do not link a pool whose own blocks are the
-    // heap's, so one that is the heap's came from us.
+    // SAFETY: Arrow gives up a block of this pool. We never link a pool that already allocates from
+    // our heap, so any block of the heap's came from our `allocate`.
     unsafe {
         if ARROW.free(block) {
             BYTES.fetch_sub(size, Relaxed);
@@ -165,7 +168,8 @@ unsafe extern "C" fn free(pool: Pool, block: *mut u8, size: i64, align: i64) {
 }
 
 unsafe extern "C" fn release_unused(pool: Pool) {
-    // SAFETY: Arrow calls us as it would call its own method.
+    // SAFETY: Arrow calls this through the linked pool's vtable, so `pool` is the object that the
+    // original method belongs to.
     unsafe { (STOCK.wait().release_unused)(pool) };
     if ALLOCATIONS.load(Relaxed) > 0 {
         ndalloc::trim();
@@ -173,26 +177,31 @@ unsafe extern "C" fn release_unused(pool: Pool) {
 }
 
 unsafe extern "C" fn bytes_allocated(pool: Pool) -> i64 {
-    // SAFETY: Arrow calls us as it would call its own method.
+    // SAFETY: Arrow calls this through the linked pool's vtable, so `pool` is the object that the
+    // original method belongs to.
     BYTES.load(Relaxed) + unsafe { (STOCK.wait().bytes_allocated)(pool) }
 }
 
 unsafe extern "C" fn max_memory(pool: Pool) -> i64 {
-    // SAFETY: Arrow calls us as it would call its own method.
+    // SAFETY: Arrow calls this through the linked pool's vtable, so `pool` is the object that the
+    // original method belongs to.
     unsafe { (STOCK.wait().max_memory)(pool) }.max(PEAK.load(Relaxed))
 }
 
 unsafe extern "C" fn total_bytes_allocated(pool: Pool) -> i64 {
-    // SAFETY: Arrow calls us as it would call its own method.
+    // SAFETY: Arrow calls this through the linked pool's vtable, so `pool` is the object that the
+    // original method belongs to.
     TOTAL_BYTES.load(Relaxed) + unsafe { (STOCK.wait().total_bytes_allocated)(pool) }
 }
 
 unsafe extern "C" fn num_allocations(pool: Pool) -> i64 {
-    // SAFETY: Arrow calls us as it would call its own method.
+    // SAFETY: Arrow calls this through the linked pool's vtable, so `pool` is the object that the
+    // original method belongs to.
     ALLOCATIONS.load(Relaxed) + unsafe { (STOCK.wait().num_allocations)(pool) }
 }
 
-/// The words of a vtable in front of where an object points: an offset, and the type's description.
+/// The words of a vtable before the address that objects point to: the offset to top, and the RTTI
+/// pointer.
 const PREFIX: usize = 2;
 /// The prefix, two destructors, the methods of `Stock`, `PrintStats` and `backend_name`. A longer
 /// vtable has a method that we do not know, and which might be given one of our blocks.
@@ -218,8 +227,9 @@ pub(super) unsafe fn link(module: &Path) -> Option<()> {
     let length = symbol_size(proxy)? / size_of::<usize>();
     (length <= LONGEST_VTABLE).then_some(())?;
     let default_pool = library.symbol(c"_ZN5arrow19default_memory_poolEv")?;
-    // SAFETY: that function returns a pool that lasts until the process exits. Its first word points
-    // into its vtable, which is as long as the proxy's, since both only override `MemoryPool`.
+    // SAFETY: `default_memory_pool` returns a pool that lasts until the process exits. Its first
+    // word points into its vtable, which is as long as the proxy's, because both classes only
+    // override methods of `MemoryPool`.
     let (pool, pointer, proxy, mut vtable) = unsafe {
         let pool = transmute::<usize, extern "C" fn() -> Pool>(default_pool)();
         let pointer = AtomicPtr::<usize>::from_ptr(pool.cast());
@@ -240,7 +250,7 @@ pub(super) unsafe fn link(module: &Path) -> Option<()> {
     let peak = place(c"_ZNK5arrow15ProxyMemoryPool10max_memoryEv")?;
     let total = place(c"_ZNK5arrow15ProxyMemoryPool21total_bytes_allocatedEv")?;
     let count = place(c"_ZNK5arrow15ProxyMemoryPool15num_allocationsEv")?;
-    // SAFETY: each field has the parameters that the method's name spells out.
+    // SAFETY: each field's type has the parameters that the method's mangled name spells out.
     let stock = unsafe {
         Stock {
             allocate: replace(&mut vtable[allocates], allocate as _),
@@ -256,7 +266,8 @@ pub(super) unsafe fn link(module: &Path) -> Option<()> {
     STOCK.set(stock).ok()?;
     // One store changes every method at once. Release, so that the table is written before it.
     pointer.store(vtable.leak()[PREFIX..].as_mut_ptr(), Release);
-    // SAFETY: it is the pool's own method. What the pool has cached would never be used again.
+    // SAFETY: this is the pool's own method, called on that pool. We call it because the pool's
+    // cache would never be used again.
     unsafe { (STOCK.wait().release_unused)(pool) };
     Some(())
 }

@@ -1,8 +1,9 @@
-//! What stays with glibc: CPython's large objects and pandas' hash tables.
+//! Speeds up the blocks that must stay with glibc: CPython's large objects and pandas' hash tables.
 //!
-//! These blocks cannot be ours, since any code may pass them to `free`, also by a pointer that it
-//! saved long ago. Most of their cost is page faults, though, and those can be saved while each block
-//! stays glibc's: a large one is given huge pages, and glibc is brought to reuse the smaller ones.
+//! These blocks cannot be ours, because any code may pass them to glibc's `free`, even through a
+//! function pointer that it saved long ago. Most of their cost is page faults, though, which we can
+//! save anyway. A large block is advised to use huge pages, and glibc's mmap threshold is raised so
+//! that it reuses smaller ones.
 
 use std::ffi::{CStr, c_void};
 use std::hint::black_box;
@@ -32,7 +33,7 @@ struct Glibc {
 /// Set before any slot is redirected.
 static GLIBC: OnceLock<Glibc> = OnceLock::new();
 
-// A block is valid with or without the advice, so these order nothing.
+// A block is valid with or without the advice, so `Relaxed` is enough for these.
 static HUGE_PAGES: AtomicBool = AtomicBool::new(true);
 pub(super) static FOR_PYTHON: AtomicBool = AtomicBool::new(false);
 pub(super) static FOR_PANDAS: AtomicBool = AtomicBool::new(false);
@@ -48,12 +49,14 @@ pub(crate) fn allow_huge_pages(allowed: bool) {
 
 /// `calloc` is left alone: it is what a program calls for memory that it will use sparsely.
 unsafe extern "C" fn malloc<const PANDAS: bool>(size: usize) -> *mut c_void {
-    // SAFETY: we were called as that would have been, and the block is its result.
+    // SAFETY: glibc's function gets the arguments that were meant for it, and `advised` gets the
+    // block that it returns.
     unsafe { advised::<PANDAS>((GLIBC.wait().malloc)(size), size) }
 }
 
 unsafe extern "C" fn realloc<const PANDAS: bool>(block: *mut c_void, size: usize) -> *mut c_void {
-    // SAFETY: we were called as that would have been, and the block is its result.
+    // SAFETY: glibc's function gets the arguments that were meant for it, and `advised` gets the
+    // block that it returns.
     unsafe { advised::<PANDAS>((GLIBC.wait().realloc)(block, size), size) }
 }
 
@@ -63,8 +66,8 @@ unsafe extern "C" fn realloc<const PANDAS: bool>(block: *mut c_void, size: usize
 unsafe fn advised<const PANDAS: bool>(block: *mut c_void, size: usize) -> *mut c_void {
     let wanted = if PANDAS { &FOR_PANDAS } else { &FOR_PYTHON };
     if size >= LARGE && !block.is_null() && wanted.load(Relaxed) && HUGE_PAGES.load(Relaxed) {
-        // All of its pages: advice for only some would split a mapping that glibc made for this
-        // block, and `realloc` could then no longer move it without a copy.
+        // Advise all of the block's pages. Advising only some would split the mapping that glibc
+        // made for it, and `realloc` could then no longer move it with `mremap`.
         // SAFETY: it is a live block of glibc's, as this function requires.
         advise_huge_pages(block, unsafe { (GLIBC.wait().usable_size)(block) });
     }
@@ -84,10 +87,11 @@ fn find() -> Option<&'static Glibc> {
     Some(GLIBC.get_or_init(|| glibc))
 }
 
-/// glibc maps each block afresh until it has seen one as large freed. On stock NumPy the arrays soon
-/// teach it that, but ours never reach it. Unlike `mallopt`, this yields to the user's own settings.
+/// glibc gives each large block a new mapping until it has seen one as large freed, which raises
+/// its mmap threshold. On stock NumPy the arrays soon do that, but ours never reach glibc, so we
+/// free one block ourselves. Unlike `mallopt`, this does not override the user's settings.
 fn raise_mmap_threshold() {
-    // SAFETY: the block goes back unused.
+    // SAFETY: the block comes from `malloc`, and is freed once without being read or written.
     unsafe { libc::free(black_box(libc::malloc(LARGE))) };
 }
 
@@ -107,7 +111,8 @@ pub(super) unsafe fn link<const PANDAS: bool>(address: usize) -> Option<()> {
     let mut linked = None;
     for (name, stock, ours) in calls {
         for slot in got.slots(name, stock).unwrap_or_default() {
-            // SAFETY: ours returns what the function that was there returns.
+            // SAFETY: our function only calls the one that was in the slot, and this function
+            // requires that no other thread be linking.
             linked = unsafe { slot.redirect(ours) }.or(linked);
         }
     }

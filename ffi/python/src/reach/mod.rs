@@ -1,7 +1,7 @@
 //! Libraries that allocate without NumPy's handler. `ndalloc._linking` decides which to link.
 //!
-//! A library is linked once and for ever, because its live blocks must still find their way back.
-//! Whether it is served is then a flag that each allocation reads.
+//! A library is linked once and never unlinked, because its live blocks must still be freed through
+//! us. A flag that each allocation reads then decides whether new blocks come from our heap.
 
 mod account;
 mod arrow;
@@ -22,7 +22,8 @@ pub(crate) use numba::numba_allocator;
 
 use crate::os::Loaded;
 
-/// Says whether a library's new blocks are ours, and whether the program named the library.
+/// Sets whether a library's new blocks come from our heap, and whether the program named the
+/// library.
 #[pyfunction]
 pub(crate) fn serve(library: &str, installed: bool, named: bool) {
     match library {
@@ -44,7 +45,7 @@ pub(crate) fn has_limit() -> bool {
 /// Whether `malloc` is this heap too, as under `ndalloc run --malloc`.
 #[pyfunction]
 pub(crate) fn is_malloc() -> bool {
-    // SAFETY: the block goes back unused.
+    // SAFETY: the block comes from `malloc`, and is freed once without being read or written.
     unsafe {
         let block = black_box(libc::malloc(1));
         let ours = ndalloc::entry::owns(block.cast());
@@ -61,7 +62,8 @@ pub(crate) fn link_torch(module: PathBuf, exercise: &Bound<'_, PyAny>) -> bool {
 
 #[pyfunction]
 pub(crate) fn link_arrow(module: PathBuf) -> bool {
-    // SAFETY: `_linking.py` links each library once, and not a pool whose blocks are ours.
+    // SAFETY: `_linking.py` links each library once, and never a pool that already allocates from
+    // our heap.
     unsafe { arrow::link(&module) }.is_some()
 }
 

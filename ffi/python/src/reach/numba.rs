@@ -1,8 +1,8 @@
 //! Arrays made in code that Numba compiled, which never meet NumPy's handler.
 //!
-//! That code calls `NRT_MemInfo_alloc_aligned`, and `_linking.py` has it linked to [`allocate_array`]
-//! instead. Each record that we make names [`HEAP`] as its allocator, so Numba frees ours through us
-//! and its own by itself, whenever and wherever they were made.
+//! That code calls `NRT_MemInfo_alloc_aligned`, which `_linking.py` redirects to
+//! [`allocate_array`]. Each record that we make names [`HEAP`] as its allocator. So Numba frees our
+//! arrays through us and its own by itself, whenever they were made.
 //!
 //! The record's layout is private to Numba, so [`numba_allocator`] checks it first.
 
@@ -71,10 +71,11 @@ type AllocateArray = unsafe extern "C" fn(size: usize, align: c_uint) -> *mut Me
 const ALIGN: usize = entry::array_align(usize::MAX);
 const _: () = assert!(size_of::<MemInfo>() <= ALIGN);
 
-/// NumPy's large arrays start on a page boundary, so ours do too. A loop that writes a cache line further
-/// into its page than it reads would stall, as the processor matches loads to stores by that offset.
+/// NumPy's large arrays start on a page boundary, so ours do too. If a loop wrote slightly further
+/// into a page than it read, it would stall on 4K aliasing: the processor matches loads to stores
+/// by their offset in the page.
 const PAGE: usize = 4096;
-/// From here the page costs a sixteenth at most.
+/// From this size, the page of padding adds at most a sixteenth.
 const LARGE: usize = 16 * PAGE;
 
 static HEAP: Allocator = Allocator {
@@ -87,14 +88,14 @@ static HEAP: Allocator = Allocator {
 /// Numba's own function, set before ours is handed out.
 static STOCK: OnceLock<AllocateArray> = OnceLock::new();
 
-/// Linked code calls us for ever, so `uninstall()` can only have us pass the call on. Either way
-/// gives a valid array, so this orders nothing.
+/// Compiled code calls us for good, so after `uninstall()` we pass its calls on to Numba. Either
+/// way gives a valid array, so `Relaxed` is enough.
 pub(super) static INSTALLED: AtomicBool = AtomicBool::new(false);
 
 /// Compiled code calls this on any thread, without the GIL. Null becomes `MemoryError`.
 unsafe extern "C" fn allocate_array(size: usize, align: c_uint) -> *mut MemInfo {
     if !(INSTALLED.load(Relaxed) && align.is_power_of_two()) {
-        // SAFETY: we were called as that would have been.
+        // SAFETY: this is Numba's own function, and it gets the arguments that were meant for it.
         return STOCK
             .get()
             .map_or(ptr::null_mut(), |stock| unsafe { stock(size, align) });
@@ -166,8 +167,8 @@ unsafe fn layout_matches(api: &Api, stock: AllocateArray) -> bool {
         context: room.cast(),
         ..HEAP
     };
-    // SAFETY: each record is read only until it is released. It lies in front of `SIZE` bytes of
-    // data, so reading ours from it stays inside the block even if Numba's is shorter.
+    // SAFETY: each record is read only before it is released. It lies in front of `SIZE` bytes of
+    // data, so reading a `MemInfo` stays inside the block even if Numba's record is shorter.
     let fits = |record: *mut MemInfo, allocator| unsafe {
         !record.is_null() && {
             let same = *record == MemInfo::new((api.data)(record), SIZE, allocator);
@@ -175,7 +176,8 @@ unsafe fn layout_matches(api: &Api, stock: AllocateArray) -> bool {
             same
         }
     };
-    // SAFETY: the functions are called as Numba declares them.
+    // SAFETY: `api` and `stock` are Numba's, as this function requires, and `lender` outlives the
+    // record that names it.
     unsafe {
         fits((api.allocate_external)(SIZE, &lender), &raw const lender)
             && probe.freed == room

@@ -42,9 +42,9 @@ static FREE_IS_REACHED: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C-unwind" fn allocate(size: usize) -> *mut u8 {
     let stock = STOCK.wait();
-    // PyTorch has its own answers to no bytes and to a negative number of them.
+    // Empty and negative sizes go to PyTorch, which has its own answers to them.
     if !(TORCH.is_served() && size.cast_signed() > 0) {
-        // SAFETY: we were called as that would have been.
+        // SAFETY: this is PyTorch's own `alloc_cpu`, and it gets the size that was meant for it.
         return unsafe { (stock.allocate)(size) };
     }
     let block = TORCH.allocate(size, ALIGN);
@@ -63,14 +63,14 @@ fn throw_out_of_memory(stock: &Stock, size: usize) -> ! {
     );
     let message = CString::new(message).unwrap_or_default();
     let (function, file) = (c"allocate".as_ptr(), c"ndalloc".as_ptr());
-    // SAFETY: it copies the message and keeps the other two, which are static. Our caller expects
-    // this exception.
+    // SAFETY: `torchCheckFail` copies the message and keeps the other two strings, which are
+    // static. Our caller is prepared for the exception, which `alloc_cpu` also throws.
     unsafe { (stock.fail)(function, file, 0, message.as_ptr()) }
 }
 
 unsafe extern "C" fn free(block: *mut u8) {
-    // SAFETY: PyTorch gives up a block from `allocate` or from `alloc_cpu`. We do not link where
-    // `malloc` is the heap, so only the first kind is the heap's.
+    // SAFETY: PyTorch gives up a block from our `allocate` or its own `alloc_cpu`. We never link if
+    // `malloc` is our heap, so any block of the heap's came from `allocate`.
     unsafe {
         if !TORCH.free(block) {
             if !FREE_IS_REACHED.load(Relaxed) {
@@ -89,7 +89,8 @@ unsafe extern "C" fn free(block: *mut u8) {
 pub(super) unsafe fn link(module: &Path, exercise: impl Fn() -> Option<()>) -> Option<()> {
     let module = Loaded::at(module)?;
     let (alloc_cpu, free_cpu) = (module.symbol(ALLOC_CPU)?, module.symbol(FREE_CPU)?);
-    // SAFETY: the mangled names give the parameters, and the results have never changed.
+    // SAFETY: the mangled names give the parameters' types, and the return types are the same in
+    // every release of PyTorch.
     let stock = unsafe {
         Stock {
             allocate: transmute::<usize, Allocate>(alloc_cpu),
@@ -98,17 +99,19 @@ pub(super) unsafe fn link(module: &Path, exercise: impl Fn() -> Option<()>) -> O
         }
     };
     STOCK.set(stock).ok()?;
-    // This has the loader bind both slots, if it does so lazily.
+    // This makes the loader bind both slots, if it binds lazily.
     exercise()?;
     // SAFETY: `module` keeps libc10 loaded.
     let got = unsafe { Got::of(alloc_cpu) }?;
     let allocations = got.slots(ALLOC_CPU, alloc_cpu)?;
     for slot in got.slots(FREE_CPU, free_cpu)? {
-        // SAFETY: ours passes PyTorch's own blocks on, and the caller keeps other threads away.
+        // SAFETY: our `free` passes PyTorch's own blocks on to it, and this function requires that
+        // no other thread be linking.
         unsafe { slot.redirect(free as _) }?;
     }
     exercise()?;
     FREE_IS_REACHED.load(Relaxed).then_some(())?;
-    // SAFETY: as above, and the blocks that ours makes will come back to `free`.
+    // SAFETY: no other thread is linking, and we have just seen PyTorch call our `free`, so the
+    // blocks from our `allocate` will come back to it.
     (allocations.iter()).try_for_each(|slot| unsafe { slot.redirect(allocate as _) })
 }

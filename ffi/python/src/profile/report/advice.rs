@@ -3,15 +3,16 @@
 use super::words::{MIB, count, size};
 use crate::profile::arrays::Figures;
 
-/// What a line is held against.
+/// The totals of the whole run, with which a line's figures are compared.
 pub(super) struct Run {
-    /// Whole ones, so that what is said of a short run does not depend on the machine.
+    /// Rounded down to whole seconds, so that the advice on a short run does not depend on the
+    /// machine.
     pub seconds: f64,
     pub allocated_bytes: u64,
     pub peak_bytes: u64,
 }
 
-/// The least part of the peak, or of all that was allocated, that is worth saving.
+/// Advice must save at least one part in this many of the peak, or of all that was allocated.
 const PART: u64 = 10;
 const LEAST_BYTES: u64 = 4 * MIB;
 /// An array can be reused only by a line that runs again and again.

@@ -26,8 +26,8 @@ impl Report {
         replace(path, &self.contents(path)?)
     }
 
-    /// The same, but it writes into what cannot be replaced: a pipe, a file that is mounted in a
-    /// container, or one in a folder that is not ours.
+    /// Like [`Report::replace`], but if the file cannot be replaced, writes into it. That covers a
+    /// pipe, a file mounted into a container, and a file in a folder that we cannot write.
     pub fn save(&self, path: &Path) -> io::Result<()> {
         let bytes = self.contents(path)?;
         replace(path, &bytes).or_else(|error| match error.kind() {
@@ -46,14 +46,14 @@ impl Report {
 }
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    // A link is to lead to the new file.
+    // Follow symbolic links, so that we replace the target and not the link.
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let old = fs::symlink_metadata(&path).ok();
     if (old.as_ref()).is_some_and(|old| !old.is_file() || old.permissions().readonly()) {
         return Err(ErrorKind::Unsupported.into());
     }
     let draft = path.with_extension(format!("{}.tmp", std::process::id()));
-    // In a container, a run that was killed may have had the same id.
+    // Remove a stale draft. In a container, a run that was killed may have had the same pid.
     _ = fs::remove_file(&draft);
     let write = |mut file: File| {
         old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;

@@ -83,7 +83,8 @@ struct Process {
 }
 
 pub(crate) struct Report {
-    /// Of every frame, also of those that are charged nothing. The two are in the same order.
+    /// One line and one row for every frame, even those that are charged nothing. The two vectors
+    /// are in the same order.
     lines: Vec<Line>,
     rows: Vec<Row>,
     processes: Vec<Process>,
@@ -142,7 +143,7 @@ impl Process {
 impl Report {
     pub fn new(family: &Family, source: &mut dyn FnMut(&Line) -> Source) -> Self {
         let mut lines = Lines::new();
-        // Others, such as a short command that the program ran, would only be in the way.
+        // Leave out children that used little memory, such as a short command that the program ran.
         let matters = |(index, each): &(usize, &Arc<Snapshot>)| {
             *index == 0 || !each.arrays.is_empty() || each.growth(each.peak.level) >= words::MIB
         };

@@ -6,7 +6,7 @@ use super::words::{MIB, count, size};
 use super::{Report, Row};
 
 pub(super) struct Column {
-    /// Of the attribute, if lines can be sorted by it.
+    /// The name of the Python attribute, or empty if lines cannot be sorted by this column.
     name: &'static str,
     pub title: &'static str,
     pub meaning: &'static str,
@@ -111,8 +111,9 @@ impl<'a> Table<'a> {
         self
     }
 
-    /// The first ten rows, and any that has a tenth of another column's total. By bytes alone, a leak
-    /// or a million tiny arrays could be far down the list. Of the process, it has no row under 0.5%.
+    /// Keeps the first ten rows, and any other that has a tenth of some column's total. Sorted by
+    /// bytes alone, a leak or a million tiny arrays could be far down the list. The table of the
+    /// process keeps rows by their share instead: from 0.5% in the first ten, and from 2% after.
     pub(super) fn notable(mut self) -> Self {
         let tenth = |column| (column, self.total(column) / 10);
         let tenths = Vec::from_iter(self.order.columns().iter().map(tenth));
@@ -154,7 +155,7 @@ impl Report {
         Table::new(rows, order)
     }
 
-    /// Less than this is within what a process does by itself.
+    /// Whether lines hold enough to report. A process varies by a MiB on its own.
     pub(super) fn has_grown(&self) -> bool {
         self.explained() >= MIB
     }

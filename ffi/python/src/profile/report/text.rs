@@ -82,7 +82,8 @@ impl Table<'_> {
 }
 
 impl Report {
-    /// The arrays, and then the process, which so ends up nearest to the prompt.
+    /// The table of arrays and then that of the process, which comes last so that it is nearest to
+    /// the prompt.
     pub fn text(&self, n: Option<usize>, by: Option<Order>) -> String {
         let arrays = self.table(by.unwrap_or(Order::ALLOCATED));
         let (arrays, process) = match (n, by) {

@@ -16,7 +16,8 @@ pub(super) struct Together {
     end: f64,
     /// The growth from each of these times on.
     pub steps: Vec<(f64, u64)>,
-    /// The highest, and when it was reached. A process that is alone has no need of the time.
+    /// The highest total growth, and when it was reached. The time is `None` if there is only one
+    /// process.
     pub growth: u64,
     peak_time: Option<f64>,
 }

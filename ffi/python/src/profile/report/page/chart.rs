@@ -10,7 +10,7 @@ use crate::profile::report::Report;
 const SIZE: (u32, u32) = (1100, 280);
 const MOST_POINTS: f64 = 500.0;
 const AXES: RGBColor = RGBColor(128, 128, 128);
-/// They stay apart in colour-blind sight.
+/// Colours that colour-blind readers can tell apart.
 const LINES: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
@@ -135,7 +135,7 @@ fn draw(
         .x_label_area_size(28)
         .y_label_area_size(72)
         .build_cartesian_2d(0.0..seconds, 0.0..scaled(highest * 1.05).max(1.0))?;
-    // Ticks are round numbers, which the narrower type prints without their error.
+    // Ticks are round numbers. Printing them as `f32` hides the rounding error of `f64`.
     chart
         .configure_mesh()
         .disable_x_mesh()

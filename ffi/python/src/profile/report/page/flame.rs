@@ -7,7 +7,8 @@ use crate::profile::moment::Share;
 use crate::profile::report::words::{printable, shortened, size};
 use crate::profile::report::{Report, Trace};
 
-/// Frames with less than this part of the whole are left out. They would be too narrow to click.
+/// Frames with less than one part in this many of the whole are left out. They would be too narrow
+/// to click.
 const LEAST_PART: u64 = 2000;
 
 /// A frame, as d3-flame-graph wants it.
@@ -15,7 +16,7 @@ const LEAST_PART: u64 = 2000;
 pub(super) struct Flame {
     pub name: String,
     value: u64,
-    /// What is said of it when it is pointed at.
+    /// Its tooltip.
     details: String,
     kind: &'static str,
     children: Vec<Flame>,
