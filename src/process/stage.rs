@@ -1,5 +1,5 @@
-//! The stage of the heap's [start-up](super::start) in this process, in one word that is also its
-//! lock.
+//! The stage of the heap's [start-up](mod@super::start) in this process, in one word that is also
+//! its lock.
 //!
 //! | word            | meaning                                     |
 //! |-----------------|---------------------------------------------|
