@@ -49,7 +49,3 @@ pub use read::BufferRef;
 pub use shape::{INFER, MAX_DIMS, NEW_AXIS, Order};
 pub use slice::Slice;
 pub use view_mut::BufferMut;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/arrays.md")]
-struct Manual;

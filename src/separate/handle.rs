@@ -34,7 +34,7 @@ use std::ptr::NonNull;
 pub struct Heap(NonNull<Core>);
 
 #[cfg(all(doctest, feature = "allocator-api2"))]
-#[doc = include_str!("../../docs/heaps.md")]
+#[doc = include_str!("../../docs/settings.md")]
 struct Manual;
 
 // SAFETY: each field of a `Core` is atomic, is under a lock, or belongs to one thread. The keeper

@@ -74,7 +74,9 @@ def test_the_package_is_marked_as_typed_and_has_a_version():
     assert ndalloc.__version__ == metadata.version("ndalloc")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/heaps.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/settings.md", "docs/troubleshooting.md"]
+)
 def test_the_examples_in_the_manual_run(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert examples
