@@ -5,9 +5,24 @@ import json
 import sys
 from pathlib import Path
 
-from . import arrays, heaps, jobs, memory, musl, programs, runtimes, rust, threads
+from . import (
+    arrays,
+    buffers,
+    heaps,
+    instructions,
+    jobs,
+    memory,
+    musl,
+    profiles,
+    programs,
+    runtimes,
+    rust,
+    threads,
+    tiny,
+    track,
+)
 from .comparison import Options, run
-from .shell import BenchError, machine
+from .shell import BenchError, machine, prepare
 from .table import render
 
 SUITES = {
@@ -20,6 +35,11 @@ SUITES = {
     "runtimes": runtimes,
     "jobs": jobs,
     "musl": musl,
+    "tiny": tiny,
+    "buffers": buffers,
+    "track": track,
+    "profile": profiles,
+    "instructions": instructions,
 }
 
 
@@ -37,7 +57,8 @@ def parse_options() -> Options:
     parser = argparse.ArgumentParser(prog="benches/run", description="Compare allocators.")
     suites = parser.add_subparsers(dest="suite", required=True)
     for name, suite in SUITES.items():
-        command = suites.add_parser(name, help=suite.__doc__, description=suite.__doc__)
+        summary = suite.__doc__.partition("\n")[0]
+        command = suites.add_parser(name, help=summary, description=suite.__doc__)
         add = command.add_argument
         add("-w", "--workloads", type=names, help="names or groups, as in 'real,pair*'")
         add("-a", "--allocators", type=names, help="names, as in 'system,ndalloc'")
@@ -52,10 +73,23 @@ def parse_options() -> Options:
             add("--before", type=Path, metavar="FILE", help="also preload this older ndalloc")
         if suite is memory:
             add("--long", action="store_true", help="also measure after 60 s of rest")
+    add = suites.add_parser("charts", help="Draw the README's charts from saved runs.").add_argument
+    add("files", nargs="+", type=Path, metavar="FILE", help="what --json wrote")
+    add("--into", type=Path, default="docs", help="a directory (default: docs)")
+    add("--format", choices=["svg", "png"], default="svg")
     return parser.parse_args(namespace=Options())
 
 
+def draw_charts(options: Options) -> None:
+    prepare("need_python", "matplotlib")
+    from .charts import draw
+
+    draw(options.files, options.into, options.format)
+
+
 def main(options: Options) -> None:
+    if options.suite == "charts":
+        return draw_charts(options)
     suite = SUITES[options.suite]
     if not options.no_build:
         suite.build(options)
@@ -64,18 +98,18 @@ def main(options: Options) -> None:
     comparisons = options.select(suite.comparisons(options))
     if options.json:
         options.json.touch()  # A bad path should fail now, and not after minutes of work.
-    hardware, results = machine(), {}
-    print(hardware, flush=True)
+    groups = {case.name: case.group for each in comparisons for case in each.cases}
+    saved = {"machine": machine(), "groups": groups, "results": {}}
+    print(saved["machine"], flush=True)
+    faults: list[str] = []
     for comparison in comparisons:
-        results[comparison.name] = run(comparison)
-        print(render(comparison, results[comparison.name]), flush=True)
-    if options.json:
-        saved = {
-            "machine": hardware,
-            "groups": {case.name: case.group for each in comparisons for case in each.cases},
-            "results": results,
-        }
-        options.json.write_text(json.dumps(saved) + "\n")
+        results = saved["results"][comparison.name] = run(comparison)
+        if options.json:
+            options.json.write_text(json.dumps(saved) + "\n")
+        print(render(comparison, results), flush=True)
+        faults += comparison.check(results)
+    if faults:
+        raise BenchError("\n".join(["over the ceiling:", *faults]))
 
 
 try:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from . import preload
 from .comparison import Allocator, Case, Comparison, Options, Role, Sample
-from .shell import ROOT, execute, prepare, reported
+from .shell import ROOT, listed, prepare, reported
 
 WORKLOADS = (sys.executable, "-m", "numpy_workloads")
+LIBRARIES = "awkward", "pandas", "scikit-learn", "scipy"
 # Spinning BLAS threads add noise, and no allocation.
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
@@ -25,6 +26,11 @@ ALLOCATORS = [
 ]
 
 
+def install_package(*more: str) -> None:
+    """Install this checkout's Python package, with more arguments for pip."""
+    prepare("need_python", "--reinstall-package", "ndalloc", ROOT, *more)
+
+
 def build_allocators(options: Options) -> None:
     prepare("need_python", "numpy")
     # Compiling it in each run would triple the start-up and add to the peak.
@@ -33,12 +39,12 @@ def build_allocators(options: Options) -> None:
     )
     preload.build(list(filter(options.wants, ALLOCATORS)))
     if options.wants(INSTALLED):
-        prepare("need_python", "--reinstall-package", "ndalloc", ROOT)
+        install_package()
 
 
 def build(options: Options) -> None:
     build_allocators(options)
-    prepare("need_python", "--compile-bytecode", "awkward", "pandas", "scikit-learn", "scipy")
+    prepare("need_python", "--compile-bytecode", *LIBRARIES)
 
 
 def command(case: Case, allocator: Allocator) -> list[str]:
@@ -56,6 +62,6 @@ def check_loaded(options: Options) -> None:
 
 def comparisons(options: Options) -> list[Comparison]:
     check_loaded(options)
-    listed = map(str.split, execute(*WORKLOADS).stdout.splitlines())
-    cases = [Case(name, group) for group, name in listed if group not in ("threads", "memory")]
+    known = listed(*WORKLOADS)
+    cases = [Case(name, group) for group, name in known if group not in ("threads", "memory")]
     return [Comparison("NumPy", cases, ALLOCATORS, measure)]

@@ -1,6 +1,5 @@
 """Draw speed.svg and memory.svg from the files that `benches/run --json` wrote."""
 
-import argparse
 import json
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 
 from .comparison import MIB, Results
+from .shell import BenchError
 from .table import mean_row, medians
 
 # Each panel of the speed chart: its comparison, its group of workloads, and its title.
@@ -75,32 +75,26 @@ def memory(results: dict[str, Results]) -> Figure | None:
     return figure
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="benches/charts", description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
-    parser.add_argument("--into", type=Path, default="docs", help="a directory (default: docs)")
-    parser.add_argument("--format", choices=["svg", "png"], default="svg")
-    options = parser.parse_args()
+def draw(files: list[Path], folder: Path, extension: str) -> None:
     results: dict[str, Results] = {}
     groups: dict[str, str] = {}
-    for path in options.files:
+    for path in files:
         try:
             saved = json.loads(path.read_text())
             results |= saved["results"]
             groups |= saved["groups"]
         except (OSError, ValueError, KeyError, TypeError) as error:
-            parser.error(f"cannot read results from {path}: {error}")
+            raise BenchError(f"cannot read results from {path}: {error}") from None
 
     plt.style.use(STYLE)
     charts = {"speed": speed(results, groups), "memory": memory(results)}
     if not any(charts.values()):
-        parser.error("these files hold neither times beside the system allocator's nor 'bursts'")
-    options.into.mkdir(parents=True, exist_ok=True)
+        raise BenchError(
+            "these files hold neither times beside the system allocator's nor 'bursts'"
+        )
+    folder.mkdir(parents=True, exist_ok=True)
     for name, figure in charts.items():
         if figure:
-            path = options.into / f"{name}.{options.format}"
+            path = folder / f"{name}.{extension}"
             figure.savefig(path, metadata={"Date": None})
             print(path)
-
-
-main()

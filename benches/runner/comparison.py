@@ -3,7 +3,8 @@
 import argparse
 import mmap
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -48,7 +49,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Figure:
-    """One number of a sample. Less is always better."""
+    """One number of a sample. Less is better wherever there are ratios."""
 
     key: str
     title: str
@@ -58,6 +59,8 @@ class Figure:
     ratios: bool = False
     # Whether it is a time, whose ratios are turned over to give speeds.
     speed: bool = False
+    # Whether to add geometric means to a figure that is a ratio already.
+    means: bool = False
 
 
 MIB = 2**20
@@ -76,6 +79,23 @@ class Comparison:
     repeats: int = 3
     # Processes at once. More than one only where nothing is timed.
     side_by_side: int = 1
+    # Says what is wrong with the results, if they have to meet a bound.
+    check: Callable[[Results], Iterable[str]] = lambda _results: ()
+
+
+def shared(
+    take: Callable[[Case, Allocator], Mapping[tuple[str, str], Sample]],
+) -> Callable[[Case, Allocator], Sample]:
+    """A `measure` for when one process gives several samples, by workload and allocator."""
+    taken: dict[tuple[str, str], list[Sample]] = defaultdict(list)
+
+    def measure(case: Case, allocator: Allocator) -> Sample:
+        if not taken[case.name, allocator.name]:
+            for key, sample in take(case, allocator).items():
+                taken[key].append(sample)
+        return taken[case.name, allocator.name].pop()
+
+    return measure
 
 
 class Options(argparse.Namespace):
@@ -151,7 +171,7 @@ def warm_huge_pages(count: int = 256) -> None:
 
 
 def run(comparison: Comparison) -> Results:
-    """Take every sample, each in a process of its own, and check that all computed the same."""
+    """Take every sample, and check that all computed the same."""
 
     def measure(each: tuple[Case, Allocator]) -> Sample:
         if TIME in comparison.figures:

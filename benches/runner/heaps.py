@@ -2,7 +2,7 @@
 
 from .comparison import PEAK, TIME, Allocator, Case, Comparison, Options, Role, Sample
 from .rust import BINARIES, build_binaries
-from .shell import execute, reported
+from .shell import listed, reported
 
 BINARY = BINARIES / "heaps"
 
@@ -16,9 +16,7 @@ def measure(case: Case, allocator: Allocator) -> Sample:
 
 
 def comparisons(options: Options) -> list[Comparison]:
-    cases = [
-        Case(name, group) for group, name in map(str.split, execute(BINARY).stdout.splitlines())
-    ]
+    cases = [Case(name, group) for group, name in listed(BINARY)]
     blocks = [case for case in cases if case.group == "blocks"]
     heaps = [case for case in cases if case.group == "heaps"]
     rivals = [Allocator("mimalloc-heap"), Allocator("ndalloc-heap", Role.OURS)]

@@ -37,7 +37,7 @@ def build(allocators: list[Allocator]) -> None:
     if MIMALLOC in allocators:
         _build_mimalloc()
     if NDALLOC in allocators:
-        prepare("cargo", "build", "--release", "--workspace", "--target-dir", ROOT / "target")
+        prepare("cargo", "build", "--release", "-p", "ndalloc-malloc", "--target-dir", "target")
 
 
 def mimalloc_source() -> Path:

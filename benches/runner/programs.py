@@ -1,14 +1,12 @@
 """Time, peak memory and page faults of C and C++ programs, with `malloc` replaced."""
 
-import hashlib
 import shutil
 import sys
-import time
 from pathlib import Path
 
 from . import preload
 from .comparison import Allocator, Case, Comparison, Options, Sample
-from .shell import ROOT, SCRATCH, execute, prepare
+from .shell import ROOT, SCRATCH, prepare, timed
 
 JOBS = ROOT / "benches/programs"
 INPUT = SCRATCH / "input"
@@ -47,15 +45,7 @@ def build(options: Options) -> None:
 
 
 def measure(case: Case, allocator: Allocator) -> Sample:
-    # A process inherits its parent's `ru_maxrss`, so a parent as small as `time` has to ask.
-    launcher = ["time", "--format=%M %R %F", "env", "PYTHONMALLOC=malloc", "PYTHONHASHSEED=0"]
-    settings = [f"{name}={value}" for name, value in allocator.env.items()]
-    start = time.perf_counter()
-    done = execute(*launcher, *settings, *COMMANDS[case.name][1])
-    elapsed = time.perf_counter() - start
-    kib, minor, major = map(int, done.stderr.splitlines()[-1].split())
-    result = hashlib.sha256(done.stdout.encode()).hexdigest()
-    return {"time": elapsed, "peak": kib * 1024, "faults": minor + major, "result": result}
+    return timed(*COMMANDS[case.name][1], env={"PYTHONMALLOC": "malloc", **allocator.env})
 
 
 def comparisons(options: Options) -> list[Comparison]:

@@ -1,9 +1,8 @@
 """Numba, PyTensor, Awkward Array, PyArrow and Dask, under python and under `ndalloc run`."""
 
 import sys
-from collections import defaultdict
 
-from .arrays import ONE_THREAD
+from .arrays import ONE_THREAD, install_package
 from .comparison import (
     FAULTS,
     MIB,
@@ -15,8 +14,10 @@ from .comparison import (
     Options,
     Role,
     Sample,
+    shared,
 )
-from .shell import ROOT, execute, prepare, reported
+from .shell import listed, reported
+from .turns import in_turns
 
 SYSTEM = Allocator("system")
 RUN = Allocator("ndalloc", Role.OURS)
@@ -31,30 +32,20 @@ LAUNCHERS = {
     PLUGIN.name: [],
 }
 
+SMALL = [Case(f"turns/awkward-{step}", "turns") for step in ("index", "num", "sum", "construct")]
+
 SPILLED = Figure("spilled", "Spilled to disk, MiB", MIB)
 KEPT = Figure("kept", "Growth of unmanaged memory 3 s after the job, MiB", MIB)
 
 
 def build(options: Options) -> None:
     libraries = "awkward", "distributed", "numba", "pyarrow", "pytensor"
-    prepare("need_python", "--compile-bytecode", *libraries)
-    prepare("need_python", "--reinstall-package", "ndalloc", ROOT)
+    install_package("--compile-bytecode", *libraries)
 
 
-class _Steps:
-    """Measures a group of workloads in one process: loading a library takes longer than they do."""
-
-    def __init__(self, cases: list[Case]) -> None:
-        self.cases = cases
-        self.taken: dict[tuple[str, str], list[Sample]] = defaultdict(list)
-
-    def __call__(self, case: Case, allocator: Allocator) -> Sample:
-        if not self.taken[case.name, allocator.name]:
-            names = [each.name for each in self.cases if each.group == case.group]
-            command = sys.executable, *LAUNCHERS[allocator.name], "-m", "runtimes", *names
-            for name, sample in reported(*command, env=ONE_THREAD).items():
-                self.taken[name, allocator.name].append(sample)
-        return self.taken[case.name, allocator.name].pop()
+def _in_turns(case: Case) -> Sample:
+    name = case.name.removeprefix("turns/")
+    return reported(sys.executable, "-m", "runtimes.turns", name, env=ONE_THREAD)
 
 
 def _measure_cluster(case: Case, allocator: Allocator) -> Sample:
@@ -64,14 +55,22 @@ def _measure_cluster(case: Case, allocator: Allocator) -> Sample:
 
 
 def comparisons(options: Options) -> list[Comparison]:
-    listed = map(str.split, execute(sys.executable, "-m", "runtimes").stdout.splitlines())
-    cases = [Case(name, group) for group, name in listed]
+    cases = [Case(name, group) for group, name in listed(sys.executable, "-m", "runtimes")]
     arrow = [case for case in cases if case.group == "pyarrow"]
     arrays = [case for case in cases if case not in arrow]
-    steps = _Steps(list(filter(options.wants_case, cases)))
+
+    @shared
+    def steps(case: Case, allocator: Allocator) -> dict[tuple[str, str], Sample]:
+        """A group shares a process: loading a library takes longer than its workloads do."""
+        names = [c.name for c in cases if c.group == case.group and options.wants_case(c)]
+        command = sys.executable, *LAUNCHERS[allocator.name], "-m", "runtimes", *names
+        samples = reported(*command, env=ONE_THREAD)
+        return {(name, allocator.name): sample for name, sample in samples.items()}
+
     return [
         Comparison("1,000 steps", arrays, [SYSTEM, RUN], steps, (TIME, FAULTS)),
         Comparison("1,000 steps of PyArrow", arrow, [SYSTEM, MALLOC], steps, (TIME, FAULTS)),
+        in_turns("Small steps of Awkward Array", SMALL, SYSTEM.name, RUN.name, _in_turns),
         Comparison(
             "Dask",
             [Case("dask", "cluster")],

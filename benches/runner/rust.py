@@ -1,7 +1,9 @@
 """Time, peak memory and page faults as Rust's global allocator."""
 
+from pathlib import Path
+
 from .comparison import Allocator, Case, Comparison, Options, Role, Sample
-from .shell import ROOT, execute, prepare, reported
+from .shell import ROOT, listed, prepare, reported
 
 CRATE = ROOT / "benches/compare"
 BINARIES = CRATE / "target/release"
@@ -30,19 +32,14 @@ def build(options: Options, *more: str) -> None:
 
 def build_binaries(binaries: set[str]) -> None:
     features = binaries & {"jemalloc", "mimalloc", "snmalloc"}
-    prepare(
-        *(
-            "cargo",
-            "build",
-            "--release",
-            "-p",
-            "ndalloc-compare",
-            "--manifest-path",
-            CRATE / "Cargo.toml",
-        ),
-        *("--target-dir", BINARIES.parent, f"--features={','.join(features)}"),
-        *(f"--bin={binary}" for binary in binaries),
-    )
+    wanted = (f"--bin={binary}" for binary in binaries)
+    build_package("ndalloc-compare", f"--features={','.join(features)}", *wanted)
+
+
+def build_package(package: str, *options: str, target: Path = BINARIES.parent) -> None:
+    """One package at a time, or Cargo would give each the features that the others ask for."""
+    where = "--manifest-path", CRATE / "Cargo.toml", "--target-dir", target
+    prepare("cargo", "build", "--release", *where, "-p", package, *options)
 
 
 def measure(case: Case, allocator: Allocator) -> Sample:
@@ -50,8 +47,8 @@ def measure(case: Case, allocator: Allocator) -> Sample:
 
 
 def comparisons(options: Options) -> list[Comparison]:
-    listed = map(str.split, execute(BINARIES / "system").stdout.splitlines())
-    cases = [Case(name, group) for group, name in listed if group not in ("threads", "memory")]
+    known = listed(BINARIES / "system")
+    cases = [Case(name, group) for group, name in known if group not in ("threads", "memory")]
     allocators = [*ALLOCATORS, BARE_LIST]
     if options.before:
         allocators.append(Allocator("before", Role.REFERENCE, binary=options.before.resolve()))

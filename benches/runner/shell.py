@@ -1,11 +1,13 @@
 """Starting other programs."""
 
+import hashlib
 import json
 import os
 import platform
 import re
 import shlex
 import subprocess
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -36,6 +38,23 @@ def reported(*command: str | Path, env: Mapping[str, str]) -> dict[str, Any]:
     """Run a command whose last line of output is its figures, as JSON."""
     figures: dict[str, Any] = json.loads(execute(*command, env=env).stdout.splitlines()[-1])
     return figures
+
+
+def listed(*command: str | Path) -> list[list[str]]:
+    """The group and name of each workload, from a program that lists them."""
+    return [line.split() for line in execute(*command).stdout.splitlines()]
+
+
+def timed(*command: str | Path, env: Mapping[str, str]) -> dict[str, Any]:
+    """Measure a whole program from outside. Its result is a digest of its output."""
+    # A process inherits its parent's `ru_maxrss`, so a parent as small as `time` has to ask.
+    timer = "time", "--format=%M %R %F", "env", "PYTHONHASHSEED=0", *map("=".join, env.items())
+    start = time.perf_counter()
+    done = execute(*timer, *command)
+    elapsed = time.perf_counter() - start
+    kib, minor, major = map(int, done.stderr.splitlines()[-1].split())
+    result = hashlib.sha256(done.stdout.encode()).hexdigest()
+    return {"time": elapsed, "peak": kib * 1024, "faults": minor + major, "result": result}
 
 
 def prepare(*command: str | Path) -> None:

@@ -12,9 +12,9 @@ Row = dict[str, float]
 
 
 def medians(results: Results, key: str) -> dict[str, Row]:
-    """The rows of one figure, by workload."""
+    """The rows of one figure, by workload. An allocator that does not give it is left out."""
     return {
-        case: {name: median(sample[key] for sample in samples) for name, samples in row.items()}
+        case: {name: median(s[key] for s in each) for name, each in row.items() if key in each[0]}
         for case, row in results.items()
     }
 
@@ -28,7 +28,8 @@ def mean_row(rows: Sequence[Row]) -> Row:
 def render(comparison: Comparison, results: Results) -> str:
     parts = [f"\n## {comparison.name} (median of {comparison.repeats})"]
     for figure in comparison.figures:
-        parts += _Table(comparison, figure, results).parts()
+        if any(medians(results, figure.key).values()):
+            parts += _Table(comparison, figure, results).parts()
     return "\n\n".join(parts)
 
 
@@ -43,7 +44,7 @@ class _Table:
     def __init__(self, comparison: Comparison, figure: Figure, results: Results) -> None:
         self.figure = figure
         self.rows = medians(results, figure.key)
-        ran = [a for a in comparison.allocators if any(a.name in row for row in results.values())]
+        ran = [a for a in comparison.allocators if any(a.name in row for row in self.rows.values())]
         self.names = [a.name for a in ran]
         self.peers = [a.name for a in ran if a.role is Role.PEER]
         self.ours = [a.name for a in ran if a.role is Role.OURS] if figure.ratios else []
@@ -56,7 +57,7 @@ class _Table:
         self.means = {
             f"**{group}**": mean_row([self.rows[case] for case in cases])
             for group, cases in self.groups.items()
-            if figure.ratios
+            if figure.ratios or figure.means
         }
 
     def parts(self) -> Iterator[str]:
@@ -67,7 +68,8 @@ class _Table:
             legend += " Bold rows are geometric means."
         yield self.figure.title + legend
         yield self._by_workload()
-        for ours in self.ours if self.peers else ():
+        # With one other allocator, the table above has said it all.
+        for ours in self.ours if self.peers and len(self.names) > 2 else ():
             yield self._summary(ours)
 
     def _ratio(self, value: float, other: float) -> float:

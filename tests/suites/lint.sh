@@ -1,24 +1,19 @@
 # rustfmt, clippy and ruff on all code, and mypy on the Python package.
 need_python --group lint
 
-# The benchmarks' peers are features, and stay off: they are C builds with no Rust of ours in them.
-for manifest in Cargo.toml benches/*/Cargo.toml tests/*/Cargo.toml ffi/python/examples/*/Cargo.toml; do
-    echo "-- $manifest"
-    cargo fmt --manifest-path "$manifest" --all --check
-    case $manifest in
-        Cargo.toml)
-            cargo clippy --quiet --workspace --all-targets --all-features -- -D warnings
-            cargo clippy --quiet -- -D warnings
-            RUSTFLAGS="--cfg loom" cargo clippy --quiet --lib --profile test --features track \
-                --target-dir target/loom -- -D warnings
-            ;;
-        tests/fuzz/*)
-            RUSTFLAGS="--cfg fuzzing" cargo clippy --quiet --manifest-path "$manifest" \
-                --no-default-features --target-dir target/fuzz -- -D warnings
-            ;;
-        *) cargo clippy --quiet --manifest-path "$manifest" --workspace --all-targets --target-dir target -- -D warnings ;;
-    esac
+for manifest in Cargo.toml benches/compare/Cargo.toml tests/Cargo.toml; do
+    cargo fmt --manifest-path $manifest --all --check
 done
+
+clippy() { cargo clippy --quiet "$@" -- -D warnings; }
+clippy --workspace --all-targets --all-features
+clippy
+RUSTFLAGS="--cfg loom" clippy --lib --profile test --features track --target-dir target/loom
+# The other peers stay off: they are long C builds, and only a line of our Rust needs each.
+clippy --manifest-path benches/compare/Cargo.toml --workspace --all-targets --target-dir target \
+    --features ndalloc-compare/mimalloc,track/track
+clippy --manifest-path tests/Cargo.toml --workspace --exclude ndalloc-fuzz --all-targets --target-dir target
+RUSTFLAGS="--cfg fuzzing" clippy --manifest-path tests/fuzz/Cargo.toml --no-default-features --target-dir target/fuzz
 
 ruff check .
 ruff format --check .

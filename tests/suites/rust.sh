@@ -2,6 +2,6 @@
 cargo test --workspace --exclude ndalloc-python --all-features
 
 echo "-- the README's example"
-printed=$(cargo run --quiet --release --example polyominoes)
+printed=$(cargo run --quiet --release -p polyominoes)
 echo "$printed"
 grep -q '^505861 shapes of 12 squares' <<<"$printed"

@@ -4,17 +4,10 @@ need_debian golang-go
 echo "-- pprof opens a profile of Rust"
 cargo test --quiet --workspace --exclude ndalloc-python --all-features --test track -- --ignored
 
-# build_probe NAME FEATURES: only ndalloc itself is optimised, which is all that the probe runs.
-build_probe() {
-    local debug=${CARGO_TARGET_DIR:-target}/debug
-    CARGO_INCREMENTAL=0 cargo rustc --quiet -p ndalloc --lib --features "$2" -- \
-        -O -Cdebuginfo=0 -Cdebug-assertions=off
-    rustc -O --edition 2024 tests/track/probe.rs --extern ndalloc="$debug/libndalloc.rlib" \
-        -L "$debug/deps" -o "$debug/$1"
-    realpath "$debug/$1"
-}
-out=$(build_probe probe-out malloc)
-in=$(build_probe probe-in malloc,track)
+echo "-- compiled in and unused, it costs a branch at entry points that sample, and at the others only the thread's count"
+benches/run instructions -w entry-points
+probes=$(realpath "${CARGO_TARGET_DIR:-target}/debug")
+out=$probes/probe-out in=$probes/probe-in
 source ffi/c/tests/common.sh
 
 echo "-- compiled out, it leaves no trace"
@@ -23,28 +16,6 @@ for trace in 'ndalloc::track' '(entry|process)::.*(sampling|CHECKED)' '^backtrac
     (($(count "$in") > 0)) || fail "'$trace' is no sign of tracking"
     (($(count "$out") == 0)) || fail "'$trace' is there without the feature"
 done
-
-echo "-- compiled in and unused, it costs a branch at entry points that sample, and at the others only the thread's count"
-# costs PROBE: a line for each entry point and call, with the instructions and conditional branches of 1000 calls.
-costs() {
-    local part=1 name
-    valgrind --quiet --tool=callgrind --branch-sim=yes --toggle-collect='probe::counted' \
-        --dump-before=getppid --callgrind-out-file=counts "$1" >names
-    while read -r name; do
-        echo "$name" "$(awk '$1 == "totals:" { print $2, $3 }' counts.$part)"
-        part=$((part + 1))
-    done <names
-}
-costs "$out" >costs-out
-costs "$in" >costs-in
-same "calls counted" 29 "$(wc -l <costs-in)"
-while read -r entry_point call instructions branches _ _ more_instructions more_branches; do
-    ((instructions > 5000 && more_instructions > 5000)) || fail "$entry_point $call: nothing was counted"
-    case $entry_point in
-    Native | Profiled) ((more_branches <= branches + 1000)) ;;
-    *) ((more_instructions <= instructions + 1000 && more_branches <= branches)) ;;
-    esac || fail "out, and in:"$'\n'"$(paste costs-out costs-in)"
-done < <(paste costs-out costs-in)
 
 echo "-- hooks and the profile in C"
 tests=$root/ffi/c/tests

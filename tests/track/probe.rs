@@ -1,7 +1,7 @@
 //! Makes each call through each entry point, for callgrind to count what `counted` executes. After each it
 //! prints their names and calls `getppid`, at which callgrind writes out its counts.
 //!
-//! `tests/suites/track.sh` builds this with and without the feature `track`.
+//! `benches/run instructions` builds this with and without the feature `track`.
 
 use ndalloc::entry::{self, EntryPoint, Loadable, Malloc, Native, Profiled};
 use std::hint::black_box;

@@ -1,7 +1,7 @@
 //! Runs `instructions PATH BLOCKS [HELD]`: that many blocks, each allocated and freed on one path, in
 //! a heap that holds `HELD` others.
 //!
-//! Count with `valgrind --tool=callgrind --toggle-collect='*::counted'`.
+//! `benches/run instructions` counts what the function `counted` executes.
 
 use std::hint::black_box;
 use std::ops::Range;

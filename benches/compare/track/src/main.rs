@@ -1,5 +1,5 @@
-//! Runs `ndalloc-track-bench WORKLOAD [profile | hook]`: a workload of `benches/compare`, or one of the
-//! loops here, with that tool watching.
+//! Runs `track WORKLOAD`: one of the crate `workloads`, or one of the loops here. With `TOOL=profile` or
+//! `TOOL=hook` in the environment, that tool watches.
 
 use ndalloc::array::{Buffer, DType};
 use std::hint::black_box;
@@ -19,7 +19,7 @@ fn timed(round: impl Fn(usize)) {
     (0..ROUNDS).for_each(round);
     let time = start.elapsed().as_secs_f64();
     mark();
-    println!(r#"{{"time": {time}}}"#);
+    println!(r#"{{"time": {time}, "rounds": {ROUNDS}}}"#);
 }
 
 #[cfg(feature = "track")]
@@ -37,10 +37,9 @@ fn watch(tool: &str) -> Box<dyn std::any::Any> {
 }
 
 fn main() {
-    let arguments: Vec<_> = std::env::args().collect();
     #[cfg(feature = "track")]
-    let _tool = arguments.get(2).map(|tool| watch(tool));
-    match arguments.get(1).map(String::as_str) {
+    let _tool = std::env::var("TOOL").map(|tool| watch(&tool));
+    match std::env::args().nth(1).as_deref() {
         Some("box") => timed(|round| drop(black_box(Box::new(round)))),
         Some("buffer") => timed(|_| drop(black_box(Buffer::zeros(&[3], DType::Float64).unwrap()))),
         _ => workloads::main(),

@@ -1,6 +1,6 @@
 //! Buffers against `ndarray` on mimalloc, and what each of their shortcuts buys alone.
 //!
-//! `cargo run --release --manifest-path benches/array/Cargo.toml` prints the tables.
+//! It times the pair that its argument names, and prints that as JSON. With none, it lists the pairs.
 
 mod shortcuts;
 
@@ -18,7 +18,7 @@ type Peer = ArcArray<f64, IxDyn>;
 const ROUNDS: usize = 31;
 const CALLS: u32 = 100_000;
 
-/// Nanoseconds to make and drop one result.
+/// Seconds to make and drop one result.
 #[inline(never)]
 fn time<T>(make: &impl Fn() -> T) -> f64 {
     let start = Instant::now();
@@ -26,7 +26,7 @@ fn time<T>(make: &impl Fn() -> T) -> f64 {
         // By reference: moving the result would charge the larger type for a copy.
         black_box(&make());
     }
-    start.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS)
+    start.elapsed().as_secs_f64() / f64::from(CALLS)
 }
 
 fn median(mut samples: [f64; ROUNDS]) -> f64 {
@@ -34,20 +34,26 @@ fn median(mut samples: [f64; ROUNDS]) -> f64 {
     samples[ROUNDS / 2]
 }
 
-fn compare<A, B>(name: &str, ours: impl Fn() -> A, other: impl Fn() -> B) {
-    compare_runs(name, || time(&ours), || time(&other));
-}
+/// A group of pairs, by its name.
+struct Group(&'static str);
 
-/// Runs the two in turns, and prints a row with the median of each time and of their ratio.
-fn compare_runs(name: &str, ours: impl Fn() -> f64, other: impl Fn() -> f64) {
-    let rounds = [(); ROUNDS].map(|()| (ours(), other()));
-    let (ours, other) = (median(rounds.map(|r| r.0)), median(rounds.map(|r| r.1)));
-    let ratio = median(rounds.map(|r| r.1 / r.0));
-    println!("| {name} | {ours:.1} | {other:.1} | {ratio:.2}x |");
-}
+impl Group {
+    fn compare<A, B>(&self, name: &str, ours: impl Fn() -> A, other: impl Fn() -> B) {
+        self.compare_runs(name, || time(&ours), || time(&other));
+    }
 
-fn heading(ours: &str, other: &str) {
-    println!("\n| | {ours}, ns | {other}, ns | speed-up |\n|---|---|---|---|");
+    /// If this is the pair that was asked for, runs the two in turns and prints their medians.
+    fn compare_runs(&self, name: &str, ours: impl Fn() -> f64, other: impl Fn() -> f64) {
+        match std::env::args().nth(1) {
+            None => println!("{} {name}", self.0),
+            Some(wanted) if wanted == name => {
+                let rounds = [(); ROUNDS].map(|()| (ours(), other()));
+                let (ours, other) = (median(rounds.map(|r| r.0)), median(rounds.map(|r| r.1)));
+                println!(r#"{{"ours": {ours:e}, "other": {other:e}}}"#);
+            }
+            Some(_) => {}
+        }
+    }
 }
 
 /// Hides a shape, and its rank, from the optimiser.
@@ -56,15 +62,15 @@ fn hide(shape: &[usize]) -> &[usize] {
 }
 
 fn main() {
-    heading("`Buffer`", "`ArcArray`");
-    compare(
-        "make and drop a scalar",
+    let group = Group("owned");
+    group.compare(
+        "scalar",
         || Buffer::scalar(black_box(1.0)).unwrap(),
         || Peer::from_elem(IxDyn(&[]), black_box(1.0)),
     );
     for shape in [&[1][..], &[3], &[4, 4]] {
-        compare(
-            &format!("make and drop zeros, {shape:?}"),
+        group.compare(
+            &format!("zeros/{}", shape.iter().product::<usize>()),
             || Buffer::zeros(hide(shape), black_box(DType::Float64)).unwrap(),
             || Peer::zeros(hide(shape)),
         );
@@ -80,13 +86,13 @@ fn main() {
             Buffer::zeros(shape, DType::Float64).unwrap(),
             Peer::zeros(shape),
         );
-        compare(
-            &format!("permute {shape:?}"),
+        group.compare(
+            &format!("permute/{}-axes", shape.len()),
             || black_box(&buffer).permute(hide(axes)).unwrap(),
             || black_box(&peer).clone().permuted_axes(hide(axes)),
         );
-        compare(
-            &format!("reshape {shape:?} to {target:?}"),
+        group.compare(
+            &format!("reshape/{}-axes", shape.len()),
             || black_box(&buffer).reshape(hide(target)).unwrap(),
             || {
                 black_box(&peer)
@@ -98,19 +104,19 @@ fn main() {
     }
 
     // A borrowed view touches no count, and cannot outlive its array.
-    heading("`Buffer`", "`ArrayView`");
+    let group = Group("borrowed");
     let shape = &[2, 3, 4][..];
     let (buffer, peer) = (
         Buffer::zeros(shape, DType::Float64).unwrap(),
         Peer::zeros(shape),
     );
-    compare(
-        "permute [2, 3, 4]",
+    group.compare(
+        "permute-view",
         || black_box(&buffer).permute(hide(&[2, 0, 1])).unwrap(),
         || black_box(&peer).view().permuted_axes(hide(&[2, 0, 1])),
     );
-    compare(
-        "reshape [2, 3, 4] to [6, 4]",
+    group.compare(
+        "reshape-view",
         || black_box(&buffer).reshape(hide(&[6, 4])).unwrap(),
         || {
             black_box(&peer)

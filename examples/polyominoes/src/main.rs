@@ -1,7 +1,7 @@
 //! Counts the shapes that up to twelve squares can make, and shows where the memory goes.
 //!
 //! ```sh
-//! cargo run --release --example polyominoes
+//! cargo run --release -p polyominoes
 //! ```
 
 use std::collections::HashSet;

@@ -1,6 +1,6 @@
 //! Pairs that differ in one shortcut. Both sides use ndalloc's heap.
 
-use crate::{compare, compare_runs, heading, hide, time};
+use crate::{Group, hide, time};
 use ndalloc::NdAlloc;
 use ndalloc::array::{Buffer, BufferRef, DType, Handler};
 use std::alloc::{GlobalAlloc, Layout};
@@ -38,29 +38,26 @@ fn uninit(len: usize) -> Buffer {
 }
 
 pub fn run() {
-    heading("with", "without");
+    let group = Group("shortcuts");
 
     // At 2 KiB the data has a block of its own under either handler, so only the lookup, the
     // handler's count and the indirect calls differ. One element also loses its single block.
     let handler = Handler::new(NdAlloc);
-    for (name, len) in [
-        ("default against looked-up handler, 2 KiB", 256),
-        ("the same, one element", 1),
-    ] {
+    for (name, len) in [("default-handler/2k", 256), ("default-handler/8", 1)] {
         let run = || time(&|| uninit(len));
-        compare_runs(name, run, || handler.scope(run));
+        group.compare_runs(name, run, || handler.scope(run));
     }
 
     // The header, the shape and strides, and the data of a buffer with one element.
     let [header, axes, data] = black_box([40, 16, 8]);
-    compare(
-        "one block against three, the heap's calls alone",
+    group.compare(
+        "one-block-for-three",
         || Blocks::new([black_box(header + axes + data)]),
         || Blocks::new([header, axes, data].map(black_box)),
     );
 
-    compare(
-        "a scalar viewed in place against copied to a buffer",
+    group.compare(
+        "scalar-in-place",
         || BufferRef::scalar(black_box(&1.0)),
         || Buffer::scalar(*black_box(&1.0)).unwrap(),
     );

@@ -1,0 +1,32 @@
+"""What tracking costs in Rust, against a build without it."""
+
+import shutil
+
+from .comparison import TIME, Allocator, Case, Comparison, Options, Role, Sample
+from .rust import BINARIES, build_package
+from .shell import listed, reported
+
+OUT, IN = BINARIES / "track-out", BINARIES / "track-in"
+MODES = [
+    Allocator("out", binary=OUT),
+    Allocator("unused", Role.OURS, binary=IN),
+    Allocator("profile", Role.OURS, {"TOOL": "profile"}, IN),
+    Allocator("hook", Role.REFERENCE, {"TOOL": "hook"}, IN),
+    Allocator("checked", Role.REFERENCE, {"NDALLOC_CHECK": "1"}, IN),
+]
+LOOPS = [Case("box", "loops"), Case("buffer", "loops")]
+
+
+def build(options: Options) -> None:
+    for binary, features in (OUT, ""), (IN, "track"):
+        build_package("track", f"--features={features}")
+        shutil.copy(BINARIES / "track", binary)
+
+
+def _measure(case: Case, mode: Allocator) -> Sample:
+    return reported(mode.binary, case.name, env=mode.env)
+
+
+def comparisons(options: Options) -> list[Comparison]:
+    real = [Case(name, group) for group, name in listed(OUT) if group == "real"]
+    return [Comparison("Tracking", real + LOOPS, MODES, _measure, [TIME], repeats=9)]
