@@ -19,7 +19,7 @@ static BACKGROUND: Background = Background::new();
 
 /// The process, as the calling thread sees it.
 #[derive(Default)]
-struct Process<'a> {
+pub(super) struct Process<'a> {
     slot: Option<&'a Slot>,
     /// Set if the thread may hold a lock of the heap's, and so must not call it.
     is_interrupting: bool,

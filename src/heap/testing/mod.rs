@@ -63,8 +63,8 @@ impl Live {
 }
 
 /// Several threads' caches, used in turn by one real thread.
-struct Driver {
-    heap: &'static Heap<Fake>,
+pub(crate) struct Driver {
+    pub(crate) heap: &'static Heap<Fake>,
     caches: Vec<Option<&'static Cache>>,
     /// The thread that makes the next call. [`THREADS`] is one that has no cache.
     thread: usize,
@@ -76,7 +76,7 @@ struct Driver {
 }
 
 impl Driver {
-    fn new(page_size: usize) -> Self {
+    pub(crate) fn new(page_size: usize) -> Self {
         // A heap is too large to be built on the stack.
         let layout = std::alloc::Layout::new::<Heap<Fake>>();
         // SAFETY: apart from its system, a new heap is all zero bytes.
@@ -222,7 +222,7 @@ impl Driver {
         unsafe { self.release(live.block, Class::exact(live.size, live.align)) };
     }
 
-    fn free_all(&mut self) {
+    pub(crate) fn free_all(&mut self) {
         (0..self.live.len())
             .rev()
             .for_each(|index| self.free(index));

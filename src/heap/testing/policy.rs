@@ -8,11 +8,11 @@ use crate::settings::Setting;
 use std::time::Duration;
 
 impl Driver {
-    fn fill(&mut self, total: usize, size: usize) {
+    pub(crate) fn fill(&mut self, total: usize, size: usize) {
         (0..total / size).for_each(|_| _ = self.allocate(size, 8, false).expect("memory"));
     }
 
-    fn free_all_but_one_in(&mut self, spared: usize) {
+    pub(crate) fn free_all_but_one_in(&mut self, spared: usize) {
         let doomed = (0..self.live.len())
             .rev()
             .filter(|index| index % spared > 0);
@@ -35,6 +35,26 @@ impl Driver {
         for block in std::mem::take(&mut self.unmodelled) {
             // SAFETY: the block has left the list.
             unsafe { self.release(block, None) };
+        }
+    }
+
+    pub(crate) fn use_and_free(&mut self, size: usize) {
+        self.use_block(size, false, size);
+        self.free_unmodelled();
+    }
+
+    /// Has each thread use small and medium blocks until it caches them. The heap must hold no others.
+    pub(crate) fn fill_every_threads_cache(&mut self) {
+        for thread in 0..super::THREADS {
+            self.thread = thread;
+            let before = self.heap.caches.granted();
+            for _ in 0..20 {
+                for size in [48, 2000, 20 * KIB, 100 * KIB] {
+                    self.fill(4 * size, size);
+                }
+                self.free_all();
+            }
+            assert!(self.heap.caches.granted() > before + 100 * KIB);
         }
     }
 
@@ -591,9 +611,24 @@ fn the_cache_gives_way_as_the_container_fills() {
 }
 
 #[test]
+fn huge_pages_that_only_survivors_use_are_split_and_not_asked_for_again() {
+    for (size, spared) in [(700, 1500), (12 * KIB, 100), (150 * KIB, 11)] {
+        let mut driver = Driver::new(PAGE);
+        driver.fill(32 * MIB, size);
+        assert!(driver.advised() >= 16 * MIB, "{size}");
+        driver.free_all_but_one_in(spared);
+        // The fake system objects to purging part of a huge page that was not split first.
+        (0..2).for_each(|_| driver.sweep());
+        assert!(driver.system().count(Call::Split) >= 8, "{size}");
+        assert_eq!(driver.advised(), 0, "{size}");
+    }
+}
+
+#[test]
 fn a_parent_purges_whole_huge_pages_for_a_fork_and_its_child_the_rest() {
     let mut driver = Driver::new(PAGE);
     driver.fill(16 * MIB, 2000);
+    assert!(driver.advised() >= 8 * MIB);
     driver.free_all_but_one_in(8);
     driver.heap.before_fork();
     assert!(driver.system().count(Call::Purge) <= 2);

@@ -1,5 +1,8 @@
 //! The background thread's own code, under a fake clock and under loom.
 
+#[cfg(all(not(loom), target_pointer_width = "64"))]
+mod promise;
+
 use super::*;
 
 const IDLE: Duration = Duration::from_secs(1);
