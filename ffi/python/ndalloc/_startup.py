@@ -2,7 +2,6 @@
 
 import os
 import sys
-from importlib import import_module
 
 from ndalloc import _children
 
@@ -18,7 +17,12 @@ if _value := os.environ.get(_children.VARIABLE):
 
 # From `Program.command`. Unlike a variable, an option is not passed on to child processes.
 if _call := sys._xoptions.pop("ndalloc_first", None):
-    _module, _function, _arguments = import_module("json").loads(_call)
+    import json
+    from importlib import import_module
+
+    _module, _function, _arguments = json.loads(_call)
     getattr(import_module(_module), _function)(*_arguments)
 elif _parent := os.environ.get("_ndalloc_profile"):  # noqa: SIM112
-    import_module("ndalloc._profile.process").join(_parent)
+    from ndalloc._profile import process
+
+    process.join(_parent)

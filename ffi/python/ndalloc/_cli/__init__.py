@@ -1,51 +1,26 @@
-"""The `ndalloc` command.
+"""The `ndalloc` command."""
 
-A subcommand is a module with `SUMMARY`, `add_arguments(parser)` and `main(options)`, which returns
-the exit status.
-"""
+from __future__ import annotations
 
-import argparse
-import signal
-from collections.abc import Sequence
+import sys
 
-from ndalloc import __version__, _children
-from ndalloc._cli import compare, kernel, profile, run
-from ndalloc._cli.program import UsageError
+from ndalloc._cli import shortcut
 
-COMMANDS = {"run": run, "compare": compare, "profile": profile, "kernel": kernel}
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 
 def main(python_options: Sequence[str] = ()) -> int:
-    parser = argparse.ArgumentParser(
-        prog="ndalloc", description="Run Python programs on ndalloc.", allow_abbrev=False
-    )
-    parser.add_argument("--version", action="version", version=f"ndalloc {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, command in COMMANDS.items():
-        subparser = commands.add_parser(
-            name,
-            help=command.SUMMARY,
-            description=command.__doc__,
-            allow_abbrev=False,
-        )
-        command.add_arguments(subparser)
-    options, unknown = parser.parse_known_args()
     try:
-        if unknown:
-            order = (
-                f"\noptions go as in: python [Python's] -m ndalloc {options.command} "
-                "[ndalloc's] script.py [the program's]"
-            )
-            hint = order if "words" in options else ""
-            raise UsageError(f"unrecognized arguments: {' '.join(unknown)}{hint}")
-        if not _children.startup_file_is_read():
-            raise UsageError(_children.NO_STARTUP)
-        options.python_options = python_options
-        status: int = COMMANDS[options.command].main(options)
-    except UsageError as error:
-        commands.choices[options.command].error(str(error))
+        shortcut.try_to_run(sys.argv[1:], python_options)
+        from ndalloc._cli import parser
+
+        return parser.main(python_options)
     except KeyboardInterrupt:
+        import signal
+
         # A shell stops its loop only if the command died of the signal.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
-    return status
+        raise

@@ -1,10 +1,7 @@
 """Telling a command, such as `pytest` or `python`, from a script, and finding its Python."""
 
 import os
-import re
-import shutil
 import sys
-import sysconfig
 
 from ndalloc import _os
 from ndalloc._os.common import PYTHON
@@ -16,13 +13,25 @@ def find(word: str) -> str | None:
         return os.path.abspath(word) if _os.is_executable(word) else None
     if word.startswith("-") or word.endswith(".py") or os.path.isfile(f"{word}/__main__.py"):
         return None
+    import shutil
+    import sysconfig
+
     # Our own environment comes first, whether or not it has been activated.
     folders = sysconfig.get_path("scripts"), os.path.dirname(sys.executable), *os.get_exec_path()
     return shutil.which(word, path=os.pathsep.join(folders))
 
 
 def is_python(command: str) -> bool:
+    import re
+
     return bool(re.fullmatch(rf"{PYTHON}(?i:\.exe)?", os.path.basename(command)))
+
+
+def is_name(word: str) -> bool:
+    """Tell a bare name, as a command has, from a path such as `work.py`."""
+    import re
+
+    return bool(re.fullmatch(r"\w[\w-]*", word))
 
 
 def python_of(command: str) -> str | None:

@@ -2,7 +2,8 @@
 
 import argparse
 
-from ndalloc._cli.program import Program, add_heap_options
+from ndalloc._cli.arguments import add_heap_options, add_program
+from ndalloc._cli.program import Program
 
 SUMMARY = "measure a program with and without ndalloc"
 
@@ -16,11 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     add_heap_options(parser)
-    Program.add_arguments(parser)
+    add_program(parser)
 
 
 def main(options: argparse.Namespace) -> int:
-    # Imported here, so that `ndalloc run` does not wait for it.
+    # Imported here, so that the other subcommands do not wait for it.
     from ndalloc._cli.trial import Trial
 
     return Trial(options, Program.from_options(options)).main()

@@ -4,7 +4,8 @@ import argparse
 import sys
 
 from ndalloc import _native
-from ndalloc._cli.program import UsageError, add_limit_option
+from ndalloc._cli.arguments import add_limit_option
+from ndalloc._cli.program import UsageError
 
 SUMMARY = "add a Jupyter kernel that runs on ndalloc"
 

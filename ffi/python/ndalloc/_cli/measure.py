@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from ndalloc import _rest
 from ndalloc._cli.program import Program
 from ndalloc._cli.verdict import Run
-from ndalloc._os import Family
+from ndalloc._os.family import Family
 
 SAMPLE_SECONDS = 0.05
 # The kernel walks a process's page tables for each sample, which slows the program a little.

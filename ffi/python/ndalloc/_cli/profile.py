@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 
 from ndalloc import _names, _native
-from ndalloc._cli.program import Program, UsageError, add_heap_options, environment
+from ndalloc._cli.arguments import add_heap_options, add_program
+from ndalloc._cli.program import Program, UsageError, environment
 from ndalloc._profile import profile, whole
 
 SUMMARY = "show which lines of a program hold the memory"
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the column to sort the arrays by (default: allocated)",
     )
     add_heap_options(parser)
-    Program.add_arguments(parser)
+    add_program(parser)
 
 
 def add_recording_options(parser: argparse.ArgumentParser) -> None:

@@ -1,25 +1,39 @@
 """The program that a subcommand runs, and the environment that puts it on ndalloc."""
 
-import argparse
+from __future__ import annotations
+
 import os
-import re
 import sys
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import NoReturn
 
 from ndalloc import _children, _names, _native, _os
 from ndalloc._cli import commands
 
-MALLOC_LIBRARY = Path(_native.__file__).absolute().with_name("libndalloc_malloc.so")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+    from collections.abc import Mapping, Sequence
+    from typing import NoReturn
+
+    # A module, one of its functions, and arguments that JSON can carry.
+    Call = tuple[str, str, Sequence[object]]
+
+MALLOC_LIBRARY = "libndalloc_malloc.so"
 
 
 class UsageError(Exception):
     """The command cannot be carried out as it was given."""
 
 
-# A module, one of its functions, and arguments that JSON can carry.
-Call = tuple[str, str, Sequence[object]]
+class Options:
+    """The options that `run`, `compare` and `profile` share, as argparse would give them."""
+
+    python_options: Sequence[str] = ()
+    limit: str | None = None
+    serve: str | None = None
+    malloc = False
+    # "-m", "-c" or None.
+    kind: str | None = None
+    words: list[str]
 
 
 class Program:
@@ -38,19 +52,8 @@ class Program:
         self.words = words
         self.python = python
 
-    @staticmethod
-    def add_arguments(parser: argparse.ArgumentParser) -> None:
-        parser.usage = "%(prog)s [options] (script.py | -m module | -c code | command) [arguments]"
-        # These two take no value, so that all that follows them is the program's, as for `python`.
-        kinds = parser.add_mutually_exclusive_group()
-        for flag, what in ("-m", "a module"), ("-c", "Python code"):
-            kinds.add_argument(
-                flag, dest="kind", action="store_const", const=flag, help=f"the program is {what}"
-            )
-        parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-
     @classmethod
-    def from_options(cls, options: argparse.Namespace) -> "Program":
+    def from_options(cls, options: Options | Namespace) -> Program:
         if options.words in ([], ["--"]):
             raise UsageError("name a script, a command, or a module after -m")
         if options.kind:
@@ -58,7 +61,7 @@ class Program:
         first, *arguments = options.words[options.words[0] == "--" :]
         command = commands.find(first)
         if command is None:
-            if re.fullmatch(r"\w[\w-]*", first) and not os.path.exists(first):
+            if not os.path.exists(first) and commands.is_name(first):
                 raise UsageError(f"there is no script or command named {first!r}")
             return cls(options.python_options, options.words)
         python = commands.python_of(command)
@@ -91,34 +94,21 @@ class Program:
             raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
 
 
-def add_limit_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--limit",
-        type=_limit,
-        metavar="SIZE",
-        help="the most that each process may hold, such as 2GiB or 80%%; past it, MemoryError",
-    )
+def check_limit(text: str) -> str:
+    """Return the value of `--limit`, or raise `ValueError`."""
+    try:
+        _native.set_limit(text)
+    finally:
+        _native.set_limit(None)
+    return text
 
 
-def add_heap_options(parser: argparse.ArgumentParser) -> None:
-    """Add the options that `environment()` reads."""
-    add_limit_option(parser)
-    parser.add_argument(
-        "--serve",
-        type=_libraries,
-        metavar="LIBRARIES",
-        help="serve only these, such as numpy,torch, and count them against the limit; "
-        "'auto' among them stands for the rest",
-    )
-    parser.add_argument(
-        "--malloc",
-        action="store_true",
-        help="replace malloc too, which reaches C and C++ libraries and Python's large objects "
-        "(Linux with glibc only)",
-    )
+def spell_libraries(text: str) -> str:
+    """Return the value of NDALLOC_INSTALL for that of `--serve`, or raise `ValueError`."""
+    return _names.spell(_names.choose(text))
 
 
-def environment(options: argparse.Namespace, *, malloc: bool = False) -> dict[str, str]:
+def environment(options: Options | Namespace, *, malloc: bool = False) -> dict[str, str]:
     """The variables under which a program and its children use ndalloc."""
     variables = {**os.environ, _children.VARIABLE: options.serve or "1"}
     if options.limit is not None:
@@ -139,40 +129,24 @@ def stock_environment() -> dict[str, str]:
     return variables
 
 
-def _limit(text: str) -> str:
-    try:
-        _native.set_limit(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-    finally:
-        _native.set_limit(None)
-    return text
-
-
-def _libraries(text: str) -> str:
-    try:
-        return _names.spell(_names.choose(text))
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-
-
 def _other_preloads() -> list[str]:
-    paths = re.findall("[^ :]+", os.environ.get("LD_PRELOAD", ""))
-    return [path for path in paths if Path(path).name != MALLOC_LIBRARY.name]
+    paths = os.environ.get("LD_PRELOAD", "").replace(" ", ":").split(":")
+    return [path for path in paths if path and os.path.basename(path) != MALLOC_LIBRARY]
 
 
 def _preload(variables: dict[str, str]) -> None:
     if not _native.CAN_REDIRECT:
         raise UsageError("--malloc works only on Linux with glibc; leave it out to serve arrays")
+    folder = os.path.dirname(os.path.abspath(_native.__file__))
+    library = os.path.join(folder, MALLOC_LIBRARY)
     # Given a library that it cannot find, the loader would go on without it.
-    library = str(MALLOC_LIBRARY)
-    if not MALLOC_LIBRARY.is_file():
+    if not os.path.isfile(library):
         raise UsageError(f"--malloc needs {library}, which is missing; reinstall ndalloc")
-    if re.search("[:;]", library):
+    if ":" in library or ";" in library:
         raise UsageError(f"--malloc cannot preload {library}: the path has a colon or a semicolon")
     if " " in library:
         # A space ends a name in LD_PRELOAD, but not in the search path.
-        search = [str(MALLOC_LIBRARY.parent), variables.get("LD_LIBRARY_PATH")]
+        search = [folder, variables.get("LD_LIBRARY_PATH")]
         variables["LD_LIBRARY_PATH"] = ":".join(filter(None, search))
-        library = MALLOC_LIBRARY.name
+        library = MALLOC_LIBRARY
     variables["LD_PRELOAD"] = ":".join([library, *_other_preloads()])

@@ -2,14 +2,15 @@
 
 import argparse
 
-from ndalloc._cli.program import Program, add_heap_options, environment
+from ndalloc._cli.arguments import add_heap_options, add_program
+from ndalloc._cli.program import Program, environment
 
 SUMMARY = "run a program on ndalloc"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_heap_options(parser)
-    Program.add_arguments(parser)
+    add_program(parser)
 
 
 def main(options: argparse.Namespace) -> int:

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from ndalloc._os import posix
+from ndalloc._os.family import posix
 
 
 class Family(posix.Family):
