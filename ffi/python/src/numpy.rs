@@ -6,6 +6,7 @@
 use std::ffi::{c_int, c_uint, c_void};
 use std::mem::transmute_copy;
 
+use ndalloc::array::Order;
 use pyo3::exceptions::PyImportError;
 use pyo3::ffi::{PyObject, PyTypeObject};
 use pyo3::prelude::*;
@@ -28,6 +29,13 @@ pub(crate) struct Array {
     pub handler: *mut PyObject,
 }
 
+/// NumPy's `PyArray_Dims`.
+#[repr(C)]
+pub(crate) struct Lengths {
+    pub start: *mut isize,
+    pub count: c_int,
+}
+
 /// The bits of [`Array::flags`].
 pub(crate) mod flag {
     use std::ffi::c_int;
@@ -43,6 +51,10 @@ pub(crate) mod flag {
 mod slot {
     pub const ABI_VERSION: usize = 0;
     pub const NEW_FROM_DESCR: usize = 94;
+    pub const DESCR_CONVERTER: usize = 174;
+    pub const INTP_CONVERTER: usize = 176;
+    pub const ZEROS: usize = 183;
+    pub const EMPTY: usize = 184;
     pub const SET_BASE_OBJECT: usize = 282;
     pub const SET_HANDLER: usize = 304;
     pub const GET_HANDLER: usize = 305;
@@ -66,6 +78,17 @@ type NewFromDescr = unsafe extern "C" fn(
     parent: *mut PyObject,
 ) -> *mut PyObject;
 
+/// Gives 0 with an exception set if it cannot convert the object.
+type Converter<T> = unsafe extern "C" fn(object: *mut PyObject, result: *mut T) -> c_int;
+
+/// `PyArray_Empty` or `PyArray_Zeros`, which take over the reference to the dtype.
+type NewArray = unsafe extern "C" fn(
+    rank: c_int,
+    shape: *const isize,
+    dtype: *mut PyObject,
+    is_fortran: c_int,
+) -> *mut PyObject;
+
 pub(crate) struct NumPy {
     pub release: Release,
     pub module: Py<PyModule>,
@@ -76,6 +99,12 @@ pub(crate) struct NumPy {
     new_from_descr: NewFromDescr,
     /// `PyArray_SetBaseObject`, which takes over the reference to the base.
     set_base: unsafe extern "C" fn(array: *mut PyObject, base: *mut PyObject) -> c_int,
+    descr_converter: Converter<*mut PyObject>,
+    intp_converter: Converter<Lengths>,
+    empty: NewArray,
+    zeros: NewArray,
+    /// The type of `numpy.dtype` and of the classes in `numpy.dtypes`.
+    dtype_metaclass: Py<PyType>,
     set_handler: unsafe extern "C" fn(capsule: *mut PyObject) -> *mut PyObject,
     get_handler: unsafe extern "C" fn() -> *mut PyObject,
     wants_huge_pages: Py<PyAny>,
@@ -139,6 +168,11 @@ impl NumPy {
                     .unbind(),
                 new_from_descr: read(table, slot::NEW_FROM_DESCR),
                 set_base: read(table, slot::SET_BASE_OBJECT),
+                descr_converter: read(table, slot::DESCR_CONVERTER),
+                intp_converter: read(table, slot::INTP_CONVERTER),
+                empty: read(table, slot::EMPTY),
+                zeros: read(table, slot::ZEROS),
+                dtype_metaclass: module.getattr("dtype")?.get_type().unbind(),
                 set_handler: read(table, slot::SET_HANDLER),
                 get_handler: read(table, slot::GET_HANDLER),
                 wants_huge_pages: core.getattr("_get_madvise_hugepage")?.unbind(),
@@ -172,6 +206,66 @@ impl NumPy {
             crate::settings::set_huge_pages(false);
         }
         Ok(())
+    }
+
+    /// Reads a shape as `numpy.empty` does. The caller must free the result's block.
+    #[inline]
+    pub fn convert_shape(&self, shape: Borrowed<'_, '_, PyAny>) -> PyResult<Lengths> {
+        let mut lengths = Lengths {
+            start: std::ptr::null_mut(),
+            count: 0,
+        };
+        // SAFETY: we are attached, and it takes any object.
+        match unsafe { (self.intp_converter)(shape.as_ptr(), &mut lengths) } {
+            0 => Err(PyErr::fetch(shape.py())),
+            _ => Ok(lengths),
+        }
+    }
+
+    /// Reads a dtype as `numpy.empty` does, unless it [is a class of dtypes](Self::is_dtype_class).
+    #[inline]
+    pub fn convert_dtype<'py>(
+        &self,
+        dtype: Borrowed<'_, 'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let mut result = std::ptr::null_mut();
+        // SAFETY: we are attached, it takes any object, and on success it gives a new reference.
+        unsafe {
+            match (self.descr_converter)(dtype.as_ptr(), &mut result) {
+                0 => Err(PyErr::fetch(dtype.py())),
+                _ => Ok(Bound::from_owned_ptr(dtype.py(), result)),
+            }
+        }
+    }
+
+    /// Whether `object` is a class such as `numpy.dtypes.StringDType`.
+    #[inline]
+    pub fn is_dtype_class(&self, object: Borrowed<'_, '_, PyAny>) -> bool {
+        let metaclass = self.dtype_metaclass.as_ptr().cast();
+        // SAFETY: both are live objects, and the second is a type.
+        object.is_instance_of::<PyType>()
+            && unsafe { pyo3::ffi::PyObject_TypeCheck(object.as_ptr(), metaclass) } != 0
+    }
+
+    /// What `numpy.empty` or `numpy.zeros` does once it has read its arguments.
+    ///
+    /// # Safety
+    /// `dtype` is a `numpy.dtype`.
+    pub unsafe fn new_array<'py>(
+        &self,
+        dtype: &Bound<'py, PyAny>,
+        shape: &[isize],
+        order: Order,
+        zeroed: bool,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let make = if zeroed { self.zeros } else { self.empty };
+        let (rank, is_fortran) = (shape.len() as c_int, matches!(order, Order::F).into());
+        // SAFETY: the call is given the reference to a dtype that it takes over, and checks the
+        // shape. It returns a new reference or sets an error.
+        unsafe {
+            let array = make(rank, shape.as_ptr(), dtype.clone().into_ptr(), is_fortran);
+            Bound::from_owned_ptr_or_err(dtype.py(), array)
+        }
     }
 
     /// An array on `data`, with no base yet; or null with an exception set.

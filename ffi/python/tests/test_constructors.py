@@ -1,6 +1,8 @@
 """empty() and zeros() against NumPy's."""
 
+import contextvars
 import copy
+import ctypes
 import inspect
 import pickle
 import random
@@ -30,7 +32,11 @@ class Real(np.float32):
 
 
 ODD_DTYPES = [object, str, "S3", "U2", ">f8", "M8[s]", "i2,f8", "(2,3)f4", Real]
-ODD_DTYPES += [np.dtype(float, metadata={"unit": "m"})]
+ODD_DTYPES += [np.dtype(float, metadata={"unit": "m"}), ">m8[3ns]", "V5", ">U1", ">c16", bytes]
+ODD_DTYPES += [np.dtype("u1,g,i2", align=True), "U2,S1", np.dtype(("i4", "i2,i2"))]
+# NumPy puts another dtype in the place of these, or has more to do for them.
+ODD_DTYPES += [">M8", ">U", "O,i1", "(2,)O", [], np.dtypes.Int8DType, np.dtypes.BytesDType]
+ODD_DTYPES += [np.dtypes.StringDType, "T"] if hasattr(np.dtypes, "StringDType") else []
 SHAPES = [
     (),
     0,
@@ -56,6 +62,9 @@ SHAPES += [
     (np.int64(2), 2),
     np.array([2, 2]),
     range(1, 3),
+    [],
+    [3, 0, 2],
+    [2, 1, 3] * 3,
 ]
 
 
@@ -85,10 +94,13 @@ def test_arrays_are_like_numpys(ours, numpys, order):
             assert describe(array) == describe(expected), (shape, dtype)
             assert is_inline(array) or ndalloc.owns(array)
             assert address(array) % (64 if array.nbytes >= 64 else 16) == 0
-            if ours is ndalloc.zeros or dtype is object:
+            if expected.dtype.hasobject or expected.dtype.kind == "U":
                 assert np.array_equal(array, expected)
-            if dtype is not object:
-                array[...] = np.ones((), array.dtype)
+            elif ours is ndalloc.zeros:
+                assert not any(ctypes.string_at(address(array), array.nbytes))
+            # Later arrays must not find zeros here by chance.
+            if not array.dtype.hasobject:
+                ctypes.memset(address(array), 1, array.nbytes)
 
 
 def test_small_data_is_in_the_objects_block():
@@ -99,10 +111,29 @@ def test_small_data_is_in_the_objects_block():
 
 
 def test_the_general_path_leaves_the_contexts_handler_as_it_was():
-    ndalloc.empty([3], object)
+    ndalloc.empty([3], "O,O")
     with pytest.raises(ValueError):
         ndalloc.empty(-1)
     assert not ndalloc.owns(np.empty(3))
+
+
+@pytest.mark.parametrize("dtype", [None, "S3", "U2", ">f8", "M8[s]", "i2,f8", object])
+def test_most_of_the_general_path_sets_no_context_variable(dtype):
+    """Setting NumPy's handler and setting it back would take longer than making the array."""
+    context = contextvars.Context()
+    for shape in [2, 3], 0, np.int8(4):
+        assert ndalloc.owns(context.run(ndalloc.zeros, shape, dtype, "f"))
+    assert not context
+
+
+@pytest.mark.parametrize("dtype", ["S3", "O,O"])
+def test_a_length_is_read_once(dtype):
+    class Growing(list):
+        def __index__(self):
+            self.append(None)
+            return len(self)
+
+    assert ndalloc.empty([Growing()], dtype).shape == (1,)
 
 
 @pytest.mark.parametrize(("ours", "numpys"), PAIRS)
@@ -123,10 +154,17 @@ def test_the_general_path_leaves_the_contexts_handler_as_it_was():
         (3, "no such type"),
         (3, float, "K"),
         (3, float, 1),
+        (3, float, "\udcff"),
+        ([0, 1 << 62], "S3"),
+        ([1.0], "no such type", "K"),
+        ([-1], "no such type"),
+        ([1] * 32, "(" + "1," * 32 + "1)f8"),
+        ([1 << 55], "S3"),
+        ([1 << 55], object),
     ],
 )
 def test_errors_are_numpys(ours, numpys, arguments):
-    with pytest.raises((TypeError, ValueError)) as expected:
+    with pytest.raises((TypeError, ValueError, MemoryError)) as expected:
         numpys(*arguments)
     with pytest.raises(expected.type, match=re.escape(str(expected.value))):
         ours(*arguments)
@@ -222,8 +260,8 @@ def test_shape_and_dtype_can_be_assigned():
     assert array["first"].tolist() == [[14, 17, 20, 23], [2, 5, 8, 11]]
 
 
-@pytest.mark.parametrize("length", [3, 3000])
-def test_tracemalloc_sees_the_data_in_numpys_domain(length):
+@pytest.mark.parametrize(("shape", "size"), [(3, 24), (3000, 24_000), ([3], 24), (0, 1)])
+def test_tracemalloc_sees_the_data_in_numpys_domain(shape, size):
     def traced():
         traces = tracemalloc.take_snapshot().traces
         return [trace.size for trace in traces if trace.domain == np.lib.tracemalloc_domain]
@@ -231,8 +269,8 @@ def test_tracemalloc_sees_the_data_in_numpys_domain(length):
     ndalloc.empty(1)
     tracemalloc.start()
     try:
-        array = ndalloc.empty(length)
-        assert traced() == [8 * length]
+        array = ndalloc.empty(shape)
+        assert traced() == [size]
         array.resize(5000, refcheck=False)
         assert traced() == [40_000]
         del array
@@ -241,14 +279,17 @@ def test_tracemalloc_sees_the_data_in_numpys_domain(length):
         tracemalloc.stop()
 
 
-def test_references_are_balanced():
-    dtype = np.dtype(np.int16)
+@pytest.mark.parametrize("dtype", ["i2", "S3", "O", "(2,)i2"])
+def test_references_are_balanced(dtype):
+    dtype = np.dtype(dtype)
 
     def counts():
-        for shape in 2, 2000, (2, 2), [2]:
+        for shape in 2, 2000, (2, 2), [2], 0:
             for _ in range(1000):
                 ndalloc.empty(shape, dtype)
-        return sys.getrefcount(dtype), sys.getrefcount(np.ndarray), sys.getallocatedblocks() // 500
+        # Arrays of objects hold None, and so do many other things.
+        roughly = sys.getrefcount(None) // 500, sys.getallocatedblocks() // 500
+        return sys.getrefcount(dtype), sys.getrefcount(np.ndarray), *roughly
 
     assert counts() == pytest.approx(counts(), abs=1)
 

@@ -143,8 +143,12 @@ unsafe extern "C" fn entry<C: Constructor<N>, const N: usize>(
 fn slow<C: Constructor<N>, const N: usize>(call: Call<'_>) -> PyResult<*mut PyObject> {
     let known = Known::get(call.py)?;
     let parameters = C::parameters(known);
-    let arguments = call.bind(parameters, |keyword, name| {
-        keyword.eq(name).unwrap_or(false)
+    // Keywords are nearly always interned, and comparing them as text is slow.
+    let arguments = call.bind(parameters, |keyword, name| keyword.is(name));
+    let arguments = arguments.or_else(|_| {
+        call.bind(parameters, |keyword, name| {
+            keyword.eq(name).unwrap_or(false)
+        })
     });
     let arguments = arguments.map_err(|mismatch| {
         let fault = match mismatch {

@@ -34,6 +34,9 @@ pub(super) struct Dtypes {
     pub int: Dtype,
     pub float: Dtype,
     pub complex: Dtype,
+    /// `S1` and `U1`, which NumPy uses for a string dtype that has no length.
+    pub one_byte: Dtype,
+    pub one_character: Dtype,
 }
 
 impl Dtypes {
@@ -63,6 +66,8 @@ impl Dtypes {
             int: named_by(int)?,
             float: named_by(float)?,
             complex: named_by(complex)?,
+            one_byte: named_by(&PyString::new(py, "S1"))?,
+            one_character: named_by(&PyString::new(py, "U1"))?,
         };
 
         let mut keys = builtins.to_vec();

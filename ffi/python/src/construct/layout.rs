@@ -34,6 +34,7 @@ const INLINE_OFFSET: usize =
     (size_of::<Array>() + size_of::<usize>()).next_multiple_of(OBJECT_ALIGN);
 
 type RawMalloc = unsafe extern "C" fn(size: usize) -> *mut isize;
+type RawFree = unsafe extern "C" fn(block: *mut isize);
 type Track = unsafe extern "C" fn(domain: c_uint, address: usize, size: usize) -> c_int;
 
 pub(super) struct Layout {
@@ -42,6 +43,7 @@ pub(super) struct Layout {
     heap_capsule: Py<PyCapsule>,
     tracemalloc_domain: c_uint,
     raw_malloc: RawMalloc,
+    raw_free: RawFree,
     track: Track,
 }
 
@@ -55,9 +57,10 @@ impl Layout {
         if entry::guards_blocks() {
             return Ok(None);
         }
-        // These two are outside the stable ABI, to which the wheel's tag binds what it links.
-        let (Some(raw_malloc), Some(track)) = (
+        // These are outside the stable ABI, to which the wheel's tag binds what it links.
+        let (Some(raw_malloc), Some(raw_free), Some(track)) = (
             python_symbol(c"PyMem_RawMalloc"),
+            python_symbol(c"PyMem_RawFree"),
             python_symbol(c"PyTraceMalloc_Track"),
         ) else {
             return Ok(None);
@@ -75,6 +78,8 @@ impl Layout {
             // SAFETY: this is CPython's documented signature.
             raw_malloc: unsafe { transmute::<NonNull<c_void>, RawMalloc>(raw_malloc) },
             // SAFETY: so is this.
+            raw_free: unsafe { transmute::<NonNull<c_void>, RawFree>(raw_free) },
+            // SAFETY: and this.
             track: unsafe { transmute::<NonNull<c_void>, Track>(track) },
         }))
     }
@@ -106,6 +111,58 @@ impl Layout {
             }
         }
         NonNull::new(array.cast())
+    }
+
+    /// As [`Self::array`], but the data is always a block of the heap, and the array may be empty.
+    #[inline]
+    pub fn array_on_heap(
+        &self,
+        py: Python<'_>,
+        dtype: &Dtype,
+        shape: &[isize],
+        order: Order,
+        zeroed: bool,
+    ) -> Made {
+        // NumPy refuses even an empty array if its other lengths make it too large.
+        let size = (shape.iter().filter(|&&length| length != 0))
+            .try_fold(dtype.item_size as isize, |size, &length| {
+                size.checked_mul(length).filter(|&size| size > 0)
+            })? as usize;
+        // NumPy gives an empty array one byte, and strides of 0.
+        let is_empty = shape.contains(&0);
+        let array = self.with_heap_data(py, dtype, if is_empty { 1 } else { size }, zeroed)?;
+        // SAFETY: the array is new, and valid as it stands with rank 0, so NumPy can free it. Once
+        // finished, it has a stride for each length.
+        unsafe {
+            if self.finish(array, dtype, shape, order).is_none() {
+                ffi::Py_DECREF(array.cast());
+                return None;
+            }
+            if is_empty {
+                (*array).strides.write_bytes(0, shape.len());
+            }
+        }
+        NonNull::new(array.cast())
+    }
+
+    /// Calls `with` on the lengths that NumPy reads in `shape`, or gives NumPy's error.
+    #[inline]
+    pub fn with_lengths<T>(
+        &self,
+        numpy: &NumPy,
+        shape: Borrowed<'_, '_, PyAny>,
+        with: impl FnOnce(&[isize]) -> PyResult<T>,
+    ) -> PyResult<T> {
+        let lengths = numpy.convert_shape(shape)?;
+        // SAFETY: the lengths are ours. Their block is null or from `PyMem_RawMalloc`, as an array's
+        // shape is, and the slice does not outlive the call.
+        unsafe {
+            let result = with(NonNull::new(lengths.start).map_or(&[], |start| {
+                NonNull::slice_from_raw_parts(start, lengths.count as usize).as_ref()
+            }));
+            (self.raw_free)(lengths.start);
+            result
+        }
     }
 
     /// A writeable array that owns `data`. After None, `data` is still the caller's.
@@ -249,9 +306,9 @@ impl Layout {
                 Order::F => flag::C_CONTIGUOUS,
             };
         }
+        let size = (size as usize).max(1);
         // SAFETY: it only records the numbers.
-        let status =
-            unsafe { (self.track)(self.tracemalloc_domain, array.data.addr(), size as usize) };
+        let status = unsafe { (self.track)(self.tracemalloc_domain, array.data.addr(), size) };
         // -2 means that it is not tracing.
         (status != -1).then_some(())
     }

@@ -1,14 +1,15 @@
 //! Making arrays: from a buffer, and by `empty`, `zeros` and `from_scalar`.
 //!
 //! Each of the three has a fast path, for arguments that it knows by exact type or identity, and a
-//! general path, which is NumPy's own constructor run on our heap. The fast path never raises:
-//! whatever it does not know or cannot get, memory included, it leaves to the general path. So the
-//! meaning of unusual arguments and the wording of errors are always NumPy's.
+//! general path, on which NumPy reads the arguments and the data goes to our heap. The fast path
+//! never raises: whatever it does not know or cannot get, memory included, it leaves to the general
+//! path. So the meaning of unusual arguments and the wording of errors are always NumPy's.
 
 mod buffer;
 mod call;
 mod dtypes;
 mod inline;
+mod items;
 mod layout;
 mod scalar;
 mod shaped;
