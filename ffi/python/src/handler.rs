@@ -8,6 +8,8 @@ use ndalloc::entry::{self, Loadable};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
+use crate::spacing::spaced;
+
 pub(crate) const CAPSULE_NAME: &CStr = c"mem_handler";
 
 pub(crate) type Context = *mut c_void;
@@ -57,6 +59,7 @@ pub(crate) const fn padded(name: &[u8]) -> [u8; 127] {
 extern "C" fn malloc(_: Context, size: usize) -> *mut u8 {
     /// Every scalar result fits this, and with a constant size there is no class to work out.
     const SMALLEST: usize = entry::array_align(0);
+    let size = spaced(size);
     if size <= SMALLEST {
         return entry::allocate::<Loadable>(SMALLEST, SMALLEST);
     }
@@ -64,7 +67,7 @@ extern "C" fn malloc(_: Context, size: usize) -> *mut u8 {
 }
 
 extern "C" fn calloc(_: Context, count: usize, size: usize) -> *mut u8 {
-    let size = count.saturating_mul(size);
+    let size = spaced(count.saturating_mul(size));
     entry::allocate_zeroed::<Loadable>(size, entry::array_align(size))
 }
 
@@ -73,6 +76,7 @@ unsafe extern "C" fn realloc(context: Context, block: *mut u8, size: usize) -> *
     if block.is_null() {
         malloc(context, size)
     } else if entry::owns(block) {
+        let size = spaced(size);
         // SAFETY: NumPy passes a live block, and it is the heap's.
         unsafe { entry::reallocate::<Loadable>(block, size, entry::array_align(size)) }
     } else {

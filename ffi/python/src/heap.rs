@@ -13,9 +13,10 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use crate::handler::{CAPSULE_NAME, Handler, padded};
+use crate::handler::{CAPSULE_NAME, Context, Handler, padded};
 use crate::numpy::NumPy;
 use crate::settings::size;
+use crate::spacing::spaced;
 use crate::stats::Stats;
 
 /// How many separate heaps have a capsule. It guards no other memory: a capsule is counted before
@@ -161,26 +162,56 @@ fn export<'py>(buffer: &Bound<'py, PyAny>) -> PyResult<(NonNull<u8>, usize, Boun
     Ok((start, view.getattr("nbytes")?.extract()?, view))
 }
 
+/// The handler that the C interface gives `heap`. It does not space arrays apart.
+///
+/// # Safety
+/// `heap` is a live [`RawHeap`], and the result does not outlive it.
+unsafe fn plain_handler<'a>(heap: Context) -> &'a Handler {
+    // SAFETY: a heap contains its handler, which has NumPy's layout and all four functions.
+    unsafe { &*ndalloc_abi::ndalloc_heap_handler(heap.cast()).cast() }
+}
+
+unsafe extern "C" fn malloc(heap: Context, size: usize) -> *mut u8 {
+    // SAFETY: NumPy passes the handler's context, which is a heap that the capsule keeps alive.
+    unsafe { (plain_handler(heap).malloc)(heap, spaced(size)) }
+}
+
+unsafe extern "C" fn calloc(heap: Context, count: usize, size: usize) -> *mut u8 {
+    // SAFETY: NumPy passes the handler's context, which is a heap that the capsule keeps alive.
+    unsafe { (plain_handler(heap).calloc)(heap, spaced(count.saturating_mul(size)), 1) }
+}
+
+unsafe extern "C" fn realloc(heap: Context, block: *mut u8, size: usize) -> *mut u8 {
+    // SAFETY: NumPy passes the handler's context, which is a live heap, and null or a block of it.
+    unsafe { (plain_handler(heap).realloc)(heap, block, spaced(size)) }
+}
+
 fn capsule_for(py: Python<'_>, heap: ndalloc::Heap) -> PyResult<Bound<'_, PyCapsule>> {
     unsafe extern "C" fn destroy(capsule: *mut ffi::PyObject) {
-        // SAFETY: the capsule was made below, so its handler's `ctx` is its heap, and no array is
-        // left to use that. Destructors run attached, and telling PyO3 so lets the heap release its
-        // buffer at once.
+        // SAFETY: this is a capsule from below, which owns a boxed handler whose context is its heap. No array is
+        // left that could use either. The thread is attached, and saying so lets the heap release its buffer at once.
         unsafe {
             let handler = ffi::PyCapsule_GetPointer(capsule, CAPSULE_NAME.as_ptr());
-            let heap = (*handler.cast::<ndalloc::array::RawHandler>()).ctx;
+            let heap = Box::from_raw(handler.cast::<Handler>()).context;
             Python::attach_unchecked(|_| ndalloc_abi::ndalloc_heap_destroy(heap.cast()));
         }
         CAPSULES.fetch_sub(1, Relaxed);
     }
     let heap = RawHeap::into_ptr(heap).map_err(exception)?;
-    // SAFETY: the handler has the layout that `CAPSULE_NAME` implies, and lasts until the capsule's
-    // destructor destroys its heap.
+    // SAFETY: the handler is what the name promises. It and its heap last until the capsule's destructor ends
+    // them, or end here if there is no capsule.
     unsafe {
-        let handler = ndalloc_abi::ndalloc_heap_handler(heap).cast_mut().cast();
-        let capsule = ffi::PyCapsule_New(handler, CAPSULE_NAME.as_ptr(), Some(destroy));
-        let capsule = Bound::from_owned_ptr_or_err(py, capsule);
-        let capsule = capsule.inspect_err(|_| ndalloc_abi::ndalloc_heap_destroy(heap))?;
+        let handler = Box::into_raw(Box::new(Handler {
+            malloc,
+            calloc,
+            realloc,
+            ..*plain_handler(heap.cast())
+        }));
+        let capsule = ffi::PyCapsule_New(handler.cast(), CAPSULE_NAME.as_ptr(), Some(destroy));
+        let capsule = Bound::from_owned_ptr_or_err(py, capsule).inspect_err(|_| {
+            drop(Box::from_raw(handler));
+            ndalloc_abi::ndalloc_heap_destroy(heap);
+        })?;
         CAPSULES.fetch_add(1, Relaxed);
         Ok(capsule.cast_into()?)
     }

@@ -19,6 +19,7 @@ mod profile;
 mod reach;
 mod recording;
 mod settings;
+mod spacing;
 mod stats;
 
 use pyo3::exceptions::PyImportError;

@@ -1,5 +1,6 @@
 """The handler against each way in which NumPy calls it."""
 
+import contextlib
 import io
 import sys
 import tracemalloc
@@ -23,6 +24,39 @@ def is_aligned(array):
 def test_data_is_aligned(make):
     arrays = [make(size, np.uint8) for size in SIZES for _ in range(4)]
     assert all(ndalloc.owns(array) and is_aligned(array) for array in arrays)
+
+
+WAYS = {
+    "installed": contextlib.nullcontext,
+    "profiled": ndalloc.profile,
+    "separate": lambda: ndalloc.scope(ndalloc.Heap()),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_arrays_do_not_touch_under_a_numpy_that_takes_that_for_overlap(way):
+    def resized(size, dtype):
+        array = np.empty(1, dtype)
+        array.resize(size, refcheck=False)
+        return array
+
+    for make in np.empty, np.zeros, resized:
+        touching = set()
+        for size in 16, 128, 4096, 256 << 10, MIB:
+            with WAYS[way]():
+                arrays = [make(size, np.uint8) for _ in range(20)]
+            starts = set(map(address, arrays))
+            touching |= starts & {start + size for start in starts}
+        # Under a later one, no memory is spent on that.
+        assert bool(touching) == (np.lib.NumpyVersion(np.__version__) >= "2.1.0")
+
+
+def test_results_do_not_depend_on_addresses():
+    values = np.random.default_rng(0).random(512)
+    for function in np.exp, np.log, np.tan:
+        pairs = [(copy := values.copy(), function(copy)) for _ in range(20)]
+        expected = function(np.tile(values, 3)[512:1024])
+        assert all(np.array_equal(result, expected) for _, result in pairs)
 
 
 def test_resize_keeps_contents_and_alignment():

@@ -14,6 +14,7 @@ use std::ptr;
 use ndalloc::entry::{self, Loadable};
 
 use crate::handler::{Context, HEAP, Handler};
+use crate::spacing::spaced;
 
 /// Keeps moved data at the alignment that arrays are promised.
 const PREFIX: usize = entry::array_align(usize::MAX);
@@ -57,7 +58,7 @@ unsafe fn data_in(block: *mut u8) -> *mut u8 {
 
 /// The extra byte keeps the data of an empty array inside the block.
 fn block_size(size: usize) -> usize {
-    size.max(1).saturating_add(PREFIX)
+    spaced(size).max(1).saturating_add(PREFIX)
 }
 
 extern "C" fn malloc(_: Context, size: usize) -> *mut u8 {
