@@ -11,7 +11,7 @@ use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use crate::construct::{empty, from_buffer};
+use crate::construct::{empty, from_buffer, from_unfilled_buffer};
 use crate::numpy::Array;
 
 /// The header's `struct ndalloc_table_`. Built modules read it, so add only at the end.
@@ -118,7 +118,12 @@ unsafe fn empty_by_buffer(dtype: c_int, ndim: usize, shape: *const usize) -> *mu
         let outer = ndalloc_abi::ndalloc_handler_enter(ptr::null());
         let buffer = ndalloc_abi::ndalloc_buffer_empty(dtype, ndim, shape);
         ndalloc_abi::ndalloc_handler_leave(outer);
-        buffer_to_ndarray(buffer)
+        match NonNull::new(buffer) {
+            Some(buffer) => {
+                from_unfilled_buffer(Python::assume_attached(), Buffer::from_ptr(buffer.cast()))
+            }
+            None => crate::raising(|| Err(last_error())),
+        }
     }
 }
 

@@ -151,6 +151,30 @@ def test_an_impossible_new_array_is_an_exception(probe, code, shape, error):
         probe.empty(code, shape)
 
 
+def test_long_doubles_where_numpys_have_8_bytes(probe):
+    """They have on Windows and on macOS for Arm. Here ndalloc is given float64 in their place."""
+    run_beside(
+        probe,
+        f"""
+        import ctypes, numpy as np, probe
+        dtype = np.dtype
+        np.dtype = lambda key: dtype("f8" if isinstance(key, str) and key == "longdouble" else key)
+        probe.ndalloc_import()
+
+        # The first call and an empty array take the general path, and the second call does not.
+        for shape in (2, 3), (2, 3), (3, 0):
+            array, data = probe.empty({DTYPES.index("g")}, shape)
+            assert (array.itemsize, array.ctypes.data) == (8, data)
+            assert array.flags.c_contiguous
+
+        buffer = probe.zeros({DTYPES.index("g")}, (2, 3), False)
+        for index in range(6):
+            ctypes.c_double.from_address(probe.data(buffer) + 16 * index).value = index
+        assert probe.to_ndarray(buffer).tolist() == [[0, 1, 2], [3, 4, 5]]
+        """,
+    )
+
+
 def test_tracemalloc_sees_an_array_that_owns_a_buffers_data(probe):
     tracemalloc.start()
     try:

@@ -1,4 +1,7 @@
-//! Arrays for extension modules: on a [`Buffer`]'s data, or new in a buffer's terms.
+//! Arrays for extension modules: on a [`Buffer`]'s data, or new, from a [`DType`] and a shape.
+//!
+//! A buffer gives a `long double` 16 bytes on every platform, but NumPy gives it only 8 on Windows
+//! and on macOS for Arm. So the two can differ on the size of an item.
 
 use std::slice;
 
@@ -9,14 +12,14 @@ use pyo3::prelude::*;
 
 use super::{KNOWN, Known, Made};
 
-/// The least that any NumPy accepts. Beyond it, NumPy's constructor decides.
+/// Every NumPy accepts this many axes. A shape with more is left to NumPy's constructor.
 const MOST_AXES: usize = 32;
 
 /// The base of an array whose data belongs to a buffer.
 #[pyclass(module = "ndalloc._native", frozen)]
 struct BufferReference(Buffer);
 
-/// The fast path of `ndalloc.empty`.
+/// The fast path of C's `ndalloc_ndarray_empty`.
 #[inline]
 pub(crate) fn empty(py: Python<'_>, dtype: DType, shape: &[isize]) -> Made {
     let known = KNOWN.get(py).filter(|_| shape.len() <= MOST_AXES)?;
@@ -34,13 +37,15 @@ pub(crate) fn from_buffer(py: Python<'_>, buffer: Buffer) -> *mut PyObject {
     let Some(known) = KNOWN.get(py) else {
         return for_the_first_time(py, buffer);
     };
+    let dtype = known.dtypes.of_buffer(buffer.dtype());
     // If nobody else has the data, the array takes the block, and is like one that NumPy made.
     if let Some(layout) = &known.layout
         && buffer.is_sole_block()
         && buffer.ndim() <= MOST_AXES
+        && dtype.item_size == buffer.dtype().size()
     {
-        let dtype = known.dtypes.of_buffer(buffer.dtype());
-        // SAFETY: a sole block is contiguous, and for one `into_block` leaves the data alone.
+        // SAFETY: a sole block is a contiguous block of the heap, so it fits its shape. For such a
+        // buffer `into_block` succeeds, and does not move or free the data.
         unsafe {
             // A vector, the commonest result, is compiled with no loop over its axes.
             let made = match shape(&buffer) {
@@ -53,7 +58,24 @@ pub(crate) fn from_buffer(py: Python<'_>, buffer: Buffer) -> *mut PyObject {
             }
         }
     }
-    crate::raising(|| sharing(py, known, buffer))
+    crate::raising(|| sharing(py, known, buffer, None))
+}
+
+/// As [`from_buffer`], but the array is contiguous even where NumPy's items are the smaller. The
+/// buffer is new and in C order, and its elements are not set.
+#[cold]
+pub(crate) fn from_unfilled_buffer(py: Python<'_>, buffer: Buffer) -> *mut PyObject {
+    crate::raising(|| {
+        let known = Known::get(py)?;
+        let size = buffer.dtype().size() as isize;
+        let numpys_size = known.dtypes.of_buffer(buffer.dtype()).item_size as isize;
+        if numpys_size == size {
+            return Ok(from_buffer(py, buffer));
+        }
+        let strides = buffer.strides().iter();
+        let packed: Vec<_> = strides.map(|stride| stride / size * numpys_size).collect();
+        sharing(py, known, buffer, Some(&packed))
+    })
 }
 
 #[cold]
@@ -61,9 +83,15 @@ fn for_the_first_time(py: Python<'_>, buffer: Buffer) -> *mut PyObject {
     crate::raising(|| Known::get(py).map(|_| from_buffer(py, buffer)))
 }
 
-fn sharing(py: Python<'_>, known: &Known, mut buffer: Buffer) -> PyResult<*mut PyObject> {
+/// An array whose base holds the buffer. `packed` replaces its strides with ones that are no longer.
+fn sharing(
+    py: Python<'_>,
+    known: &Known,
+    mut buffer: Buffer,
+    packed: Option<&[isize]>,
+) -> PyResult<*mut PyObject> {
     if buffer.is_borrowed() {
-        // The scalar under it may be on the caller's stack.
+        // It borrows a scalar that may be on the caller's stack, which the array would outlive.
         let copy = buffer.copy().and_then(|copy| copy.to_read_only());
         buffer = copy.map_err(|error| PyMemoryError::new_err(error.to_string()))?;
     }
@@ -71,13 +99,14 @@ fn sharing(py: Python<'_>, known: &Known, mut buffer: Buffer) -> PyResult<*mut P
     let (numpy, buffer) = (known.numpy, &base.get().0);
     let dtype = &known.dtypes.of_buffer(buffer.dtype()).object;
     let writeable = !buffer.is_read_only();
-    // SAFETY: a buffer's axes reach only its elements, which the base keeps alive.
+    // SAFETY: the strides stay within the buffer's elements, which the base keeps alive. NumPy's
+    // items are never larger than the buffer's.
     unsafe {
         let array = numpy.array_on(
             buffer.data(),
             dtype,
             shape(buffer),
-            buffer.strides(),
+            packed.unwrap_or(buffer.strides()),
             writeable,
         );
         Ok(numpy.with_base(array, base.into_any()))
@@ -89,7 +118,7 @@ fn shape(buffer: &Buffer) -> &[isize] {
     unsafe { slice::from_raw_parts(buffer.shape().as_ptr().cast(), buffer.ndim()) }
 }
 
-/// That of a contiguous buffer.
+/// The order of a contiguous buffer.
 fn order(buffer: &Buffer) -> Order {
     if buffer.is_contiguous(Order::C) {
         Order::C

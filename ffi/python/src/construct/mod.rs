@@ -2,8 +2,8 @@
 //!
 //! Each of the three has a fast path, for arguments that it knows by exact type or identity, and a
 //! general path, on which NumPy reads the arguments and the data goes to our heap. The fast path
-//! never raises: whatever it does not know or cannot get, memory included, it leaves to the general
-//! path. So the meaning of unusual arguments and the wording of errors are always NumPy's.
+//! never raises. If it does not know an argument, or runs out of memory, the general path takes
+//! over. So the meaning of unusual arguments and the wording of errors are always NumPy's.
 
 mod buffer;
 mod call;
@@ -20,7 +20,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyString;
 
 use crate::numpy::NumPy;
-pub(crate) use buffer::{empty, from_buffer};
+pub(crate) use buffer::{empty, from_buffer, from_unfilled_buffer};
 use dtypes::Dtypes;
 use layout::Layout;
 
@@ -28,12 +28,12 @@ use layout::Layout;
 struct Known {
     numpy: &'static NumPy,
     dtypes: Dtypes,
-    /// None under a NumPy whose arrays we have not tried making by hand.
+    /// None if only NumPy's constructor may make arrays, as under an untested release.
     layout: Option<Layout>,
     words: Words,
 }
 
-/// Interned, as Python's compiler interns keywords and such literals, so identity finds them.
+/// Interned strings. Python interns keywords and short literals too, so comparing addresses is enough.
 struct Words {
     shape: Py<PyString>,
     dtype: Py<PyString>,
