@@ -19,6 +19,7 @@ from . import COUNTED, COUNTED_CALLS, PAIRS
 TURNS = 51
 CALLS = 50_000
 NAMES = {"np": np, "ndalloc": ndalloc, **vars(tiny_module)}
+NAMES |= {"subarray": np.dtype((float, 2)), "Int8DType": np.dtypes.Int8DType}
 
 
 def seconds(timer: Timer) -> float:
@@ -26,6 +27,7 @@ def seconds(timer: Timer) -> float:
 
 
 def count() -> None:
+    NAMES["ten"] = np.ones(10)
     for statement in "pass", *COUNTED.values():
         timer = Timer(statement, globals=NAMES)
         timer.timeit(COUNTED_CALLS)
