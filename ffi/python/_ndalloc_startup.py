@@ -14,6 +14,6 @@ def start() -> None:
         try:
             __import__("ndalloc._startup")
         except ImportError as error:
-            # A subinterpreter cannot load ndalloc, and is left in peace.
+            # A subinterpreter cannot load ndalloc, and runs without it.
             if "subinterpreter" not in str(error):
                 raise

@@ -57,7 +57,7 @@ pub(crate) const fn padded(name: &[u8]) -> [u8; 127] {
 }
 
 extern "C" fn malloc(_: Context, size: usize) -> *mut u8 {
-    /// Every scalar result fits this, and with a constant size there is no class to work out.
+    /// Every scalar result fits this. With a constant size, the class is worked out at compile time.
     const SMALLEST: usize = entry::array_align(0);
     let size = spaced(size);
     if size <= SMALLEST {
@@ -71,7 +71,7 @@ extern "C" fn calloc(_: Context, count: usize, size: usize) -> *mut u8 {
     entry::allocate_zeroed::<Loadable>(size, entry::array_align(size))
 }
 
-/// NumPy calls this one without the GIL too.
+/// NumPy may call this without the GIL.
 unsafe extern "C" fn realloc(context: Context, block: *mut u8, size: usize) -> *mut u8 {
     if block.is_null() {
         malloc(context, size)
@@ -80,7 +80,7 @@ unsafe extern "C" fn realloc(context: Context, block: *mut u8, size: usize) -> *
         // SAFETY: NumPy passes a live block, and it is the heap's.
         unsafe { entry::reallocate::<Loadable>(block, size, entry::array_align(size)) }
     } else {
-        // It has to stay NumPy's: we cannot know how much of it to copy.
+        // The stock handler must resize it, because we do not know how many bytes to copy.
         // SAFETY: a live block that is not the heap's was made by the stock handler.
         unsafe { (stock().realloc)(stock().context, block, size) }
     }
@@ -96,17 +96,17 @@ unsafe extern "C" fn free(_: Context, block: *mut u8, size: usize) {
 }
 
 unsafe extern "C" fn stock_malloc(_: Context, size: usize) -> *mut u8 {
-    // SAFETY: NumPy calls us as it would call that.
+    // SAFETY: NumPy calls this function under the same conditions as the stock handler's.
     unsafe { (stock().malloc)(stock().context, size) }
 }
 
 unsafe extern "C" fn stock_calloc(_: Context, count: usize, size: usize) -> *mut u8 {
-    // SAFETY: NumPy calls us as it would call that.
+    // SAFETY: NumPy calls this function under the same conditions as the stock handler's.
     unsafe { (stock().calloc)(stock().context, count, size) }
 }
 
 fn stock() -> &'static Handler {
-    // Unset, the call came through our own capsule with a block that we never made.
+    // If this is unset, `install()` never ran, so the block is neither ours nor the stock handler's.
     STOCK.get().unwrap_or_else(|| {
         eprintln!("ndalloc: NumPy passed array data that ndalloc did not allocate");
         std::process::abort()

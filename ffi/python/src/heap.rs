@@ -198,8 +198,8 @@ fn capsule_for(py: Python<'_>, heap: ndalloc::Heap) -> PyResult<Bound<'_, PyCaps
         CAPSULES.fetch_sub(1, Relaxed);
     }
     let heap = RawHeap::into_ptr(heap).map_err(exception)?;
-    // SAFETY: the handler is what the name promises. It and its heap last until the capsule's destructor ends
-    // them, or end here if there is no capsule.
+    // SAFETY: the capsule holds a `Handler`, as its name says. The handler and its heap are freed by
+    // the capsule's destructor, or here if no capsule could be made.
     unsafe {
         let handler = Box::into_raw(Box::new(Handler {
             malloc,

@@ -61,8 +61,8 @@ mod _native {
     }
 }
 
-/// Our statics hold Python objects, and [`raising`] would wait there for the GIL that it holds.
-/// CPython itself turns us away only from those that have their own GIL.
+/// Our statics hold the main interpreter's objects, and in a subinterpreter [`raising`] would
+/// deadlock on the GIL. CPython itself refuses the import only if the subinterpreter has its own GIL.
 fn refuse_subinterpreter(_: Python<'_>) -> PyResult<()> {
     // SAFETY: the thread is attached, so it has an interpreter.
     match unsafe { pyo3::ffi::PyInterpreterState_GetID(pyo3::ffi::PyInterpreterState_Get()) } {

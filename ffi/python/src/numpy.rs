@@ -117,8 +117,8 @@ impl NumPy {
         if let Some(numpy) = NUMPY.get(py) {
             return Ok(numpy);
         }
-        // Outside the cell's lock: an import hook may call us back, as may another thread that
-        // holds the import lock.
+        // Import without holding the cell's lock. Otherwise an import hook that calls us, or another
+        // thread that does so while it holds the import lock, would deadlock.
         let numpy = Self::bind(py)?;
         numpy.follow_huge_page_switch(py)?;
         crate::spacing::suit(numpy.release);
@@ -149,7 +149,7 @@ impl NumPy {
         /// # Safety
         /// The table has that slot, and `T` is the type of the pointer in it.
         unsafe fn read<T>(table: std::ptr::NonNull<*const c_void>, slot: usize) -> T {
-            // SAFETY: the caller's promise.
+            // SAFETY: the table has this slot and it holds a `T`, as this function requires.
             unsafe { transmute_copy(table.add(slot).as_ref()) }
         }
 
@@ -194,7 +194,8 @@ impl NumPy {
         capsule: &Bound<'py, PyCapsule>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
         let (py, capsule) = (capsule.py(), capsule.as_ptr());
-        // SAFETY: as above; NumPy checks the capsule's name before it uses the contents.
+        // SAFETY: we are attached, and it returns a new reference or sets an error. NumPy checks the
+        // capsule's name before it uses the contents.
         Ok(
             unsafe { Bound::from_owned_ptr_or_err(py, (self.set_handler)(capsule)) }?
                 .cast_into()?,
@@ -283,7 +284,8 @@ impl NumPy {
         strides: &[isize],
         writeable: bool,
     ) -> *mut PyObject {
-        // SAFETY: the caller's promise; the call is given the reference that it takes over.
+        // SAFETY: `data` outlives the array and fits `shape` and `strides`, as this function
+        // requires. The call takes over a reference to the dtype, so it is given a new one.
         unsafe {
             (self.new_from_descr)(
                 self.array_type.as_ptr().cast(),
@@ -304,7 +306,8 @@ impl NumPy {
     /// `array` is a result of [`Self::array_on`], which the caller gives up.
     #[inline]
     pub unsafe fn with_base(&self, array: *mut PyObject, base: Bound<'_, PyAny>) -> *mut PyObject {
-        // SAFETY: the caller's promise; the call is given the reference that it takes over.
+        // SAFETY: `array` is null or a new array that is ours to drop, as this function requires.
+        // The call takes over the reference to `base`, even if it fails.
         unsafe {
             if !array.is_null() && (self.set_base)(array, base.into_ptr()) != 0 {
                 pyo3::ffi::Py_DECREF(array);
@@ -316,7 +319,7 @@ impl NumPy {
 
     /// The fields of `object`, if it is an array.
     pub fn as_array(&self, object: &Bound<'_, PyAny>) -> Option<*mut Array> {
-        // By its real type: `isinstance` would believe an object's `__class__`.
+        // Check the real type, because `isinstance` trusts an object's `__class__`.
         // SAFETY: both are live objects, and the second is a type.
         let is_array = unsafe {
             pyo3::ffi::PyObject_TypeCheck(object.as_ptr(), self.array_type.as_ptr().cast())

@@ -66,7 +66,7 @@ impl<'a> Call<'a> {
     /// # Safety
     /// `index` is less than the number of positional and keyword arguments together.
     unsafe fn value(self, index: usize) -> Borrowed<'a, 'a, PyAny> {
-        // SAFETY: it is in the array, whose entries are live objects.
+        // SAFETY: `index` is within `values`, as this function requires, and each entry is a live object.
         unsafe { Borrowed::from_ptr_or_opt(self.py, *self.values.add(index)).unwrap_unchecked() }
     }
 

@@ -1,4 +1,5 @@
-//! From the objects that name a plain numeric dtype to that dtype, by address alone.
+//! A table from the objects that name a numeric dtype, such as `float` or `"i4"`, to that dtype.
+//! Keys are compared by address alone.
 //!
 //! The table holds a reference to each key, so no other object can come to have its address. A
 //! subclass, a byte-swapped dtype or one with metadata is another object, and so is not found.

@@ -1,8 +1,8 @@
-//! The handler of an array whose data was born inside the array object's own block.
+//! The handler of an array whose data was first placed inside the array object's own block.
 //!
 //! NumPy frees that block with the object, so `free` must leave such data alone, and `realloc` must
-//! copy it out. The array keeps this handler afterwards. The word before the data tells the cases
-//! apart; the address cannot, because the object is in our heap too when we are also `malloc`.
+//! copy it out. The array keeps this handler afterwards. The word before the data says whether it
+//! is inline. Its address cannot say that: when ndalloc is also `malloc`, objects are in our heap too.
 //!
 //! ```text
 //! inline:  | array object | padding | size | data |
@@ -38,7 +38,7 @@ fn tag(data: *mut u8) -> *mut usize {
 /// `data` is aligned for a word, and the word before it is the caller's to write.
 #[inline]
 pub(super) unsafe fn mark(data: *mut u8, size: usize) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the word before `data` is aligned and the caller's to write, as this function requires.
     unsafe { tag(data).write(size) }
 }
 
@@ -97,7 +97,8 @@ unsafe extern "C" fn realloc(context: Context, data: *mut u8, size: usize) -> *m
 }
 
 unsafe extern "C" fn free(_: Context, data: *mut u8, _size: usize) {
-    // SAFETY: as in `realloc`. NumPy frees an array's data before the object.
+    // SAFETY: NumPy passes null or live data of this handler, which has a tag. An inline tag can
+    // still be read, because NumPy frees an array's data before the object.
     unsafe {
         if !data.is_null() && tag(data).read() == MOVED {
             entry::free::<Loadable>(data.sub(PREFIX));

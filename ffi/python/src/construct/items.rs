@@ -26,7 +26,7 @@ mod number {
 
 /// The flag with which a dtype asks for zeroed memory, even from `empty`.
 const NEEDS_INIT: u64 = 0x08;
-/// The only flags that a dtype of plain bytes has: also `NEEDS_PYAPI` and `ALIGNED_STRUCT`.
+/// `NEEDS_INIT`, `NEEDS_PYAPI` and `ALIGNED_STRUCT`. A dtype with any other flag may hold references.
 const PLAIN_FLAGS: u64 = NEEDS_INIT | 0x10 | 0x80;
 /// `NPY_FR_GENERIC`.
 const NO_UNIT: c_int = 14;

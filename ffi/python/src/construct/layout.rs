@@ -27,7 +27,7 @@ const TESTED: RangeInclusive<Release> = (1, 26)..=(2, 5);
 /// With its header and padding, this much stays within the 512 bytes up to which CPython's object
 /// allocator uses its free lists.
 const MOST_INLINE: usize = 256;
-/// What CPython's object allocator gives to sizes that are a multiple of it.
+/// CPython's object allocator aligns a block to this, if its size is a multiple of this.
 const OBJECT_ALIGN: usize = 16;
 /// Room for the fields and the word that [`inline::mark`] writes.
 const INLINE_OFFSET: usize =
@@ -57,7 +57,7 @@ impl Layout {
         if entry::guards_blocks() {
             return Ok(None);
         }
-        // These are outside the stable ABI, to which the wheel's tag binds what it links.
+        // An abi3 wheel may not link to these, as they are outside Python 3.10's stable ABI.
         let (Some(raw_malloc), Some(raw_free), Some(track)) = (
             python_symbol(c"PyMem_RawMalloc"),
             python_symbol(c"PyMem_RawFree"),
@@ -75,11 +75,11 @@ impl Layout {
                 .getattr("lib")?
                 .getattr("tracemalloc_domain")?
                 .extract()?,
-            // SAFETY: this is CPython's documented signature.
+            // SAFETY: this is the documented signature of `PyMem_RawMalloc`.
             raw_malloc: unsafe { transmute::<NonNull<c_void>, RawMalloc>(raw_malloc) },
-            // SAFETY: so is this.
+            // SAFETY: this is the documented signature of `PyMem_RawFree`.
             raw_free: unsafe { transmute::<NonNull<c_void>, RawFree>(raw_free) },
-            // SAFETY: and this.
+            // SAFETY: this is the documented signature of `PyTraceMalloc_Track`.
             track: unsafe { transmute::<NonNull<c_void>, Track>(track) },
         }))
     }
@@ -128,9 +128,11 @@ impl Layout {
             .try_fold(dtype.item_size as isize, |size, &length| {
                 size.checked_mul(length).filter(|&size| size > 0)
             })? as usize;
-        // NumPy gives an empty array one byte, and strides of 0.
+        // Even an empty array gets room for one reference. If `finish` fails, NumPy frees it as an
+        // array of rank 0, and so reads one item if the items are objects.
         let is_empty = shape.contains(&0);
-        let array = self.with_heap_data(py, dtype, if is_empty { 1 } else { size }, zeroed)?;
+        let size = if is_empty { size_of::<usize>() } else { size };
+        let array = self.with_heap_data(py, dtype, size, zeroed)?;
         // SAFETY: the array is new, and valid as it stands with rank 0, so NumPy can free it. Once
         // finished, it has a stride for each length.
         unsafe {
@@ -138,6 +140,7 @@ impl Layout {
                 ffi::Py_DECREF(array.cast());
                 return None;
             }
+            // NumPy gives an empty array strides of 0.
             if is_empty {
                 (*array).strides.write_bytes(0, shape.len());
             }
@@ -177,7 +180,8 @@ impl Layout {
         shape: &[isize],
         order: Order,
     ) -> Made {
-        // SAFETY: the caller's promise. The array is new, so nobody sees it lose the data again.
+        // SAFETY: `data` is a block of the heap that fits `shape`, as this function requires, so the
+        // heap's handler can free it. On failure, clearing `OWNS_DATA` stops NumPy from freeing it.
         unsafe {
             let block = NonNull::new(ffi::PyObject_Malloc(size_of::<Array>()))?.as_ptr();
             let array = self.initialize(block, dtype, data, &self.heap_capsule);
@@ -249,8 +253,8 @@ impl Layout {
         handler: &Py<PyCapsule>,
     ) -> *mut Array {
         let array = block.cast::<Array>();
-        // SAFETY: the caller's promise. All zeros is valid for each field, and the array gets a
-        // reference of its own to what it points to.
+        // SAFETY: `block` is unused and fits an `Array`, as this function requires. All zeros is
+        // valid for each field, and the array takes its own references to the dtype and the handler.
         unsafe {
             ptr::write_bytes(array, 0, 1);
             ffi::PyObject_Init(array.cast(), self.array_type.as_ptr().cast());
@@ -283,7 +287,7 @@ impl Layout {
         let rank = shape.len();
         let mut size = dtype.item_size as isize;
         if rank > 0 {
-            // They cannot be inline: NumPy frees them apart from the object, and may at any time.
+            // The shape and strides need a block of their own, which NumPy may free or resize.
             // SAFETY: the new block holds `rank` lengths and then `rank` strides, all written here.
             unsafe {
                 array.shape = NonNull::new((self.raw_malloc)(2 * size_of_val(shape)))?.as_ptr();
@@ -307,9 +311,9 @@ impl Layout {
             };
         }
         let size = (size as usize).max(1);
-        // SAFETY: it only records the numbers.
+        // SAFETY: `PyTraceMalloc_Track` only records the address, and does not read from it.
         let status = unsafe { (self.track)(self.tracemalloc_domain, array.data.addr(), size) };
-        // -2 means that it is not tracing.
+        // -1 is a failure. -2 only means that tracemalloc is off.
         (status != -1).then_some(())
     }
 }

@@ -63,7 +63,7 @@ impl<const ZEROED: bool> Constructor<3> for Shaped<ZEROED> {
         if !shape.is_exact_instance_of::<PyTuple>() {
             return None;
         }
-        // SAFETY: just checked.
+        // SAFETY: `shape` was just found to be a tuple.
         let axes = unsafe { shape.cast_unchecked::<PyTuple>() };
         let mut lengths = [0; MOST_AXES];
         let lengths = lengths.get_mut(..axes.len())?;
@@ -82,13 +82,13 @@ impl<const ZEROED: bool> Constructor<3> for Shaped<ZEROED> {
         if let (Some(layout), Some(shape), Some(order)) = (&known.layout, shape, plain_order(order))
             && !dtype.is_some_and(|dtype| numpy.is_dtype_class(dtype))
         {
-            // The shape comes first, as in NumPy, so that of two faults the same one is reported.
+            // Like NumPy, read the shape first. If the dtype is bad too, the error is then the same.
             return layout.with_lengths(numpy, shape, |shape| {
                 let dtype = match dtype {
                     None => known.dtypes.float.object.bind(py).clone(),
                     Some(dtype) => numpy.convert_dtype(dtype)?,
                 };
-                // SAFETY: either way it is a `numpy.dtype`.
+                // SAFETY: `dtype` is a `numpy.dtype`, and `by_hand` gives a new reference.
                 unsafe {
                     match by_hand(known, layout, &dtype, shape, order, ZEROED) {
                         Some(array) => Ok(Bound::from_owned_ptr(py, array.as_ptr())),
@@ -120,8 +120,8 @@ fn plain_order(order: Argument<'_>) -> Option<Order> {
     }
 }
 
-/// Makes the array without NumPy's constructor. To lead that to our heap takes two changes of a
-/// context variable, which cost more than the array does.
+/// Makes the array without NumPy's constructor. For that constructor to use our heap, we would have
+/// to set NumPy's handler and set it back, which takes longer than making the array.
 ///
 /// # Safety
 /// `dtype` is a `numpy.dtype`.
