@@ -1,14 +1,15 @@
 //! Keeps one array's data from ending exactly where another's starts, under NumPy 1.26 and 2.0.
 //!
 //! Before 2.0.2, NumPy takes such arrays to overlap (numpy/numpy#26972), and gives up its SIMD
-//! loop for a scalar one. That can take twice as long, and `exp`, `log` and others then round
-//! differently, so results would depend on addresses. glibc has a header between blocks and we have
-//! none, so our handlers ask for one byte more.
+//! loop for a scalar one. That makes `exp` and `log` of float32 tens of times slower. With AVX-512
+//! the two loops can also round differently, so results would depend on addresses. glibc has a
+//! header between blocks and we have none, so our handlers ask for one byte more.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::numpy::Release;
 
+/// A [`Release`] has no patch number, so 2.0.2 gets the spare byte too.
 const FIRST_WITHOUT_FAULT: Release = (2, 1);
 
 /// It is set before NumPy gets a handler of ours, and guards no other memory.
