@@ -131,24 +131,23 @@ unsafe extern "C" fn entry<C: Constructor<N>, const N: usize>(
             keywords,
         }
     };
-    let made = KNOWN.get(call.py).and_then(|known| {
-        let arguments = call.bind(C::parameters(known), |keyword, name| keyword.is(name));
-        C::fast(known, arguments.ok()?)
-    });
-    made.map_or_else(|| crate::raising(|| slow::<C, N>(call)), NonNull::as_ptr)
+    if let Some(known) = KNOWN.get(call.py)
+        && let Ok(arguments) = call.bind(C::parameters(known), |keyword, name| keyword.is(name))
+    {
+        let general = move || C::general(call.py, known, arguments).map(Bound::into_ptr);
+        return C::fast(known, arguments).map_or_else(|| crate::raising(general), NonNull::as_ptr);
+    }
+    crate::raising(|| slow::<C, N>(call))
 }
 
+/// For the first call, for keywords that are not interned, and for arguments that do not fit.
 #[cold]
 #[inline(never)]
 fn slow<C: Constructor<N>, const N: usize>(call: Call<'_>) -> PyResult<*mut PyObject> {
     let known = Known::get(call.py)?;
     let parameters = C::parameters(known);
-    // Keywords are nearly always interned, and comparing them as text is slow.
-    let arguments = call.bind(parameters, |keyword, name| keyword.is(name));
-    let arguments = arguments.or_else(|_| {
-        call.bind(parameters, |keyword, name| {
-            keyword.eq(name).unwrap_or(false)
-        })
+    let arguments = call.bind(parameters, |keyword, name| {
+        keyword.eq(name).unwrap_or(false)
     });
     let arguments = arguments.map_err(|mismatch| {
         let fault = match mismatch {
@@ -159,7 +158,6 @@ fn slow<C: Constructor<N>, const N: usize>(call: Call<'_>) -> PyResult<*mut PyOb
         };
         PyTypeError::new_err(format!("{}() {fault}", C::NAME.to_string_lossy()))
     })?;
-    // This may be the first call, or one whose keywords were not interned.
     match C::fast(known, arguments) {
         Some(array) => Ok(array.as_ptr()),
         None => C::general(call.py, known, arguments).map(Bound::into_ptr),
