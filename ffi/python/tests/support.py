@@ -20,6 +20,8 @@ HAS_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage").exists()
 # The status of a process that ndalloc has stopped.
 ABORTED = 0xC0000409 if os.name == "nt" else -signal.SIGABRT
 HAS_GLIBC = platform.libc_ver()[0] == "glibc"
+# What ndalloc adds to an array's size, to keep arrays from touching.
+SPARE = 1 if np.lib.NumpyVersion(np.__version__) < "2.1.0" else 0
 
 only_with_glibc = pytest.mark.skipif(not HAS_GLIBC, reason="it needs Linux with glibc")
 not_on_windows = pytest.mark.skipif(os.name == "nt", reason="it needs forks, signals or a shell")

@@ -9,7 +9,7 @@ from pathlib import Path
 import ndalloc
 import numpy as np
 import pytest
-from support import MIB, address, only_with_glibc, run_python
+from support import MIB, SPARE, address, only_with_glibc, run_python
 
 pytestmark = pytest.mark.usefixtures("installed")
 
@@ -48,7 +48,7 @@ def test_arrays_do_not_touch_under_a_numpy_that_takes_that_for_overlap(way):
             starts = set(map(address, arrays))
             touching |= starts & {start + size for start in starts}
         # Under a later one, no memory is spent on that.
-        assert bool(touching) == (np.lib.NumpyVersion(np.__version__) >= "2.1.0")
+        assert bool(touching) == (SPARE == 0)
 
 
 def test_results_do_not_depend_on_addresses():

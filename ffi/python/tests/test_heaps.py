@@ -11,7 +11,7 @@ from pathlib import Path
 import ndalloc
 import numpy as np
 import pytest
-from support import MIB, ROOT, address, isolated, run_python
+from support import MIB, SPARE, ROOT, address, isolated, run_python
 
 PRELOADED = {"LD_PRELOAD": str(Path(ndalloc.__file__).with_name("libndalloc_malloc.so"))}
 
@@ -51,7 +51,7 @@ def test_the_fast_constructors_obey_the_scope(make):
 def test_figures_follow_the_heaps_own_arrays():
     heap = ndalloc.Heap()
     with ndalloc.scope(heap):
-        array = np.zeros(8 * MIB, np.uint8)
+        array = np.zeros(8 * MIB - SPARE, np.uint8)
     assert heap.stats().live_bytes == 8 * MIB and address(array) % 64 == 0
     del array
     assert heap.stats().peak_live_bytes >= 8 * MIB
@@ -158,7 +158,7 @@ def test_a_thread_is_charged_for_its_own_arrays(installed):
     def charge(count):
         before = ndalloc.thread_stats()
         for _ in range(count):
-            np.empty(1024, np.uint8)
+            np.empty(1024 - SPARE, np.uint8)
         after = ndalloc.thread_stats()
         return (
             after.allocated_bytes - before.allocated_bytes,
@@ -172,7 +172,7 @@ def test_a_thread_is_charged_for_its_own_arrays(installed):
 @isolated(NDALLOC_IDLE_MS="never")
 def test_sizes_show_fragmentation():
     with ndalloc.scope():
-        arrays = [np.empty(2048, np.uint8) for _ in range(4000)][::4]
+        arrays = [np.empty(2048 - SPARE, np.uint8) for _ in range(4000)][::4]
     (row,) = (row for row in ndalloc.stats_by_size() if row.live_bytes)
     assert (row.size, row.live_bytes) == (2048, len(arrays) * 2048)
     assert row.free_bytes >= 3 * row.live_bytes
