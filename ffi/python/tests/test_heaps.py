@@ -11,7 +11,7 @@ from pathlib import Path
 import ndalloc
 import numpy as np
 import pytest
-from support import MIB, SPARE, ROOT, address, isolated, run_python
+from support import MIB, ROOT, SPARE, address, isolated, run_python
 
 PRELOADED = {"LD_PRELOAD": str(Path(ndalloc.__file__).with_name("libndalloc_malloc.so"))}
 
