@@ -1,10 +1,13 @@
 """Linux, which can tell what processes share."""
 
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 from ndalloc._os.family import posix
+
+assert sys.platform == "linux"
 
 
 class Family(posix.Family):
