@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from listings import c, environment, python, rust
+from listings import annotations, c, environment, python, rust, shared
 
 RECORDED = Path(__file__).parent / "recorded"
 
@@ -44,7 +44,7 @@ def main() -> None:
     options = parser.parse_args()
     listings = {
         RECORDED / f"{part.__name__.rpartition('.')[2]}.txt": set(part.lines(options.target))
-        for part in (rust, c, python, environment)
+        for part in (rust, c, shared, python, annotations, environment)
     }
     sys.exit(check(listings, record=options.record) or None)
 

@@ -1,4 +1,5 @@
-# The Rust, C and Python interfaces and the variables, against the listings in tests/interface/recorded.
+# The Rust, C and Python interfaces, what copies of the library share, and the variables, against
+# the listings in tests/interface/recorded.
 need_python 'libclang==18.1.*' numpy
 cargo build --quiet --release --workspace --exclude ndalloc-python
 

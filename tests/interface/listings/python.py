@@ -6,6 +6,7 @@ import importlib.metadata
 import inspect
 import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -13,35 +14,43 @@ from unittest import mock
 import ndalloc
 import numpy as np
 
+PACKAGE = Path(ndalloc.__file__).parent
+
 # The special names that code relies on a class to have.
 PROTOCOLS = {"__call__", "__enter__", "__exit__", "__getitem__", "__iter__", "__len__"}
 
 
-def lines(_: Path) -> Iterator[str]:
-    package = Path(ndalloc.__file__).parent
+@cache
+def public() -> dict[str, object]:
+    """Each public object, by how a user comes to it."""
     files = [
-        *package.glob("[!_]*.py"),
-        *(each.parent for each in package.glob("[!_]*/__init__.py")),
+        *PACKAGE.glob("[!_]*.py"),
+        *(each.parent for each in PACKAGE.glob("[!_]*/__init__.py")),
     ]
-    if (package / "__main__.py").exists():
-        yield "python -m ndalloc"
+    found = {}
     # Dask is large, and only lends us a base class.
     dask = SimpleNamespace(Worker=object, WorkerPlugin=object)
     with mock.patch.dict(sys.modules, distributed=dask):
         for name in "ndalloc", *(f"ndalloc.{file.stem}" for file in files):
             module = importlib.import_module(name)
-            for member in module.__all__:
-                yield from describe(f"{name}.{member}", getattr(module, member))
+            found |= {f"{name}.{member}": getattr(module, member) for member in module.__all__}
 
     # Users get these types without naming them.
     with ndalloc.profile() as profile:
         np.ones(1000)
-    table = profile.top()
-    yield from describe("ndalloc.profile.top()", table)
-    yield from describe("ndalloc.profile.top()[0]", table[0])
-    yield from describe("ndalloc.reach()", ndalloc.reach())
-    yield from describe("ndalloc.reach()[name]", ndalloc.reach()["numpy"])
+    return found | {
+        "ndalloc.profile.top()": profile.top(),
+        "ndalloc.profile.top()[0]": profile.top()[0],
+        "ndalloc.reach()": ndalloc.reach(),
+        "ndalloc.reach()[name]": ndalloc.reach()["numpy"],
+    }
 
+
+def lines(_: Path) -> Iterator[str]:
+    if (PACKAGE / "__main__.py").exists():
+        yield "python -m ndalloc"
+    for name, value in public().items():
+        yield from describe(name, value)
     for script in importlib.metadata.distribution("ndalloc").entry_points:
         yield f"entry point {script.group} {script.name}"
         if script.group == "console_scripts":

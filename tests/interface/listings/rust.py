@@ -33,7 +33,8 @@ def lines(target: Path) -> Iterator[str]:
             yield f"dependency {name} {dependency['req']}"
 
 
-def items(target: Path, feature: str) -> Iterator[str]:
+def document(target: Path, feature: str, *options: str) -> Path:
+    """Has rustdoc describe the crate in a JSON file."""
     is_current = output("rustc", "--version").split()[1] == COMPILER
     cargo = ["cargo"] if is_current else ["rustup", "run", "--install", COMPILER, "cargo"]
     file = target / "doc/ndalloc.json"
@@ -41,9 +42,14 @@ def items(target: Path, feature: str) -> Iterator[str]:
     file.unlink(missing_ok=True)
     output(
         *[*cargo, "rustdoc", "--quiet", "--lib", "--features", feature, "--target-dir", target],
-        *["-Zunstable-options", "--output-format=json", "--", "--cap-lints=allow"],
+        *["-Zunstable-options", "--output-format=json", "--", "--cap-lints=allow", *options],
         env=os.environ | {"RUSTC_BOOTSTRAP": "1"},
     )
+    return file
+
+
+def items(target: Path, feature: str) -> Iterator[str]:
+    file = document(target, feature)
     for line in output(target / "debug/list-rust-interface", file).splitlines():
         # Lacking an auto trait is no promise, and nor is keeping private fields in a tuple.
         if " !core::" not in line and not any(trait in line for trait in UNSTABLE):
