@@ -52,6 +52,13 @@ fn a_locked_block_is_freed_and_reused_as_zeros() {
     });
 }
 
+fn mappings() -> usize {
+    fs::read_to_string("/proc/self/maps")
+        .unwrap()
+        .lines()
+        .count()
+}
+
 /// Leaves `count` untouched blocks with a returned hole after each, and counts the mappings.
 fn mappings_with_holes(count: usize, size: usize) -> usize {
     let mut blocks: Vec<_> = (0..2 * count)
@@ -59,10 +66,7 @@ fn mappings_with_holes(count: usize, size: usize) -> usize {
         .collect();
     blocks.iter_mut().step_by(2).for_each(|block| *block = None);
     ndalloc::trim();
-    let mappings = fs::read_to_string("/proc/self/maps")
-        .unwrap()
-        .lines()
-        .count();
+    let mappings = mappings();
     std::hint::black_box(blocks);
     mappings
 }
@@ -75,6 +79,21 @@ fn a_hundred_thousand_large_blocks_with_holes_take_few_mappings() {
 }
 
 #[test]
-fn blocks_on_huge_pages_with_holes_take_few_mappings() {
+fn untouched_blocks_of_megabytes_with_holes_take_few_mappings() {
     alone(&[], || assert!(mappings_with_holes(2000, 4 * MIB) < 2000));
+}
+
+/// The kernel keeps advice by mapping, and a hole must lose its advice or it would be filled again.
+#[test]
+fn a_hole_between_blocks_on_huge_pages_takes_at_most_two_mappings() {
+    alone(&[], || {
+        const HOLES: usize = 30;
+        let mut blocks: Vec<_> = (0..2 * HOLES).map(|_| block(4 * MIB)).collect();
+        common::assert_huge_pages_asked_for(HOLES * 6 * MIB);
+        let before = mappings();
+        blocks.iter_mut().step_by(2).for_each(|block| *block = None);
+        ndalloc::trim();
+        common::assert_huge_pages_asked_for(HOLES * 3 * MIB);
+        assert!(mappings() <= before + 2 * HOLES);
+    });
 }

@@ -75,7 +75,11 @@ fn after_freeing_all_sizes() {
 #[test]
 fn after_freeing_all_sizes_on_huge_pages_with_the_default_idle_time() {
     alone(&[], || {
-        comes_back_to(2 * MIB, || drop(fill(1, 200 * MIB, 16, MIB)))
+        comes_back_to(2 * MIB, || {
+            let _blocks = fill(1, 200 * MIB, 16, MIB);
+            #[cfg(target_os = "linux")]
+            common::assert_huge_pages_asked_for(100 * MIB);
+        })
     });
 }
 

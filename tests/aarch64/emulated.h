@@ -12,12 +12,12 @@ static inline bool cannot_be_emulated(const char *name) {
 }
 
 /* One at a time: emulated, they would hold each other up until they were taken for deadlocked. */
-static inline int run_emulated(const struct test *tests, size_t count) {
+static inline int run_emulated(const char *file, const struct test *tests, size_t count) {
     int failures = 0;
     for (size_t i = 0; i < count; i++) {
-        printf("%s: %s", tests[i].name, cannot_be_emulated(tests[i].name) ? "skipped\n" : "");
+        printf(cannot_be_emulated(tests[i].name) ? "skipped: %s\n" : "%s, ", tests[i].name);
         fflush(stdout);
-        if (!cannot_be_emulated(tests[i].name)) failures += run_tests(&tests[i], 1);
+        if (!cannot_be_emulated(tests[i].name)) failures += run_tests(file, &tests[i], 1);
     }
     return failures != 0;
 }

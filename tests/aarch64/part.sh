@@ -64,6 +64,6 @@ cargo build --quiet --release --package ndalloc-c --package ndalloc-malloc
 )
 
 echo "-- the Rust tests"
-# The emulator drops a limit on address space, which would bind it too.
+echo "skipped: a limit on address space, which the emulator drops"
 cargo test --no-fail-fast --package ndalloc --all-features --lib --tests -- \
     --skip when_the_kernel_refuses_addresses

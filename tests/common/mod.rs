@@ -10,6 +10,7 @@ pub use os::*;
 
 use ndalloc::NdAlloc;
 use std::alloc::{GlobalAlloc, Layout};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::time::Duration;
@@ -57,20 +58,33 @@ pub fn alone(variables: &[(&str, &str)], body: impl FnOnce()) -> String {
     let output = output_of(variables, body);
     let errors = String::from_utf8_lossy(&output.stderr).into_owned();
     assert!(output.status.success(), "{}\n{errors}", output.status);
+    if let Some(reason) = errors
+        .lines()
+        .find_map(|line| line.strip_prefix("skipped: "))
+    {
+        skip(reason);
+    }
     errors
 }
 
-/// Waits for something that must happen by itself. How soon it does is for the benchmarks.
+/// Waits up to 10 s for something that must happen by itself. That memory goes back within 2 s is checked
+/// on a fake clock, in `src/process/background/tests/promise.rs`.
 #[track_caller]
 pub fn eventually(what: &str, condition: impl Fn() -> bool) {
     // Naps are counted, and not the clock, so that a machine that stalls does not fail the test.
-    for _ in 0..1000 {
+    for _ in 0..500 {
         if condition() {
             return;
         }
         thread::sleep(Duration::from_millis(20));
     }
     panic!("{what}: {:?}", ndalloc::stats());
+}
+
+/// Says that a test is left out on this machine. The harness would hide what `eprintln!` says.
+pub fn skip(reason: &str) {
+    let line = format!("skipped: {reason}\n");
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// A size for which each doubling is equally likely.

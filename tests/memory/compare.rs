@@ -2,7 +2,7 @@
 
 use crate::block::ON_GLIBC;
 use crate::common::concurrent::fork;
-use crate::common::{EMULATED, alone};
+use crate::common::{EMULATED, alone, skip};
 use std::io::{Read, Write, pipe};
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
@@ -17,10 +17,10 @@ pub struct Judge {
     misses: Vec<String>,
 }
 
-/// Runs `body` in a process of its own. An emulator's pages and faults would say nothing about ours.
+/// Runs `body` in a process of its own.
 pub fn judged(variables: &[(&str, &str)], body: impl FnOnce(&mut Judge)) {
     if EMULATED {
-        return;
+        return skip("an emulator's pages and faults say nothing about ours");
     }
     let log = alone(variables, || {
         let mut judge = Judge::default();

@@ -1,7 +1,7 @@
 //! Under `mlockall`, memory stays within 1.2 times glibc's, in use and at rest.
 
 use crate::block::{Block, many};
-use crate::common::{KIB, MIB};
+use crate::common::{KIB, MIB, skip};
 use crate::compare::{Judge, SOON, in_child, judged, settled};
 use crate::kernel::Growth;
 use libc::{MCL_CURRENT, MCL_FUTURE, MCL_ONFAULT, c_int};
@@ -28,7 +28,7 @@ fn may_lock_enough() -> bool {
 
 fn check(judge: &mut Judge, what: &str, flags: c_int, first: fn(), work: impl Fn() -> Vec<Block>) {
     if !may_lock_enough() {
-        return eprintln!("skipped: this user may not lock 1 GiB");
+        return skip("this user may not lock 1 GiB");
     }
     // The constant is for the background thread's stack and for metadata: glibc may rest at 0.
     let limits = |glibc: [usize; 2]| glibc.map(|bytes| bytes * 12 / 10 + 4 * MIB);

@@ -1,7 +1,7 @@
 //! At rest, what the kernel holds is within 16 MiB of RSS.
 
 use crate::block::{Block, many};
-use crate::common::{KIB, MIB};
+use crate::common::{KIB, MIB, assert_huge_pages_asked_for, skip};
 use crate::compare::{Judge, SOON, in_child, judged, settled};
 use crate::kernel::{Growth, hidden_in_huge_pages};
 
@@ -10,13 +10,13 @@ const TOTAL: usize = 160 * MIB;
 /// `work` uses [`TOTAL`] bytes, and keeps a little of every huge page.
 fn check(judge: &mut Judge, what: &str, work: impl FnOnce() -> Vec<Block>) {
     if hidden_in_huge_pages().is_none() {
-        return eprintln!("skipped: only root can see page frames");
+        skip("only root can see what the kernel holds beyond RSS");
     }
     let [resident, hidden] = in_child(|| {
         let growth = Growth::from_now();
         let kept = work();
         let resident = settled(TOTAL / 5, || growth.now());
-        let hidden = settled(16 * MIB, || hidden_in_huge_pages().unwrap());
+        let hidden = settled(16 * MIB, || hidden_in_huge_pages().unwrap_or(0));
         assert!(kept.iter().all(|block| block.holds(0..block.size(), 1)));
         [resident, hidden]
     });
@@ -28,10 +28,17 @@ fn check(judge: &mut Judge, what: &str, work: impl FnOnce() -> Vec<Block>) {
     );
 }
 
+/// If these were on small pages, there would be nothing to hide.
+fn on_huge_pages(size: usize) -> Vec<Block> {
+    let blocks = many(size, TOTAL);
+    assert_huge_pages_asked_for(TOTAL / 2);
+    blocks
+}
+
 fn survivors(size: usize, one_in: usize) -> Vec<Block> {
     // A list of their own: `collect` could keep the large one.
     let mut kept = Vec::new();
-    kept.extend(many(size, TOTAL).into_iter().step_by(one_in));
+    kept.extend(on_huge_pages(size).into_iter().step_by(one_in));
     kept
 }
 
@@ -62,7 +69,7 @@ fn shrunk_blocks_do_not_hold_whole_huge_pages() {
     judged(SOON, |judge| {
         for (from, to) in [(3 * MIB, 200 * KIB), (8 * MIB, 1100 * KIB)] {
             let shrink = || {
-                many(from, TOTAL)
+                on_huge_pages(from)
                     .into_iter()
                     .map(|block| block.resized(to))
                     .collect()

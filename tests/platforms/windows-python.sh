@@ -13,5 +13,5 @@ python -m pip download --quiet --disable-pip-version-check --no-deps --python-ve
 unset VIRTUAL_ENV
 wine "$python/python.exe" -m pip install --quiet --force-reinstall --no-deps --no-index \
     --no-warn-script-location "$python"/wheels/*.whl target/dist/*win_amd64.whl </dev/null 2>&1 | cat
-# Under Wine, the pools of concurrent.futures and joblib hang, with or without ndalloc.
+echo "skipped: the pools of concurrent.futures and joblib, which hang under Wine with or without ndalloc"
 wine "$python/python.exe" -m pytest -q -p no:cacheprovider -k "not futures and not joblib" ffi/python/tests </dev/null 2>&1 | cat

@@ -30,6 +30,15 @@ __attribute__((noreturn)) static inline void failed(const char *file, int line, 
     _exit(1);
 }
 
+/* Ends a test that the machine does not allow, as without root. */
+#define SKIPPED 77
+static inline void skip_unless(bool allowed, const char *test) {
+    if (!allowed) {
+        printf("skipped: %s\n", test);
+        exit(SKIPPED);
+    }
+}
+
 static inline bool is_aligned(const void *address, size_t align) {
     return address && (uintptr_t)address % align == 0;
 }
@@ -98,16 +107,18 @@ struct test {
 /* Runs each test in a process of its own, all at once, since many of them mostly sleep. */
 static inline int run_tests(const char *file, const struct test *tests, size_t count) {
     child_t children[64];
-    int failures = 0;
+    int passed = 0, failures = 0;
     work_if_child();
     CHECK(count <= COUNT(children));
     for (size_t i = 0; i < count; i++) children[i] = start_child(tests[i].run);
     for (size_t i = 0; i < count; i++) {
         int status = finish_child(children[i]);
-        if (status != 0) fprintf(stderr, "FAILED %s (wait status %#x)\n", tests[i].name, status);
-        failures += status != 0;
+        passed += status == 0;
+        if (status == 0 || was_skipped(status)) continue;
+        fprintf(stderr, "FAILED %s (wait status %#x)\n", tests[i].name, status);
+        failures++;
     }
-    printf("%s: %zu passed\n", strrchr(file, '/') ? strrchr(file, '/') + 1 : file, count - failures);
+    printf("%s: %d of %zu passed\n", strrchr(file, '/') ? strrchr(file, '/') + 1 : file, passed, count);
     return failures != 0;
 }
 

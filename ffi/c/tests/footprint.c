@@ -54,11 +54,9 @@ static void a_huge_block_grows_without_a_copy(void) {
 }
 
 static void locked_memory_is_not_multiplied_and_goes_back(void) {
-    if (mlockall(MCL_CURRENT | MCL_FUTURE) != 0 ||
-        mmap(NULL, 1024 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED) {
-        puts("skipped: this user may not lock 1 GiB");
-        return;
-    }
+    skip_unless(mlockall(MCL_CURRENT | MCL_FUTURE) == 0 &&
+                    mmap(NULL, 1024 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED,
+                "this user may not lock 1 GiB");
     size_t before = resident_bytes();
     char *block = filled(100 * MIB);
     CHECK(resident_bytes() <= before + 120 * MIB);

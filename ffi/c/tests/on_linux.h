@@ -47,4 +47,6 @@ static inline void prepare_for_abort(int ends[2]) {
     CHECK(setrlimit(RLIMIT_CORE, &no_core) == 0 && pipe(ends) == 0);
 }
 
+static inline bool was_skipped(int status) { return WIFEXITED(status) && WEXITSTATUS(status) == SKIPPED; }
+
 static inline bool was_aborted(int status) { return WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT; }

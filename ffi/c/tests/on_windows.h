@@ -55,5 +55,7 @@ static inline int finish_child(child_t child) {
 
 static inline void prepare_for_abort(int ends[2]) { CHECK(_pipe(ends, 4096, _O_BINARY) == 0); }
 
+static inline bool was_skipped(int status) { return status == SKIPPED; }
+
 /* Rust aborts with __fastfail. */
 static inline bool was_aborted(int status) { return (DWORD)status == STATUS_STACK_BUFFER_OVERRUN; }

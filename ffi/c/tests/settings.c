@@ -136,11 +136,11 @@ static bool huge_pages_advised(const void *address) {
 }
 
 static void huge_pages_are_asked_for_only_if_allowed(void) {
-    bool kernel_has_them = access("/sys/kernel/mm/transparent_hugepage", F_OK) == 0;
+    skip_unless(access("/sys/kernel/mm/transparent_hugepage", F_OK) == 0, __func__);
     ndalloc_set_huge_pages(false);
     CHECK(!huge_pages_advised((char *)touched(16 * MIB) + 8 * MIB));
     ndalloc_set_huge_pages(true);
-    CHECK(huge_pages_advised((char *)ndalloc_malloc(256 * MIB) + 128 * MIB) == kernel_has_them);
+    CHECK(huge_pages_advised((char *)ndalloc_malloc(256 * MIB) + 128 * MIB));
 }
 #define ONLY_ON_LINUX TEST(huge_pages_are_asked_for_only_if_allowed)
 #else

@@ -48,12 +48,4 @@ static inline void check_that_memory_returns(void) {
     EVENTUALLY(resident_bytes() < resident + 8 * MIB);
 }
 
-/* For a test that the machine does not allow, as without root. */
-static inline void skip_unless(bool allowed, const char *test) {
-    if (!allowed) {
-        printf("skipped: %s\n", test);
-        exit(0);
-    }
-}
-
 #endif

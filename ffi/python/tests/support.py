@@ -16,7 +16,6 @@ import pytest
 MIB = 1 << 20
 TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parents[2]
-HAS_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage").exists()
 # The status of a process that ndalloc has stopped.
 ABORTED = 0xC0000409 if os.name == "nt" else -signal.SIGABRT
 HAS_GLIBC = platform.libc_ver()[0] == "glibc"
@@ -24,6 +23,9 @@ HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 SPARE = 1 if np.lib.NumpyVersion(np.__version__) < "2.1.0" else 0
 
 only_with_glibc = pytest.mark.skipif(not HAS_GLIBC, reason="it needs Linux with glibc")
+needs_huge_pages = pytest.mark.skipif(
+    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="the kernel has none"
+)
 not_on_windows = pytest.mark.skipif(os.name == "nt", reason="it needs forks, signals or a shell")
 
 multiarray = np.core.multiarray if np.__version__.startswith("1.") else np._core.multiarray

@@ -9,7 +9,7 @@ from pathlib import Path
 import ndalloc
 import numpy as np
 import pytest
-from support import MIB, SPARE, address, only_with_glibc, run_python
+from support import MIB, SPARE, address, needs_huge_pages, only_with_glibc, run_python
 
 pytestmark = pytest.mark.usefixtures("installed")
 
@@ -132,7 +132,7 @@ def test_tracemalloc_counts_an_array_once():
 
 
 @only_with_glibc
-@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="no THP")
+@needs_huge_pages
 @pytest.mark.parametrize(
     ("code", "switch", "advised"),
     [
@@ -147,16 +147,13 @@ def test_tracemalloc_counts_an_array_once():
 def test_huge_pages_follow_numpys_switch_and_ours(code, switch, advised):
     output = run_python(
         f"""
-        import re, numpy as np, ndalloc
-        from support import address, multiarray
+        import numpy as np, ndalloc
+        from support import address, advised_ranges, multiarray
         {code}
         array = np.ones(4 << 20)
         assert ndalloc.owns(array)
         middle = address(array) + array.nbytes // 2
-        mapping = r"(?ms)^([0-9a-f]+)-([0-9a-f]+) .*?^VmFlags:(.*?)$"
-        for start, end, flags in re.findall(mapping, open("/proc/self/smaps").read()):
-            if int(start, 16) <= middle < int(end, 16):
-                print("hg" in flags.split())
+        print(any(middle in addresses for addresses in advised_ranges()))
         """,
         NUMPY_MADVISE_HUGEPAGE=switch,
     )

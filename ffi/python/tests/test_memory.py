@@ -28,11 +28,15 @@ def arrays_of_all_sizes(total):
 
 
 def comes_true(condition):
-    """Poll without calling ndalloc. The deadline is only there to end a failure."""
-    deadline = time.monotonic() + 120
-    while not condition() and time.monotonic() < deadline:
+    """Poll for 10 s without calling ndalloc. The promised 2 s are checked in Rust, on a fake clock.
+
+    It counts its sleeps, not the clock, so a machine that stalls does not fail the test.
+    """
+    for _ in range(200):
+        if condition():
+            return True
         time.sleep(0.05)
-    return condition()
+    return False
 
 
 def test_stats_follow_an_array(installed):

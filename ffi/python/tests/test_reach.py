@@ -9,10 +9,9 @@ import ndalloc
 import numpy as np
 import pytest
 from commands import OWNED, PYTHON, RUN, output, write
-from support import HAS_HUGE_PAGES, MIB, advised_ranges, isolated, only_with_glibc
+from support import MIB, advised_ranges, isolated, needs_huge_pages, only_with_glibc
 
 FREE_THREADED = sysconfig.get_config_var("Py_GIL_DISABLED")
-needs_huge_pages = pytest.mark.skipif(not HAS_HUGE_PAGES, reason="the kernel has none")
 objects_are_glibc_s = pytest.mark.skipif(
     bool(FREE_THREADED), reason="this build does not take objects from malloc"
 )

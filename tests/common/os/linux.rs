@@ -49,6 +49,28 @@ fn resident_in_own_mappings() -> usize {
     pages.filter(is_resident).count() * 4 * KIB
 }
 
+/// Fails unless huge pages have been asked for on at least this many bytes. Whether the kernel grants them
+/// is up to its settings and its free memory.
+#[track_caller]
+pub fn assert_huge_pages_asked_for(bytes: usize) {
+    if EMULATED
+        || cfg!(ndalloc_posix)
+        || !fs::exists("/sys/kernel/mm/transparent_hugepage").unwrap()
+    {
+        return super::super::skip("huge pages cannot be asked for here");
+    }
+    let (mut size, mut advised) = (0, 0);
+    for line in fs::read_to_string("/proc/self/smaps").unwrap().lines() {
+        let mut words = line.split_whitespace();
+        match words.next() {
+            Some("Size:") => size = words.next().unwrap().parse::<usize>().unwrap() * KIB,
+            Some("VmFlags:") if words.any(|flag| flag == "hg") => advised += size,
+            _ => {}
+        }
+    }
+    assert!(advised >= bytes, "only {advised} bytes are advised");
+}
+
 /// The test harness's main thread allocates once more after it has started a test, and then sleeps.
 pub fn wait_for_harness() {
     let mut asleep = 0;

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from commands import PYTHON, RUN, output
 from profiles import about, held
-from support import HAS_HUGE_PAGES, MIB, advised_ranges, isolated, resident
+from support import MIB, advised_ranges, isolated, needs_huge_pages, resident
 
 RESULTS = """
 import ndalloc, pyarrow as pa, pyarrow.compute as pc
@@ -173,7 +173,7 @@ def test_pandas_reads_parquet_into_our_heap():
     assert "NumPy and Arrow columns" in ndalloc.reach()["pandas"].reason
 
 
-@pytest.mark.skipif(not HAS_HUGE_PAGES, reason="the kernel has none")
+@needs_huge_pages
 @isolated()
 def test_pandas_hash_tables_get_huge_pages():
     from pandas._libs.hashtable import Int64HashTable

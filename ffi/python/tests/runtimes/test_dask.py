@@ -30,11 +30,11 @@ def owned():
 
 
 def eventually(condition):
-    for _ in range(1200):
+    for _ in range(200):
         if condition():
             return
         time.sleep(0.05)
-    raise AssertionError("it never happened")
+    raise AssertionError("it did not happen in 10 s")
 
 
 def resident():
