@@ -1,6 +1,6 @@
 # Guards the speed of `NdAlloc` by instruction count, which no load on the machine can change.
 if [ "$(uname -m)" != x86_64 ]; then
-    echo "the ceilings are for x86-64"
+    echo "skipped: the ceilings are for x86-64"
     exit 77
 fi
 benches/run instructions -w paths,holes

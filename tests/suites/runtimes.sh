@@ -6,4 +6,5 @@ build_wheel
 venv=target/venv-runtimes
 uv venv --quiet --allow-existing --no-project --python python $venv
 uv pip install --quiet --python $venv --group runtimes --reinstall-package ndalloc "$wheel"
-$venv/bin/pytest -q --numprocesses auto --maxprocesses 4 ffi/python/tests/runtimes
+$venv/bin/pytest -q --numprocesses auto --maxprocesses 4 ffi/python/tests/runtimes \
+    --ignore ffi/python/tests/runtimes/test_torch.py

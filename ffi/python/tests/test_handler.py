@@ -108,7 +108,7 @@ def test_odd_calls_leave_nothing_behind():
 def test_an_array_too_large_for_the_machine_is_a_memory_error(make, size):
     setting = Path("/proc/sys/vm/overcommit_memory")
     if size < 1 << 47 and (sys.platform != "linux" or setting.read_text() == "1\n"):
-        pytest.skip("this kernel grants any request")
+        pytest.skip("skipped: this kernel grants any request")
     with pytest.raises(MemoryError, match="Unable to allocate"):
         make(size, np.uint8)
 
