@@ -24,7 +24,8 @@ SPARE = 1 if np.lib.NumpyVersion(np.__version__) < "2.1.0" else 0
 
 only_with_glibc = pytest.mark.skipif(not HAS_GLIBC, reason="it needs Linux with glibc")
 needs_huge_pages = pytest.mark.skipif(
-    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="skipped: the kernel has no huge pages"
+    not Path("/sys/kernel/mm/transparent_hugepage").exists(),
+    reason="skipped: the kernel has no huge pages",
 )
 not_on_windows = pytest.mark.skipif(os.name == "nt", reason="it needs forks, signals or a shell")
 
