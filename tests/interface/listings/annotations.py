@@ -85,6 +85,7 @@ class Source(ast.NodeTransformer):
                     if member in ("__init__", "__new__"):
                         # Users do not make the objects that they only get from a call.
                         yield from self.parameters(name, child) if "(" not in name else ()
+                        yield from self.attributes(name, child)
                     elif member in PROTOCOLS or not member.startswith("_"):
                         yield from self.describe(f"{name}.{member}", child)
             case ast.AnnAssign():
@@ -102,3 +103,12 @@ class Source(ast.NodeTransformer):
             if isinstance(each, ast.arg) and each.arg not in ("self", "cls"):
                 for member in self.members(each.annotation):
                     yield f"{name}() takes {each.arg}: {member}"
+
+    def attributes(self, name: str, constructor: ast.FunctionDef) -> Iterator[str]:
+        """Those that take their type from a parameter, as in `self.served = served`."""
+        types = {each.arg: each.annotation for each in constructor.args.args}
+        for node in constructor.body:
+            match node:
+                case ast.Assign([ast.Attribute(ast.Name("self"), attribute)], ast.Name(given)):
+                    if given in types and not attribute.startswith("_"):
+                        yield f"{name}.{attribute}: {self.whole(types[given])}"
