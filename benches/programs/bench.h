@@ -1,4 +1,4 @@
-/* What threads.c and memory.c share. Build them with -fno-builtin, or the compiler removes calls. */
+/* What the C and C++ benchmarks share. Without -fno-builtin, the compiler may remove their calls. */
 #ifndef BENCH_H
 #define BENCH_H
 
