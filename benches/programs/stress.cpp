@@ -244,6 +244,20 @@ uint64_t large() {
     return sum;
 }
 
+/* Fills temporaries of 64 KiB to 64 MiB, each doubling equally likely, of which four are live. */
+uint64_t temporaries() {
+    Random random{1};
+    char *blocks[4] = {};
+    uint64_t sum = 0;
+    for (int step = 0; step < 600; step++) {
+        size_t floor = 64 * KIB << random.below(10), size = floor + random.below(floor);
+        char *filled = marked(memset(make(size), 1, size), size);
+        sum += consume(std::exchange(blocks[random.below(COUNT(blocks))], filled));
+    }
+    for (char *block : blocks) sum += consume(block);
+    return sum;
+}
+
 /* Arithmetic in which each result is a new, short array of digits (cfrac). */
 uint64_t numbers() {
     struct Number {
@@ -288,6 +302,7 @@ const std::pair<const char *, uint64_t (*)()> workloads[] = {
     {"many-live", many_live}, {"server", server},     {"pipeline", pipeline},
     {"migrating", migrating}, {"exchange", exchange}, {"false-sharing", false_sharing},
     {"large", large},         {"numbers", numbers},   {"containers", containers},
+    {"temporaries", temporaries},
 };
 
 /* Unlike `ru_maxrss`, this does not carry over from the parent. */
