@@ -7,6 +7,7 @@ use crate::class::{CLASSES, Class, per_class};
 use crate::meta::{Linked, Links};
 use crate::policy::SPAN_BYTES;
 use crate::sync::{Cell, MODEL};
+use std::ops::Range;
 use std::ptr::NonNull;
 
 /// Keeps a record to three cache lines.
@@ -75,6 +76,11 @@ impl Divisor {
             size: class.size(),
             reciprocal: RECIPROCALS[class.index()].into(),
         }
+    }
+
+    #[inline]
+    fn divide(self, offset: usize) -> usize {
+        ((offset as u64 * self.reciprocal) >> 32) as usize
     }
 }
 
@@ -181,6 +187,9 @@ impl Span {
     /// that is free already or is not the start of a block.
     #[inline]
     pub(super) fn put(&self, divisor: Divisor, blocks: &[Cell<Block>]) -> usize {
+        if let Some(count) = self.put_neighbours(divisor, blocks) {
+            return count;
+        }
         let (size, start) = (divisor.size, self.start);
         let end = usize::from(self.shape.blocks) * size;
         // Blocks tend to come in runs, so the word that they share stays in a register.
@@ -190,7 +199,7 @@ impl Span {
             if offset >= end {
                 break;
             }
-            let index = ((offset as u64 * divisor.reciprocal) >> 32) as usize;
+            let index = divisor.divide(offset);
             let its_word = &self.bits[index / 64 % self.bits.len()];
             if !std::ptr::eq(its_word, word) {
                 word.set(bits);
@@ -207,6 +216,65 @@ impl Span {
         count
     }
 
+    /// A shortcut for [`Span::put`]. A program that drops a batch frees its blocks in address order, up or
+    /// down, and their bits can be set a word at a time. `None` leaves any other case to the general loop.
+    #[inline]
+    fn put_neighbours(&self, divisor: Divisor, blocks: &[Cell<Block>]) -> Option<usize> {
+        const GROUP: usize = 8;
+        let (groups, _) = blocks.as_chunks::<GROUP>();
+        let (first, last) = groups
+            .first()
+            .map(|g| (g[0].get().0, g[GROUP - 1].get().0))?;
+        let size = divisor.size;
+        if first.abs_diff(last) != (GROUP - 1) * size {
+            return None;
+        }
+        let (offset, total) = (first - self.start, usize::from(self.shape.blocks));
+        let index = divisor.divide(offset);
+        if index * size != offset || index >= total {
+            return None;
+        }
+        let (step, room) = match first < last {
+            true => (size, total - index),
+            false => (size.wrapping_neg(), index + 1),
+        };
+        let mut expected = first;
+        let in_order = groups.iter().take(room / GROUP).take_while(|group| {
+            // With no early exit, this is a few vector instructions.
+            let differences = group.iter().fold(0, |differences, block| {
+                let difference = block.get().0 ^ expected;
+                expected = expected.wrapping_add(step);
+                differences | difference
+            });
+            differences == 0
+        });
+        let count = in_order.count() * GROUP;
+        let lowest = if first < last {
+            index
+        } else {
+            index + 1 - count
+        };
+        let words = || self.words(lowest..lowest + count);
+        if count == 0 || words().any(|(word, mask)| word.get() & mask != 0) {
+            return None;
+        }
+        words().for_each(|(word, mask)| word.set(word.get() | mask));
+        self.free.set(self.free.get() + count as u16);
+        Some(count)
+    }
+
+    /// The words of the bitmap that hold these blocks' bits, each with a mask of those bits.
+    #[inline]
+    fn words(&self, blocks: Range<usize>) -> impl Iterator<Item = (&Cell<u64>, u64)> {
+        let words = self.bits.iter().enumerate();
+        let words = words.take(blocks.end.div_ceil(64)).skip(blocks.start / 64);
+        words.map(move |(number, word)| {
+            let below =
+                |index: usize| !u64::MAX.unbounded_shl(index.saturating_sub(number * 64) as u32);
+            (word, below(blocks.end) & !below(blocks.start))
+        })
+    }
+
     #[cfg(any(all(test, not(loom)), fuzzing))]
     pub(super) fn bits_set(&self) -> usize {
         self.bits
@@ -221,12 +289,7 @@ impl Span {
     }
 
     fn are_free(&self, first: usize, end: usize) -> bool {
-        (first / 64..end.div_ceil(64)).all(|word| {
-            let below =
-                |index: usize| !u64::MAX.unbounded_shl(index.saturating_sub(word * 64) as u32);
-            let wanted = below(end) & !below(first);
-            self.bits[word].get() & wanted == wanted
-        })
+        (self.words(first..end)).all(|(word, mask)| word.get() & mask == mask)
     }
 
     pub(super) fn is_empty(&self) -> bool {
