@@ -345,14 +345,13 @@ pub(super) unsafe extern "C" fn at_thread_exit(slot: *mut c_void) {
     }
     // The cache may have a new owner before this call ends, so its count cannot be used. If a fork
     // keeps us out, a sweep or a new thread will find the cache.
-    let Some(inside) = fork::enter(None).or_else(|| is_main.then(fork::enter_patiently)?) else {
-        return;
-    };
+    let inside = fork::enter(None).or_else(|| is_main.then(fork::enter_patiently)?);
     // SAFETY: the cache was this thread's, which can no longer reach it.
-    unsafe { heap().retire_cache(cache) };
-    drop(inside);
+    let is_retired = (inside.map(|_inside| unsafe { heap().retire_cache(cache) })).is_some();
     if is_main {
         sweeper::resume();
     }
-    sweeper::after_call(None);
+    if is_retired {
+        sweeper::after_call(None);
+    }
 }
