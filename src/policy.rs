@@ -125,6 +125,9 @@ pub(crate) const ENFORCEMENT_SHARE: u32 = 5;
 /// The first huge pages for large blocks, and the first for the rest, are given with no evidence that they will be filled.
 pub(crate) const HUGE_ON_TRUST: usize = 16 * MIB;
 
+/// While a program works, huge pages are split only to return at least this much.
+pub(crate) const WORTH_SPLITTING: usize = HUGE_PAGE / 2;
+
 /// The most memory that is made resident on the strength of one guess.
 pub(crate) const LARGEST_GUESS: usize = 256 * MIB;
 

@@ -25,7 +25,7 @@ use crate::class::Class;
 use crate::extent::{Age, Order};
 use crate::os::System;
 use crate::pagemap::BYTES_PER_PAGE;
-use crate::policy::{ALWAYS_MAPPED, ARENAS_PER_CORE, Kind, REPORT_STEP};
+use crate::policy::{ALWAYS_MAPPED, ARENAS_PER_CORE, Kind, REPORT_STEP, WORTH_SPLITTING};
 use crate::sync::Ordering::{AcqRel, Acquire};
 use crate::sync::{AtomicPtr, Cell, Counter, MODEL, adopt_zeroed, array_of, constructor};
 use crossbeam_utils::CachePadded;
@@ -301,9 +301,14 @@ impl<S: System> Arenas<S> {
     }
 
     /// Purges about `bytes` of dirty memory from a program that is at work, and may want it again.
+    /// Splitting a huge page slows every block that stays in it, so that comes last, and only for a large gain.
     pub(crate) fn purge_cheapest(&self, bytes: usize) -> usize {
-        let huge = self.purge(bytes, Order::HugePages);
-        huge + self.purge(bytes.saturating_sub(huge), Order::Oldest)
+        let mut returned = self.purge(bytes, Order::HugePages);
+        returned += self.purge(bytes.saturating_sub(returned), Order::SmallPages);
+        if bytes >= returned + WORTH_SPLITTING {
+            returned += self.purge(bytes - returned, Order::Oldest);
+        }
+        returned
     }
 
     /// Purges about `bytes` of dirty memory, from the arena that has most and then from the others.

@@ -12,31 +12,39 @@ pub(crate) enum Order {
     Largest,
     /// Whole huge pages and nothing else. They are the cheapest to purge, and to fault in again.
     HugePages,
+    /// Extents that share no huge page with their neighbours, so that purging them splits none.
+    SmallPages,
 }
 
 impl Extents {
-    fn choose(&self, order: Order) -> Option<Record<Extent>> {
+    fn choose(&self, order: Order, is_huge: impl Fn(usize) -> bool) -> Option<Record<Extent>> {
         let largest = self.cached.largest().take(SEARCH_LENGTH);
         let mut largest = largest.filter(|extent| extent.state() == State::Dirty);
+        let oldest = self.dirty.iter().take(2 * SEARCH_LENGTH);
         match order {
             Order::Oldest => self.dirty.front(),
             Order::Largest => largest.next(),
-            Order::HugePages => (self.dirty.iter().take(2 * SEARCH_LENGTH).chain(largest))
-                .find(|extent| !extent.pages().inner(HUGE_PAGE).is_empty()),
+            Order::HugePages => {
+                (oldest.chain(largest)).find(|extent| !extent.pages().inner(HUGE_PAGE).is_empty())
+            }
+            Order::SmallPages => (oldest.chain(largest))
+                .find(|extent| !is_huge(extent.pages().start) && !is_huge(extent.pages().end - 1)),
         }
     }
 
     /// Makes about `bytes` of one dirty extent busy, from its end, as requests take from the start. `None`
     /// if there is none. If the one chosen holds no whole `page`, or would have to be cut though `can_cut`
-    /// is false, it is set aside as unpurgeable and its size is the error.
+    /// is false, it is set aside as unpurgeable and its size is the error. `is_huge` says whether an
+    /// address may lie in a huge page.
     pub(crate) fn begin_purge(
         &mut self,
         bytes: usize,
         order: Order,
         page: usize,
         can_cut: bool,
+        is_huge: impl Fn(usize) -> bool,
     ) -> Option<Result<Record<Extent>, usize>> {
-        let extent = self.choose(order)?;
+        let extent = self.choose(order, is_huge)?;
         let (unit, tail) = match order {
             Order::HugePages => (HUGE_PAGE, State::Dirty),
             _ => (page, State::Unpurgeable),

@@ -6,6 +6,7 @@ use crate::backend::{Backend, is_filled};
 use crate::extent::{Age, Extent, Order, State};
 use crate::meta::{self, Record};
 use crate::os::System;
+use crate::pagemap::ChunkFlag;
 use crate::policy::PURGE_SLICE;
 use crate::sync::Guard;
 
@@ -28,7 +29,9 @@ impl PageHeap {
         let (system, usage) = (backend.system(), backend.usage());
         let (mut inner, can_cut) = self.lock_maybe_with_room(system);
         let bytes = bytes.min(16 * PURGE_SLICE);
-        let begun = (inner.extents).begin_purge(bytes, order, system.page_size(), can_cut)?;
+        let is_huge = |address| backend.map().has_flag(address, ChunkFlag::Huge);
+        let begun =
+            (inner.extents).begin_purge(bytes, order, system.page_size(), can_cut, is_huge)?;
         // Uncounted at once, so that nobody at the limit has to wait for this purge.
         usage.uncharge(begun.map_or(0, |extent| extent.bytes()));
         let pages = begun.map_or(Pages::NONE, |extent| extent.pages());
