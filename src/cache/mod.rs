@@ -145,16 +145,13 @@ impl<S: System> Caches<S> {
         }
     }
 
-    /// Takes back the cache of a thread that is exiting.
+    /// Takes back the cache of a thread that is exiting. Its stacks stay as they are, so that a program
+    /// which keeps starting threads need not build them up each time. If no thread comes, a sweep empties them.
     ///
     /// # Safety
     /// The caller owns the cache, and does not use it again.
     pub(crate) unsafe fn retire(&self, cache: &'static Cache) {
-        let mut locked = self.lock(cache);
-        // SAFETY: the caller is the only thread that uses the stacks.
-        unsafe { locked.answer(Request::FlushAll, Age::Young) };
-        locked.state.owner = Thread::NONE;
-        drop(locked);
+        cache.state.lock().owner = Thread::NONE;
         self.budget.threads.sub(1);
         self.registry.put_idle(cache);
     }
@@ -220,8 +217,9 @@ impl<S: System> Caches<S> {
         }
     }
 
-    /// Shrinks the idle stacks, so that blocks of sizes that the program has left behind neither raise the
-    /// peak nor keep free pages from merging. It does so once for each huge page that the heap takes.
+    /// Shrinks the idle stacks and empties the caches of threads that have exited, so that blocks which the
+    /// program has left behind neither raise the peak nor keep free pages from merging. It does so once for
+    /// each huge page that the heap takes.
     ///
     /// # Safety
     /// The caller owns `cache`.
@@ -232,6 +230,8 @@ impl<S: System> Caches<S> {
             locked.state.shrunk_at = taken;
             // SAFETY: the caller is the only thread that uses the stacks.
             unsafe { locked.answer(Request::ShrinkIdle, Age::Young) };
+            drop(locked);
+            self.clear_idle();
         }
     }
 
