@@ -70,22 +70,21 @@ pub(crate) const SIZES: [u32; CLASSES] = {
     sizes
 };
 
-/// The class of each size, indexed by the offset of its last byte over `step`.
-const fn by_last_byte<const N: usize>(step: usize) -> [Class; N] {
-    let mut table = [Class::NONE; N];
+/// The class of each small size, indexed by the offset of its last byte over [`GRAIN`].
+const SMALL: [Class; MAX_SMALL / GRAIN] = {
+    let mut table = [Class::NONE; MAX_SMALL / GRAIN];
     let (mut entry, mut index) = (0, 1);
-    while entry < N {
-        while (SIZES[index] as usize) < (entry + 1) * step {
+    while entry < table.len() {
+        while (SIZES[index] as usize) < (entry + 1) * GRAIN {
             index += 1;
         }
         table[entry] = Class(index as u8);
         entry += 1;
     }
     table
-}
+};
 
-const SMALL: [Class; MAX_SMALL / GRAIN] = by_last_byte(GRAIN);
-const MEDIUM: [Class; MAX_MEDIUM / PAGE] = by_last_byte(PAGE);
+const MEDIUM_CLASSES: u8 = (CLASSES - SMALL_CLASSES) as u8;
 
 /// Always less than [`CLASSES`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,7 +103,7 @@ impl Class {
             return Some(SMALL[last_byte / GRAIN]);
         }
         crate::sync::cold_path();
-        (last_byte < MAX_MEDIUM && align <= PAGE).then(|| MEDIUM[last_byte / PAGE])
+        (last_byte < MAX_MEDIUM && align <= PAGE).then(|| Self::medium_ending_at(last_byte))
     }
 
     /// The class that a live block of this size is certain to have. See [`MAX_EXACT`].
@@ -128,7 +127,17 @@ impl Class {
     /// The class of a medium block.
     #[inline]
     pub(crate) fn medium(size: usize, align: usize) -> Option<Self> {
-        (MAX_SMALL < size && size <= MAX_MEDIUM && align <= PAGE).then(|| MEDIUM[(size - 1) / PAGE])
+        let is_medium = MAX_SMALL < size && size <= MAX_MEDIUM && align <= PAGE;
+        is_medium.then(|| Self::medium_ending_at(size - 1))
+    }
+
+    /// Every doubling is cut alike, so the medium classes are the last small ones scaled up.
+    #[inline(always)]
+    fn medium_ending_at(last_byte: usize) -> Self {
+        match MODEL {
+            true => Self(SMALL_CLASSES as u8),
+            false => Self(SMALL[last_byte / (MAX_MEDIUM / MAX_SMALL) / GRAIN].0 + MEDIUM_CLASSES),
+        }
     }
 
     #[inline]

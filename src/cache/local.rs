@@ -12,18 +12,31 @@ use crate::sync::Ordering::{Relaxed, Release};
 use crate::sync::{AtomicUsize, Cell, Lock, adopt_zeroed};
 use std::ops::Range;
 
+/// A slot that stays zero lies between each two arrays. Popping a stack's last block prefetches what is in
+/// the slot below it, and a stale address there could be a block that another thread is writing to.
+const GAP: usize = 1;
+
 /// Each class has a short array among a cache's slots, and then a long one. This is where each long one
 /// starts, and at the end, how many slots there are.
 const LONG_ARRAYS: [u16; CLASSES + 1] = {
-    let mut starts = [(CLASSES * SHORT) as u16; CLASSES + 1];
+    let mut starts = [short_array(CLASSES) as u16; CLASSES + 1];
     let mut index = 0;
     while index < CLASSES {
         let is_needed = LONGEST[index] as usize > SHORT;
-        starts[index + 1] = starts[index] + if is_needed { LONGEST[index] } else { 0 };
+        let length = if is_needed {
+            LONGEST[index] + GAP as u16
+        } else {
+            0
+        };
+        starts[index + 1] = starts[index] + length;
         index += 1;
     }
     starts
 };
+
+const fn short_array(class_index: usize) -> usize {
+    class_index * (SHORT + GAP)
+}
 
 type Slots = [Slot; LONG_ARRAYS[CLASSES] as usize];
 
@@ -32,7 +45,7 @@ type Slots = [Slot; LONG_ARRAYS[CLASSES] as usize];
 pub(super) fn array_for(class: Class, capacity: usize) -> usize {
     match capacity > SHORT {
         true => LONG_ARRAYS[class.index()].into(),
-        false => class.index() * SHORT,
+        false => short_array(class.index()),
     }
 }
 
@@ -97,7 +110,7 @@ impl Cache {
     pub(super) fn new(arena: &'static Arena, system: &impl System) -> Option<&'static Self> {
         let memory = system.map_metadata(size_of::<Self>())?;
         let cache = memory.first_block().as_ptr().cast::<Self>();
-        let short_arrays = std::array::from_fn(|index| (index * SHORT) as u16);
+        let short_arrays = std::array::from_fn(|index| short_array(index) as u16);
         // SAFETY: the mapping is new, zeroed, large enough and never unmapped; every field is written.
         let cache = unsafe {
             Stacks::make_empty(&raw mut (*cache).stacks);

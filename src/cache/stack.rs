@@ -13,6 +13,7 @@
 
 use crate::address::Block;
 use crate::class::{CLASSES, Class};
+use crate::os::prefetch_word_below;
 #[cfg(feature = "track")]
 use crate::sync::Counter;
 use crate::sync::Ordering::{Relaxed, Release};
@@ -71,6 +72,25 @@ impl Stacks {
     /// The stacks are the calling thread's, or [`Stacks::empty`].
     #[inline(always)]
     pub(crate) unsafe fn pop(&self, class: Class) -> Option<Block> {
+        // SAFETY: the stacks are this thread's, as `pop_then` requires.
+        unsafe { self.pop_then(class, |_| ()) }
+    }
+
+    /// As [`Stacks::pop`], and prefetches the block that the next pop will give. Nothing has touched that
+    /// block since it was freed, so the program's first write to it would often miss the CPU's cache.
+    ///
+    /// # Safety
+    /// The stacks are those of the calling thread's [`Cache`](super::Cache), or [`Stacks::empty`].
+    #[inline(always)]
+    pub(crate) unsafe fn pop_and_prefetch(&self, class: Class) -> Option<Block> {
+        // SAFETY: the stacks are this thread's, and a `Cache` has a spare slot below each array.
+        unsafe { self.pop_then(class, |slot| prefetch_word_below(slot)) }
+    }
+
+    /// # Safety
+    /// The stacks are the calling thread's, or [`Stacks::empty`].
+    #[inline(always)]
+    unsafe fn pop_then(&self, class: Class, on_hit: impl FnOnce(*mut Slot)) -> Option<Block> {
         let (top, bottom) = (&self.top[class.index()], &self.bottom[class.index()]);
         // Claim the slot first and look afterwards. A sweep does the same from its side, so with the
         // fence between, at least one of the two sees the other.
@@ -87,6 +107,7 @@ impl Stacks {
         // SAFETY: the slot lay in `bottom..top`, so it holds a block, and no sweep takes it now.
         unsafe {
             let block = (*slot).get();
+            on_hit(slot);
             std::hint::assert_unchecked(block.0 != 0);
             Some(block)
         }

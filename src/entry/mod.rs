@@ -48,7 +48,7 @@ pub const fn array_align(size: usize) -> usize {
 fn pop<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
     let class = Class::of(size, align)?;
     // SAFETY: an entry point leads to the calling thread's stacks.
-    unsafe { D::stacks().pop(class) }.map(Block::as_ptr)
+    unsafe { D::stacks().pop_and_prefetch(class) }.map(Block::as_ptr)
 }
 
 /// As [`pop`], but counts the bytes off, and misses if a sample is due.
@@ -64,7 +64,7 @@ fn pop_counting<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
             return None;
         }
         // SAFETY: an entry point leads to the calling thread's stacks.
-        return unsafe { slot.stacks().pop(class) }.map(Block::as_ptr);
+        return unsafe { slot.stacks().pop_and_prefetch(class) }.map(Block::as_ptr);
     }
     pop::<D>(size, align)
 }
@@ -197,7 +197,8 @@ pub unsafe fn free_or<D: EntryPoint>(block: *mut u8, foreign: impl FnOnce()) {
 pub unsafe fn free_as_malloc(block: *mut u8, foreign: unsafe extern "C" fn(*mut u8)) {
     // SAFETY: the block goes to a stack, or else to whichever of the two heaps made it.
     unsafe {
-        if !push_unsized::<Malloc>(block) {
+        // C programs free null often, so that should not take the slow path.
+        if !push_unsized::<Malloc>(block) && !block.is_null() {
             caller::free_or::<Malloc>(block, foreign);
         }
     }

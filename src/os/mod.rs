@@ -38,6 +38,7 @@ cfg_if::cfg_if! {
 }
 
 mod absent;
+mod cpu;
 #[cfg(any(all(test, not(loom)), fuzzing))]
 pub(crate) mod fake;
 mod futex;
@@ -45,6 +46,7 @@ mod report;
 
 #[allow(unused_imports, reason = "some ports' `thread_slot!` expand to these")]
 pub(crate) use absent::{plain_thread_slot, same_slot_in_libraries};
+pub(crate) use cpu::prefetch_word_below;
 pub(crate) use futex::Futex;
 pub(crate) use port::{
     ExitKey, HAS_HEAP, Os, Privileges, at_load, find_symbol, find_variable, has_lost_threads,
