@@ -13,6 +13,7 @@ from . import (
     jobs,
     memory,
     musl,
+    patterns,
     profiles,
     programs,
     runtimes,
@@ -32,6 +33,7 @@ SUITES = {
     "memory": memory,
     "heaps": heaps,
     "numpy": arrays,
+    "patterns": patterns,
     "malloc": programs,
     "runtimes": runtimes,
     "jobs": jobs,
@@ -71,7 +73,7 @@ def parse_options() -> Options:
         step("--no-build", action="store_true", help="run what was last built")
         if suite is rust:
             add("--before", type=Path, metavar="FILE", help="also run this older ndalloc binary")
-        if suite in (threads, memory):
+        if suite in (threads, memory, patterns):
             add("--before", type=Path, metavar="FILE", help="also preload this older ndalloc")
         if suite is memory:
             add("--long", action="store_true", help="also measure after 60 s of rest")

@@ -1,5 +1,6 @@
 """Time, peak memory and page faults as Rust's global allocator."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from .comparison import Allocator, Case, Comparison, Options, Role, Sample
@@ -19,9 +20,9 @@ ALLOCATORS = [
     Allocator("snmalloc", binary=BINARIES / "snmalloc"),
     Allocator("ndalloc", Role.OURS, binary=BINARIES / "ndalloc"),
 ]
-BARE_LIST = Allocator(
-    "bare-list", Role.REFERENCE, binary=BINARIES / "bare-list", only=["pair", "pair-mixed", "batch"]
-)
+BARE_LIST = Allocator("bare-list", Role.REFERENCE, binary=BINARIES / "bare-list")
+# It would only grow on these: it moves no block between threads, and writes every zero.
+BEYOND_BARE_LIST = {"producer-consumer", "short-threads", "64-threads", "zeroed-sparse"}
 
 
 def build(options: Options, *more: str) -> None:
@@ -49,7 +50,8 @@ def measure(case: Case, allocator: Allocator) -> Sample:
 def comparisons(options: Options) -> list[Comparison]:
     known = listed(BINARIES / "system")
     cases = [Case(name, group) for group, name in known if group not in ("threads", "memory")]
-    allocators = [*ALLOCATORS, BARE_LIST]
+    suited = [case.name for case in cases if case.name not in BEYOND_BARE_LIST]
+    allocators = [*ALLOCATORS, replace(BARE_LIST, only=suited)]
     if options.before:
         allocators.append(Allocator("before", Role.REFERENCE, binary=options.before.resolve()))
     return [Comparison("Rust", cases, allocators, measure)]

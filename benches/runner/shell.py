@@ -64,11 +64,12 @@ def prepare(*command: str | Path) -> None:
         raise BenchError(f"`{shlex.join(map(str, command))}` failed")
 
 
-def compile_program(program: Path) -> None:
-    """Build the C file of that name in benches/programs."""
+def compile_program(program: Path, *more: str) -> None:
+    """Build the C or C++ file of that name in benches/programs, with more flags."""
     program.parent.mkdir(parents=True, exist_ok=True)
     flags = "-O2", "-g", "-D_GNU_SOURCE", "-fno-builtin", "-pthread", "-Wall", "-Wextra"
-    prepare("cc", *flags, ROOT / f"benches/programs/{program.name}.c", "-o", program)
+    (source,) = ROOT.glob(f"benches/programs/{program.name}.c*")
+    prepare("cc" if source.suffix == ".c" else "c++", *flags, *more, source, "-o", program)
 
 
 def machine() -> str:

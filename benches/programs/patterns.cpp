@@ -1,7 +1,7 @@
 /* The patterns on which C and C++ allocators are usually compared. Each is named for its kind of work,
  * and its comment names the well-known benchmark that works alike.
  *
- *     LD_PRELOAD=target/release/libndalloc_malloc.so target/bench/stress server
+ *     LD_PRELOAD=target/release/libndalloc_malloc.so target/bench/patterns server
  *
  * It prints the time, the peak, the page faults and a digest of the work, as JSON. */
 #include "bench.h"
@@ -16,6 +16,7 @@
 #include <string>
 #include <sys/resource.h>
 #include <thread>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -297,12 +298,21 @@ uint64_t containers() {
     return sum;
 }
 
-const std::pair<const char *, uint64_t (*)()> workloads[] = {
-    {"one-size", one_size},   {"batches", batches},   {"few-live", few_live},
-    {"many-live", many_live}, {"server", server},     {"pipeline", pipeline},
-    {"migrating", migrating}, {"exchange", exchange}, {"false-sharing", false_sharing},
-    {"large", large},         {"numbers", numbers},   {"containers", containers},
-    {"temporaries", temporaries},
+/* In the first group each thread frees its own blocks. In the second, blocks pass between threads. */
+const std::tuple<const char *, const char *, uint64_t (*)()> workloads[] = {
+    {"own", "one-size", one_size},
+    {"own", "batches", batches},
+    {"own", "few-live", few_live},
+    {"own", "many-live", many_live},
+    {"own", "large", large},
+    {"own", "temporaries", temporaries},
+    {"own", "numbers", numbers},
+    {"own", "containers", containers},
+    {"passed", "server", server},
+    {"passed", "pipeline", pipeline},
+    {"passed", "migrating", migrating},
+    {"passed", "exchange", exchange},
+    {"passed", "false-sharing", false_sharing},
 };
 
 /* Unlike `ru_maxrss`, this does not carry over from the parent. */
@@ -317,8 +327,8 @@ size_t peak() {
 } // namespace
 
 int main(int argc, char **argv) {
-    for (auto [name, run] : workloads) {
-        if (argc == 1) puts(name);
+    for (auto [group, name, run] : workloads) {
+        if (argc == 1) printf("%s %s\n", group, name);
         if (argc != 2 || strcmp(argv[1], name)) continue;
         auto start = std::chrono::steady_clock::now();
         uint64_t result = run();
@@ -330,6 +340,6 @@ int main(int argc, char **argv) {
         return 0;
     }
     if (argc == 1) return 0;
-    fprintf(stderr, "usage: stress WORKLOAD; run it with no argument for the list\n");
+    fprintf(stderr, "usage: patterns WORKLOAD; run it with no argument for the list\n");
     return 2;
 }
