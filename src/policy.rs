@@ -125,7 +125,7 @@ pub(crate) const ENFORCEMENT_SHARE: u32 = 5;
 /// The first huge pages for large blocks, and the first for the rest, are given with no evidence that they will be filled.
 pub(crate) const HUGE_ON_TRUST: usize = 16 * MIB;
 
-/// While a program works, huge pages are split only to return at least this much.
+/// The heap splits huge pages to hold its peak only when it is this far over the ceiling.
 pub(crate) const WORTH_SPLITTING: usize = HUGE_PAGE / 2;
 
 /// The most memory that is made resident on the strength of one guess.

@@ -296,19 +296,23 @@ impl<S: System> Arenas<S> {
             if let freeing @ 1.. = self.sum(|arena| arena.pages.has_been_freeing().into()) {
                 usage.note_churn(freeing);
             }
-            self.purge_cheapest(usage.over_ceiling());
+            self.purge_without_splitting(usage.over_ceiling());
+            if let excess @ WORTH_SPLITTING.. = usage.over_ceiling() {
+                self.purge(excess, Order::Oldest);
+            }
         }
     }
 
     /// Purges about `bytes` of dirty memory from a program that is at work, and may want it again.
-    /// Splitting a huge page slows every block that stays in it, so that comes last, and only for a large gain.
+    /// Splitting a huge page slows every block that stays in it, so that comes last.
     pub(crate) fn purge_cheapest(&self, bytes: usize) -> usize {
-        let mut returned = self.purge(bytes, Order::HugePages);
-        returned += self.purge(bytes.saturating_sub(returned), Order::SmallPages);
-        if bytes >= returned + WORTH_SPLITTING {
-            returned += self.purge(bytes - returned, Order::Oldest);
-        }
-        returned
+        let returned = self.purge_without_splitting(bytes);
+        returned + self.purge(bytes.saturating_sub(returned), Order::Oldest)
+    }
+
+    fn purge_without_splitting(&self, bytes: usize) -> usize {
+        let returned = self.purge(bytes, Order::HugePages);
+        returned + self.purge(bytes.saturating_sub(returned), Order::SmallPages)
     }
 
     /// Purges about `bytes` of dirty memory, from the arena that has most and then from the others.

@@ -149,7 +149,7 @@ impl<S: System> Caches<S> {
     /// which keeps starting threads need not build them up each time. If no thread comes, a sweep empties them.
     ///
     /// # Safety
-    /// The caller owns the cache, and does not use it again.
+    /// The caller owns the cache, and does not use it again: its next owner will use the stacks with no lock.
     pub(crate) unsafe fn retire(&self, cache: &'static Cache) {
         cache.state.lock().owner = Thread::NONE;
         self.budget.threads.sub(1);

@@ -331,11 +331,4 @@ pub(super) fn runs(mut pages: u64, start: usize) -> impl Iterator<Item = (u64, P
 }
 
 #[cfg(all(test, not(loom)))]
-#[test]
-fn a_spans_pages_fit_one_word() {
-    for class in Class::all().filter(|class| class.is_small()) {
-        for handed_out in [0, usize::MAX] {
-            assert!(Shape::next(class, handed_out).bytes as usize <= 64 * PAGE);
-        }
-    }
-}
+mod tests;

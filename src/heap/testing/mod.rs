@@ -6,6 +6,8 @@
 mod policy;
 mod program;
 #[cfg(test)]
+mod reuse;
+#[cfg(test)]
 mod scale;
 #[cfg(test)]
 mod windows;

@@ -1,0 +1,82 @@
+//! Which memory a working program gets next, and what it is spared.
+
+use super::Driver;
+use crate::address::{KIB, MIB, PAGE};
+use crate::os::fake::Call;
+use crate::policy::WORTH_SPLITTING;
+
+impl Driver {
+    /// Has this thread build up a stack, and exit. The result is how many bytes its cache holds.
+    fn run_a_short_thread(&mut self) -> usize {
+        for _ in 0..10 {
+            self.fill(64 * KIB, 256);
+            self.free_all();
+        }
+        self.exit_thread();
+        self.in_caches()
+    }
+
+    fn in_caches(&self) -> usize {
+        self.heap.caches.totals().0
+    }
+}
+
+#[test]
+fn a_new_thread_inherits_the_blocks_of_one_that_has_exited() {
+    let mut driver = Driver::new(PAGE);
+    let left = driver.run_a_short_thread();
+    assert!(left >= 16 * KIB);
+    driver.fill(16 * KIB, 256);
+    assert_eq!(driver.in_caches(), left - 16 * KIB);
+    driver.finish();
+}
+
+#[test]
+fn an_exited_threads_blocks_go_back_at_a_sweep_or_before_the_heap_grows() {
+    let sweep: fn(&mut Driver) = Driver::sweep;
+    for event in [sweep, |driver| driver.fill(8 * MIB, 4 * MIB)] {
+        let mut driver = Driver::new(PAGE);
+        driver.fill(MIB, MIB);
+        driver.thread = 1;
+        assert!(driver.run_a_short_thread() > 0);
+        driver.thread = 0;
+        event(&mut driver);
+        assert_eq!(driver.in_caches(), 0);
+        driver.finish();
+    }
+}
+
+#[test]
+fn huge_pages_are_split_to_hold_the_peak_only_for_a_large_gain() {
+    let mut driver = Driver::new(PAGE);
+    driver.fill(32 * MIB, 64 * KIB);
+    driver.free_all_but_one_in(8);
+    let mut was_tolerated = false;
+    for _ in 0..50 {
+        // None of the holes can hold this.
+        driver.allocate(512 * KIB, 8, false);
+        let excess = driver.heap.backend().usage().over_ceiling();
+        assert!(excess < WORTH_SPLITTING, "{excess}");
+        was_tolerated |= excess > 0 && driver.system().count(Call::Split) == 0;
+    }
+    assert!(was_tolerated && driver.system().count(Call::Split) > 0);
+}
+
+#[test]
+fn a_loop_of_temporaries_uses_no_more_addresses_than_it_needs_at_once() {
+    for size in [800, 8 * KIB, 80 * KIB, 800 * KIB, 8 * MIB] {
+        let mut driver = Driver::new(PAGE);
+        // There is plenty of cached memory to stray into, which the CPU's cache would no longer hold.
+        driver.fill(20 * size, size);
+        driver.free_all();
+        let mut used = std::collections::HashSet::new();
+        for pass in 0..60 {
+            driver.fill(3 * size, size);
+            if pass >= 30 {
+                used.extend(driver.live.iter().map(|live| live.block.0));
+            }
+            (0..3).for_each(|_| driver.free(0));
+        }
+        assert_eq!(used.len(), 3, "{size}");
+    }
+}
