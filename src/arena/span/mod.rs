@@ -226,12 +226,12 @@ impl Span {
             .first()
             .map(|g| (g[0].get().0, g[GROUP - 1].get().0))?;
         let size = divisor.size;
-        if first.abs_diff(last) != (GROUP - 1) * size {
+        let (offset, total) = (first.wrapping_sub(self.start), self.shape.blocks as usize);
+        if first.abs_diff(last) != (GROUP - 1) * size || offset >= total * size {
             return None;
         }
-        let (offset, total) = (first - self.start, usize::from(self.shape.blocks));
         let index = divisor.divide(offset);
-        if index * size != offset || index >= total {
+        if index * size != offset {
             return None;
         }
         let (step, room) = match first < last {

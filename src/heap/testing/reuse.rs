@@ -48,18 +48,22 @@ fn an_exited_threads_blocks_go_back_at_a_sweep_or_before_the_heap_grows() {
 
 #[test]
 fn huge_pages_are_split_to_hold_the_peak_only_for_a_large_gain() {
-    let mut driver = Driver::new(PAGE);
-    driver.fill(32 * MIB, 64 * KIB);
-    driver.free_all_but_one_in(8);
-    let mut was_tolerated = false;
-    for _ in 0..50 {
-        // None of the holes can hold this.
-        driver.allocate(512 * KIB, 8, false);
-        let excess = driver.heap.backend().usage().over_ceiling();
-        assert!(excess < WORTH_SPLITTING, "{excess}");
-        was_tolerated |= excess > 0 && driver.system().count(Call::Split) == 0;
+    let (mut was_tolerated, mut was_split) = (false, false);
+    for holes in (48..128).step_by(8) {
+        let mut driver = Driver::new(PAGE);
+        driver.fill(20 * MIB, 64 * KIB);
+        let last = driver.live.len() - 1;
+        (0..holes).for_each(|hole| driver.free(last - 2 * hole));
+        for _ in 0..20 {
+            // None of the holes can hold this.
+            driver.allocate(512 * KIB, 8, false);
+            let excess = driver.heap.backend().usage().over_ceiling();
+            assert!(excess < WORTH_SPLITTING, "{excess}");
+            was_split |= driver.system().count(Call::Split) > 0;
+            was_tolerated |= excess > 0 && !was_split;
+        }
     }
-    assert!(was_tolerated && driver.system().count(Call::Split) > 0);
+    assert!(was_tolerated && was_split, "{was_tolerated} {was_split}");
 }
 
 #[test]
