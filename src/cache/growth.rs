@@ -1,8 +1,8 @@
 //! Room for a block that keeps growing.
 //!
-//! A vector that doubles would be copied at each step. So a thread that often grows blocks to a medium size
-//! lends the next one a block of the largest class, in which it then grows for free. A loan that does not
-//! come back wastes that room, so each such loan doubles the wait for the next.
+//! A vector that doubles would be copied at each step. So if a thread often grows blocks to a medium size,
+//! its next growing block is *lent* a block of the largest class, in which it grows with no more copying. A
+//! loan that is not freed wastes that room, so each such loan doubles the wait before the next one.
 
 use crate::address::Block;
 use crate::policy::HABIT;
@@ -13,7 +13,7 @@ pub(crate) struct Growth {
     lent: Cell<Block>,
     /// How many times a block has grown to a medium size.
     count: Cell<usize>,
-    /// The count at which to stop waiting for the block that was lent.
+    /// When `count` reaches this, we lend again even if the last loan is still in use.
     given_up_at: Cell<usize>,
 }
 

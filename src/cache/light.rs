@@ -1,9 +1,9 @@
 //! A thread's cache for one separate heap. There may be thousands, so it has only small classes, and a stack
 //! gets its array, and then a longer one, only as it misses.
 //!
-//! The fast path is the [`Stacks`] of the process's heap, and another thread drains them in the same way: it
-//! [stops](LightCache::stop) every pop, fences all threads, and takes the blocks. An owner that comes first
-//! gives them all up itself.
+//! The fast path uses the same [`Stacks`] as the process's heap. Another thread drains them in the
+//! same way too: it [stops](LightCache::stop) every pop, fences all threads, and takes the blocks.
+//! If the owner takes a slow path before that, it flushes all the blocks itself.
 
 use super::stack::{NO_BLOCKS, Slot, Stacks};
 use crate::address::Block;
@@ -44,13 +44,14 @@ pub(crate) trait Depot {
     unsafe fn free_array(&self, array: NonNull<[Cell<Block>]>);
 }
 
-/// The number of the last stop, of any cache. One fence thus serves the stops of many caches and threads.
+/// The sequence number of the last stop of any cache. It lets one fence serve the stops of many caches.
 ///
-/// Drawing a number is `Release`, so that a thread that reads it with `Acquire` and then fences knows that
-/// those stops came before its fence.
+/// It is incremented with `Release`. So if a thread reads it with `Acquire` and then fences, every
+/// stop up to that number was made before the fence.
 pub(crate) struct Stops(AtomicUsize);
 
-/// A fence that every thread has passed since these stops, unless the system refused it.
+/// Records that every thread has passed a fence since stop number `last_stop`. `is_done` is false
+/// if the system refused the fence.
 #[derive(Clone, Copy)]
 pub(crate) struct Fence {
     last_stop: usize,
@@ -80,13 +81,14 @@ struct Stack {
     length: u16,
     /// The slots below this were drained.
     floor: u16,
-    /// Whether the fast path may fill the array. A drain takes that away until the next miss.
+    /// Whether the fast path may use the array. A drain closes the stack until its next miss.
     is_open: bool,
 }
 
 struct State {
     stacks: [Stack; SMALL_CLASSES],
-    /// While there is a number, no pop succeeds. It was drawn once that was so.
+    /// The sequence number of a pending stop. No pop succeeds while there is one. The number is
+    /// taken after pops are stopped.
     stopped: Option<usize>,
 }
 
@@ -116,7 +118,8 @@ impl Stack {
     };
 
     fn slots(&self) -> &[Slot] {
-        // SAFETY: an array lasts until it has been replaced under the lock, which whoever has `self` holds.
+        // SAFETY: an array is freed only after it has been replaced under the cache's lock, and
+        // whoever has `self` holds that lock or is the only user of the array.
         unsafe { slice::from_raw_parts(self.array.as_ptr(), self.length.into()) }
     }
 
@@ -152,7 +155,7 @@ impl LightCache {
         &self.stacks
     }
 
-    /// Unless the caller is the owner, the end of this may be changing.
+    /// The slots that hold blocks. Unless the caller is the owner, the end of the slice may be out of date.
     fn blocks<'a>(&self, class: Class, stack: &'a Stack) -> &'a [Slot] {
         // Pairs with the owner's `Release`, which follows its writes to the slots below.
         let top = self.stacks.top[class.index()].load(Acquire);
@@ -161,7 +164,7 @@ impl LightCache {
         &stack.slots()[stack.floor.into()..][..bytes / size_of::<Slot>()]
     }
 
-    /// Lets the fast path see a stack.
+    /// Updates the `bottom` and `limit` that the fast path reads.
     fn publish(&self, class: Class, stack: &Stack) {
         let (bottom, limit) = match stack.is_open {
             true => (
@@ -170,7 +173,7 @@ impl LightCache {
             ),
             false => (NO_BLOCKS, ptr::null_mut()),
         };
-        // The owner needs nothing of ours to use a slot that it wrote itself.
+        // `Relaxed` is enough: the owner reads only slots that it wrote itself.
         self.stacks.bottom[class.index()].store(bottom, Relaxed);
         self.stacks.limit[class.index()].store(limit, Relaxed);
     }
@@ -185,7 +188,7 @@ impl LightCache {
         })
     }
 
-    /// Stops every pop, and then draws a number. False if there is nothing to drain.
+    /// Stops every pop, and then takes a sequence number. False if there is nothing to drain.
     pub(crate) fn stop(&self, stops: &Stops) -> bool {
         let mut state = self.state.lock();
         let is_used = |class: Class| {
@@ -199,8 +202,8 @@ impl LightCache {
         state.stopped.is_some()
     }
 
-    /// Closes the stacks, if they were stopped before `fence`, and takes their blocks. If the fence was
-    /// refused, those wait for the owner.
+    /// If the stacks were stopped before `fence`, closes them and takes their blocks. If the system
+    /// refused the fence, the blocks stay until the owner flushes them.
     ///
     /// # Safety
     /// The fence is of the same [`Stops`] as every stop of this cache.
@@ -234,14 +237,14 @@ impl LightCache {
     }
 }
 
-/// What only the cache's owner may do: these move `top`. Each requires that the caller is the owner, and that
-/// the class is small.
+/// The methods that move `top`, which only the cache's owner may do.
 impl LightCache {
-    /// Flushes all but the newest `keep` blocks, and moves those to the start of `to`'s array. The result is
-    /// how many they are.
+    /// Flushes all but the newest `keep` blocks, moves those to the start of `to`'s array, and
+    /// returns how many were kept.
     ///
     /// # Safety
-    /// See above; and the caller then calls [`LightCache::set_top`] for `to`.
+    /// The caller owns the cache, the class is small, and the caller then calls
+    /// [`LightCache::set_top`] for `to`.
     unsafe fn flush(
         &self,
         class: Class,
@@ -252,7 +255,7 @@ impl LightCache {
         let blocks = self.blocks(class, from);
         let (old, kept) = blocks.split_at(blocks.len().saturating_sub(keep));
         if !old.is_empty() {
-            // SAFETY: only this thread pops, and it sets `top` anew before it does.
+            // SAFETY: only this thread pops, and it resets `top` before its next pop.
             unsafe { depot.flush(class, old) };
         }
         (to.slots().iter().zip(kept)).for_each(|(to, from)| to.set(from.get()));
@@ -267,7 +270,7 @@ impl LightCache {
     }
 
     /// # Safety
-    /// See above.
+    /// The caller owns the cache.
     unsafe fn flush_all_locked(&self, state: &mut State, depot: &impl Depot) {
         for class in classes() {
             let stack = &mut state.stacks[class.index()];
@@ -280,17 +283,17 @@ impl LightCache {
     }
 
     /// # Safety
-    /// See above.
+    /// The caller owns the cache.
     pub(crate) unsafe fn flush_all(&self, depot: &impl Depot) {
         // SAFETY: the caller is the owner.
         unsafe { self.flush_all_locked(&mut self.state.lock(), depot) };
     }
 
-    /// Counts a miss, which may earn the stack an array four times as long. It takes no lock around the
-    /// depot's calls for arrays.
+    /// Counts a miss, which may give the stack an array four times as long. No lock is held while
+    /// the depot allocates or frees an array.
     ///
     /// # Safety
-    /// See above.
+    /// The caller owns the cache, and the class is small.
     pub(crate) unsafe fn note_miss(&self, class: Class, depot: &impl Depot) {
         let length_after = |misses: u8| match misses.checked_sub(if MODEL { 1 } else { HABIT }) {
             Some(steps) => (SHORTEST << (2 * steps)).min(LONGEST[class.index()].into()),
@@ -328,7 +331,7 @@ impl LightCache {
     /// Opens a stack for `change`, which says how many blocks it leaves at the start of the array.
     ///
     /// # Safety
-    /// See above.
+    /// The caller owns the cache, and the class is small.
     unsafe fn change(
         &self,
         class: Class,
@@ -350,7 +353,7 @@ impl LightCache {
     /// refilled.
     ///
     /// # Safety
-    /// See above.
+    /// The caller owns the cache, and the class is small.
     pub(crate) unsafe fn allocate(
         &self,
         class: Class,
@@ -378,7 +381,7 @@ impl LightCache {
     }
 
     /// # Safety
-    /// See above; and the caller gives up the block, which is of this class.
+    /// The caller owns the cache, and gives up the block, which is of this small class.
     pub(crate) unsafe fn free(&self, class: Class, block: Block, depot: &impl Depot) {
         // SAFETY: the caller is the owner and gives up the block, and `change` sets `top`.
         unsafe {

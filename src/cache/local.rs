@@ -16,8 +16,8 @@ use std::ops::Range;
 /// the slot below it, and a stale address there could be a block that another thread is writing to.
 const GAP: usize = 1;
 
-/// Each class has a short array among a cache's slots, and then a long one. This is where each long one
-/// starts, and at the end, how many slots there are.
+/// Each class has a short array in a cache's slots, and may have a long one too. This table gives
+/// the first slot of each long array. Its last entry is the total number of slots.
 const LONG_ARRAYS: [u16; CLASSES + 1] = {
     let mut starts = [short_array(CLASSES) as u16; CLASSES + 1];
     let mut index = 0;
@@ -54,7 +54,7 @@ pub(super) fn array_for(class: Class, capacity: usize) -> usize {
 pub(super) enum Forced {
     None,
     NextAllocation,
-    /// All of them, until further notice.
+    /// Every allocation and every free, until this is changed.
     Everything,
 }
 
@@ -69,20 +69,22 @@ pub(super) struct State {
     pub(super) owner: Thread,
     pub(super) forced: Forced,
     pub(super) sizing: Sizing,
-    /// While there is a request, no pop succeeds. With it goes the number that it drew once that was so.
+    /// A pending request, and its sequence number. No pop succeeds while there is one. The number
+    /// is taken after pops are stopped.
     pub(super) request: Option<(Request, usize)>,
-    /// How much the heap had taken when the owner last shrank its idle stacks for the peak's sake.
+    /// The value of `Usage::taken` when the owner last shrank its idle stacks to keep the peak down.
     pub(super) shrunk_at: usize,
     /// The first slot of each class's array. Only the owner moves a stack to its other array.
     pub(super) arrays: [u16; CLASSES],
-    /// The slots below these were drained.
+    /// The lowest slot of each stack that may hold a block. A drain raises it past the blocks that it takes.
     pub(super) floors: [u16; CLASSES],
 }
 
-/// It has a mapping to itself, and is never unmapped: it waits for another thread instead.
+/// A cache has its own mapping, which is never unmapped. When its thread exits, it is kept for the next one.
 #[repr(C)]
 pub(crate) struct Cache {
-    /// For the layer above, which must know who is inside the heap when the process forks.
+    /// How many slow paths the owner is inside. The fork handlers read it, to wait until the heap
+    /// is not in use.
     pub(crate) calls_in_progress: AtomicUsize,
     arena: &'static Arena,
     growth: Growth,
@@ -91,11 +93,11 @@ pub(crate) struct Cache {
     pub(super) state: Lock<State>,
     /// The next in the list of all caches. The registry's lock guards writing this, and the next field.
     pub(super) next: Cell<Option<&'static Cache>>,
-    /// The next that has no thread.
+    /// The next in a list of caches that have no thread.
     pub(super) next_idle: Cell<Option<&'static Cache>>,
-    /// All that a thread with no stack writes ends within these, and so lies in one page.
+    /// A thread that has no stacks yet writes nothing past this field, so it touches only one page.
     stacks: Stacks,
-    /// They cost memory only as far as they are used.
+    /// These take memory only where they have been written.
     slots: Slots,
 }
 
@@ -168,7 +170,7 @@ impl Cache {
         Pages::at(self.slots.as_ptr().addr(), size_of::<Slots>())
     }
 
-    /// Only the owner may, or anyone while there is none.
+    /// Only the owner may call this, or any thread while the cache has no owner.
     #[inline]
     pub(super) fn set_top(&self, class: Class, index: usize) {
         (self.tally).settle(class, self.stacks.take_pops(class), self.top(class), index);
@@ -181,13 +183,13 @@ impl Cache {
         top.addr().saturating_sub(self.slot(0).addr()) / size_of::<Slot>()
     }
 
-    /// Counts what a slow path has allocated and freed. Only the owner may.
+    /// Counts what a slow path has allocated and freed. Only the owner may call this.
     #[inline]
     pub(crate) fn count(&self, allocated: usize, freed: usize) {
         self.tally.add(allocated as u64, freed as u64);
     }
 
-    /// Only the owner may. It takes no lock.
+    /// Only the owner may call this. It takes no lock.
     pub(crate) fn thread_stats(&self) -> ThreadStats {
         for class in Class::all() {
             let top = self.top(class);
@@ -196,7 +198,7 @@ impl Cache {
         self.tally.get()
     }
 
-    /// For a new owner.
+    /// Resets the thread's statistics, for a new owner.
     pub(super) fn forget_counts(&self) {
         self.thread_stats();
         self.tally.clear();

@@ -1,7 +1,7 @@
 //! What happens under a cache's lock: refill, flush and drain. No system call is made there.
 //!
-//! Always, for each class: the blocks are in the slots from its floor up to `top`, and the stack's `bottom`
-//! and `limit` are what [`Locked::publish`] makes of the state.
+//! Always, for each class: the blocks are in the slots from its floor up to `top`, and the stack's
+//! `bottom` and `limit` are as [`Locked::publish`] computes them from the state.
 
 use super::local::{Cache, Forced, Request, State, array_for};
 use super::sizing::{Budget, Room};
@@ -25,7 +25,7 @@ pub(super) struct Locked<'a, S> {
 }
 
 impl<S: System> Locked<'_, S> {
-    /// The slots that hold blocks. Unless the caller is the owner, that may be changing.
+    /// The slots that hold blocks. Unless the caller is the owner, the end of the range may be out of date.
     #[inline]
     pub(super) fn blocks(&self, class: Class) -> Range<usize> {
         let floor = self.state.floors[class.index()].into();
@@ -49,7 +49,7 @@ impl<S: System> Locked<'_, S> {
             .sum()
     }
 
-    /// Lets the fast path see a class's floor and capacity.
+    /// Updates the `bottom` and `limit` that the fast path reads, from a class's floor and capacity.
     #[inline]
     fn publish(&self, class: Class) {
         let (cache, state) = (self.cache, &self.state);
@@ -61,7 +61,7 @@ impl<S: System> Locked<'_, S> {
             Forced::Everything => ptr::null_mut(),
             _ => cache.slot(self.allowed_slots(class).end),
         };
-        // The owner needs nothing of ours to use a slot that it wrote itself.
+        // `Relaxed` is enough: the owner reads only slots that it wrote itself, or that it got with the lock.
         cache.stacks().bottom[class.index()].store(bottom, Relaxed);
         cache.stacks().limit[class.index()].store(limit, Relaxed);
     }
@@ -76,7 +76,7 @@ impl<S: System> Locked<'_, S> {
         }
     }
 
-    /// Makes a request, which stops every pop. `number` is drawn after that.
+    /// Makes a request, which stops every pop. It then calls `number` for the request's sequence number.
     pub(super) fn ask(&mut self, request: Request, number: impl FnOnce() -> usize) {
         self.state.request = Some(match self.state.request {
             Some((earlier, number)) => (earlier.max(request), number),
@@ -100,8 +100,8 @@ impl<S: System> Locked<'_, S> {
         Some((class, count))
     }
 
-    /// Takes away the capacity of an owner that has not answered a request, and with `is_fenced`, its
-    /// blocks too. Otherwise it must flush them itself.
+    /// Takes all capacity away from a cache whose owner has not answered a request. If `is_fenced`,
+    /// it takes the blocks too. Otherwise the owner must flush them itself.
     ///
     /// # Safety
     /// If `is_fenced`, every thread has passed a fence since the request was made.
@@ -124,7 +124,7 @@ impl<S: System> Locked<'_, S> {
     }
 }
 
-/// What only the cache's owner may do, or anyone while it has none: these move `top`.
+/// The methods that move `top`. Only the cache's owner may call them, or any thread while it has no owner.
 impl<S: System> Locked<'_, S> {
     /// Flushes all but the newest `keep` blocks, and moves those to the start of the array that suits the
     /// capacity. The result is their slots.
@@ -153,12 +153,13 @@ impl<S: System> Locked<'_, S> {
         start..start + kept
     }
 
-    /// Mends a cache whose owner was caught by a fork half-way through a pop that would have missed.
+    /// Repairs `top` in a forked child. The owner may have lowered it for a pop that missed, and
+    /// not yet restored it.
     pub(super) fn undo_missed_pop(&self) {
         Class::all().for_each(|class| self.cache.set_top(class, self.blocks(class).end));
     }
 
-    /// Does what is requested, and anything that was requested before.
+    /// Carries out `request`, and any request that was pending.
     ///
     /// # Safety
     /// As for [`Locked::flush`].
@@ -191,8 +192,8 @@ impl<S: System> Locked<'_, S> {
         }
     }
 
-    /// Answers a miss with a longer stack. The caller flushes
-    /// that class next, which puts it in the array that it now needs.
+    /// Lengthens a stack that has missed. The caller must flush that class next, which moves its
+    /// blocks to the array that the new capacity needs.
     ///
     /// # Safety
     /// As for [`Locked::flush`].
@@ -222,7 +223,7 @@ impl<S: System> Locked<'_, S> {
                 _ => {
                     self.grow(class, room);
                     if self.state.sizing.capacity(class) == 0 {
-                        // With no stack, a thread leaves the slots' memory untouched.
+                        // The class has no stack. Use a local slot, so that the cache's slots stay untouched.
                         let slot = [Cell::new(Block(0))];
                         return (self.fill(class, self.cache.arena(), &slot) > 0)
                             .then(|| slot[0].get());

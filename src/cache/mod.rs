@@ -3,8 +3,8 @@
 //! A block goes to the cache of the thread that frees it, whoever allocated it.
 //!
 //! A sweep makes a *request* of each cache, which sends its owner's next allocation down the slow path. A
-//! running thread then shrinks its own idle stacks. One that has not answered by the next sweep is asleep,
-//! and all such caches are drained behind one fence. A trim does both steps at once.
+//! running thread then shrinks its own idle stacks. A thread that has not answered by the next sweep is taken
+//! to be asleep, and the sweep drains all such caches after one `membarrier`. A trim does both steps at once.
 
 #[cfg(any(all(test, not(loom)), fuzzing))]
 mod check;
@@ -42,8 +42,8 @@ pub(crate) struct Caches<S> {
     arenas: Arenas<S>,
     registry: Registry,
     budget: CachePadded<Budget>,
-    /// The number of the last request. Drawing one is `Release`, so that a thread that reads it with
-    /// `Acquire` and then fences knows that those requests came before its fence.
+    /// The sequence number of the last request. It is incremented with `Release`. So if a thread reads it
+    /// with `Acquire` and then fences, every request up to that number was made before the fence.
     requests: AtomicUsize,
     /// Whether every call is to take the slow path. It changes under the registry's lock.
     is_always_slow: Counter,
@@ -92,8 +92,8 @@ impl<S: System> Caches<S> {
         self.registry.all()
     }
 
-    /// What a stack may grow into, after a miss on it. The budget follows the cores, and not the threads.
-    /// `None` if a medium block is to pass the cache by.
+    /// Counts a miss, and returns the bounds on the stack's growth. The budget depends on the number of
+    /// cores, not of threads. `None` if the class is medium and this thread should not cache it.
     #[inline]
     fn room(&self, cache: &Cache, class: Class) -> Option<Room> {
         let is_hurried = cache.pace.note_miss(|| self.system().now());
@@ -105,7 +105,8 @@ impl<S: System> Caches<S> {
         is_cached.then_some(Room { total, is_hurried })
     }
 
-    /// With no background thread it is slow paths that sweep, and a program may use only medium blocks.
+    /// Medium stacks are turned off when the background thread is forbidden. Only slow paths sweep
+    /// then, and a program that used only cached medium blocks would never take one.
     pub(crate) fn allow_medium_stacks(&self, allowed: bool) {
         self.no_medium_stacks.set((!allowed).into());
     }
@@ -156,9 +157,10 @@ impl<S: System> Caches<S> {
         self.registry.put_idle(cache);
     }
 
-    /// In a child, makes idle every cache but those of `forker`, the one thread that is left. An owner from
-    /// another process is left alone: after an earlier fork that skipped the handlers, it may be the forker
-    /// under its old numbers.
+    /// In a forked child, makes every cache idle except that of `forker`, the one thread that is left.
+    ///
+    /// A cache whose owner has another pid is left alone. After an earlier fork that ran no
+    /// handlers, that owner may be the forker under its old pid and tid.
     pub(crate) fn forget_other_threads(&self, forker: Thread) {
         let thread = self.system().current_thread();
         for cache in self.all() {
@@ -166,7 +168,7 @@ impl<S: System> Caches<S> {
             if locked.state.owner == forker {
                 locked.state.owner = thread;
             } else if locked.state.owner.process() == forker.process() {
-                // Its blocks wait for a sweep or a new owner, as the child may be about to exec.
+                // Leave its blocks for a sweep or a new owner, because the child may be about to `exec`.
                 locked.state.owner = Thread::NONE;
                 locked.undo_missed_pop();
                 drop(locked);
@@ -241,8 +243,8 @@ impl<S: System> Caches<S> {
         cache.force(cache.state.forced.max(Forced::NextAllocation));
     }
 
-    /// Sends every call of every thread down the slow path, or only each one's next allocation. A thread
-    /// that learns of this call's return is affected.
+    /// If `on`, sends every call of every thread down the slow path. Otherwise sends only each
+    /// thread's next allocation there. Every call that happens after this returns is affected.
     #[cfg(feature = "track")]
     pub(crate) fn force_slow_path(&self, on: bool) {
         self.registry.while_fixed(|| {
@@ -285,9 +287,9 @@ impl<S: System> Caches<S> {
 
     /// Drains the caches that have not answered a request.
     ///
-    /// A trim flushes under the cache's lock, so that another trim at the limit waits for the blocks. A sweep
-    /// must not: the owner may hold an arena's lock, and fork from a signal handler. Its child would then
-    /// find its own cache locked for ever.
+    /// A trim flushes while it holds the cache's lock, so that another trim, at the memory limit,
+    /// waits for those blocks. A sweep must drop the lock first. The owner may hold an arena's lock
+    /// and fork from a signal handler, and the child would then find its own cache locked for ever.
     fn drain(&self, is_trim: bool) {
         let last = self.requests.load(Acquire);
         let lock_if_waiting = |cache| {
@@ -304,7 +306,8 @@ impl<S: System> Caches<S> {
         }
         let is_fenced = self.system().fence_all_threads();
         let batch: [_; SHORT * SHORT / 2] = std::array::from_fn(|_| Cell::new(Block(0)));
-        // SAFETY: a request that is waiting drew a number up to `last`, and so was made before the fence.
+        // SAFETY: `lock_if_waiting` accepts only requests numbered up to `last`, which were made
+        // before the fence.
         unsafe {
             for cache in self.all() {
                 let next_batch = || lock_if_waiting(cache)?.take_batch(&batch);
@@ -346,7 +349,7 @@ impl<S: System> Caches<S> {
         })
     }
 
-    /// Tells `add` how many bytes of each class each cache holds. It is called under a lock.
+    /// Tells `add` how many bytes of each class each cache holds. `add` is called under the cache's lock.
     pub(crate) fn count_by_class(&self, mut add: impl FnMut(Class, usize)) {
         for cache in self.all() {
             let locked = self.lock(cache);
@@ -354,7 +357,7 @@ impl<S: System> Caches<S> {
         }
     }
 
-    /// The threads that have a cache. One that vanished without a word is still among them.
+    /// The threads that have a cache. That includes any that ended without running our exit handler.
     pub(crate) fn owners(&self) -> impl Iterator<Item = Thread> + use<S> {
         let owners = self.all().map(|cache| cache.state.lock().owner);
         owners.filter(|&owner| owner != Thread::NONE)

@@ -6,9 +6,10 @@ use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicPtr, Counter, Lock, constructor};
 use std::ptr;
 
-/// A cache that is in neither list has an owner, or is about to get one or to be listed.
+/// The caches that have no thread. A cache in neither list has an owner, or is briefly held by a
+/// thread that is taking, clearing or listing it.
 struct Idle {
-    /// Their slots are still resident, so they are used first.
+    /// Caches that still have their last thread's blocks and resident slots. They are reused first.
     warm: Option<&'static Cache>,
     cleared: Option<&'static Cache>,
     next_to_probe: Option<&'static Cache>,
@@ -91,8 +92,10 @@ impl Registry {
         }
     }
 
-    /// A thread that first calls us after its exit handlers have run never gives its cache back. Looking at
-    /// two caches before making a new one keeps such orphans to a bounded share.
+    /// Looks for a cache whose thread is gone, and gives it to `thread`.
+    ///
+    /// A thread that first allocates after its exit handlers have run never gives its cache back. Checking
+    /// two caches before each new one is made keeps such orphans to a bounded share of all caches.
     pub(super) fn adopt_orphan(
         &self,
         thread: Thread,

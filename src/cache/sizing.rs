@@ -8,8 +8,8 @@ use crate::policy::{HABIT, HURRIED, REPORT_STEP, STACK_BYTES, THREAD_CACHE};
 use crate::sync::{Cell, Counter, MODEL};
 use std::time::Duration;
 
-/// A stack of up to this many blocks lies with the other short ones, so that a thread that allocates
-/// little touches few pages of its cache.
+/// Stacks of up to this many blocks are stored side by side, so that a thread that allocates little
+/// touches few pages of its cache.
 pub(super) const SHORT: usize = if MODEL { 2 } else { 16 };
 
 /// Room for a dozen busy small classes at their longest.
@@ -47,8 +47,9 @@ impl Budget {
 
     /// The allowance for a thread that has `current` and wants `wanted`, out of `total` for all.
     ///
-    /// A thread may always have an equal share. It may have more while the budget lasts, and gives that
-    /// back once it is overdrawn. So only threads that sleep on more than their share can overdraw it.
+    /// A thread may always have an equal share. It may have more while the budget lasts, and gives
+    /// the extra back at its next growth if the budget is exceeded. So the budget stays exceeded
+    /// only while caches that have more than their share go unused.
     fn allow(&self, current: usize, wanted: usize, total: usize) -> usize {
         let share = total / self.threads.get().max(1);
         let most = (current + total).saturating_sub(self.granted.get());
@@ -76,7 +77,8 @@ impl Pace {
         }
     }
 
-    /// Counts a miss, and says whether they come as often as [`HURRIED`]. The clock is seldom read.
+    /// Counts a miss, and says whether misses come as often as [`HURRIED`]. It reads the clock once
+    /// per batch.
     #[inline]
     pub(super) fn note_miss(&self, now: impl FnOnce() -> Duration) -> bool {
         const BATCH: u32 = 64;
@@ -90,7 +92,7 @@ impl Pace {
     }
 }
 
-/// What a stack that has missed may grow into.
+/// The bounds on the growth of a stack that has missed.
 #[derive(Clone, Copy)]
 pub(super) struct Room {
     /// The budget for all threads.
@@ -102,14 +104,15 @@ pub(super) struct Sizing {
     capacities: [u16; CLASSES],
     /// How many times each stack has missed without growing.
     misses: [u8; CLASSES],
-    /// How many times in a row each stack has run empty, or if negative, full.
+    /// How many times in a row each stack has run empty. A negative number counts times that it ran full.
     streaks: [i8; CLASSES],
     /// Which stacks have missed since [`Sizing::shrink_if_idle`].
     busy: [bool; CLASSES],
     total: usize,
-    /// The part of that which is small classes'.
+    /// The part of `total` that belongs to small classes.
     small_total: usize,
-    /// What that was when the thread was last hurried. It may stay there, even above [`SMALL_STACKS`].
+    /// `small_total` when the thread last missed as often as [`HURRIED`]. The small stacks may keep
+    /// that size, even if it is above [`SMALL_STACKS`].
     small_earned: usize,
     allowance: usize,
     last_victim: Class,
@@ -157,8 +160,8 @@ impl Sizing {
         self.small_earned = self.small_earned.min(self.small_total);
     }
 
-    /// Answers a miss with a longer stack. A small class doubles, and may take its room from others, as it
-    /// saves many calls for few bytes. A medium one gains a block, if the allowance has room for that.
+    /// Lengthens a stack that has missed. A small class doubles, and may take room from other classes,
+    /// because it saves many misses for few bytes. A medium class gains one block, if the allowance has room.
     #[inline]
     pub(super) fn grow(&mut self, class: Class, budget: &Budget, room: Room) {
         let (index, capacity) = (class.index(), self.capacity(class));
@@ -190,8 +193,8 @@ impl Sizing {
         }
     }
 
-    /// While the stacks are too long in all, halves the next one and names it. Going round lets a class
-    /// that has become busy take over from those that were.
+    /// If the stacks' total capacity is too large, halves one stack and returns its class. The classes take
+    /// turns, so that a class that has become busy can take room from those that used to be.
     #[inline]
     pub(super) fn shrink_next(&mut self) -> Option<Class> {
         while self.total > self.allowance || self.small_total > SMALL_STACKS.max(self.small_earned)
@@ -206,8 +209,9 @@ impl Sizing {
         None
     }
 
-    /// Halves a stack that has not missed since the last call. True if that changed it. One that is in use
-    /// and always hits looks the same, but it keeps its newest blocks, and a miss or two restore it.
+    /// Halves a stack that has not missed since the last call, and says whether it did. A busy
+    /// stack that always hits is halved too. That costs little: it keeps its newest blocks, and a
+    /// miss or two restore it.
     pub(super) fn shrink_if_idle(&mut self, class: Class) -> bool {
         let is_idle = !std::mem::take(&mut self.busy[class.index()]) && self.capacity(class) > 0;
         if is_idle {
@@ -216,9 +220,11 @@ impl Sizing {
         is_idle
     }
 
-    /// How many blocks a stack that has run empty, or else full, should hold next. That is half, unless
-    /// the program is building or dropping something, and will want to go on in the same direction. Medium
-    /// blocks move one at a time until then.
+    /// How many blocks a stack should hold after it has run `empty`, or else full.
+    ///
+    /// After several misses of one kind in a row, the program is building or dropping something, so
+    /// the stack is nearly filled or nearly emptied. Otherwise a small stack goes to half, and a
+    /// medium one moves one block.
     #[inline]
     pub(super) fn next_level(&mut self, class: Class, empty: bool) -> usize {
         const STREAK: i8 = HABIT as i8;

@@ -25,7 +25,7 @@ pub(super) type Slot = Cell<Block>;
 /// A `bottom` that lies above every `top`.
 pub(super) const NO_BLOCKS: *mut Slot = ptr::without_provenance_mut(usize::MAX);
 
-/// Three arrays and not one of triples, so that the class indexes each with no arithmetic.
+/// Three arrays rather than one array of triples, so that indexing by class needs no multiplication.
 #[repr(C)]
 pub struct Stacks {
     pub(super) top: [AtomicPtr<Slot>; CLASSES],
@@ -41,12 +41,13 @@ impl Stacks {
     #[allow(dead_code, reason = "Rust 1.88 overlooks the assertion that uses it")]
     pub(super) const ALWAYS_WRITTEN: usize = 3 * size_of::<[AtomicPtr<Slot>; CLASSES]>();
 
-    /// As [`Stacks::empty`], but touching no more than it must.
+    /// Builds [`Stacks::empty`] in place, and writes only the fields that are not zero.
     ///
     /// # Safety
     /// `place` is zeroed and valid for writes.
     pub(super) unsafe fn make_empty(place: *mut Self) {
-        // SAFETY: all is zero in empty stacks but `bottom`, which is then written.
+        // SAFETY: `place` is zeroed and writable. Empty stacks are all zero except for `bottom`,
+        // written next.
         let stacks = unsafe {
             adopt_zeroed(place, Self::empty);
             &*place
@@ -92,8 +93,8 @@ impl Stacks {
     #[inline(always)]
     unsafe fn pop_then(&self, class: Class, on_hit: impl FnOnce(*mut Slot)) -> Option<Block> {
         let (top, bottom) = (&self.top[class.index()], &self.bottom[class.index()]);
-        // Claim the slot first and look afterwards. A sweep does the same from its side, so with the
-        // fence between, at least one of the two sees the other.
+        // Lower `top` first, and then read `bottom`. A sweep raises `bottom` first, and then reads
+        // `top`. Both have a fence in between, so at least one of the two sees the other's write.
         let slot = top.load(Relaxed).wrapping_sub(1);
         top.store(slot, Release);
         light_fence();
@@ -113,7 +114,7 @@ impl Stacks {
         }
     }
 
-    /// 0 if pops are not counted. Only the owner may call this.
+    /// Reads and resets the count of pops, which is 0 without `track`. Only the owner may call this.
     #[inline]
     #[cfg_attr(not(feature = "track"), expect(unused_variables))]
     pub(super) fn take_pops(&self, class: Class) -> usize {

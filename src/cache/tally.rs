@@ -1,8 +1,8 @@
 //! The bytes that a thread has allocated and freed.
 //!
-//! Slow paths count their own blocks. The fast path's are worked out afterwards, from how far each stack's
-//! `top` has moved, which is pushes less pops. With the feature `track` a pop also counts itself, so both are
-//! known. Without it, a push and a pop between two looks at a stack cancel.
+//! Slow paths count their own blocks. The fast path's blocks are worked out afterwards: the distance that a
+//! stack's `top` has moved is its pushes minus its pops. With the feature `track`, pops are also counted, so
+//! both numbers are known. Without it, a push and a pop between two readings of `top` cancel out.
 
 use crate::class::{CLASSES, Class};
 use std::cell::Cell;
@@ -29,11 +29,11 @@ pub struct ThreadStats {
     pub freed_bytes: u64,
 }
 
-/// Only the cache's owner uses it, or anyone while there is none.
+/// Only the cache's owner uses it, or any thread while the cache has no owner.
 pub(super) struct Tally {
     allocated: Cell<u64>,
     freed: Cell<u64>,
-    /// The slot that each stack's `top` was at when it was last looked at.
+    /// The position of each stack's `top` at the last call of [`Tally::settle`].
     tops: [Cell<u16>; CLASSES],
 }
 
@@ -52,8 +52,8 @@ impl Tally {
         self.freed.set(self.freed.get().wrapping_add(freed));
     }
 
-    /// Counts what the fast path did in taking a stack to `top`, which a slow path now moves to `new_top`.
-    /// `pops` is 0 if they are not counted.
+    /// Counts the pushes and pops by which the fast path moved a stack to `top`. The caller is
+    /// about to move it to `new_top`. `pops` is 0 if pops are not counted.
     #[inline]
     pub(super) fn settle(&self, class: Class, pops: usize, top: usize, new_top: usize) {
         let seen = usize::from(self.tops[class.index()].replace(new_top as u16));
