@@ -1,5 +1,5 @@
-//! Tells the calls that the dynamic loader and the unwinder make to `malloc` from the program's, by their
-//! return address. Both call with locks held that we might otherwise ask for.
+//! Uses the return address to recognise calls to `malloc` and `free` that come from the dynamic
+//! loader or the unwinder. Both call us while they hold locks that we might otherwise try to take.
 //!
 //! The fast path must end in a jump here, or the address would be our own. The tests of `ffi/malloc`
 //! check that it does.
@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 struct Libraries {
-    /// `None` if its calls cannot be told apart, because another `free` stands in front of ours.
+    /// The loader's addresses. `None` if we cannot recognise its calls, because another `free` wraps ours.
     loader: Option<Range<usize>>,
     #[cfg(feature = "track")]
     unwinder: Option<Range<usize>>,
@@ -48,7 +48,8 @@ extern "C" fn allocate_for<D: EntryPoint>(
     zeroed: bool,
     caller: usize,
 ) -> *mut u8 {
-    // Valgrind replaces most of this library's functions, so it would never hear of these blocks again.
+    // Valgrind replaces most of this library's functions, so a block from our heap would be freed
+    // to Valgrind. Allocate it from the tool.
     if forward::is_always_on() {
         return tools::behind::allocate(size, align, zeroed);
     }
@@ -84,7 +85,8 @@ unsafe extern "C" fn free_for<D: EntryPoint>(
         // SAFETY: the block is given up, and every block is the tool's.
         return unsafe { tools::behind::free(block) };
     }
-    // The loader frees a thread's variables under the lock on glibc's cache of stacks.
+    // The loader frees a thread's TLS while it holds `dl_stack_cache_lock`, which `pthread_create`
+    // needs. So such a call must not start the background thread.
     let loader = LIBRARIES.get().and_then(|found| found.loader.as_ref());
     let in_loader = &D::slot().in_loader;
     let outer = in_loader.get();
@@ -96,8 +98,8 @@ unsafe extern "C" fn free_for<D: EntryPoint>(
     in_loader.set(outer);
 }
 
-/// libgcc allocates and frees under its lock on the unwind tables that a JIT compiler has registered.
-/// Checked mode must not take a stack then.
+/// libgcc allocates and frees while it holds its lock on the unwind tables that a JIT compiler has
+/// registered. Checked mode must not take a stack trace in such a call, because that needs the same lock.
 #[inline(always)]
 #[cfg_attr(not(feature = "track"), expect(unused_variables))]
 fn minding_the_unwinder<D: EntryPoint, T>(caller: usize, call: impl FnOnce() -> T) -> T {

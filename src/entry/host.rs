@@ -16,7 +16,7 @@ impl Host {
             }
         }
         unsafe extern "C" fn free<D: EntryPoint>(block: *mut u8) {
-            // SAFETY: the guest's caller has promised the same.
+            // SAFETY: the guest passes on a block that its own caller gives up.
             unsafe { super::free::<D>(block) }
         }
         unsafe extern "C" fn reallocate<D: EntryPoint>(
@@ -24,7 +24,8 @@ impl Host {
             size: usize,
             align: usize,
         ) -> *mut u8 {
-            // SAFETY: the guest's caller has promised the same.
+            // SAFETY: the guest passes on a live block of this heap, which its own caller gives up
+            // on success.
             unsafe { super::reallocate::<D>(block, size, align) }
         }
         extern "C" fn usable_size(block: *const u8) -> usize {

@@ -2,8 +2,8 @@
 //!
 //! **Not part of ndalloc's interface**: it may change in any release.
 //!
-//! Each function here is the fast path, meant to be inlined, and ends in one call to `slow`. One that
-//! gives null sets `errno` to `ENOMEM`, and nothing else changes it.
+//! Each function here is a fast path that is meant to be inlined, and ends in one call to `slow`. A
+//! function that returns null sets `errno` to `ENOMEM`. Otherwise `errno` is left unchanged.
 //!
 //! Hooks, checked mode and forwarding to a tool cost these paths nothing, because they make the stacks miss.
 //! The heap profile costs one branch in each call, and only at entry points that sample.
@@ -38,7 +38,8 @@ use crate::process::{FAST, forward};
 #[cfg(feature = "track")]
 use crate::track::{flags, sampler};
 
-/// The alignment of `size` bytes of array data: a cache line, unless they are less than one.
+/// The alignment for `size` bytes of array data: a cache line, or 16 if the data is shorter than a
+/// cache line.
 #[inline(always)]
 pub const fn array_align(size: usize) -> usize {
     if size >= 64 { 64 } else { 16 }
@@ -51,7 +52,7 @@ fn pop<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
     unsafe { D::stacks().pop_and_prefetch(class) }.map(Block::as_ptr)
 }
 
-/// As [`pop`], but counts the bytes off, and misses if a sample is due.
+/// As [`pop`], but subtracts `size` from the profile's countdown, and misses if a sample is due.
 #[inline(always)]
 fn pop_counting<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
     #[cfg(feature = "track")]
@@ -73,7 +74,8 @@ fn pop_counting<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
 /// The caller gives up the block, which is of this class.
 #[inline(always)]
 unsafe fn push<D: EntryPoint>(class: Class, block: *mut u8) -> bool {
-    // SAFETY: the caller's promise, and an entry point leads to the calling thread's stacks.
+    // SAFETY: an entry point leads to the calling thread's stacks. The caller gives up the block,
+    // which is of this class.
     unsafe { D::stacks().push(class, Block::from_ptr(block)) }
 }
 
@@ -107,7 +109,8 @@ pub fn guards_blocks() -> bool {
     forward::is_always_on()
 }
 
-/// As [`allocate`], but `None` if [`guards_blocks`]. Only a call that misses the stacks has to ask.
+/// As [`allocate`], but `None` if [`guards_blocks`]. That is checked only on a miss, since guarding
+/// makes every call miss.
 #[inline(always)]
 pub(crate) fn allocate_unless_guarded<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
     pop_counting::<D>(size, align)
@@ -133,7 +136,8 @@ pub fn allocate_zeroed<D: EntryPoint>(size: usize, align: usize) -> *mut u8 {
 /// The caller gives up the block, which was last allocated or reallocated with this size and alignment.
 #[inline(always)]
 pub unsafe fn free_sized<D: EntryPoint>(block: *mut u8, size: usize, align: usize) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller gives up the block, and passes its size and alignment, so `Class::exact`
+    // gives its class.
     unsafe {
         let push = || Class::exact(size, align).is_some_and(|class| push::<D>(class, block));
         #[cfg(feature = "track")]
@@ -149,12 +153,13 @@ pub unsafe fn free_sized<D: EntryPoint>(block: *mut u8, size: usize, align: usiz
     }
 }
 
-/// A sampled block does not have the class of its size.
+/// Whether the profile may have sampled this block. If so, its size does not give its class.
 #[cfg(feature = "track")]
 #[inline(always)]
 fn may_be_sampled(block: *mut u8) -> bool {
     block.addr().is_multiple_of(sampler::ALIGN) && {
-        // The first block of a span is often as aligned, and may be the one that a loop keeps using.
+        // The first block of a span often has this alignment too, and a loop may keep reusing it.
+        // So check that tracking is on before taking the slow path.
         crate::sync::cold_path();
         flags::is_tracking()
     }
@@ -166,7 +171,7 @@ fn may_be_sampled(block: *mut u8) -> bool {
 /// The caller gives up the block.
 #[inline(always)]
 pub unsafe fn free<D: EntryPoint>(block: *mut u8) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller gives up the block, and it goes either to a stack or to the slow path.
     unsafe {
         if !push_unsized::<D>(block) {
             slow::free::<D>(block);
@@ -180,7 +185,8 @@ pub unsafe fn free<D: EntryPoint>(block: *mut u8) {
 /// If the block is ours, the caller gives it up.
 #[inline(always)]
 pub unsafe fn free_or<D: EntryPoint>(block: *mut u8, foreign: impl FnOnce()) {
-    // SAFETY: the caller's promise.
+    // SAFETY: if the block is ours, the caller gives it up. Both calls check that it is ours before
+    // they take it.
     unsafe {
         if !push_unsized::<D>(block) {
             slow::free_or::<D>(block, foreign);
@@ -209,7 +215,8 @@ pub unsafe fn free_as_malloc(block: *mut u8, foreign: unsafe extern "C" fn(*mut 
 #[inline(always)]
 unsafe fn push_unsized<D: EntryPoint>(block: *mut u8) -> bool {
     let class = FAST.page_map().class_if_covered(Block::from_ptr(block));
-    // SAFETY: the map has the block's class, or else the one whose stack is always full.
+    // SAFETY: the page map gives the block's class. For any other address it gives `Class::NONE`,
+    // whose stack is always full.
     class.is_some_and(|class| unsafe { push::<D>(class, block) })
 }
 
@@ -219,7 +226,7 @@ unsafe fn push_unsized<D: EntryPoint>(block: *mut u8) -> bool {
 /// The block is ours and not null. The caller owns it, and gives it up on success.
 #[inline(always)]
 pub unsafe fn reallocate<D: EntryPoint>(block: *mut u8, new_size: usize, align: usize) -> *mut u8 {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller owns the block, and gives it up on success. The page map gives its class.
     unsafe {
         #[cfg(feature = "track")]
         if D::SAMPLES && flags::is_tracking() {
@@ -248,7 +255,8 @@ pub unsafe fn reallocate_or<D: EntryPoint>(
         assert!(!D::SAMPLES)
     };
     let class = FAST.page_map().class(Block::from_ptr(block));
-    // SAFETY: the caller's promise, and only a block of ours has a class.
+    // SAFETY: if the block is ours, the caller owns it. A foreign block has no class, so it reaches
+    // the slow path untouched.
     unsafe {
         resize_in_cache::<D>(block, class, class.size(), new_size, align)
             .unwrap_or_else(|| slow::reallocate_or::<D>(block, new_size, align, foreign))
@@ -279,7 +287,7 @@ pub unsafe fn reallocate_sized<D: EntryPoint>(
 }
 
 /// # Safety
-/// As for [`reallocate`]. Unless `class` is none, it is the block's, and `size` bytes are worth keeping.
+/// As for [`reallocate`]. `class` is the block's or [`Class::NONE`], and the block has at least `size` bytes.
 #[inline(always)]
 unsafe fn resize_in_cache<D: EntryPoint>(
     block: *mut u8,
@@ -296,7 +304,7 @@ unsafe fn resize_in_cache<D: EntryPoint>(
 }
 
 /// # Safety
-/// As for [`reallocate`]. `class` is the block's, and `size` bytes are worth keeping.
+/// As for [`reallocate`]. `class` is the block's, and the block has at least `size` bytes.
 #[inline(always)]
 unsafe fn resize_in_class<D: EntryPoint>(
     block: *mut u8,
@@ -308,10 +316,11 @@ unsafe fn resize_in_class<D: EntryPoint>(
     if Class::of(new_size, align) == Some(class) {
         return Some(block);
     }
-    // A block that grows past this size may be given room to go on.
+    // Leave sizes over `MAX_EXACT` to the slow path, which may give the block room to grow further.
     Class::exact(new_size, align)?;
     let new = pop::<D>(new_size, align)?;
-    // SAFETY: the caller's promise; the copy fits both blocks.
+    // SAFETY: the blocks are distinct, and the copy fits both. The caller gives up the old one,
+    // which is of `class`.
     unsafe {
         new.copy_from_nonoverlapping(block, size.min(new_size));
         if !push::<D>(class, block) {

@@ -48,7 +48,7 @@ fn allocate_through<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> *
 #[inline(never)]
 pub(super) unsafe extern "C" fn free<D: EntryPoint>(block: *mut u8) {
     if !block.is_null() {
-        // SAFETY: the caller's promise.
+        // SAFETY: the block is not null, and the caller gives it up.
         unsafe { free_through::<D>(block, None) };
     }
 }
@@ -71,7 +71,7 @@ pub(super) unsafe extern "C" fn free_by_address<D: EntryPoint>(block: *mut u8) {
 pub(super) unsafe extern "C" fn free_or<D: EntryPoint>(block: *mut u8, foreign: impl FnOnce()) {
     if block.is_null() {
     } else if super::owns(block) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the block is ours and not null, so the caller gives it up.
         unsafe { free_through::<D>(block, None) };
     } else {
         foreign();
@@ -83,7 +83,7 @@ pub(super) unsafe extern "C" fn free_or<D: EntryPoint>(block: *mut u8, foreign: 
 #[inline(always)]
 #[cfg_attr(not(feature = "track"), expect(unused_variables))]
 unsafe fn free_through<D: EntryPoint>(block: *mut u8, size: Option<usize>) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the block is not null, and the caller gives it up. Only one of these calls frees it.
     unsafe {
         #[cfg(feature = "track")]
         if flags::is_tracking() {
@@ -102,7 +102,7 @@ pub(super) unsafe extern "C" fn reallocate<D: EntryPoint>(
     size: usize,
     align: usize,
 ) -> *mut u8 {
-    // SAFETY: the caller's promise.
+    // SAFETY: the block is ours and not null. The caller owns it, and gives it up on success.
     unsafe {
         #[cfg(feature = "track")]
         if flags::is_tracking() {
@@ -132,7 +132,7 @@ pub(super) unsafe extern "C" fn reallocate_or<D: EntryPoint>(
     unsafe { reallocate::<D>(block, size, align) }
 }
 
-/// For a block that the fast paths' map does not have.
+/// For a block that is not in the fast paths' page map: a checked block, a forwarded one, or a host's.
 #[inline(never)]
 pub(super) fn usable_size(block: *const u8) -> Option<usize> {
     #[cfg(feature = "track")]
@@ -142,7 +142,7 @@ pub(super) fn usable_size(block: *const u8) -> Option<usize> {
     forward::usable_size(block).or_else(|| host::get()?.usable_size(block))
 }
 
-/// For an address that the fast paths' map does not have.
+/// For an address that is not in the fast paths' page map.
 #[inline(never)]
 pub(super) extern "C" fn owns(address: *const u8) -> bool {
     #[cfg(feature = "track")]
@@ -171,7 +171,7 @@ mod sampling {
         block: *mut u8,
         size: usize,
     ) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller gives up a live block, and it goes either to a stack or to the slow path.
         unsafe {
             if !push_unsized::<D>(block) {
                 free_through::<D>(block, Some(size));
@@ -190,7 +190,8 @@ mod sampling {
         align: usize,
     ) -> *mut u8 {
         let slot = D::slot();
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller owns the block, and gives it up on success. The page map gives its
+        // class, and `kept` is within that.
         unsafe {
             if sampler::is_uneventful(slot, block, new_size) {
                 let class = FAST.page_map().class(Block::from_ptr(block));
