@@ -7,7 +7,8 @@ use super::span::{Listing, Span};
 use crate::meta::{List, Record};
 
 pub(super) struct Bin {
-    /// Refills take from the front. A span joins at the back, and gathers more frees on its way.
+    /// Refills take from the front. A span joins at the back, so more of its blocks are free by the
+    /// time it is used.
     pub(super) active: List<Span>,
     pub(super) swept: List<Span>,
     pub(super) active_spans: usize,

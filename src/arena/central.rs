@@ -14,17 +14,17 @@ use crate::sync::{Cell, Counter, Lock, array_of, constructor};
 use crossbeam_utils::CachePadded;
 use std::slice;
 
-/// An arena gives blocks to others from a bin that has this much free. At any less, threads that work apart
-/// would come to share spans and locks.
+/// Other arenas may take blocks from a bin that has this many bytes free. With a lower threshold,
+/// unrelated threads would end up sharing spans and locks.
 const SURPLUS: usize = 4 * STACK_BYTES;
 
 pub(crate) struct Central {
-    /// With each goes a hint that is read without the lock: whether it has a [`SURPLUS`].
+    /// Each class's bin, and a hint of whether it has a [`SURPLUS`]. The hint is read without the lock.
     bins: [CachePadded<(Lock<Bin>, Counter)>; SMALL_CLASSES],
     records: Lock<Slab<Span>>,
     /// Bytes of blocks that are in use or in a thread's cache.
     handed_out: Counter,
-    /// Bytes of free blocks in spans that no sweep has dealt with.
+    /// Bytes of free blocks in spans that have not been swept since they last changed.
     loose: Counter,
     loose_mark: Mark,
 }
@@ -124,7 +124,7 @@ impl Central {
         {
             if span.purged.get() != 0 {
                 if ground.usage().charge(span.purged_bytes()).is_err() {
-                    // At the limit, only blocks that are resident already will do.
+                    // The memory limit is reached, so use only a span that has no purged pages.
                     let mut spans = bin.active.iter().chain(bin.swept.iter());
                     let Some(whole) = spans.find(|span| span.purged.get() == 0) else {
                         break;
@@ -205,7 +205,7 @@ impl Central {
                     bin.relist(span, Listing::Active);
                     span.busy.set(false);
                 }
-                // Blocks that have lain idle in a cache need not do so again in their span.
+                // Old blocks have already been idle in a cache, so they do not delay the purge of their span.
                 span.busy.set(span.busy.get() || age == Age::Young);
                 let count = span.put(Divisor::of(class), rest);
                 if count == 0 {
@@ -235,7 +235,7 @@ impl Central {
         emptied.push_back(span);
     }
 
-    /// Ends an emptied span. The result is its extent, all of which counts as resident again.
+    /// Frees an emptied span's record, and returns its extent. All of the extent counts as resident again.
     ///
     /// # Safety
     /// The span came from this arena's [`Central::flush`] or [`Central::sweep`], and is not used again.
@@ -253,8 +253,8 @@ impl Central {
         extent
     }
 
-    /// Purges the free pages of spans that were idle since the last sweep, or of all if `everything`. No
-    /// list runs through free blocks, so such a page can go wherever it lies. The result is their bytes.
+    /// Purges the free pages of spans that were idle since the last sweep, or of all spans if `everything`,
+    /// and returns the bytes purged. Free blocks hold no list pointers, so any free page can be purged.
     pub(crate) fn sweep(
         &self,
         everything: bool,
@@ -263,7 +263,7 @@ impl Central {
     ) -> usize {
         let mut returned = 0;
         for class in Self::classes() {
-            // One turn of the list, with the lock dropped after each span.
+            // Visit each span once, and drop the lock after each.
             let spans = self.bin(class).lock().active_spans;
             for _ in 0..spans {
                 returned += self.sweep_front(class, everything, emptied, ground);
@@ -331,7 +331,7 @@ impl Central {
     /// They are kept in `supply`, and the lists are not used again.
     pub(crate) unsafe fn destroy(&self, supply: &impl Supply) {
         let records = std::mem::replace(&mut *self.records.lock(), Slab::new());
-        // SAFETY: the conditions are the same.
+        // SAFETY: the records are kept in `supply` and are not used again, as this function requires.
         unsafe { records.destroy(supply) };
     }
 
@@ -370,6 +370,7 @@ impl Central {
 #[inline]
 pub(super) fn span_of(block: Block, class: Class, ground: &impl Ground) -> Option<Record<Span>> {
     let span = ground.span(block, class)?;
-    // SAFETY: an entry with a class is a span, which lasts while one of its blocks is out.
+    // SAFETY: an entry with a small class points to a span, which lasts while any of its blocks is
+    // handed out.
     Some(unsafe { Record::restore(span) })
 }

@@ -1,5 +1,5 @@
-//! What central lists need of the heap that they are part of. The process's heap gives them its backend,
-//! and a separate heap gives them itself.
+//! What central lists need from the heap that they are part of. The process's heap provides it
+//! through its backend, and a separate heap implements the trait itself.
 
 use crate::address::{Block, Pages};
 use crate::backend::{Backend, Usage};
@@ -61,7 +61,7 @@ impl<S: System> Ground for Backend<S> {
     }
 
     unsafe fn purge(&self, pages: Pages) -> bool {
-        // SAFETY: the conditions are the same.
+        // SAFETY: the caller has these whole pages to itself, and does not need their contents.
         unsafe { self.purge(pages) }
     }
 

@@ -15,7 +15,7 @@ use crate::sync::Cell;
 /// What came of an attempt to resize a block without copying it.
 pub(crate) enum Resized {
     Done(Block),
-    /// It must be copied, best to a block of this size.
+    /// It must be copied to a new block, preferably of this size.
     MustMove(usize),
 }
 
@@ -67,7 +67,7 @@ impl<'a, S: System> LargeBlocks<'a, S> {
         Ok((extent.pages().first_block(), stale))
     }
 
-    /// Writes a block's entry. One that needs a reset has no class, so that its free is never cached.
+    /// Enters a block in the page map. A block that needs a reset gets no class, so that no thread caches it.
     #[inline]
     fn enter(&self, extent: Record<Extent>, align: usize, needs_reset: bool) {
         let class = Class::medium(extent.bytes(), align);
@@ -127,7 +127,8 @@ impl<'a, S: System> LargeBlocks<'a, S> {
     fn remove_entry(&self, arena: &Arena, block: Block) -> Option<Record<Extent>> {
         let map = self.0.backend.map();
         let large = map.large(block).filter(|large| large.arena() == arena.id)?;
-        // SAFETY: such an entry names an extent, and is cleared under this lock before that goes.
+        // SAFETY: the entry points to an extent's record, and is cleared under this lock before the
+        // record is freed.
         let extent = unsafe { Record::<Extent>::restore(large.record()?) };
         map.set_large(extent.pages(), None);
         Some(extent)
@@ -167,7 +168,7 @@ impl<'a, S: System> LargeBlocks<'a, S> {
         }
     }
 
-    /// Undoes what the program may have told the kernel about pages that it is freeing.
+    /// Undoes any `madvise` or `mprotect` that the program applied to pages that it is freeing.
     #[cold]
     fn reset(&self, large: Large, pages: Pages) {
         let system = self.0.backend.system();
@@ -257,7 +258,7 @@ impl<'a, S: System> LargeBlocks<'a, S> {
     ) -> Result<bool, AllocError> {
         let (backend, old) = (&self.0.backend, extent.pages());
         let (usage, page_size) = (backend.usage(), backend.system().page_size());
-        // Remapping sets leaves of the page map aside, which must not be done for an absurd size.
+        // Remapping first maps enough page-map leaves for the new size, so rule out absurd sizes here.
         if old.bytes() < REMAPPED || old != old.inner(page_size) || sizes[1] / 1024 > old.bytes() {
             return Ok(false);
         }
@@ -299,8 +300,8 @@ impl<'a, S: System> LargeBlocks<'a, S> {
         }
     }
 
-    /// Stops counting as dirty a block of `bytes` that [`LargeBlocks::copy`] has emptied, and that has
-    /// been freed since.
+    /// Purges the freed block of `bytes` that [`LargeBlocks::copy`] has copied from. Its memory is
+    /// already returned, but it counts as dirty until this call.
     pub(crate) fn purge_copied(&self, large: Large, bytes: usize) {
         if let Some(arena) = self.0.get(large.arena()).filter(|_| bytes >= REMAPPED) {
             self.0.purge_arena(arena, bytes, Order::Largest);

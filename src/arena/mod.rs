@@ -1,4 +1,4 @@
-//! Arenas: each has a page heap and central free lists of its own, so that threads do not meet.
+//! Arenas. Each has its own page heap and central free lists, so that threads seldom share a lock.
 //!
 //! A thread allocates from one arena, and a block goes back to the arena that it came from. Only when fresh
 //! pages would raise the peak does a thread borrow another arena's dirty ones.
@@ -35,7 +35,7 @@ use std::ptr;
 /// An arena's number is one byte.
 const MAX_ARENAS: usize = if MODEL { 2 } else { 256 };
 
-/// It has a mapping to itself, starts as all zero bytes, and is never unmapped.
+/// An arena has its own mapping, starts as all zero bytes, and is never unmapped.
 pub(crate) struct Arena {
     id: u8,
     pages: CachePadded<PageHeap>,
@@ -44,7 +44,8 @@ pub(crate) struct Arena {
     large: Counter,
     /// When its live bytes pass this, those of all arenas are summed for the peak.
     live_mark: Counter,
-    /// The largest block whose free has reset its `madvise` flags.
+    /// The size of the largest block under [`ALWAYS_MAPPED`] whose `madvise` flags were reset when it was
+    /// freed. Like glibc's mmap threshold, it only rises: new blocks up to this size need no reset.
     largest_reset: Counter,
     /// The arena to ask next for spare small blocks.
     donor: Counter,
@@ -73,9 +74,9 @@ impl Arena {
 pub(crate) struct Arenas<S> {
     backend: Backend<S>,
     direct: Direct,
-    /// Making one is `AcqRel`, and pairs with the `Acquire` of finding it.
+    /// An arena is published with `AcqRel`, which pairs with the `Acquire` of each lookup.
     arenas: [AtomicPtr<Arena>; MAX_ARENAS],
-    /// How many there may be, or 0 until that is known.
+    /// How many arenas there may be, or 0 until the first one is assigned.
     most: Counter,
     peak_live: CachePadded<Counter>,
 }
@@ -215,8 +216,8 @@ impl<S: System> Arenas<S> {
         })
     }
 
-    /// Tells `add` of sizes, each with bytes that are handed out and bytes that are free. It is called under
-    /// locks, and the time taken follows the number of extents.
+    /// Calls `add` with a size, the bytes of that size that are handed out, and the bytes that are free.
+    /// `add` may be called under a lock. This takes time in proportion to the number of extents.
     pub(crate) fn count_by_size(&self, mut add: impl FnMut(usize, usize, usize)) {
         for arena in self.all() {
             for class in Central::classes() {
@@ -326,7 +327,8 @@ impl<S: System> Arenas<S> {
     }
 
     fn purge_arena(&self, arena: &Arena, bytes: usize, order: Order) -> usize {
-        // Other threads may go on freeing for ever. Twice allows for extents that turn out unpurgeable.
+        // Bound the work, because other threads may keep freeing. The factor of 2 allows for
+        // unpurgeable extents.
         let (mut left, mut returned) = (bytes.min(2 * arena.pages.dirty()), 0);
         while left > 0
             && let Some(purged) = arena.pages.purge(left, order, &self.backend)
@@ -362,7 +364,7 @@ impl<S: System> Arenas<S> {
         from_spans + from_extents
     }
 
-    /// Gives up the addresses of clean extents, for when the system has no more.
+    /// Unmaps clean extents, for when the system has run out of address space.
     pub(crate) fn unmap_clean(&self) {
         self.all()
             .for_each(|arena| arena.pages.unmap_clean(&self.backend));

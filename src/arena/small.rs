@@ -31,7 +31,8 @@ impl<'a, S: System> SmallBlocks<'a, S> {
         count
     }
 
-    /// One block, for when `home`'s spans have none. The arena that is named is likely to have more.
+    /// Allocates one block when `home`'s spans have none free. It also returns the arena that the
+    /// block came from, which is likely to have more.
     pub(crate) fn provide(
         &self,
         home: &'static Arena,
@@ -64,12 +65,12 @@ impl<'a, S: System> SmallBlocks<'a, S> {
                 arenas.note_live(home, class.size());
                 Ok((block, home))
             }
-            // With no room for a span, any arena's last few blocks will do.
+            // There is no memory for a new span, so take a free block from any arena.
             Err(error) => arenas.all().find_map(take_from).ok_or(error),
         }
     }
 
-    /// Asks one other arena, and moves on to the next if that had nothing.
+    /// Calls `ask` on one other arena. If that gives nothing, the next call tries the next arena.
     fn ask_donor<T>(
         &self,
         home: &Arena,

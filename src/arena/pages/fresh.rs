@@ -26,7 +26,8 @@ impl PageHeap {
         }
         let mapped = inner.extents.mapped();
         drop(inner);
-        // Otherwise one small survivor could pin the addresses of each large region.
+        // Unmap large clean extents first. Otherwise one small live block could keep a whole large
+        // region mapped.
         self.unmap_holes(REMAPPED, self.in_use().max(LARGEST_GUESS), backend);
         let region = backend.reserve(room, mapped).ok_or(AllocError::System)?;
         if let Ok(mut inner) = self.lock_with_room(system)
@@ -78,8 +79,8 @@ impl PageHeap {
         }
     }
 
-    /// Counts and commits the clean part of a lease, and asks for huge pages where they are earned. The
-    /// result is all that becomes resident when the wanted pages are touched.
+    /// Counts and commits the clean part of a lease, and asks for huge pages where the evidence
+    /// supports them. Returns all the pages that become resident when the wanted pages are touched.
     fn prepare(
         &self,
         lease: &Lease,
@@ -104,7 +105,7 @@ impl PageHeap {
             return Ok(lease.touched);
         }
         let huge = huge_pages.choose(evidence, kind, [block, chunks], backend.system());
-        // What the block leaves of its huge pages is cached for the next, if the limits allow.
+        // The rest of the block's huge pages becomes dirty memory for later blocks, if the limits allow.
         let mut resident = lease.touched.hull(huge);
         let rest = resident.bytes() - lease.touched.bytes();
         if usage.cache_limit() < 2 * HUGE_PAGE || usage.charge(rest).is_err() {

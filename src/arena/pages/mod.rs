@@ -1,4 +1,5 @@
-//! An arena's page heap: its extents under one lock, and the way between them and the backend.
+//! An arena's page heap: its extents under one lock, and the code that moves pages between them and
+//! the backend.
 //!
 //! Whatever needs a system call goes in four steps: make the pages busy, unlock, call, and lock again.
 
@@ -23,8 +24,9 @@ pub(super) struct Claim {
 
 struct Inner {
     extents: Extents,
-    /// The least that has been dirty since the last sweep: this much has lain unused throughout. An age on
-    /// each extent would not do, as a busy block would renew all that it merges with.
+    /// The least memory that has been dirty since the last sweep, which is how much went unused all
+    /// that time. Extents have no timestamps, because one busy block would reset the age of every
+    /// extent that it merges with.
     idle: usize,
     evidence: [Evidence; Kind::COUNT],
 }
@@ -167,7 +169,7 @@ impl PageHeap {
         self.publish_and_unmap(inner, neighbours, backend);
     }
 
-    /// Frees the extents that `next` gives, which are in use. It is called under the lock. There is no
+    /// Frees the in-use extents that `next` returns. `next` is called under the lock. There is no
     /// system call, so the caller may hold a lock too.
     #[inline]
     pub(super) fn free(
@@ -187,7 +189,7 @@ impl PageHeap {
         self.publish(inner, backend);
     }
 
-    /// Whether a fair amount has been freed since this last said so.
+    /// Whether a huge page's worth has been freed since this last returned true.
     pub(super) fn has_been_freeing(&self) -> bool {
         self.freed.get() >= HUGE_PAGE && self.freed.swap(0) > 0
     }

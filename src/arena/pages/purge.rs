@@ -32,7 +32,7 @@ impl PageHeap {
         let is_huge = |address| backend.map().has_flag(address, ChunkFlag::Huge);
         let begun =
             (inner.extents).begin_purge(bytes, order, system.page_size(), can_cut, is_huge)?;
-        // Uncounted at once, so that nobody at the limit has to wait for this purge.
+        // Uncharge before the purge, so that a thread at the memory limit does not have to wait for it.
         usage.uncharge(begun.map_or(0, |extent| extent.bytes()));
         let pages = begun.map_or(Pages::NONE, |extent| extent.pages());
         let samples = inner.evidence.map(|evidence| evidence.sample_within(pages));
@@ -64,11 +64,11 @@ impl PageHeap {
         })
     }
 
-    /// Frees an extent in use that may be partly decommitted, and so must not become dirty. If the system
-    /// refuses even that, it stays in use.
+    /// Frees an extent in use that may be partly decommitted, and so must become clean and not
+    /// dirty. If the system refuses to make it clean, the extent stays in use.
     ///
     /// # Safety
-    /// The caller gives up the extent, which is made of whole pages of the system's.
+    /// The caller gives up the extent, which is made of whole system pages.
     pub(in crate::arena) unsafe fn discard(
         &self,
         extent: Record<Extent>,
@@ -125,8 +125,8 @@ impl PageHeap {
         while next().is_some_and(|hole| self.unmap(hole, backend)) {}
     }
 
-    /// Gives up the addresses of clean extents, for when the system has no more. Small ones are not worth
-    /// splitting a mapping for.
+    /// Unmaps clean extents, for when the system has run out of address space. Small ones are not
+    /// worth splitting a mapping for.
     pub(in crate::arena) fn unmap_clean(&self, backend: &Backend<impl System>) {
         self.unmap_holes(MIB, 0, backend);
     }

@@ -21,14 +21,14 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    /// About `target` bytes, with `fewest` blocks or more, and at most `1 / waste` that no block fits in.
+    /// A shape of about `target` bytes and at least `fewest` blocks. At most `1 / waste` of it is left over.
     const fn cut(size: usize, target: usize, fewest: usize, waste: usize) -> Self {
         let blocks = match target / size {
             blocks if blocks < fewest => fewest,
             blocks if blocks > MAX_BLOCKS => MAX_BLOCKS,
             blocks => blocks,
         };
-        // A model's span has a spare page, for a sweep to purge.
+        // Under loom a span has a spare page, for a sweep to purge.
         let mut bytes = (blocks * size).next_multiple_of(if MODEL { 2 * PAGE } else { PAGE });
         while bytes % size > bytes / waste {
             bytes += PAGE;
@@ -43,13 +43,13 @@ impl Shape {
         }
     }
 
-    /// For a bin that has handed out `blocks` so far.
+    /// The shape of the next span of a bin that has `blocks` handed out.
     pub(crate) fn next(class: Class, blocks: usize) -> Self {
         const NONE: Shape = Shape {
             bytes: 0,
             blocks: 0,
         };
-        /// Most threads use most classes only a little.
+        /// The first spans are short, because most threads use most classes only a little.
         const FIRST: [Shape; CLASSES] =
             per_class!(NONE, |size| Shape::cut(size, SPAN_BYTES / 4, 1, 8));
         const LATER: [Shape; CLASSES] =
@@ -59,7 +59,7 @@ impl Shape {
     }
 }
 
-/// Divides by a class's size with a product, which is exact on multiples of the size.
+/// Divides by a class's size, by multiplying with the reciprocal. That is exact for multiples of the size.
 #[derive(Clone, Copy)]
 pub(super) struct Divisor {
     size: usize,
@@ -87,13 +87,13 @@ impl Divisor {
 /// Which of its bin's lists a span is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Listing {
-    /// None: it has no free block.
+    /// In no list, because it has no free block.
     Full,
     Active,
     /// Its free pages have been returned, and it has not changed since.
     Swept,
-    /// None: a thread is purging its free pages with the lock dropped. It can gain free blocks, but gives
-    /// none, and only that thread may list or release it.
+    /// In no list, because a thread is purging its free pages with the lock dropped. Blocks can be
+    /// freed to it, but not taken from it. Only that thread may list or release it.
     Purging,
 }
 
@@ -107,7 +107,7 @@ pub(crate) struct Span {
     /// A bit for each page that the system has taken back.
     pub(super) purged: Cell<u64>,
     pub(super) free: Cell<u16>,
-    /// Whose bin it is in. Its extent may be another arena's.
+    /// The arena whose bin it is in. Its extent may belong to another arena.
     pub(super) arena: u8,
     pub(super) listing: Cell<Listing>,
     /// Whether the program has used it since the last sweep.
@@ -159,7 +159,7 @@ impl Span {
             if bits == u64::MAX
                 && let Some((rest, run)) = slots.split_last_chunk::<64>()
             {
-                // A new span is all such words, and this loop is vectorised.
+                // All 64 blocks are free, as they are throughout a new span. This loop is vectorised.
                 let mut block = first + 64 * size;
                 for slot in run {
                     block -= size;
@@ -300,8 +300,8 @@ impl Span {
         self.purged.get().count_ones() as usize * PAGE
     }
 
-    /// A bit for each page that is not purged, and lies in a page of the system's that no block in use
-    /// touches. No span has more than 64 pages.
+    /// A bit for each page that can be purged: it is not purged yet, and no block in use touches
+    /// the system page that it lies in. No span has more than 64 pages.
     pub(super) fn purgeable(&self, class: Class, page_size: usize) -> u64 {
         let (size, blocks) = (class.size(), usize::from(self.shape.blocks));
         let offsets = self.pages().inner(page_size).steps(page_size);
