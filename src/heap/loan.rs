@@ -11,7 +11,7 @@ use crate::extent::Order;
 use crate::os::System;
 use crate::pagemap::Large;
 
-/// It crosses between libraries. Only the lender reads `entry`.
+/// This passes between copies of ndalloc, so its layout is fixed. Only the lender reads `entry`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Loan {
@@ -56,7 +56,7 @@ impl<S: System> Heap<S> {
     /// As [`Heap::reallocate`], for a block that is an extent of its own and is to remain one.
     ///
     /// # Safety
-    /// The same.
+    /// As for [`Heap::reallocate`].
     pub(crate) unsafe fn reallocate_extent(
         &self,
         cache: Option<&Cache>,
@@ -97,7 +97,7 @@ impl<S: System> Heap<S> {
     /// # Safety
     /// The caller has these whole pages to itself, and does not need their contents.
     pub(crate) unsafe fn purge_lent(&self, pages: Pages) -> bool {
-        // SAFETY: the conditions are the same.
+        // SAFETY: the caller has these whole pages to itself, and does not need their contents.
         unsafe { self.backend().purge(pages) }
     }
 

@@ -161,10 +161,10 @@ fn on_a_heap(preemptions: usize, model: fn(&'static Heap<Model>)) {
             heap.store(setting);
         }
         model(heap);
-        // SAFETY: it claims to own no cache.
+        // SAFETY: we pass no cache, so we need not own one.
         unsafe { heap.trim(None) };
         assert_eq!(heap.resident(), 0, "a block is lost");
-        // SAFETY: as above.
+        // SAFETY: `owner` came from `Box::into_raw`, and the model has joined its threads.
         drop(unsafe { Box::from_raw(owner) });
     };
     explore(preemptions, move || spawn(run).join().unwrap());
@@ -215,7 +215,7 @@ impl Client {
         blocks.into_iter().for_each(|block| self.free(block));
     }
 
-    /// One whose stack holds two blocks.
+    /// A client whose stack holds two blocks.
     fn with_full_stack(heap: &'static Heap<Model>) -> Self {
         let client = Self::new(heap);
         client.free_all([client.allocate(SMALL), client.allocate(SMALL)]);
@@ -230,7 +230,7 @@ impl Client {
 
 /// What a trim does to the caches, without the long walk through the layers below.
 fn drain_caches(heap: &'static Heap<Model>) -> JoinHandle<()> {
-    // SAFETY: it claims to own no cache.
+    // SAFETY: we pass no cache, so we need not own one.
     spawn(move || unsafe { heap.caches.trim(None) })
 }
 
@@ -408,7 +408,8 @@ fn purging_within_a_span_against_its_last_free_and_the_reuse_of_its_pages() {
 #[test]
 fn limit_under_threads_that_need_each_others_caches() {
     on_a_heap(1, |heap| {
-        // The limit has room for one of the two, and only once a span that a cache pins has gone.
+        // The limit has room for only one of the two blocks, and only after the span that a cache
+        // pins is freed.
         heap.store(Setting::Limit(Some(LARGE + PAGE)));
         let clients = [Client::with_full_stack(heap), Client::new(heap)];
         let race = move |client: Client| {

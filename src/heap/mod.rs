@@ -84,7 +84,7 @@ impl<S: System> Heap<S> {
         }
     }
 
-    /// If so, the main thread is alive, and we will hear when it exits.
+    /// If this is true, the main thread is alive, and our exit handler will run when it exits.
     pub(crate) fn main_thread_has_cache(&self) -> bool {
         self.caches.owners().any(Thread::is_main)
     }
@@ -151,7 +151,8 @@ impl<S: System> Heap<S> {
     /// Retries `attempt` as [`Heap::retrying`] does, and clears the block if it is to be `zeroed`.
     ///
     /// # Safety
-    /// The caller owns `cache`. `attempt` gives a new block of at least `size` bytes, and its stale part.
+    /// The caller owns `cache`. `attempt` gives a new block of at least `size` bytes, and the part
+    /// of it that may not be zero.
     #[inline]
     unsafe fn allocate_by(
         &self,
@@ -244,8 +245,9 @@ impl<S: System> Heap<S> {
         result
     }
 
-    /// False if another attempt would be in vain. Dirty pages go first, and then all that is cached. Other
-    /// threads may fill the room before we do, so that is repeated a few times while it finds something.
+    /// Returns memory after a failed attempt, and says whether to try again. It purges dirty pages
+    /// first, and then all that is cached. Other threads may take the room before we do, so it
+    /// trims a few more times, for as long as that returns something.
     ///
     /// # Safety
     /// The caller owns `cache`.
@@ -279,14 +281,14 @@ impl<S: System> Heap<S> {
     #[inline]
     pub(crate) unsafe fn free(&self, cache: Option<&Cache>, block: Block) {
         cache.inspect(|cache| cache.count(0, self.usable_size(block).unwrap_or(0)));
-        // SAFETY: the conditions are the same.
+        // SAFETY: the caller owns the cache, and gives the block up.
         unsafe { self.free_uncounted(cache, block) }
     }
 
     /// As [`Heap::free`], but the thread's figures leave it out.
     ///
     /// # Safety
-    /// The same.
+    /// As for [`Heap::free`].
     #[inline]
     pub(crate) unsafe fn free_uncounted(&self, cache: Option<&Cache>, block: Block) {
         // SAFETY: the page map says what kind of block it is, and the caller owns the cache.

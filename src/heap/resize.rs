@@ -8,8 +8,8 @@ use crate::class::{Class, MAX_EXACT, MAX_MEDIUM, MAX_SMALL};
 use crate::os::System;
 
 impl<S: System> Heap<S> {
-    /// Whether a block in use can take a new size as it is: the size is of its class, or it is the block
-    /// that this thread lent room to grow in. It takes no lock.
+    /// Whether a block in use can take a new size with no change. It can if the size has the
+    /// block's class, or if the block is this thread's loan of room to grow. This takes no lock.
     #[inline(always)]
     pub(crate) fn fits(
         &self,
@@ -51,7 +51,7 @@ impl<S: System> Heap<S> {
                 None if large.is_some() && !new_class.is_some_and(Class::is_small) => {
                     let new = self.reallocate_large(cache, block, old_size, size, align)?;
                     let new_size = self.page_map().large_size(new);
-                    // One that grows into the room that it was given is still the same block.
+                    // Count nothing for a block that only grew into its spare room.
                     (cache.filter(|_| new_size != old_size || new != block))
                         .inspect(|cache| cache.count(new_size, old_size));
                     return Some(new);
@@ -64,8 +64,8 @@ impl<S: System> Heap<S> {
         }
     }
 
-    /// A block of the largest class for one that is growing to `size`, if this thread has earned that.
-    /// Under a limit, a program gets only what it asks for.
+    /// A block of the largest class for one that is growing to `size`, if this thread often grows
+    /// blocks. There are no such loans under a memory limit.
     ///
     /// # Safety
     /// The caller owns `cache`.
@@ -103,7 +103,7 @@ impl<S: System> Heap<S> {
         }
     }
 
-    /// From one size that is an extent of its own to another.
+    /// Reallocates a medium or large block to a size that is also medium or large.
     ///
     /// # Safety
     /// As for [`Heap::reallocate`]; and the block has `old_size` bytes.

@@ -34,7 +34,7 @@ pub struct SizeStats {
 /// One row for each class, and then one for each power of two.
 pub(crate) const ROWS: usize = CLASSES + (usize::BITS - MAX_MEDIUM.ilog2()) as usize;
 
-/// It crosses between libraries.
+/// This passes between copies of ndalloc, so its layout is fixed.
 pub(crate) type SizeTable = [SizeStats; ROWS];
 
 /// The index and the size of the row in which a block counts.

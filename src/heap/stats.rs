@@ -3,7 +3,7 @@
 use super::Heap;
 use crate::os::System;
 
-/// The heap's figures, in bytes. While other threads allocate they are not of one instant.
+/// The heap's figures, in bytes. While other threads allocate, they are not an exact snapshot.
 ///
 /// ```
 /// let before = ndalloc::stats();

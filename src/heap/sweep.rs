@@ -23,13 +23,13 @@ fn micros(time: Duration) -> usize {
 pub(super) struct Sweeper {
     /// In microseconds, as are the times below.
     idle_time: Counter,
-    /// As it was set. An idle time of zero overrides it.
+    /// The cache limit as the user set it. An idle time of zero overrides it.
     cache_limit: Counter,
     no_enforcement_until: Counter,
     container_checked_at: Counter,
     /// See [`Heap::note_peak_rss`]. 0 if there is none.
     peak_rss: Counter,
-    /// Meaningful only if it was updated lately.
+    /// The watch, and when it was last updated. A watch that is too old is started afresh.
     watch: Lock<(Watch, Duration)>,
 }
 
@@ -94,7 +94,7 @@ impl<S: System> Heap<S> {
         Some(Duration::from_micros(micros as u64))
     }
 
-    /// At least what a sweep could return. It falls only at a sweep or a purge.
+    /// An upper bound on what a sweep could return. It falls only at a sweep or a purge.
     #[inline]
     pub(crate) fn reclaimable(&self) -> usize {
         let usage = self.backend().usage();
@@ -127,8 +127,9 @@ impl<S: System> Heap<S> {
         }
     }
 
-    /// Dirty pages are the cheapest to return, so they go first. But they keep half of the cache limit, or
-    /// a heap with many loose blocks would purge every span as it empties.
+    /// Purges down to the cache limit and the memory limit. Dirty pages are the cheapest to return,
+    /// so they go first. But they may always use half of the cache limit. Otherwise a heap with
+    /// many free blocks inside spans would purge every span as soon as it empties.
     #[cold]
     fn enforce_limits(&self) {
         let (arenas, usage) = (self.arenas(), self.backend().usage());
@@ -155,7 +156,7 @@ impl<S: System> Heap<S> {
     fn purge_spans_now_and_then(&self) {
         let (system, until) = (self.backend().system(), &self.sweeper.no_enforcement_until);
         let start = system.now();
-        // The swap leaves the work to one thread. The others see a time that has not come.
+        // The swap lets only one thread do the work. The others read back a time in the future.
         if micros(start) >= until.get()
             && micros(start) >= until.swap(micros(start + Duration::from_secs(1)))
         {
@@ -166,7 +167,8 @@ impl<S: System> Heap<S> {
         }
     }
 
-    /// One periodic sweep. It goes from the top layer down, so that what one gives up the next can return.
+    /// One periodic sweep. Caches go before arenas, so that the blocks which they give up can be
+    /// purged in the same sweep.
     pub(crate) fn sweep(&self) {
         self.caches.sweep();
         self.arenas().sweep(false);
@@ -192,19 +194,21 @@ impl<S: System> Heap<S> {
         self.reclaimable() >= THREAD_CACHE && self.idle_time().is_some()
     }
 
-    /// Once shared with a child, a dirty page costs a fault and a copy to use again, which is more than a
-    /// fresh one. Whole huge pages are quick to purge, so they go first. Purging the rest here would mean
-    /// splitting huge pages, and take several times as long as the fork.
+    /// Purges before a fork. After it, reusing a dirty page costs a fault and a copy, which is more
+    /// than a fresh page costs. Only whole huge pages are purged here, which is quick. Purging the
+    /// rest would split huge pages, and take several times as long as the fork.
     pub(crate) fn before_fork(&self) {
         if self.is_worth_purging_at_a_fork() {
-            // SAFETY: no cache is named. Even the caller's is drained, which is safe in a signal handler.
+            // SAFETY: we pass no cache, so even the caller's is drained like another thread's. That
+            // is safe in a signal handler.
             unsafe { self.caches.trim(None) };
             self.arenas().purge(usize::MAX, Order::HugePages);
             self.arenas().reset_marks();
         }
     }
 
-    /// In a child, which needs only to unmap them, drops the free pages that [`Heap::before_fork`] left.
+    /// In a forked child, purges the free pages that [`Heap::before_fork`] left. That is cheap
+    /// here, because the child only unmaps them.
     pub(crate) fn in_child(&self) {
         if self.is_worth_purging_at_a_fork() {
             self.arenas().sweep(true);
@@ -226,7 +230,8 @@ impl<S: System> Heap<S> {
     /// As for [`System::process_resident`].
     pub(crate) unsafe fn watch_outside_growth(&self) -> Duration {
         let (arenas, system) = (self.arenas(), self.backend().system());
-        // SAFETY: this function requires the same.
+        // SAFETY: the caller is the background thread and can do without its file descriptors, as
+        // this function requires.
         let Some(rss) = (unsafe { system.process_resident() }) else {
             return Duration::from_secs(1);
         };
