@@ -50,7 +50,8 @@ impl Bins {
         }
     }
 
-    /// Some of the request's own bin are tried, and then one from a larger bin, which must fit.
+    /// Tries a few extents in the request's own bin. Failing that, takes one from the next occupied
+    /// bin, where all fit.
     #[inline]
     pub(super) fn best_fit(&self, bytes: usize) -> Option<Record<Extent>> {
         let bin = bin_of(bytes);

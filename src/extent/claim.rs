@@ -74,7 +74,7 @@ pub(crate) struct Lease {
     pub(crate) touched: Pages,
     /// All that is leased: `touched`, with its ends rounded to chunks that are wholly clean.
     pub(crate) wide: Pages,
-    /// Holds all that was clean.
+    /// The shortest run that covers all the leased pages that were clean.
     pub(crate) clean: Pages,
     /// The bytes of `touched` that were clean.
     pub(crate) fresh: usize,
@@ -117,7 +117,7 @@ impl Extents {
         let wanted = Pages::at(round_up(site.start, align), bytes);
         let first = extent_at(site.extent, wanted.start);
         let last = extent_at(first, wanted.end - 1);
-        // An end grows to a whole unit if all of that unit is clean.
+        // Round each end outward to a multiple of `unit`, if that whole unit is clean.
         let rounded = |pages: Pages, unit| {
             let outer = pages.outer(unit);
             let is_clean = |extent: Record<Extent>, start| {

@@ -5,7 +5,7 @@
 //! Always:
 //!
 //! - no two free neighbours have the same state;
-//! - a clean extent is made of whole pages of the system's.
+//! - a clean extent is made of whole system pages.
 
 mod bins;
 #[cfg(any(all(test, not(loom)), fuzzing))]
@@ -174,8 +174,8 @@ impl Extents {
         self.cached.remove(extent);
     }
 
-    /// Lists an unlisted extent as free, merged with its like on either side. A dirty one also takes in
-    /// unpurgeable neighbours, which gives them another chance.
+    /// Lists an unlisted extent as free, and merges it with neighbours in the same state. A dirty
+    /// extent also absorbs unpurgeable neighbours, so that purging them is tried again.
     #[inline(always)]
     fn merge_and_list(
         &mut self,
@@ -215,7 +215,7 @@ impl Extents {
     #[inline(always)]
     fn split(&mut self, extent: Record<Extent>, keep: Pages, rest: State, age: Age) {
         let (whole, arena) = (extent.pages(), extent.arena());
-        // The ends must not merge with it again.
+        // Mark it in use, so that the ends which are cut off do not merge back into it.
         extent.set_state(State::InUse);
         if keep.end < whole.end
             && let Some(tail) =

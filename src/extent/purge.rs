@@ -32,10 +32,12 @@ impl Extents {
         }
     }
 
-    /// Makes about `bytes` of one dirty extent busy, from its end, as requests take from the start. `None`
-    /// if there is none. If the one chosen holds no whole `page`, or would have to be cut though `can_cut`
-    /// is false, it is set aside as unpurgeable and its size is the error. `is_huge` says whether an
+    /// Makes about `bytes` of one dirty extent busy. It takes them from the extent's end, because
+    /// requests take from the start. `None` if no extent suits `order`. `is_huge` says whether an
     /// address may lie in a huge page.
+    ///
+    /// The chosen extent may hold no whole `page`, or need cutting when `can_cut` is false. It is
+    /// then marked unpurgeable, and the error is its size.
     pub(crate) fn begin_purge(
         &mut self,
         bytes: usize,

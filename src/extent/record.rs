@@ -8,11 +8,11 @@ use crate::sync::Cell;
 pub(crate) enum State {
     /// A span, or a medium or large block.
     InUse,
-    /// In the hands of a thread that has dropped the lock to make a system call on it.
+    /// Held by a thread that has dropped the lock to make a system call on it.
     Busy,
     /// Free, and kept for reuse.
     Dirty,
-    /// Dirty, but the system would not take it, or it is only part of one of the system's pages.
+    /// Dirty, but the system refused to purge it, or it covers only part of a system page.
     Unpurgeable,
     /// Free and zero. It costs no memory, and must be committed before it is used.
     Clean,
@@ -59,7 +59,7 @@ impl Extent {
         }
     }
 
-    /// The owner of an extent that is in use or busy may ask without the lock.
+    /// The owner of an extent that is in use or busy may call this without the lock.
     #[inline]
     pub(crate) fn pages(&self) -> Pages {
         self.pages.get()
