@@ -9,8 +9,8 @@ use crate::sync::{Counter, Lock, constructor};
 
 pub(crate) struct Direct {
     bytes: Counter,
-    /// Blocks that were freed by size into a thread's cache, and found under its lock. Each holds the
-    /// next.
+    /// Direct blocks that wait to be unmapped. A free by size can put one in a thread's cache, and
+    /// the flush that finds it holds a lock. Each block stores the link to the next.
     to_unmap: Lock<Option<Pages>>,
 }
 
@@ -25,7 +25,8 @@ impl Direct {
         self.bytes.get()
     }
 
-    /// A zeroed block. It is as long as the class of its size, in whose stack it may end up.
+    /// A zeroed block. It is at least as long as its size's class, because a free by size may put
+    /// it in that class's stack.
     #[cold]
     pub(crate) fn allocate(
         &self,

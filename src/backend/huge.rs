@@ -1,7 +1,7 @@
-//! Asks for transparent huge pages, and takes them apart again. [`Evidence`] decides where.
+//! Asks for transparent huge pages (THP), and splits them again. [`Evidence`] decides where.
 //!
-//! Always: **a chunk that is advised holds no clean memory.** A first touch there makes all of it resident,
-//! and `khugepaged` refills any hole in it, so all of it must be counted.
+//! Always: **a chunk that is marked `MADV_HUGEPAGE` holds no clean memory.** A first touch there makes the
+//! whole chunk resident, and `khugepaged` refills any hole in it, so all of it must be counted.
 
 use crate::address::{HUGE_PAGE, Pages};
 use crate::os::System;
@@ -12,7 +12,7 @@ use crate::sync::Counter;
 pub(crate) struct HugePages {
     allowed: Counter,
     follow_numpy: Counter,
-    /// Bytes that were given with no evidence, for large blocks and for the rest.
+    /// Bytes of huge pages that were given with no evidence: for large blocks, and for other memory.
     trusted: [Counter; 2],
 }
 
@@ -42,7 +42,8 @@ impl HugePages {
         self.follow_numpy.get() != 0
     }
 
-    /// Which of `chunks`, which a fresh `block` opens, should be huge pages.
+    /// Which of `chunks` should be huge pages. They are the chunks that the fresh `block` is the
+    /// first to use.
     pub(crate) fn choose(
         &self,
         evidence: &mut Evidence,
@@ -77,19 +78,19 @@ pub(crate) fn is_filled(sample: Pages, system: &impl System) -> bool {
     system.resident_bytes(sample) >= sample.bytes() / 2
 }
 
-/// Withdraws the advice from every chunk that `pages` touch, before they are purged. A huge page that they
-/// cover only in part is also split: the kernel would otherwise keep all of it, though the RSS falls.
+/// Removes `MADV_HUGEPAGE` from every chunk that `pages` touch, before they are purged. It also splits a huge
+/// page that they cover only in part. Otherwise the RSS would fall, but the kernel would keep the whole page.
 pub(super) fn withdraw(pages: Pages, map: &PageMap, system: &impl System) {
     let (chunks, covered) = (pages.outer(HUGE_PAGE), pages.inner(HUGE_PAGE));
     let is_huge = |&chunk: &usize| map.has_flag(chunk, ChunkFlag::Huge);
-    // A chunk without the flag may be partly someone else's, so go run by run.
+    // A chunk without the flag may be partly outside our heap, so advise only runs of flagged chunks.
     for start in chunks.steps(HUGE_PAGE).filter(is_huge) {
         let rest = Pages::between(start, chunks.end).steps(HUGE_PAGE);
         let run = Pages::at(start, rest.take_while(is_huge).count() * HUGE_PAGE);
         if run.is_empty() {
             continue;
         }
-        // If this fails, memory may be refilled later, which beats not returning it at all.
+        // If this fails, `khugepaged` may refill the memory later. That is still better than not purging.
         system.advise_huge(run, false);
         for chunk in run.steps(HUGE_PAGE) {
             if !(covered.start..covered.end).contains(&chunk) {

@@ -59,7 +59,7 @@ impl<S: System> Backend<S> {
         }
     }
 
-    /// Where the system lies, for tests that build a heap in zeroed memory.
+    /// The offset of `system`, for tests that build a heap in zeroed memory.
     #[cfg(any(all(test, not(loom)), fuzzing))]
     pub(crate) const SYSTEM_OFFSET: usize = std::mem::offset_of!(Self, system);
 
@@ -121,7 +121,7 @@ impl<S: System> Backend<S> {
         Ok(())
     }
 
-    /// Undoes the counting of `bytes` and any advice on `pages`, which were not used after all.
+    /// Uncharges `bytes`, and removes any `MADV_HUGEPAGE` from `pages`, which were not used after all.
     #[cold]
     pub(crate) fn unprepare(&self, pages: Pages, bytes: usize) {
         huge::withdraw(pages, &self.map, &self.system);
@@ -140,8 +140,8 @@ impl<S: System> Backend<S> {
         slices.all(|slice| unsafe { self.system.purge(slice) })
     }
 
-    /// Makes dirty pages clean. They are decommitted where a purge is lazy. So is a long run of locked
-    /// pages, which cannot be purged, though that splits a mapping.
+    /// Makes dirty pages clean. Where a purge may keep their contents, they are decommitted. Locked pages
+    /// cannot be purged, so a long run of them is decommitted too, though that splits a mapping.
     ///
     /// # Safety
     /// As for [`Backend::purge`]; and they are free.
@@ -163,7 +163,7 @@ impl<S: System> Backend<S> {
     /// As for [`System::decommit`]; and the caller has the pages to itself.
     unsafe fn decommit(&self, pages: Pages) -> bool {
         self.map.clear_flag(pages, ChunkFlag::Committed);
-        // SAFETY: this function requires the same.
+        // SAFETY: the caller has the pages to itself, and meets the requirements of `System::decommit`.
         unsafe { self.system.decommit(pages) }
     }
 
@@ -189,14 +189,15 @@ impl<S: System> Backend<S> {
         unmapped
     }
 
-    /// Grows a block to `bytes` by moving its pages, and not their contents, to a region of their own.
+    /// Grows a block to `bytes` with `mremap`, which moves its pages to a region of their own
+    /// without copying.
     ///
     /// # Safety
     /// The caller owns these whole pages, has cleared their entries, and goes on with the new addresses.
     pub(crate) unsafe fn remap(&self, old: Pages, bytes: usize) -> Option<Pages> {
         let (map, system) = (&self.map, &self.system);
-        // `mremap` takes one mapping, so all of it must have the same advice. A block that is full to its
-        // end is likely to fill its new part too.
+        // `mremap` works on one mapping, so the whole block must have the same huge-page advice. A
+        // block that is filled to its end is likely to fill its new part too.
         let end = Pages::at(old.end - HUGE_PAGE, HUGE_PAGE);
         let is_dense = self.huge_pages.are_allowed() && huge::is_filled(end, system);
         huge::withdraw_from_ends(old, map, system);
@@ -232,9 +233,11 @@ impl<S: System> Backend<S> {
         !self.system.purge_is_lazy() || self.commit(stale).is_ok()
     }
 
-    /// Dropping pages costs a fault for each that is used again, and clearing them a little for all. From
-    /// [`ALWAYS_MAPPED`] programs count on paying only for what they touch, so there the pages are dropped
-    /// unless filling such blocks has become the rule.
+    /// Zeroes `pages` by purging them, if they look little used. False if the caller must still clear them.
+    ///
+    /// Purging costs a fault for each page that is used again, while clearing costs a little for
+    /// every page. From [`ALWAYS_MAPPED`], programs expect to pay only for what they touch. So such
+    /// a block is purged, unless it is under [`LARGEST_GUESS`] and the program filled the last two.
     ///
     /// # Safety
     /// As for [`Backend::make_zero`].

@@ -16,11 +16,11 @@ pub(crate) enum AllocError {
     System,
 }
 
-/// A sum over all arenas that is at least the true one. Each arena adds its own [`Mark`].
+/// An upper bound on a figure that is summed over all arenas. It is the sum of their [`Mark`]s.
 pub(crate) struct Bound(Counter);
 
-/// The most that one arena's figure has been since it was last [reset](Bound::reset). A figure that swings
-/// up and down below its mark writes nothing that is shared.
+/// The most that one arena's figure has been since it was last [reset](Bound::reset). While the
+/// figure stays below its mark, the arena writes to no shared counter.
 pub(crate) struct Mark(Counter);
 
 impl Mark {
@@ -32,7 +32,7 @@ impl Mark {
 impl Bound {
     #[inline]
     pub(crate) fn get(&self) -> usize {
-        // A fall can arrive before the rise that it undoes.
+        // The sum can be negative for a moment, if one thread's subtraction lands before another's addition.
         self.0.get().cast_signed().max(0).cast_unsigned()
     }
 
@@ -50,7 +50,8 @@ impl Bound {
         let bytes = figure.get();
         if bytes != mark.0.get() {
             self.0.shift(mark.0.swap(bytes), bytes);
-            // It may have risen meanwhile, and found the old mark.
+            // Another thread may have raised the figure meanwhile, and not reported it because it
+            // saw the old mark.
             self.report(mark, figure.get());
         }
     }
@@ -59,21 +60,22 @@ impl Bound {
 pub(crate) struct Usage {
     /// Active and dirty memory, touched or not. This is what the limit counts, and it is exact.
     resident: Counter,
-    /// All the bytes that were ever made resident, and their sum when the ceiling was last checked.
+    /// The total of all bytes that were ever made resident. `checked_at` is its value when the
+    /// ceiling was last checked.
     taken: Counter,
     checked_at: Counter,
     limit: Counter,
     cache_limit: Counter,
     /// The most active memory lately, as seen each time that `resident` passed the ceiling.
     peak: Counter,
-    /// What the heap has earned on top of that.
+    /// Extra room in the ceiling, which churn and borrowing between arenas add.
     slack: Counter,
     churns: Counter,
     /// No arena has this number or a higher one.
     arenas: Counter,
     /// Free extents that could be purged.
     pub(crate) dirty: Bound,
-    /// Free blocks in spans that no sweep has dealt with.
+    /// Free blocks in spans that have not been swept since they last changed.
     pub(crate) loose: Bound,
 }
 
@@ -154,10 +156,10 @@ impl Usage {
         resident.saturating_sub(policy::ceiling(peak, slack))
     }
 
-    /// Whether `more` fresh bytes would take the resident memory past the ceiling. Only if they seem to is
-    /// the `active` memory summed, as that may raise the ceiling.
+    /// Whether `more` fresh bytes would take the resident memory past the ceiling. `active` is slow, so it is
+    /// called only if the recorded peak says yes. It may show that the ceiling is about to rise.
     pub(crate) fn would_pass_ceiling(&self, more: usize, active: impl FnOnce() -> usize) -> bool {
-        // They may open a huge page.
+        // The fresh bytes may make a whole new huge page resident.
         let resident = self.resident() + more + HUGE_PAGE;
         self.excess(resident, self.peak()) > 0 && self.excess(resident, active() + more) > 0
     }
@@ -204,7 +206,8 @@ impl Usage {
         self.slack.raise(slack);
     }
 
-    /// A peak is remembered only for as long as its memory is kept, and slack fades.
+    /// Starts a sweep period. The peak falls to what is still resident, and the slack and the count
+    /// of churns fall by a quarter.
     pub(crate) fn begin_period(&self) {
         self.churns
             .set(self.churns.get().min(4 * usize::from(HABIT)) * 3 / 4);

@@ -54,12 +54,12 @@ pub(crate) unsafe fn copy(from: Pages, to: Block, stale: Pages) {
     }
 }
 
-/// Whether most of a few pages, spread evenly, hold something.
+/// Samples a few evenly spread pages, and says whether most of them are not zero.
 ///
 /// # Safety
 /// The caller has the pages to itself.
 pub(super) unsafe fn looks_dense(pages: Pages) -> bool {
-    /// A prime, so that they do not fall in step with an array's rows.
+    /// A prime, so that the samples do not line up with an array's rows.
     const SAMPLES: usize = SEARCH_LENGTH - 1;
     let count = pages.bytes() / PAGE;
     let samples = (0..SAMPLES).map(|part| (2 * part + 1) * count / (2 * SAMPLES));
