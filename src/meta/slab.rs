@@ -67,7 +67,7 @@ struct Slot<T> {
     record: MaybeUninit<T>,
 }
 
-/// Always: a slab page is in the list that its `used` calls for, and `room` counts the unused slots.
+/// Always: each slab page is in the list that matches its `used`, and `room` counts the unused slots.
 pub(crate) struct Slab<T> {
     empty: List<SlabPage>,
     partial: List<SlabPage>,
