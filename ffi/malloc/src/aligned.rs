@@ -1,10 +1,10 @@
-//! The five ways to ask for an aligned block, which differ in what they make of a bad alignment.
+//! The five functions that allocate an aligned block. They differ in how they treat a bad alignment.
 
 use core::ffi::{CStr, c_int, c_void};
 
 use crate::{MIN_ALIGN, allocate, fail};
 
-/// Takes an alignment that is no power of two as the next one.
+/// Rounds the alignment up to a power of two.
 #[inline]
 fn allocate_rounding(align: usize, size: usize) -> *mut c_void {
     match align.max(MIN_ALIGN).checked_next_power_of_two() {

@@ -1,8 +1,8 @@
 //! The allocator that the process would have had without this library: glibc's, unless the program
 //! links another.
 //!
-//! Code can still reach it, by `__libc_malloc` or from a library opened with `RTLD_DEEPBIND`, and hand
-//! the block to someone who calls our `free`. Such a block stays with its maker for life.
+//! Code can still reach it, by `__libc_malloc` or from a library opened with `RTLD_DEEPBIND`, and
+//! hand the block to code that calls our `free`. We pass such a block back to it, in `realloc` too.
 
 use core::ffi::{CStr, c_int, c_void};
 use core::mem;
@@ -31,17 +31,19 @@ static DISPLACED: LazyLock<Functions> = LazyLock::new(|| {
 /// # Safety
 /// A library after this one defines `name`, as a function that `F` points to.
 pub(crate) unsafe fn next<F>(name: &CStr) -> F {
-    // SAFETY: by the caller's promise, the address is a valid `F`.
+    // SAFETY: this function requires that a later library defines `name` as an `F`, so `dlsym`
+    // returns a valid `F`.
     unsafe { mem::transmute_copy(&libc::dlsym(libc::RTLD_NEXT, name.as_ptr())) }
 }
 
 /// Does two things that are only safe this early.
 ///
-/// It looks the functions up. Left to a later `free`, that would take the loader's lock under whatever
-/// locks the program holds, and clear the error that `dlerror` was about to report.
+/// First, it looks the functions up. In a later `free`, `dlsym` would take the loader's lock under
+/// whatever locks the program holds, and clear the error that `dlerror` was about to report.
 ///
-/// And it makes glibc set its heap up, which takes no memory. glibc does so on first use with no lock,
-/// counting on a `malloc` before the second thread; two threads in `mallopt` would abort.
+/// Second, it makes glibc initialise its heap, which takes no memory. glibc does that on first use
+/// with no lock, and relies on a `malloc` before the second thread starts. Without this, two
+/// threads in `mallopt` would abort.
 pub(crate) fn prepare() {
     trim(0);
 }
@@ -50,7 +52,7 @@ pub(crate) fn prepare() {
 /// `block` is a live block of the displaced allocator, which the caller gives up.
 #[cold]
 pub(crate) unsafe extern "C" fn free(block: *mut u8) {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `block` is a live block of the displaced allocator, and the caller gives it up.
     unsafe { (DISPLACED.free)(block.cast()) }
 }
 
@@ -58,7 +60,7 @@ pub(crate) unsafe extern "C" fn free(block: *mut u8) {
 /// As for [`free`], but the caller keeps the block if this fails.
 #[cold]
 pub(crate) unsafe fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `block` is a live block of the displaced allocator, and the caller gives it up on success.
     unsafe { (DISPLACED.realloc)(block, size) }
 }
 
@@ -66,7 +68,7 @@ pub(crate) unsafe fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
 /// `block` is null or a live block of the displaced allocator.
 #[cold]
 pub(crate) unsafe fn usable_size(block: *mut c_void) -> usize {
-    // SAFETY: the conditions are the same.
+    // SAFETY: `block` is null or a live block of the displaced allocator.
     unsafe { (DISPLACED.usable_size)(block) }
 }
 

@@ -1,7 +1,7 @@
 //! `libndalloc_malloc.so`: glibc's malloc family, for `LD_PRELOAD`.
 //!
-//! Where the C standard leaves a choice, these functions make glibc's; `tests/edges.c` compares the two.
-//! Any of them may be called before the constructor below has run.
+//! Where the C standard leaves a choice, these functions do as glibc does; `tests/edges.c` compares
+//! the two. Any of them may be called before the constructor below has run.
 //!
 //! C++'s `new` and `delete` are left to the C++ library, which calls these. Replacing them would
 //! bypass a program that defines one form of each and counts on the other forms calling it.
@@ -29,7 +29,7 @@ static HOST: Host = Host::of::<Malloc>();
 #[unsafe(export_name = "ndalloc_host_extras_v1")]
 static EXTRAS: Extras = Extras::of::<Malloc>();
 
-/// What the first table has no room for.
+/// This is a separate symbol because the layout of `ndalloc_host_v1` is fixed, and has no field for it.
 #[unsafe(no_mangle)]
 extern "C" fn ndalloc_host_pinned_bytes_v1() -> usize {
     ndalloc::pinned_bytes()
@@ -99,49 +99,50 @@ extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
-    // SAFETY: C asks the same of the caller.
+    // SAFETY: C requires that `block` is null or live, and the caller gives it up on success.
     unsafe { resize(block, size) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn reallocarray(block: *mut c_void, count: usize, size: usize) -> *mut c_void {
-    // SAFETY: C asks the same of the caller.
+    // SAFETY: as for `realloc`, `block` is null or live, and the caller gives it up on success.
     unsafe { resize(block, count.saturating_mul(size)) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(block: *mut c_void) {
-    // SAFETY: C asks the same of the caller.
+    // SAFETY: C requires that `block` is null or live, and the caller gives it up.
     unsafe { release(block) }
 }
 
 /// Programs linked before glibc 2.26 may call this.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cfree(block: *mut c_void) {
-    // SAFETY: C asks the same of the caller.
+    // SAFETY: as for `free`, `block` is null or live, and the caller gives it up.
     unsafe { release(block) }
 }
 
-/// The size saves nothing here: the lookup is also what tells a foreign block from ours.
+/// The size is ignored. We need the page-map lookup anyway, to tell a foreign block from ours.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free_sized(block: *mut c_void, _size: usize) {
-    // SAFETY: C asks the same of the caller.
+    // SAFETY: C requires that `block` is null or live, and the caller gives it up.
     unsafe { release(block) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free_aligned_sized(block: *mut c_void, _align: usize, _size: usize) {
-    // SAFETY: C asks the same of the caller.
+    // SAFETY: C requires that `block` is null or live, and the caller gives it up.
     unsafe { release(block) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc_usable_size(block: *mut c_void) -> usize {
-    // SAFETY: the caller passes null or a live block, and the displaced heap made what we did not.
+    // SAFETY: the caller passes null or a live block. If it is not ours, it is the displaced allocator's.
     entry::usable_size(block.cast()).unwrap_or_else(|| unsafe { displaced::usable_size(block) })
 }
 
-/// `pad` is what to leave at the top of a heap that grows by `sbrk`, so it is for the displaced one.
+/// `pad` is how much to leave at the top of a heap that grows by `sbrk`, so only the displaced
+/// allocator uses it.
 #[unsafe(no_mangle)]
 extern "C" fn malloc_trim(pad: usize) -> c_int {
     c_int::from(ndalloc::trim() > 0) | displaced::trim(pad)

@@ -1,4 +1,4 @@
-//! Functions of glibc's that are not ours to replace, but that we must hear of. Each is passed on.
+//! Wrappers of glibc functions around which we must act, such as `setuid`. Each then calls glibc's own.
 
 use core::ffi::{CStr, c_char, c_int, c_ulong, c_void};
 use core::ptr;
@@ -9,12 +9,12 @@ use ndalloc::entry::{register_fork_handlers, without_background_thread};
 
 use crate::displaced;
 
-/// The definition that comes after ours.
+/// A function's name, and the address of its next definition after ours (`RTLD_NEXT`).
 struct Next(&'static CStr, AtomicPtr<c_void>);
 
 impl Next {
-    /// Only a constructor that runs before ours has to look it up here. That takes the loader's lock, and
-    /// clears the error that `dlerror` was about to report.
+    /// The address is normally looked up at load time. It is looked up here only for a constructor that runs
+    /// before ours. `dlsym` takes the loader's lock, and clears the error that `dlerror` was about to report.
     fn address(&self) -> *mut c_void {
         // Every thread that sees null finds the same address, of code that the loader has made ready.
         if self.1.load(Relaxed).is_null() {
@@ -25,7 +25,7 @@ impl Next {
     }
 }
 
-/// Exports each function, which gives its wrapper a closure that calls glibc's.
+/// Exports each function. The export calls its wrapper, with a closure that calls glibc's function.
 macro_rules! wrap {
     ($($name:ident($($argument:ident: $type:ty),*) by $wrapper:expr;)*) => {
         $(mod $name {
@@ -42,14 +42,15 @@ macro_rules! wrap {
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
                 type Function = unsafe extern "C" fn($($type),*) -> c_int;
-                // SAFETY: glibc's function has this type, and asks the same of its caller.
+                // SAFETY: glibc's function has this type. The arguments are the ones that our
+                // caller meant for it.
                 $wrapper(|| unsafe {
                     core::mem::transmute::<*mut c_void, Function>(NEXT.address())($($argument),*)
                 })
             }
         })*
 
-        /// Looks them all up, while it is safe to.
+        /// Looks up all the addresses at load time, when calling `dlsym` is safe.
         pub(crate) fn prepare() {
             $($name::NEXT.address();)*
         }
@@ -66,7 +67,8 @@ wrap! {
     unshare(flags: c_int) by without_background_thread;
     setns(file: c_int, kind: c_int) by without_background_thread;
 
-    // These would leave our thread with privileges that the program has dropped, or abort because of it.
+    // These would leave the background thread with privileges that the program has dropped, or
+    // abort because of that thread.
     setuid(user: uid_t) by without_background_thread;
     setgid(group: gid_t) by without_background_thread;
     seteuid(user: uid_t) by without_background_thread;
@@ -78,12 +80,13 @@ wrap! {
     setgroups(count: usize, groups: *const gid_t) by without_background_thread;
     initgroups(user: *const c_char, group: gid_t) by without_background_thread;
     capset(header: *mut c_void, sets: *const c_void) by without_background_thread;
-    // It is variadic, but on our targets that does not change where numbers are passed.
+    // `prctl` is variadic, but on our targets that does not change how integer arguments are passed.
     prctl(option: c_int, a: c_ulong, b: c_ulong, c: c_ulong, d: c_ulong) by |call| by_option(option, call);
 }
 
-/// Handlers run before a fork in the reverse of the order in which they were registered. With ours last,
-/// the others can wait for threads that allocate at no cost.
+/// Registers our fork handlers before the program's. Handlers run before a fork in reverse order of
+/// registration, so ours runs last. The program's handlers can then wait for threads that allocate,
+/// because the gate is still open.
 fn after_our_handlers(register: impl FnOnce() -> c_int) -> c_int {
     register_fork_handlers();
     register()
