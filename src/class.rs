@@ -1,5 +1,5 @@
-//! The size classes: 8-byte steps to 64, then eight per doubling. Four would waste 9% on average, which
-//! is most of what keeping memory may add to the peak.
+//! The size classes: 8-byte steps to 64, then eight per doubling. Four would waste 9% on average,
+//! which is most of what we allow cached memory to add to the peak.
 //!
 //! A request is rounded up to its alignment first. Within a doubling every multiple of the step is a
 //! class, so a multiple of the alignment lands in a class that is a multiple of it too; and since
@@ -70,7 +70,7 @@ pub(crate) const SIZES: [u32; CLASSES] = {
     sizes
 };
 
-/// The class of each small size, indexed by the offset of its last byte over [`GRAIN`].
+/// The class of each small size, indexed by `(size - 1) / GRAIN`.
 const SMALL: [Class; MAX_SMALL / GRAIN] = {
     let mut table = [Class::NONE; MAX_SMALL / GRAIN];
     let (mut entry, mut index) = (0, 1);
@@ -131,7 +131,7 @@ impl Class {
         is_medium.then(|| Self::medium_ending_at(size - 1))
     }
 
-    /// Every doubling is cut alike, so the medium classes are the last small ones scaled up.
+    /// Every doubling is divided in the same way, so the medium classes are the last small ones scaled up.
     #[inline(always)]
     fn medium_ending_at(last_byte: usize) -> Self {
         match MODEL {
@@ -149,7 +149,7 @@ impl Class {
         (1..CLASSES as u8).map(Self)
     }
 
-    /// The class after this one, going round.
+    /// The class after this one. After the last comes the first.
     pub(crate) fn next(self) -> Self {
         Self(self.0 % (CLASSES as u8 - 1) + 1)
     }

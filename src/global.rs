@@ -26,7 +26,7 @@ unsafe impl GlobalAlloc for NdAlloc {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         match HAS_HEAP {
             true => entry::allocate::<Native>(layout.size(), layout.align()),
-            // SAFETY: the trait's caller promises a size that is not zero.
+            // SAFETY: `GlobalAlloc` requires that the size is not zero.
             false => unsafe { System.alloc(layout) },
         }
     }
@@ -35,14 +35,15 @@ unsafe impl GlobalAlloc for NdAlloc {
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         match HAS_HEAP {
             true => entry::allocate_zeroed::<Native>(layout.size(), layout.align()),
-            // SAFETY: the trait's caller promises a size that is not zero.
+            // SAFETY: `GlobalAlloc` requires that the size is not zero.
             false => unsafe { System.alloc_zeroed(layout) },
         }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the trait's caller promises that this is the block's layout.
+        // SAFETY: `GlobalAlloc` requires that this allocator made the block with this layout. The
+        // caller gives it up.
         unsafe {
             match HAS_HEAP {
                 true => entry::free_sized::<Native>(block, layout.size(), layout.align()),
@@ -53,7 +54,8 @@ unsafe impl GlobalAlloc for NdAlloc {
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: the trait's caller promises that this is the block's layout.
+        // SAFETY: `GlobalAlloc` requires that this allocator made the block with this layout, and
+        // that `new_size` is valid. The caller gives the block up on success.
         unsafe {
             match HAS_HEAP {
                 true => entry::reallocate_sized::<Native>(

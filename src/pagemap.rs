@@ -3,8 +3,9 @@
 //! A root points to leaves, each of which describes 1 GiB page by page. Any thread may add a leaf, and none
 //! is ever removed. The `Release` of adding one pairs with the `Acquire` of a lookup.
 //!
-//! An entry is written by whoever has the page to itself, and is zero while the page is free. A thread that
-//! asks about a block has got the block from that writer, which orders the two, so entries are `Relaxed`.
+//! An entry is written by the thread that has the page to itself, and is zero while the page is
+//! free. A thread that looks a block up has received the block from that writer, which orders the
+//! lookup after the write. So entries are `Relaxed`.
 
 use crate::address::{Block, HUGE_PAGE, KIB, PAGE, Pages, round_up};
 use crate::class::Class;
@@ -88,7 +89,8 @@ impl Large {
     }
 }
 
-/// The flags of an entry that is the record of a separate heap's pages. No other entry has these.
+/// The flag bits of an entry that points to the record of a separate heap's piece. No other entry
+/// has this pattern.
 const PIECE: usize = 2;
 const FLAGS: usize = 3;
 
@@ -103,9 +105,11 @@ pub(crate) enum ChunkFlag {
 
 #[repr(C)]
 struct Leaf {
-    /// The class of a span's pages and of a medium block's first. Apart from the entries, so that a free touches little.
+    /// The class of each page of a span, and of a medium block's first page. It is kept apart from
+    /// `entries`, so that frees touch fewer cache lines.
     classes: [AtomicU8; LEAF_PAGES],
-    /// A span's record on each of its pages; or a [`Large`], and then its size; or a [`PIECE`].
+    /// For each page of a span, the span's record. For a medium or large block, a [`Large`] on its first page
+    /// and its size on the second. For a separate heap's page, a record marked [`PIECE`].
     entries: [AtomicUsize; LEAF_PAGES],
     /// One bit for each page that we have mapped.
     owned: [AtomicU64; LEAF_PAGES.div_ceil(64)],
@@ -153,7 +157,7 @@ impl PageMap {
         self.class_if_covered(block).unwrap_or(Class::NONE)
     }
 
-    /// As [`PageMap::class`], for a fast path that leaves at once where there is no leaf.
+    /// As [`PageMap::class`], but `None` if there is no leaf, so that a fast path can leave at once.
     #[inline]
     pub(crate) fn class_if_covered(&self, block: Block) -> Option<Class> {
         let (leaf, page) = self.find(block.0)?;
@@ -204,7 +208,7 @@ impl PageMap {
         if let Some(((leaf, page), second)) =
             self.find(pages.start).zip(self.entry(pages.start + PAGE))
         {
-            // Large blocks leave the table of classes untouched.
+            // Skip the store if nothing changes, so that large blocks do not make `classes` resident.
             if leaf.classes[page].load(Relaxed) != class {
                 leaf.classes[page].store(class, Relaxed);
             }
@@ -220,7 +224,8 @@ impl PageMap {
         NonNull::new(ptr::with_exposed_provenance_mut(record)).filter(|_| record & FLAGS == 0)
     }
 
-    /// The pages keep having no class, so that the fast paths of the process's heap miss on them.
+    /// Enters a separate heap's piece. Its pages get no class, so the fast paths of the process's
+    /// heap miss on them.
     pub(crate) fn set_piece(&self, pages: Pages, record: Option<NonNull<()>>) {
         let word = record.map_or(0, |record| record.as_ptr().expose_provenance() | PIECE);
         for entry in pages.steps(PAGE).filter_map(|address| self.entry(address)) {
@@ -281,8 +286,8 @@ impl PageMap {
         self.add_leaves(pages, system, || system.map_metadata(LEAF_BYTES))
     }
 
-    /// Covers the `bytes` that `remap` gives, wherever they turn out to be. A move cannot be undone,
-    /// so memory for the leaves is set aside first.
+    /// Calls `remap`, and adds leaves for the `bytes` that it returns, wherever they are. A move
+    /// cannot be undone, so memory for the leaves is mapped first.
     pub(crate) fn cover_unknown(
         &self,
         bytes: usize,
@@ -340,7 +345,7 @@ impl PageMap {
             let entries = ptr::from_ref(&leaf.entries[page]).addr();
             for zeros in [classes, Pages::at(entries, count * size_of::<usize>())] {
                 let zeros = zeros.inner(page_size);
-                // SAFETY: these are whole pages of zeros, so a lookup cannot tell.
+                // SAFETY: these whole pages hold only zeros, so a lookup reads the same after the purge.
                 let _ = zeros.is_empty() || unsafe { system.purge(zeros) };
             }
         }

@@ -5,26 +5,29 @@ use std::time::Duration;
 
 // Threads
 
-/// Threads that run at the same moment seldom share an arena, and a big machine still has few.
+/// Enough that threads which run at the same moment seldom share an arena, and few enough for a big machine.
 pub(crate) const ARENAS_PER_CORE: usize = 4;
 
 /// The most that one thread's cache holds: a few blocks of each medium class. All caches together get
 /// this much for each arena.
 pub(crate) const THREAD_CACHE: usize = 8 * MIB;
 
-/// Beyond this, a longer stack no longer makes the slow path a smaller share.
+/// The most bytes in a stack of small blocks, except in the largest classes. A longer stack would
+/// not reduce the time spent in the slow path.
 pub(crate) const STACK_BYTES: usize = 128 * KIB;
 
-/// An event that happens this many times is taken for a habit. Until then a class gets no stack, for
-/// example, so a thread that allocates little caches nothing.
+/// An event that happens this many times is treated as a habit. Several thresholds are multiples of
+/// it. For example, a class gets no stack until it has missed often, so a thread that allocates
+/// little caches nothing.
 pub(crate) const HABIT: u8 = 3;
 
-/// Stacks of big blocks cost much memory, and filling such a block takes far longer than a miss. So they grow
-/// only while misses come at least this often, and so take a tenth of the thread's time or more.
+/// A thread is *hurried* while its misses come at least this often, and so take a tenth of its time
+/// or more. Only then do its stacks of big blocks grow: they cost much memory, and filling such a
+/// block usually takes far longer than a miss.
 pub(crate) const HURRIED: Duration = Duration::from_micros(1);
 
-/// Long enough that making a span is a small part of the cost of its blocks, and short enough that one
-/// survivor pins little.
+/// The usual size of a span. It is long enough that making a span costs little per block, and short
+/// enough that one live block pins little memory.
 pub(crate) const SPAN_BYTES: usize = 32 * KIB;
 
 /// A search of a list or of an extent's neighbours stops after this many, to take constant time.
@@ -39,14 +42,15 @@ pub(crate) const REPORT_STEP: usize = 64 * KIB;
 /// touched and its `madvise` flags end with it. The first free of such a block raises that threshold.
 pub(crate) const SOMETIMES_MAPPED: usize = 128 * KIB;
 
-/// From this size glibc always does.
+/// From this size glibc always gives a block a mapping of its own.
 pub(crate) const ALWAYS_MAPPED: usize = 32 * MIB;
 
 /// From this size a block that must move has its pages remapped, and is not copied.
 pub(crate) const REMAPPED: usize = ALWAYS_MAPPED / 2;
 
-/// The size for a block of `old` bytes that must move in order to hold `bytes`. It gains at least a
-/// quarter, so that growing by small steps takes linear time, but little of the `headroom` under the limit.
+/// The new size for a block of `old` bytes that must move in order to hold `bytes`. It grows by at
+/// least a quarter, so that growing by small steps takes linear time. But its spare room is at most
+/// 1/32 of the `headroom` under the memory limit.
 pub(crate) fn with_room_to_grow(old: usize, bytes: usize, headroom: usize) -> usize {
     let roomy = bytes.max(old + old / 4);
     // The kernel aligns a mapping to huge pages only if its length is a multiple of them.
@@ -56,8 +60,8 @@ pub(crate) fn with_room_to_grow(old: usize, bytes: usize, headroom: usize) -> us
 
 // Address space
 
-/// The kernel makes other threads' `mmap` and `madvise` wait for a purge. This much takes well under a
-/// millisecond.
+/// The most to purge in one system call. The kernel makes other threads' `mmap` and `madvise` wait
+/// for a purge, and this much takes well under a millisecond.
 pub(crate) const PURGE_SLICE: usize = 4 * MIB;
 
 /// How much address space to reserve for a request of `bytes`. Extents merge only within a region, so
@@ -78,8 +82,8 @@ pub(crate) fn region_size(bytes: usize, mapped: usize, is_scarce: bool) -> usize
 /// that alternate between sizes.
 const PEAK_SHARE: usize = 20;
 
-/// A heap of less than this stays on small pages, and any heap may keep this much over its peak: room
-/// for the unused part of a huge page, and for a small program's loops.
+/// An arena of less than this stays on small pages while the heap is small. Any heap may also keep this much
+/// over its peak: room for the unused part of a huge page, and for a small program's loops.
 pub(crate) const SMALL_HEAP: usize = 3 * MIB;
 
 /// The most memory to keep resident, given the recent peak of active memory and the slack earned.
@@ -87,12 +91,12 @@ pub(crate) fn ceiling(peak: usize, slack: usize) -> usize {
     peak + SMALL_HEAP.max(peak / PEAK_SHARE) + slack
 }
 
-/// Each further arena has a huge page of which it has used only a part.
+/// Slack for each arena after the first, because each has a huge page that is only partly used.
 pub(crate) fn slack_for_open_huge_pages(arenas: usize, peak: usize) -> usize {
     (arenas.saturating_sub(1) * HUGE_PAGE).min(peak / 2)
 }
 
-/// The most slack for `others` more arenas than one that pass blocks of `bytes` around: a few blocks each.
+/// The most slack for arenas that pass blocks of `bytes` around: a few blocks for each of the `others`.
 fn slack_for_arenas(others: usize, bytes: usize, peak: usize) -> usize {
     peak.min(others.saturating_mul(2 * SEARCH_LENGTH * bytes.max(STACK_BYTES)))
 }
@@ -106,8 +110,9 @@ pub(crate) fn slack_after_churn(slack: usize, freeing: usize, peak: usize) -> us
     slack.max(most.min(slack + HUGE_PAGE))
 }
 
-/// The slack after a thread had to take `bytes` from one of the `others`. Threads that do that all the time
-/// soon have enough of their own. Those that take turns with much memory earn little.
+/// The slack after a thread had to borrow `bytes` from one of the `others` arenas. It rises by a
+/// small step each time. So threads that borrow all the time soon have enough of their own, while
+/// threads that seldom borrow gain little, however large their blocks.
 pub(crate) fn slack_after_borrowing(
     slack: usize,
     bytes: usize,
@@ -122,16 +127,17 @@ pub(crate) const ENFORCEMENT_SHARE: u32 = 5;
 
 // Huge pages
 
-/// The first huge pages for large blocks, and the first for the rest, are given with no evidence that they will be filled.
+/// This many bytes of huge pages are given to large blocks with no evidence that they will be
+/// filled. Other memory gets as many again.
 pub(crate) const HUGE_ON_TRUST: usize = 16 * MIB;
 
-/// The heap splits huge pages to hold its peak only when it is this far over the ceiling.
+/// The heap splits huge pages to keep its peak down only when it is this far over the ceiling.
 pub(crate) const WORTH_SPLITTING: usize = HUGE_PAGE / 2;
 
-/// The most memory that is made resident on the strength of one guess.
+/// The most memory that we make resident on one guess that the program will fill it.
 pub(crate) const LARGEST_GUESS: usize = 256 * MIB;
 
-/// Fresh memory of one kind is used alike, and each kind has its own [`Evidence`].
+/// The kinds of fresh memory. A program may fill one kind and not another, so each has its own [`Evidence`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     /// Spans and blocks that share huge pages.
@@ -154,10 +160,10 @@ impl Kind {
 
 /// Whether a program fills the fresh memory that it is given.
 ///
-/// Huge pages save nine tenths of the cost of a first touch, and are ruinous under buffers and stacks of
-/// which little is used. So a sample goes on small pages, and the kernel is later asked how many of them
-/// were touched. A filled sample earns a little more in huge pages than has been filled
-/// lately, so a wrong guess about doubles the memory at worst.
+/// Huge pages save nine tenths of the cost of a first touch, but waste much memory under buffers
+/// and stacks that are little used. So we leave a *sample* on small pages, and later ask `mincore`
+/// how much of it was touched. A filled sample gives *credit* for a little more in huge pages than
+/// was filled lately, so a wrong guess at worst about doubles the memory.
 #[derive(Clone, Copy)]
 pub(crate) struct Evidence {
     sample: Pages,
@@ -177,7 +183,7 @@ impl Evidence {
         sparse: 0,
     };
 
-    /// The sample, if it must be judged before `chunks` can be decided.
+    /// The sample, if it must be judged now because the credit does not cover `chunks`.
     pub(crate) fn due(&self, chunks: Pages) -> Option<Pages> {
         (self.credit < chunks.bytes() && !self.sample.is_empty()).then_some(self.sample)
     }
@@ -187,7 +193,7 @@ impl Evidence {
         (!self.sample.overlap(pages).is_empty()).then_some(self.sample)
     }
 
-    /// Makes a sample of chunks that stay on small pages in any case.
+    /// Takes as the sample some chunks that stay on small pages anyway.
     pub(crate) fn take_sample(&mut self, chunks: Pages) {
         (self.sample, self.filled) = (chunks, self.filled + chunks.bytes());
     }
@@ -199,18 +205,19 @@ impl Evidence {
             self.credit =
                 (self.filled + (2 * self.filled).min(HUGE_ON_TRUST / 2)).min(LARGEST_GUESS);
         } else {
-            // It may only not have been filled yet, so one sparse sample does not undo a long record.
+            // The program may just not have filled it yet, so one sparse sample does not erase all
+            // the evidence.
             (self.filled, self.credit) = (self.filled / 4, 0);
             self.sparse = self.sparse.saturating_add(1);
         }
     }
 
-    /// Which of `chunks`, the whole huge pages that a fresh `block` opens, to ask for. `trust` is asked
-    /// for the bytes that lack credit.
+    /// Which of `chunks` should be huge pages. They are the whole chunks that the fresh `block` is the first
+    /// to use. If the credit is too low, `trust` says whether that many bytes may be given with no evidence.
     ///
-    /// Buffers are filled from the front and stacks from the back, so the middle of a long block needs
-    /// no credit: it is reached only after as much has been filled. Zeroed tables are used anywhere, and
-    /// get that only `as_numpy` does it.
+    /// Buffers are filled from the front and stacks from the back. So the middle of a long block
+    /// needs no credit: the program reaches it only after it has filled a huge page's worth. Zeroed
+    /// tables are touched at random, so their middle is exempt only if `as_numpy` is set.
     pub(crate) fn choose(
         &mut self,
         kind: Kind,
@@ -230,7 +237,8 @@ impl Evidence {
         if let Some(left) = self.credit.checked_sub(cost) {
             self.credit = left;
         } else if self.sparse > 0 || !trust(cost) {
-            // After a filled sample, one chunk is all that this one needs to cost.
+            // Take a new sample. If the last one was filled, only the first chunk of a large block
+            // stays on small pages.
             let (first, rest) = (Pages::at(chunks.start, HUGE_PAGE), chunks.start + HUGE_PAGE);
             self.sample = match kind {
                 Kind::Shared => first,
@@ -244,7 +252,8 @@ impl Evidence {
         chunks
     }
 
-    /// Memory that has since been returned is no reason to risk as much again.
+    /// Caps the evidence at the memory that is still active, so that an old peak does not justify a
+    /// large guess.
     pub(crate) fn forget_beyond(&mut self, active: usize) {
         self.filled = self.filled.min(active.max(HUGE_ON_TRUST));
         self.credit = self.credit.min(self.filled);
@@ -271,17 +280,18 @@ impl Look {
         purged: 0,
     };
 
-    /// What is not the heap's, less what the heap has not touched.
+    /// The RSS minus the heap's resident memory. That is the rest of the process, less any pages
+    /// that the heap holds but has not touched.
     const fn outside(self) -> isize {
         self.rss.wrapping_sub(self.resident).cast_signed()
     }
 }
 
-/// What is known of the process's memory, for making the cache give way when other allocators grow.
+/// Tracks the process's RSS, so that we can purge our cache when other allocators grow.
 pub(crate) struct Watch {
     last: Look,
-    /// The most that [`Look::outside`] has been, less what has been freed out there since. It dips each time
-    /// that the heap takes fresh pages, so only a rise past this is growth.
+    /// The most that [`Look::outside`] has been, less what other allocators have freed since. That figure
+    /// dips whenever the heap takes fresh pages, so only a rise past this maximum counts as growth.
     outside: isize,
     /// The most RSS that the process has needed lately, which leaves our dirty memory out.
     peak: usize,
@@ -304,7 +314,7 @@ impl Watch {
         let last = std::mem::replace(&mut self.last, now);
         let rss_unpurged = now.rss + now.purged.saturating_sub(last.purged);
         let freed_outside = last.rss.saturating_sub(rss_unpurged).cast_signed();
-        // Only active memory can still be about to be touched.
+        // Dirty memory will not be touched, so outside memory is at most the RSS minus that.
         let most = now.rss.wrapping_sub(now.dirty).cast_signed();
         let before = (self.outside - freed_outside).min(most);
         self.outside = before.max(now.outside());
@@ -314,7 +324,7 @@ impl Watch {
             .outside
             .abs_diff(before)
             .min(rss_unpurged.saturating_sub(last.rss));
-        // A heap that is being reused, and has more than the whole RSS, may be touching its own pages.
+        // If the heap is in use and holds more than the whole RSS, the growth may be its own untouched pages.
         if now.dirty != last.dirty {
             grown = grown.saturating_sub(now.resident.saturating_sub(now.rss));
         }
@@ -327,7 +337,7 @@ impl Watch {
         *self = Self::new(self.last);
     }
 
-    /// About the time in which page faults could add the peak's share to the RSS.
+    /// The time until the next look: about how long page faults need to add 1 / [`PEAK_SHARE`] to the RSS.
     pub(crate) fn interval(&self) -> Duration {
         const FAULTED_PER_MILLISECOND: usize = 2 * MIB;
         let millis = self.last.rss / PEAK_SHARE / FAULTED_PER_MILLISECOND;
@@ -335,7 +345,7 @@ impl Watch {
     }
 }
 
-/// How many bytes a container that uses `used` of its `limit` is short of a safe distance from it.
+/// How many bytes a container must give up to have an eighth of its `limit` free, if it now uses `used`.
 pub(crate) fn shortfall(used: usize, limit: usize) -> usize {
     const HEADROOM_SHARE: usize = 8;
     (used + limit / HEADROOM_SHARE).saturating_sub(limit)

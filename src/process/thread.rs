@@ -1,9 +1,9 @@
 //! How a thread finds its cache, gets one, and gives it back.
 //!
-//! Thread-local storage holds only a [`Slot`], which has no destructor and so is usable until the
-//! thread is gone. It is new, then has a cache, then has exited; in the first and last states it points
-//! to stacks that always miss, so the fast path needs no test for them. In a copy that has joined a host,
-//! the stacks always miss.
+//! Thread-local storage (TLS) holds only a [`Slot`], which has no destructor and so is usable until
+//! the thread is gone. A slot has three states: new, attached to a cache, and exited. When new or
+//! exited, it points to stacks that always miss, so the fast path needs no test for those states.
+//! In a *guest*, a copy of ndalloc that uses a host's heap, the stacks always miss.
 
 use super::heaps::heap;
 use super::{fork, forward, start, sweeper};
@@ -17,24 +17,26 @@ use std::ptr;
 
 static EMPTY: Stacks = Stacks::empty();
 
-/// Each separate heap has a word for each number. Further threads use those heaps with no cache.
+/// Each separate heap has a pointer to a cache for each thread number. Further threads use those
+/// heaps with no cache.
 pub(crate) const THREAD_NUMBERS: usize = 1024;
 
-/// A child never gets back those of its parent's other threads, whose caches may be half-way through a pop.
+/// The thread numbers in use. A forked child never reuses those of its parent's other threads,
+/// whose caches may be half-way through a pop.
 pub(crate) static NUMBERS: Numbers<THREAD_NUMBERS> = Numbers::new();
 
-/// A new one is the address of [`EMPTY`], and then zeros.
+/// One thread's state for one entry point. A new slot is the address of [`EMPTY`], followed by zeros.
 #[repr(C)]
 pub struct Slot {
     stacks: Cell<*const Stacks>,
     cache: Cell<Option<&'static Cache>>,
     /// The same thread's slot for another entry point. They share one cache.
     next: Cell<*const Slot>,
-    /// The ids that the thread had when it last began a fork.
+    /// The pid and tid that the thread had when it last began a fork.
     pub(super) forker: Cell<Thread>,
     /// See [`Slot::number`].
     number: Cell<u16>,
-    /// Whether it is purging a block whose free is postponed.
+    /// Whether the thread is purging a block whose free is postponed.
     pub(super) is_purging: Cell<bool>,
     exited: Cell<bool>,
     /// Whether the call in progress may be a `free` by the dynamic loader.
@@ -45,7 +47,7 @@ pub struct Slot {
     /// In the slot of [`Native`]: one more than the number of the hook that is running, or 0.
     #[cfg(feature = "track")]
     pub(crate) hook: Cell<u8>,
-    /// The number of the profile that the countdown was drawn for.
+    /// The number of the profile for which `countdown` was chosen.
     #[cfg(feature = "track")]
     pub(crate) profile: Cell<u8>,
     /// The bytes to allocate before the next sample. Below zero, one is due.
@@ -191,8 +193,9 @@ impl Slot {
 
     /// The first of the calling thread's slots that have stacks of their own.
     pub(super) fn current() -> Option<&'static Self> {
-        // SAFETY: only `link` sets the key, to a slot of this thread's. Or it did so for the last thread
-        // on this stack, from a `free` that glibc made after clearing the keys; that slot is now ours, and new.
+        // SAFETY: only `link` sets the pthread key, to a slot of this thread's. The value may also
+        // be left over from the last thread on this stack, if glibc called `free` there after
+        // clearing the keys. That slot's memory is now this thread's TLS, and holds a new slot.
         let slot = unsafe { start::exit_key()?.get().cast::<Self>().as_ref() };
         slot.filter(|slot| slot.has_stacks() || slot.cache().is_some())
     }
@@ -223,7 +226,8 @@ impl Slot {
         number
     }
 
-    /// Only a slot that is linked hears of its thread's exit, and so can have one.
+    /// Gives the thread a number, if its slot can be linked. Only a linked slot is seen by the exit
+    /// handler, which gives the number back.
     #[cold]
     pub(crate) fn take_number(&self) {
         match super::host::get() {
@@ -235,8 +239,9 @@ impl Slot {
         }
     }
 
-    /// Runs `work` so that it leaves the thread's stacks alone, even if it allocates, as starting a thread
-    /// or a wrapped `madvise` does. A signal handler that forks may have interrupted a fast path.
+    /// Runs `work` so that it leaves the thread's stacks alone, even if it allocates, as
+    /// `pthread_create` or a wrapped `madvise` does. This is for a fork from a signal handler,
+    /// which may have interrupted a fast path.
     pub(super) fn without_stacks<T>(work: impl FnOnce() -> T) -> T {
         let slot = Self::current().filter(|slot| slot.cache().is_some());
         let stacks = slot.map(|slot| slot.stacks.replace(&EMPTY));
@@ -252,12 +257,14 @@ impl Slot {
         self.cache().filter(|_| self.has_stacks())
     }
 
-    /// A pop that misses still writes to the stacks, so a guest's threads would fight over [`EMPTY`].
+    /// Gives a guest's thread its own empty stacks. A pop that misses still writes to `top`, so
+    /// threads that shared [`EMPTY`] would contend for its cache lines.
     #[inline(always)]
     pub(super) fn prepare_as_guest(&self) {
         #[cold]
         fn attach(slot: &Slot) {
-            // Mapping may call a wrapped `mmap`, which may allocate. That call goes without.
+            // Mapping may call a wrapped `mmap`, which may allocate. Setting `exited` makes that
+            // nested call return here.
             if slot.exited.replace(true) {
                 return;
             }
@@ -287,12 +294,14 @@ impl Slot {
 
     #[cold]
     fn attach(&self) {
-        // A stack would take a forwarded block for one of the heap's.
+        // A forwarding thread gets no cache, because a free by size would push the tool's blocks on
+        // its stacks.
         if self.exited.get() || forward::is_always_on() {
             return;
         }
         let other = Self::current();
-        // Mapping a cache may call a wrapped `mmap`, which may allocate. That call goes without one.
+        // Mapping a cache may call a wrapped `mmap`, which may allocate. Setting `exited` makes
+        // that nested call run with no cache.
         self.exited.set(true);
         let acquire = || fork::enter(None).and_then(|_inside| heap().acquire_cache());
         let cache = other.and_then(Self::cache).or_else(acquire);
@@ -303,7 +312,8 @@ impl Slot {
         }
     }
 
-    /// The slot is ready before the key is set, as that may allocate.
+    /// Points the slot to `stacks`, and registers it for the exit handler. The slot must be ready
+    /// first, because `pthread_setspecific` may allocate.
     fn link(&self, stacks: *const Stacks) {
         // The key may lead to this very slot, left there by the last thread on this stack.
         let other = Self::current().filter(|other| !ptr::eq(*other, self));
@@ -316,7 +326,8 @@ impl Slot {
     }
 }
 
-/// Calls that come later, from other exit handlers, go without a cache.
+/// The exit handler, which gives the thread's cache back. Later calls, from other exit handlers,
+/// run with no cache.
 ///
 /// # Safety
 /// `slot` is the value that [`Slot::link`] gave the key on this thread.
@@ -338,13 +349,14 @@ pub(super) unsafe extern "C" fn at_thread_exit(slot: *mut c_void) {
     let Some(cache) = cache.filter(|_| start::start()) else {
         return;
     };
-    // The background thread counts on the main thread to outlive it. The next one will know better.
+    // The background thread may assume that the main thread outlives it, so stop it now. The next
+    // one checks again.
     let is_main = Os.current_thread().is_main();
     if is_main {
         sweeper::pause(fork::patience());
     }
-    // The cache may have a new owner before this call ends, so its count cannot be used. If a fork
-    // keeps us out, a sweep or a new thread will find the cache.
+    // The cache may have a new owner before this call ends, so we cannot pass the gate on its count. If a
+    // fork keeps us out, a sweep will drain the cache, or a new thread will adopt it.
     let inside = fork::enter(None).or_else(|| is_main.then(fork::enter_patiently)?);
     // SAFETY: the cache was this thread's, which can no longer reach it.
     let is_retired = (inside.map(|_inside| unsafe { heap().retire_cache(cache) })).is_some();
