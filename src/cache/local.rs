@@ -12,8 +12,9 @@ use crate::sync::Ordering::{Relaxed, Release};
 use crate::sync::{AtomicUsize, Cell, Lock, adopt_zeroed};
 use std::ops::Range;
 
-/// A slot that stays zero lies between each two arrays. Popping a stack's last block prefetches what is in
-/// the slot below it, and a stale address there could be a block that another thread is writing to.
+/// A spare slot lies below each array, because popping a stack's last block prefetches the address in the
+/// slot below. The spare slot holds the cache's own address. A stale one could be a block that another thread
+/// is writing to, and null would cost a walk of the page tables.
 const GAP: usize = 1;
 
 /// Each class has a short array in a cache's slots, and may have a long one too. This table gives
@@ -164,6 +165,13 @@ impl Cache {
     #[inline]
     pub(super) fn slots(&self, range: Range<usize>) -> &[Slot] {
         &self.slots[range]
+    }
+
+    /// Fills the [`GAP`] below the array that starts at `array`. Only the owner may call this, or any
+    /// thread while the cache has no owner.
+    #[inline]
+    pub(super) fn fill_gap_below(&self, array: usize) {
+        self.slots[array - GAP].set(Block(std::ptr::from_ref(self).addr()));
     }
 
     pub(super) fn slot_memory(&self) -> Pages {

@@ -146,6 +146,9 @@ impl<S: System> Locked<'_, S> {
             let pairs = self.cache.slots(to).iter().zip(self.cache.slots(from));
             pairs.for_each(|(to, from)| to.set(from.get()));
         }
+        if capacity > 0 {
+            self.cache.fill_gap_below(start);
+        }
         self.state.arrays[class.index()] = start as u16;
         self.state.floors[class.index()] = start as u16;
         self.cache.set_top(class, start + kept);

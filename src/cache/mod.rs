@@ -233,7 +233,7 @@ impl<S: System> Caches<S> {
             // SAFETY: the caller is the only thread that uses the stacks.
             unsafe { locked.answer(Request::ShrinkIdle, Age::Young) };
             drop(locked);
-            self.clear_idle();
+            self.clear_idle(Age::Young);
         }
     }
 
@@ -256,8 +256,8 @@ impl<S: System> Caches<S> {
 
     /// Drains the caches that have slept since the last sweep, and makes a request of the others.
     pub(crate) fn sweep(&self) {
+        self.clear_idle(Age::Old);
         self.drain(false);
-        self.clear_idle();
         self.all()
             .for_each(|cache| self.ask(cache, Request::ShrinkIdle));
     }
@@ -267,7 +267,7 @@ impl<S: System> Caches<S> {
     /// # Safety
     /// The caller owns `own`.
     pub(crate) unsafe fn trim(&self, own: Option<&Cache>) {
-        self.clear_idle();
+        self.clear_idle(Age::Old);
         for cache in self.all() {
             match own.is_some_and(|own| ptr::eq(own, cache)) {
                 // SAFETY: the caller is the only thread that uses these stacks.
@@ -323,12 +323,12 @@ impl<S: System> Caches<S> {
     }
 
     /// Empties the caches that have no thread, and returns the memory of their slots.
-    fn clear_idle(&self) {
+    pub(crate) fn clear_idle(&self, age: Age) {
         self.registry.clear_idle(|cache| {
             let slots = cache.slot_memory().inner(self.system().page_size());
             // SAFETY: the cache is in no list, so no thread can get it, and empty stacks need no slots.
             unsafe {
-                self.lock(cache).answer(Request::FlushAll, Age::Old);
+                self.lock(cache).answer(Request::FlushAll, age);
                 let _ = slots.is_empty() || self.system().purge(slots);
             }
         });

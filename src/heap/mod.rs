@@ -80,6 +80,9 @@ impl<S: System> Heap<S> {
         // SAFETY: the caller gives up its own cache, and then has none.
         unsafe {
             self.caches.retire(cache);
+            if self.reclaimable() > self.backend().usage().cache_limit() {
+                self.caches.clear_idle(Age::Young);
+            }
             self.after_slow_path(None);
         }
     }

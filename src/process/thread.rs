@@ -355,15 +355,17 @@ pub(super) unsafe extern "C" fn at_thread_exit(slot: *mut c_void) {
     if is_main {
         sweeper::pause(fork::patience());
     }
-    // The cache may have a new owner before this call ends, so we cannot pass the gate on its count. If a
-    // fork keeps us out, a sweep will drain the cache, or a new thread will adopt it.
-    let inside = fork::enter(None).or_else(|| is_main.then(fork::enter_patiently)?);
+    // The cache may have a new owner before this call ends, so we cannot pass the gate on its count.
+    let Some(inside) = fork::enter(None).or_else(|| is_main.then(fork::enter_patiently)?) else {
+        // A fork keeps us out. A sweep will drain the cache, or a new thread will adopt it. If this is
+        // the main thread, the background thread stays paused: it would take the cache as proof that we live.
+        return;
+    };
     // SAFETY: the cache was this thread's, which can no longer reach it.
-    let is_retired = (inside.map(|_inside| unsafe { heap().retire_cache(cache) })).is_some();
+    unsafe { heap().retire_cache(cache) };
+    drop(inside);
     if is_main {
         sweeper::resume();
     }
-    if is_retired {
-        sweeper::after_call(None);
-    }
+    sweeper::after_call(None);
 }

@@ -4,6 +4,7 @@ use super::Driver;
 use crate::address::{KIB, MIB, PAGE};
 use crate::os::fake::Call;
 use crate::policy::WORTH_SPLITTING;
+use crate::settings::Setting;
 
 impl Driver {
     /// Has this thread build up a stack, and exit. The result is how many bytes its cache holds.
@@ -44,6 +45,14 @@ fn an_exited_threads_blocks_go_back_at_a_sweep_or_before_the_heap_grows() {
         assert_eq!(driver.in_caches(), 0);
         driver.finish();
     }
+}
+
+#[test]
+fn an_exiting_thread_leaves_nothing_when_nothing_may_be_cached() {
+    let mut driver = Driver::new(PAGE);
+    driver.configure(Setting::CacheLimit(Some(0)));
+    assert_eq!(driver.run_a_short_thread(), 0);
+    assert_eq!(driver.heap.stats().cached_bytes, 0);
 }
 
 #[test]
