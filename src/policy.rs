@@ -22,9 +22,16 @@ pub(crate) const STACK_BYTES: usize = 128 * KIB;
 pub(crate) const HABIT: u8 = 3;
 
 /// A thread is *hurried* while its misses come at least this often, and so take a tenth of its time
-/// or more. Only then do its stacks of big blocks grow: they cost much memory, and filling such a
-/// block usually takes far longer than a miss.
+/// or more. Only then may its stacks of big blocks fill its whole cache: they cost much memory, and
+/// filling such a block usually takes far longer than a miss.
 pub(crate) const HURRIED: Duration = Duration::from_micros(1);
+
+/// A thread is *busy* while its misses come at least this often. A loop over arrays of 100 KiB is, and
+/// would lose a twentieth of its time to them. A slower thread gets no stacks of medium blocks.
+pub(crate) const BUSY: Duration = Duration::from_micros(32);
+
+/// The most that a busy thread's medium stacks hold: the temporaries of one expression.
+pub(crate) const BUSY_MEDIUM_STACKS: usize = MIB;
 
 /// The usual size of a span. It is long enough that making a span costs little per block, and short
 /// enough that one live block pins little memory.

@@ -1,7 +1,8 @@
 //! One thread's cache: its stacks, their slots, and the state that its lock guards.
 
 use super::growth::Growth;
-use super::sizing::{LONGEST, Pace, SHORT, Sizing};
+use super::pace::PaceMeter;
+use super::sizing::{LONGEST, SHORT, Sizing};
 use super::stack::{Slot, Stacks};
 use super::tally::{Tally, ThreadStats};
 use crate::address::{Block, Pages};
@@ -90,7 +91,7 @@ pub(crate) struct Cache {
     arena: &'static Arena,
     growth: Growth,
     tally: Tally,
-    pub(super) pace: Pace,
+    pub(super) pace: PaceMeter,
     pub(super) state: Lock<State>,
     /// The next in the list of all caches. The registry's lock guards writing this, and the next field.
     pub(super) next: Cell<Option<&'static Cache>>,
@@ -121,7 +122,7 @@ impl Cache {
             (&raw mut (*cache).arena).write(arena);
             (&raw mut (*cache).growth).write(Growth::new());
             (&raw mut (*cache).tally).write(Tally::new());
-            (&raw mut (*cache).pace).write(Pace::new());
+            (&raw mut (*cache).pace).write(PaceMeter::new());
             (&raw mut (*cache).state).write(Lock::new(State {
                 owner: Thread::NONE,
                 forced: Forced::None,

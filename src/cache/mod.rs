@@ -12,6 +12,7 @@ mod growth;
 mod light;
 mod local;
 mod locked;
+mod pace;
 mod registry;
 mod sizing;
 mod stack;
@@ -34,6 +35,7 @@ use crate::sync::{AtomicUsize, Cell, Counter, constructor};
 use crossbeam_utils::CachePadded;
 use local::{Forced, Request};
 use locked::Locked;
+use pace::Pace;
 use registry::Registry;
 use sizing::{Budget, Room, SHORT};
 use std::ptr;
@@ -96,12 +98,13 @@ impl<S: System> Caches<S> {
     /// cores, not of threads. `None` if the class is medium and this thread should not cache it.
     #[inline]
     fn room(&self, cache: &Cache, class: Class) -> Option<Room> {
-        let is_hurried = cache.pace.note_miss(|| self.system().now());
+        let pace = cache.pace.note_miss(|| self.system().now());
         let cache_limit = self.arenas.backend().usage().cache_limit();
         let total = (self.arenas.most() * THREAD_CACHE)
             .min(cache_limit / 2)
             .max(THREAD_CACHE / 8);
-        let is_cached = class.is_small() || is_hurried && self.no_medium_stacks.get() == 0;
+        let is_cached = class.is_small() || pace != Pace::Slow && self.no_medium_stacks.get() == 0;
+        let is_hurried = pace == Pace::Hurried;
         is_cached.then_some(Room { total, is_hurried })
     }
 

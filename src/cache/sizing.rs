@@ -4,9 +4,8 @@
 //! Always: `total` is the sum of the capacities, in bytes.
 
 use crate::class::{CLASSES, Class, MAX_SMALL, per_class};
-use crate::policy::{HABIT, HURRIED, REPORT_STEP, STACK_BYTES, THREAD_CACHE};
-use crate::sync::{Cell, Counter, MODEL};
-use std::time::Duration;
+use crate::policy::{BUSY_MEDIUM_STACKS, HABIT, REPORT_STEP, STACK_BYTES, THREAD_CACHE};
+use crate::sync::{Counter, MODEL};
 
 /// Stacks of up to this many blocks are stored side by side, so that a thread that allocates little
 /// touches few pages of its cache.
@@ -61,37 +60,6 @@ impl Budget {
     }
 }
 
-/// How often a thread misses. Only the cache's owner uses it.
-pub(super) struct Pace {
-    misses: Cell<u32>,
-    since: Cell<Duration>,
-    is_hurried: Cell<bool>,
-}
-
-impl Pace {
-    pub(super) fn new() -> Self {
-        Self {
-            misses: Cell::new(0),
-            since: Cell::new(Duration::ZERO),
-            is_hurried: Cell::new(MODEL),
-        }
-    }
-
-    /// Counts a miss, and says whether misses come as often as [`HURRIED`]. It reads the clock once
-    /// per batch.
-    #[inline]
-    pub(super) fn note_miss(&self, now: impl FnOnce() -> Duration) -> bool {
-        const BATCH: u32 = 64;
-        self.misses.set((self.misses.get() + 1) % BATCH);
-        if self.misses.get() == 0 {
-            let now = now();
-            self.is_hurried
-                .set(now <= self.since.replace(now) + HURRIED * BATCH);
-        }
-        self.is_hurried.get()
-    }
-}
-
 /// The bounds on the growth of a stack that has missed.
 #[derive(Clone, Copy)]
 pub(super) struct Room {
@@ -114,6 +82,8 @@ pub(super) struct Sizing {
     /// `small_total` when the thread last missed as often as [`HURRIED`]. The small stacks may keep
     /// that size, even if it is above [`SMALL_STACKS`].
     small_earned: usize,
+    /// The same for the medium classes, and [`BUSY_MEDIUM_STACKS`].
+    medium_earned: usize,
     allowance: usize,
     last_victim: Class,
 }
@@ -128,6 +98,7 @@ impl Sizing {
             total: 0,
             small_total: 0,
             small_earned: 0,
+            medium_earned: 0,
             allowance: 0,
             last_victim: Class::NONE,
         }
@@ -158,6 +129,12 @@ impl Sizing {
         budget.granted.shift(self.allowance, allowance);
         self.allowance = allowance;
         self.small_earned = self.small_earned.min(self.small_total);
+        self.medium_earned = self.medium_earned.min(self.medium_total());
+    }
+
+    #[inline]
+    fn medium_total(&self) -> usize {
+        self.total - self.small_total
     }
 
     /// Lengthens a stack that has missed. A small class doubles, and may take room from other classes,
@@ -189,7 +166,7 @@ impl Sizing {
             self.set(class, wanted);
         }
         if room.is_hurried {
-            self.small_earned = self.small_total;
+            (self.small_earned, self.medium_earned) = (self.small_total, self.medium_total());
         }
     }
 
@@ -197,16 +174,19 @@ impl Sizing {
     /// turns, so that a class that has become busy can take room from those that used to be.
     #[inline]
     pub(super) fn shrink_next(&mut self) -> Option<Class> {
-        while self.total > self.allowance || self.small_total > SMALL_STACKS.max(self.small_earned)
-        {
-            let victim = self.last_victim.next();
-            self.last_victim = victim;
-            if self.capacity(victim) > 0 && (victim.is_small() || self.total > self.allowance) {
-                self.set(victim, self.capacity(victim) / 2);
-                return Some(victim);
-            }
+        let is_over = self.total > self.allowance;
+        let small = is_over || self.small_total > SMALL_STACKS.max(self.small_earned);
+        let medium = is_over || self.medium_total() > BUSY_MEDIUM_STACKS.max(self.medium_earned);
+        if !small && !medium {
+            return None;
         }
-        None
+        let turns = std::iter::successors(Some(self.last_victim.next()), |last| Some(last.next()));
+        let victim = turns
+            .filter(|class| if class.is_small() { small } else { medium })
+            .find(|&class| self.capacity(class) > 0)?;
+        self.last_victim = victim;
+        self.set(victim, self.capacity(victim) / 2);
+        Some(victim)
     }
 
     /// Halves a stack that has not missed since the last call, and says whether it did. A busy

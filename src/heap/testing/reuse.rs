@@ -5,6 +5,7 @@ use crate::address::{KIB, MIB, PAGE};
 use crate::os::fake::Call;
 use crate::policy::WORTH_SPLITTING;
 use crate::settings::Setting;
+use std::time::Duration;
 
 impl Driver {
     /// Has this thread build up a stack, and exit. The result is how many bytes its cache holds.
@@ -73,6 +74,32 @@ fn huge_pages_are_split_to_hold_the_peak_only_for_a_large_gain() {
         }
     }
     assert!(was_tolerated && was_split, "{was_tolerated} {was_split}");
+}
+
+#[test]
+fn a_thread_caches_medium_blocks_by_how_often_it_needs_them() {
+    let cached_after = |driver: &mut Driver, count: usize, size: usize, nanos_per_call: usize| {
+        for _ in 0..100 {
+            driver.fill(count * size, size);
+            driver.free_all();
+            driver.system().now += Duration::from_nanos((2 * count * nanos_per_call) as u64);
+        }
+        driver.in_caches()
+    };
+    let large_loop = |nanos| cached_after(&mut Driver::new(PAGE), 12, 256 * KIB, nanos);
+    assert_eq!(large_loop(100), 3 * MIB);
+    assert!((1..=MIB).contains(&large_loop(5_000)));
+    assert_eq!(large_loop(1_000_000), 0);
+
+    // A busy thread's next loop takes the room over.
+    let mut driver = Driver::new(PAGE);
+    for size in [256 * KIB, 224 * KIB, 192 * KIB] {
+        assert!(cached_after(&mut driver, 3, size, 5_000) <= MIB);
+        let before = driver.in_caches();
+        driver.fill(3 * size, size);
+        assert_eq!(driver.in_caches(), before - 3 * size);
+        driver.free_all();
+    }
 }
 
 #[test]
