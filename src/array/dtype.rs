@@ -134,6 +134,9 @@ pub struct Half(pub u16);
 
 /// The bytes of a C `long double`.
 ///
+/// On Windows and on macOS for Arm, NumPy's has only 8 bytes, which are the first of these. Both parts of a
+/// complex one then lie in the first `LongDouble` of the pair.
+///
 /// ```
 /// use ndalloc::array::{Buffer, DType, LongDouble};
 ///

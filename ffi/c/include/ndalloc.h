@@ -218,7 +218,8 @@ typedef struct ndalloc_buffer ndalloc_buffer;
 
 #define NDALLOC_MAX_DIMS 64
 
-/* Element types, by NumPy's names, in the machine's byte order. */
+/* Element types, by NumPy's names, in the machine's byte order. Compilers differ on the size of a long
+ * double, so its element always has 16 bytes, and a complex one 32. A shorter value lies at the start. */
 enum {
     NDALLOC_BOOL = 0,
     NDALLOC_INT8 = 1, NDALLOC_INT16 = 2, NDALLOC_INT32 = 3, NDALLOC_INT64 = 4,
@@ -246,7 +247,8 @@ ndalloc_buffer *ndalloc_buffer_zeros(int dtype, size_t ndim, const size_t *shape
 ndalloc_buffer *ndalloc_buffer_new(int dtype, size_t ndim, const size_t *shape,
                                    const ndalloc_handler_ref *handler, size_t align, uint32_t flags);
 
-/* A 0-d buffer with a copy of *value. It is a single block, whatever the thread's handler. */
+/* A 0-d buffer with a copy of *value. It is a single block, whatever the thread's handler. Here and
+ * below, value points to a whole element, of ndalloc_dtype_size(dtype) bytes. */
 ndalloc_buffer *ndalloc_buffer_scalar(int dtype, const void *value);
 
 /* A read-only 0-d view of *value, kept in *room: nothing is allocated, and it need not be released.
