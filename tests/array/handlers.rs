@@ -66,13 +66,13 @@ struct Logged(Log);
 unsafe impl GlobalAlloc for Logged {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         self.0.push("alloc", layout.size());
-        // SAFETY: the caller's promise.
+        // SAFETY: `alloc` requires a layout whose size is not zero.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         self.0.push("dealloc", layout.size());
-        // SAFETY: the caller's promise.
+        // SAFETY: `dealloc` requires a block from `alloc`, which took it from `System`.
         unsafe { System.dealloc(block, layout) }
     }
 }

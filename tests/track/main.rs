@@ -29,7 +29,7 @@ fn allocate(size: usize) -> *mut u8 {
 /// # Safety
 /// As for [`GlobalAlloc::dealloc`].
 unsafe fn free(block: *mut u8, size: usize) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the block is live and has this size, as this function requires.
     unsafe { NdAlloc.dealloc(block, layout(size)) }
 }
 

@@ -46,9 +46,11 @@ on_a_live_block! {
 
 type Call = unsafe extern "C" fn(block: *mut u8, size: usize, new_size: usize) -> *mut u8;
 
+/// # Safety
+/// If `call` takes a block, `block` is a live one of `size` bytes.
 #[inline(never)]
 unsafe fn counted(call: Call, block: *mut u8, size: usize, new_size: usize) -> *mut u8 {
-    // SAFETY: the caller's promise.
+    // SAFETY: no entry point needs more than this function requires.
     black_box(unsafe { call(block, size, new_size) })
 }
 
