@@ -70,7 +70,7 @@ static void new_buffers_are_as_asked(void) {
 }
 
 static void scalars_take_one_block_or_none(void) {
-    _Alignas(16) long double value[32 / sizeof(long double)] = {1.5L, -2};
+    long double value[32 / sizeof(long double)] = {1.5L, -2};
     ndalloc_scalar_room room;
     ndalloc_buffer *view = ndalloc_buffer_view_scalar(&room, NDALLOC_CLONGDOUBLE, value);
     CHECK(ndalloc_buffer_data(view) == value && ndalloc_buffer_ndim(view) == 0 && live_bytes() == 0);
