@@ -87,16 +87,34 @@ static void memory_returns_after_a_vfork_child_has_freed_much(void) {
     EVENTUALLY(background_thread());
 }
 
+/* How often the background thread has gone to sleep, or -1 if it is not asleep now. */
+static long background_naps(void) {
+    char text[4096];
+    if (!read_status(background_thread(), text) || !strstr(text, "State:\tS")) return -1;
+    return atol(strchr(strstr(text, "voluntary_ctxt_switches"), ':') + 1);
+}
+
+/* A raw clone runs no fork handler. If it catches the background thread in the heap, the child gives that
+ * heap up. So this waits for a clone that the thread sleeps through. */
 static void memory_returns_in_a_child_of_a_raw_clone(void) {
     free_much();
-    EVENTUALLY(background_thread());
-    pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
-    if (child == 0) {
+    for (;;) {
+        long before;
+        EVENTUALLY((before = background_naps()) >= 0);
+        pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+        if (child == 0) {
+            free_much();
+            EVENTUALLY(resident_bytes() < 16 * MIB + 3 * THREAD_LOCAL_BYTES);
+            _exit(0);
+        }
+        if (background_naps() == before) {
+            CHECK(finish_child(child) == 0);
+            return;
+        }
+        kill(child, SIGKILL);
+        finish_child(child);
         free_much();
-        EVENTUALLY(resident_bytes() < 16 * MIB + 3 * THREAD_LOCAL_BYTES);
-        _exit(0);
     }
-    CHECK(finish_child(child) == 0);
 }
 
 static void check_nothing_is_inherited(int policy, int priority, const char *test) {
