@@ -187,7 +187,10 @@ def test_the_page_draws_an_area_for_each_large_line_and_needs_nothing_else(page,
     # The areas lie over each other, so each rises above the next by what its line held.
     tops = [area.rect["height"] for area in areas]
     rises = {name: top - below for name, top, below in zip(names, tops, tops[1:], strict=False)}
-    (kept,) = (rise for name, rise in rises.items() if name.endswith("dcff.py:2"))
+    # Line 1 lies below line 2, but its temporaries are gone by then. So measure from the lowest.
+    (kept,) = (
+        top - tops[-1] for name, top in zip(names, tops, strict=True) if name.endswith("dcff.py:2")
+    )
     last = max(rise for name, rise in rises.items() if "test_profile_output" in name)
     assert last / kept == pytest.approx(20 / 8, rel=0.25) and areas[0].rect["width"] > 800
     assert not page("[src], [href]")
