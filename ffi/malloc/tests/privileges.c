@@ -33,8 +33,12 @@ static bool thread_has_no_capability(void) { return thread_is_gone_or_shows("Cap
 static void root_is_dropped_for_good(void) {
     start_as_root(__func__);
     CHECK(setgroups(0, NULL) == 0 && setgid(NOBODY) == 0 && setuid(NOBODY) == 0);
-    CHECK(thread_is_gone_or_shows("Uid:\t65534\t65534\t65534") && setuid(0) == -1 && errno == EPERM);
-    CHECK(thread_has_no_capability());
+    CHECK(setuid(0) == -1 && errno == EPERM);
+    /* The first call makes the thread leave. glibc passes over a thread that has begun to exit, so if we were
+     * slow with the others, it is listed with its old privileges for a moment. */
+    pid_t thread = background_thread();
+    if (!thread_is_gone_or_shows("Uid:\t65534\t65534\t65534") || !thread_has_no_capability())
+        EVENTUALLY(background_thread() != thread);
     check_that_memory_returns();
 }
 
@@ -45,6 +49,32 @@ static void root_is_dropped_with_capabilities_kept(void) {
     CHECK(setresgid(NOBODY, NOBODY, NOBODY) == 0 && setgroups(0, NULL) == 0);
     set_capabilities(false);
     check_that_memory_returns();
+}
+
+static void *free_much_and_stay(void *unused) {
+    free_much();
+    for (;;) pause();
+    return unused;
+}
+
+static void *drop_root(void *unused) {
+    CHECK(setgid(NOBODY) == 0 && setuid(NOBODY) == 0 && setuid(0) == -1);
+    return unused;
+}
+
+/* The thread that started ours repeats the call at once, and so loses its capabilities before ours looks. */
+static void root_is_dropped_by_the_main_thread_when_another_started_ours(void) {
+    skip_unless(getuid() == 0, __func__);
+    start_thread(free_much_and_stay, NULL);
+    EVENTUALLY(background_thread());
+    drop_root(NULL);
+    EVENTUALLY(thread_has_no_capability());
+}
+
+static void root_is_dropped_by_another_thread_than_the_main_one(void) {
+    start_as_root(__func__);
+    join_thread(start_thread(drop_root, NULL));
+    EVENTUALLY(thread_has_no_capability());
 }
 
 static void change_of_user_fails_cleanly_once_capabilities_are_dropped(void) {
@@ -101,6 +131,8 @@ static void no_thread_escapes_a_ban_on_new_privileges(void) {
 
 int main(int count, char **arguments) {
     static const struct test with_any_idle_time[] = {
+        TEST(root_is_dropped_by_the_main_thread_when_another_started_ours),
+        TEST(root_is_dropped_by_another_thread_than_the_main_one),
         TEST(change_of_user_fails_cleanly_once_capabilities_are_dropped),
         TEST(thread_leaves_once_root_is_dropped_by_the_system_call), TEST(effective_user_goes_back_and_forth),
         TEST(unshare_finds_one_thread), TEST(setns_finds_one_thread), TEST(no_thread_escapes_a_ban_on_new_privileges)};

@@ -9,6 +9,7 @@
 use super::{Os, process_id};
 use crate::os::System;
 use libc::c_int;
+use std::mem::MaybeUninit;
 use std::ptr;
 use std::time::Duration;
 
@@ -22,6 +23,10 @@ const QUIET: Duration = Duration::from_millis(2);
 
 /// The longest that the thread waits for [`QUIET`], in a program that keeps changing its ids.
 const LONGEST_STAY: Duration = Duration::from_millis(50);
+
+/// The rule for copying capabilities when no call is pending. The caller of `setuid` makes the call after
+/// all other threads, so for a moment it has capabilities that we have rightly lost.
+const DROP_ONLY: fn(u32, u32) -> u32 = |own, theirs| own & theirs;
 
 /// Effective, permitted and inheritable, for the low 32 capabilities and then for the rest.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,6 +50,10 @@ impl Capabilities {
         // SAFETY: with `VERSION_3`, `capset` uses two words of `header` and reads the six words of
         // `self`.
         unsafe { libc::syscall(libc::SYS_capset, &raw mut header, &raw const self.0) };
+    }
+
+    fn combine(self, other: Self, bits: impl Fn(u32, u32) -> u32) -> Self {
+        Self([0, 1].map(|half| [0, 1, 2].map(|set| bits(self.0[half][set], other.0[half][set]))))
     }
 
     /// As much of `other` as `capset` lets a thread with these capabilities take.
@@ -90,6 +99,17 @@ fn is_setxid_pending() -> bool {
     pending & SETXID != 0
 }
 
+/// Whether `creator` is the program's only thread. Without `/proc`, a main thread is assumed to be.
+fn is_alone(creator: c_int) -> bool {
+    let mut folder = MaybeUninit::<libc::stat>::uninit();
+    // SAFETY: the path is a C string, and `stat` fills `folder` if it returns 0.
+    match unsafe { libc::stat(c"/proc/self/task".as_ptr(), folder.as_mut_ptr()) } {
+        // SAFETY: `stat` returned 0. The folder has two links, and one more for each thread.
+        0 => (unsafe { folder.assume_init() }).st_nlink <= 4,
+        _ => creator == process_id() as c_int,
+    }
+}
+
 fn keep_capabilities(keep: bool) {
     // SAFETY: `PR_SET_KEEPCAPS` takes an integer and no pointer.
     unsafe {
@@ -116,13 +136,13 @@ impl Privileges {
         Self { creator }
     }
 
-    /// Copies the capabilities of `creator`, or of the main thread if `creator` has exited. True if
-    /// ours changed.
-    fn copy(creator: c_int) -> bool {
+    /// Combines our capabilities with those of `creator`, or of the main thread if `creator` has
+    /// exited. `bits` gets ours and then theirs. True if ours changed.
+    fn copy(creator: c_int, bits: fn(u32, u32) -> u32) -> bool {
         let theirs = Capabilities::of(creator).or_else(|| Capabilities::of(process_id() as c_int));
         let change = Capabilities::of(0)
             .zip(theirs)
-            .map(|(own, theirs)| (own, own.towards(theirs)));
+            .map(|(own, theirs)| (own, own.towards(own.combine(theirs, bits))));
         let change = change.filter(|(own, new)| own != new);
         change.inspect(|(_, new)| new.adopt()).is_some()
     }
@@ -135,20 +155,25 @@ impl Privileges {
             return false;
         };
         if !is_setxid_pending() {
-            return Self::copy(creator);
+            return Self::copy(creator, DROP_ONLY);
         }
         let start = Os.now();
         let mut last_call = start;
         while Os.now() < (last_call + QUIET).min(start + LONGEST_STAY) {
-            // Check for the signal before copying. While it is pending, the thread that called
-            // `setuid` is waiting for us, so its capabilities cannot change.
-            let is_pending = is_setxid_pending();
-            Self::copy(creator);
-            if is_pending {
+            if is_setxid_pending() {
+                // We need the capabilities that the program had before this call. The caller is
+                // waiting for us, so it still has them. Any other thread may have made the call
+                // already, and lost some by that.
+                match is_alone(creator) {
+                    true => Self::copy(creator, |_, theirs| theirs),
+                    false => Self::copy(creator, |own, theirs| own | theirs),
+                };
                 // SAFETY: the kernel reads the 8 bytes of the mask. It blocks the signal again when
                 // the handler returns, before another can arrive.
                 unsafe { libc::syscall(libc::SYS_rt_sigsuspend, &!SETXID, 8) };
                 last_call = Os.now();
+            } else {
+                Self::copy(creator, DROP_ONLY);
             }
             std::thread::yield_now();
         }
