@@ -26,6 +26,7 @@ pub use crate::process::thread::{EntryPoint, Native};
 pub use crate::process::thread::{Loadable, Profiled};
 pub use crate::process::{register_fork_handlers, without_background_thread};
 pub use crate::settings::SettingError;
+pub use crate::sync::publish;
 #[cfg(all(feature = "internal", feature = "track"))]
 pub use crate::track::flags::watch_for_profiler;
 #[cfg(feature = "malloc")]

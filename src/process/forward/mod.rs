@@ -31,6 +31,7 @@ use std::ptr;
 const UNDECIDED: u8 = 0;
 const NEVER: u8 = 1;
 const ALWAYS: u8 = 2;
+#[cfg(all(feature = "track", feature = "internal"))]
 const WATCHING: u8 = 3;
 
 static MODE: AtomicU8 = AtomicU8::new(UNDECIDED);

@@ -165,19 +165,14 @@ impl Drop for Headroom {
     }
 }
 
-/// Sets the heap's limit to the program's plus what is not counted. Threads can race here, so each
-/// checks again afterwards. The last one to store has then stored the right value.
+/// Sets the heap's limit to the program's plus what is not counted.
 #[cold]
 fn update_heap_limit() {
     let wanted = || {
         let uncounted = TORCH.uncounted() + ARROW.uncounted() + HEADROOM.load(SeqCst);
         LIMIT.load(SeqCst).saturating_add(uncounted)
     };
-    loop {
-        let bytes = wanted();
+    entry::publish(wanted, |bytes| {
         ndalloc::set_limit((bytes != NO_LIMIT).then_some(bytes));
-        if wanted() == bytes {
-            return;
-        }
-    }
+    });
 }
