@@ -2,7 +2,7 @@
 
 from . import preload
 from .comparison import Allocator, Case, Comparison, Options, Role, Sample
-from .shell import ROOT, prepare, timed
+from .shell import ROOT, make_environment, prepare, timed
 
 JOBS = ROOT / "benches/jobs"
 CASES = [Case(job.stem, "jobs") for job in sorted(JOBS.glob("*.py"))]
@@ -26,11 +26,7 @@ def build(options: Options) -> None:
 
 def build_python(*more: str) -> None:
     prepare("need_debian", "time")
-    prepare("need_python", "uv")
-    uv = ROOT / "target/venv/bin/uv"
-    prepare(uv, "venv", "--quiet", "--allow-existing", "--no-project", PYTHON.parents[1])
-    install = uv, "pip", "install", "--quiet", "--python", PYTHON, "--compile-bytecode"
-    prepare(*install, *LIBRARIES, *more, "--reinstall-package", "ndalloc", ROOT)
+    make_environment(PYTHON, *LIBRARIES, *more)
 
 
 def measure(case: Case, allocator: Allocator) -> Sample:

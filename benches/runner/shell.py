@@ -64,6 +64,16 @@ def prepare(*command: str | Path) -> None:
         raise BenchError(f"`{shlex.join(map(str, command))}` failed")
 
 
+def make_environment(python: Path, *packages: str) -> None:
+    """Give that interpreter a virtual environment of its own, with ndalloc and these packages."""
+    prepare("need_python", "uv")
+    uv = ROOT / "target/venv/bin/uv"
+    prepare(uv, "venv", "--quiet", "--allow-existing", "--no-project", python.parents[1])
+    # pip compiles what it installs, and uv does only if asked.
+    install = uv, "pip", "install", "--quiet", "--python", python, "--compile-bytecode"
+    prepare(*install, *packages, "--reinstall-package", "ndalloc", ROOT)
+
+
 def compile_program(program: Path, *more: str) -> None:
     """Build the C or C++ file of that name in benches/programs, with more flags."""
     program.parent.mkdir(parents=True, exist_ok=True)

@@ -1,21 +1,22 @@
 """What `ndalloc run` adds to the start of a Python script."""
 
-import sys
 import time
 from pathlib import Path
 
-from .arrays import ONE_THREAD, install_package
+from .arrays import ONE_THREAD
 from .comparison import Allocator, Case, Comparison, Figure, Options, Role, Sample
-from .shell import SCRATCH, execute
+from .shell import ROOT, SCRATCH, execute, make_environment
 
 SCRIPTS = {"empty": "", "import-numpy": "import numpy\n"}
 
-NDALLOC = Path(sys.executable).with_name("ndalloc")
+# Apart from the tests' environment, where other packages run code at every start of Python.
+PYTHON = ROOT / "target/venv-startup/bin/python"
+NDALLOC = PYTHON.with_name("ndalloc")
 LAUNCHERS: dict[str, list[str | Path]] = {
-    "python": [sys.executable],
+    "python": [PYTHON],
     "ndalloc": [NDALLOC, "run"],
     "ndalloc-malloc": [NDALLOC, "run", "--malloc"],
-    "python-m-ndalloc": [sys.executable, "-m", "ndalloc", "run"],
+    "python-m-ndalloc": [PYTHON, "-m", "ndalloc", "run"],
 }
 ALLOCATORS = [
     Allocator(name, Role.REFERENCE if name == "python" else Role.OURS) for name in LAUNCHERS
@@ -25,8 +26,7 @@ START = Figure("time", "From start to exit, ms", 1e-3, 1, ratios=True, speed=Tru
 
 
 def build(options: Options) -> None:
-    # pip compiles what it installs, and uv does only if asked.
-    install_package("--compile-bytecode", "--reinstall-package", "numpy")
+    make_environment(PYTHON, "numpy")
 
 
 def script(name: str) -> Path:
