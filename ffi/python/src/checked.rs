@@ -10,14 +10,13 @@ use std::fmt::Write;
 use ndalloc::track;
 use pyo3::prelude::*;
 
-use crate::lines::{Libraries, Line, LineId, Lines, MemoSlot};
+use crate::lines::{Libraries, Line, LineId, Lines, Tool};
 
 thread_local! {
-    static MEMO: MemoSlot = const { Cell::new(None) };
     static CALLER: Cell<LineId> = const { Cell::new(LineId::NATIVE) };
 }
 
-static LINES: Lines = Lines::new(&MEMO);
+static LINES: Lines = Lines::new(Tool::CheckedMode);
 
 pub(crate) fn start_if_asked(py: Python<'_>) -> PyResult<()> {
     if track::is_checked() {

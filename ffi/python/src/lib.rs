@@ -15,6 +15,7 @@ mod memray;
 mod numpy;
 mod observer;
 mod os;
+mod own_memory;
 mod profile;
 mod reach;
 mod recording;

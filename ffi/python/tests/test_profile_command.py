@@ -101,6 +101,52 @@ def test_a_program_may_grow_and_fork_while_its_limit_is_full():
     assert status in (0, 1) and "<string>:" in printed, errors
 
 
+# glibc aborts if it cannot allocate the 32 bytes that record a thread-local's destructor.
+FILLING = """if True:
+        import ctypes, ndalloc, numpy, os, threading, time
+        malloc = ctypes.PyDLL(None).malloc
+        malloc.restype = ctypes.c_void_p
+        def fill():
+            ndalloc.set_limit(1)
+            while malloc(32):
+                pass
+"""
+
+
+@only_with_glibc
+@pytest.mark.skipif(sys.platform != "linux", reason="only on Linux is malloc replaced")
+def test_a_thread_may_make_its_first_array_while_the_limit_is_full():
+    program = """
+        def work():
+            fill()
+            try:
+                numpy.empty(100_000)
+            except MemoryError:
+                ndalloc.set_limit(None)
+                print("survived")
+        threading.Thread(target=work).start()
+    """
+    assert output(*PROFILE, "--malloc", "-c", FILLING + program).startswith("survived\n")
+
+
+@only_with_glibc
+@pytest.mark.skipif(sys.platform != "linux", reason="only on Linux is malloc replaced")
+def test_the_limit_may_fill_just_as_the_profile_has_started_its_threads():
+    program = """
+        # On one core, a new thread waits for its turn. Each fork starts the threads again.
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        for _ in range(20):
+            if not os.fork():
+                os._exit(0)
+            time.time()
+            fill()
+            time.sleep(0.01)
+            ndalloc.set_limit(None)
+        print("survived")
+    """
+    assert output(*PROFILE, "--malloc", "-c", FILLING + program).startswith("survived\n")
+
+
 @only_with_glibc
 @pytest.mark.skipif(sys.platform != "linux", reason="only on Linux is malloc replaced")
 def test_a_block_that_fills_its_limit_under_malloc_ends_with_its_memory_error():

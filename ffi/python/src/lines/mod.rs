@@ -17,13 +17,13 @@ use std::iter::successors;
 use std::mem::take;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread::LocalKey;
 
 use indexmap::IndexSet;
 use pyo3::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
 
+use crate::own_memory::room_for_thread;
 use frame::{Code, Interpreter};
 pub(crate) use frame::{Frame, exported, if_attached};
 use libraries::Author;
@@ -86,17 +86,24 @@ impl Site {
 
 /// One thread's cached answers, and its scratch space.
 #[derive(Default)]
-pub(crate) struct Memo {
+struct Memo {
     generation: u64,
     known: FxHashMap<(usize, c_int), Step>,
     steps: Vec<Step>,
     stack: Stack,
 }
 
-/// Boxed, as the library's thread-local storage must stay small.
-pub(crate) type MemoSlot = Cell<Option<Box<Memo>>>;
+/// Who owns a table of lines. Both can be on at once, so each has its own memo.
+#[derive(Clone, Copy)]
+pub(crate) enum Tool {
+    Profile,
+    CheckedMode,
+}
 
 thread_local! {
+    /// One for each [`Tool`]. They are boxed, as the library's thread-local storage must stay small.
+    static MEMOS: [Cell<Option<Box<Memo>>>; 2] = const { [const { Cell::new(None) }; 2] };
+    static HAS_USED_MEMOS: Cell<bool> = const { Cell::new(false) };
     /// Reading frames allocates Python objects, which a profile may ask about in turn.
     static IS_READING: Cell<bool> = const { Cell::new(false) };
 }
@@ -154,15 +161,15 @@ pub(crate) struct Lines {
     /// Changed under the lock. `Relaxed` is enough: a thread can meet a reused address only through
     /// Python's allocator, which orders the free, and so this change, before the reuse.
     generation: AtomicU64,
-    memo: &'static LocalKey<MemoSlot>,
+    tool: Tool,
 }
 
 impl Lines {
-    pub const fn new(memo: &'static LocalKey<MemoSlot>) -> Self {
+    pub const fn new(tool: Tool) -> Self {
         Self {
             table: Mutex::new(Table::new(Libraries::NONE)),
             generation: AtomicU64::new(0),
-            memo,
+            tool,
         }
     }
 
@@ -190,11 +197,6 @@ impl Lines {
         known.unwrap_or_else(|| Stack::of_one(LineId::NATIVE))
     }
 
-    /// Sets up the calling thread's memo, for a thread that may later be refused memory.
-    pub fn prepare_thread(&self) {
-        self.memo.with(|_| ());
-    }
-
     /// Where the calling thread is. This may run callbacks, as dropping any object may.
     pub fn site(&self) -> Site {
         let find = |py: Python<'_>| {
@@ -209,7 +211,12 @@ impl Lines {
         if IS_READING.replace(true) {
             return None;
         }
-        let site = self.memo.try_with(|slot| {
+        if !HAS_USED_MEMOS.replace(true) {
+            let _room = room_for_thread();
+            _ = MEMOS.try_with(|_| ());
+        }
+        let site = MEMOS.try_with(|memos| {
+            let slot = &memos[self.tool as usize];
             let mut memo = slot.take().unwrap_or_default();
             let site = self.search(&mut memo, innermost);
             slot.set(Some(memo));

@@ -1,19 +1,32 @@
 //! A profile's threads, which the program notices as little as the system allows.
 
+use std::sync::{Arc, Barrier};
 use std::thread::{Builder, JoinHandle};
 
 /// A thread that takes none of the program's signals.
 pub(crate) struct QuietThread(JoinHandle<system::Id>);
 
 impl QuietThread {
-    /// `None` if the system refuses.
-    pub fn spawn(name: &str, job: impl FnOnce() + Send + 'static) -> Option<Self> {
-        let run = || {
-            job();
-            system::own_id()
+    /// Runs `prepare` and then `job` on a new thread, and returns once `prepare` has. `None` if the
+    /// system refuses.
+    pub fn spawn<T: 'static>(
+        name: &str,
+        prepare: fn() -> T,
+        job: impl FnOnce(T) + Send + 'static,
+    ) -> Option<Self> {
+        let ready = Arc::new(Barrier::new(2));
+        let run = {
+            let ready = ready.clone();
+            move || {
+                let prepared = prepare();
+                ready.wait();
+                job(prepared);
+                system::own_id()
+            }
         };
-        let spawned = without_signals(|| Builder::new().name(name.into()).spawn(run));
-        spawned.ok().map(Self)
+        let thread = without_signals(|| Builder::new().name(name.into()).spawn(run)).ok()?;
+        ready.wait();
+        Some(Self(thread))
     }
 
     /// Like [`Self::spawn`], and on Linux the thread gets its own table of file descriptors. A file
@@ -26,11 +39,9 @@ impl QuietThread {
         name: &str,
         job: impl FnOnce() + Send + 'static,
     ) -> Option<Self> {
-        Self::spawn(name, || {
-            // SAFETY: the thread is new, and `job` needs none of the descriptors that it inherited.
-            unsafe { system::leave_shared_files() };
-            job();
-        })
+        // SAFETY: the thread is new, and `job` needs none of the descriptors that it inherited.
+        let prepare = || unsafe { system::leave_shared_files() };
+        Self::spawn(name, prepare, |()| job())
     }
 
     /// Waits until the kernel has dropped the thread, because Python counts the process's threads

@@ -5,8 +5,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::Receiver;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -16,8 +15,8 @@ use rustc_hash::FxHashMap;
 
 use super::moment::ThreadId;
 use super::running::{Profile, current};
+use super::signal::Signal;
 use crate::lines::{Doing, Frame, Site, StackId, if_attached};
-use crate::reach::Headroom;
 
 /// A thread is busy if it has used this fraction of a core since the last look.
 const BUSY: f64 = 0.1;
@@ -54,10 +53,10 @@ pub(super) fn is_free_threaded() -> bool {
 
 /// Python's record of the inspector's thread. Without one, each look would have to allocate its own,
 /// and Python crashes if it cannot.
-struct ThreadState(*mut ffi::PyThreadState);
+pub(super) struct ThreadState(*mut ffi::PyThreadState);
 
 impl ThreadState {
-    fn new() -> Option<Self> {
+    pub fn new() -> Option<Self> {
         let interpreter = ptr::with_exposed_provenance_mut(*INTERPRETER.get()?);
         // SAFETY: the interpreter outlives a profile's threads, and the call needs no GIL.
         let state = unsafe { ffi::PyThreadState_New(interpreter) };
@@ -77,19 +76,13 @@ impl Drop for ThreadState {
     }
 }
 
-/// The inspector thread's loop: one look for each request, until the channel closes. `room` raises
-/// the limit while the thread starts.
-pub(super) fn run(profile: &'static Profile, requests: Receiver<()>, room: Option<Headroom>) {
-    let Some(_state) = ThreadState::new() else {
+/// The inspector thread's loop: one look each time it is woken, until it is stopped.
+pub(super) fn run(profile: &'static Profile, signal: &Signal, state: Option<ThreadState>) {
+    let Some(_state) = state else {
         return;
     };
     let (mut inspector, is_free_threaded) = (Inspector::default(), is_free_threaded());
-    // The first use of a thread-local can call `malloc`, so use ours and the channel's while we
-    // still have `room`.
-    profile.lines.prepare_thread();
-    let first = requests.recv_timeout(Duration::from_millis(1));
-    drop(room);
-    for () in first.into_iter().chain(requests) {
+    while signal.wait() {
         if is_free_threaded {
             // With no GIL to hold another thread still, only that thread can read its frames.
             if !IS_PENDING.swap(true, Relaxed) && !call_on_main_thread(look_on_main_thread) {

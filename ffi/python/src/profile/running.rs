@@ -4,7 +4,6 @@
 //! child forgets its parent's profile, whose locks may be held by threads that the child does not
 //! have, and starts another.
 
-use std::cell::Cell;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
@@ -18,11 +17,7 @@ use super::saver::{Role, Saver};
 use super::snapshot::Snapshot;
 use super::threads::Threads;
 use super::{inspector, objects};
-use crate::lines::{Libraries, Lines, MemoSlot};
-
-thread_local! {
-    static MEMO: MemoSlot = const { Cell::new(None) };
-}
+use crate::lines::{Libraries, Lines, Tool};
 
 /// Set with Release and read with Acquire, so that the profile is seen whole.
 static RUNNING: AtomicPtr<Profile> = AtomicPtr::new(ptr::null_mut());
@@ -76,7 +71,7 @@ impl Profile {
         crate::reach::read_limit_variable();
         static FORKS: Once = Once::new();
         FORKS.call_once(|| crate::os::in_forked_child(forget));
-        let lines = Lines::new(&MEMO);
+        let lines = Lines::new(Tool::Profile);
         lines.reset(py, libraries)?;
         let profile = Box::into_raw(Box::new(Self {
             process: std::process::id(),

@@ -2,19 +2,18 @@
 
 use std::ffi::{c_int, c_void};
 use std::iter::successors;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 
-use super::inspector;
-use super::own_memory::room_for_thread;
+use super::inspector::{self, ThreadState};
 use super::running::{Profile, current, lock};
+use super::signal::Signal;
 use crate::lines::{Frame, if_attached};
 use crate::os::QuietThread;
-use crate::reach::Headroom;
+use crate::own_memory::room_for_thread;
 
 /// The time between samples. Growth at the end of a line can be charged to the next line for up to
 /// this long. Sampling faster would not help, because Python switches the GIL at the same interval.
@@ -33,9 +32,14 @@ pub(super) struct Threads {
 }
 
 #[derive(Default)]
+struct Signals {
+    watcher: Signal,
+    inspector: Signal,
+}
+
+#[derive(Default)]
 struct State {
-    /// Dropping the sender ends the watcher, and with it the inspector.
-    running: Option<(Sender<()>, [Option<QuietThread>; 2])>,
+    running: Option<(Arc<Signals>, [Option<QuietThread>; 2])>,
     /// The threads run only while this is 0. A fork adds one while it lasts, and the end of the
     /// profile adds one for good.
     holds: usize,
@@ -45,21 +49,24 @@ impl State {
     /// Where the system allows no thread, samples are taken only at frees and at the end.
     fn start(&mut self, profile: &'static Profile) {
         if self.holds == 0 && self.running.is_none() {
-            let ((stop, stopped), (ask, asked)) = (mpsc::channel(), mpsc::sync_channel(0));
-            let (room, more_room) = (room_for_thread(), room_for_thread());
-            let inspect = move || inspector::run(profile, asked, room);
-            let watch = move || watch(profile, stopped, ask, more_room);
-            let inspector = QuietThread::spawn("ndalloc-inspect", inspect);
+            // We wait for each thread to start, so this thread cannot use up the room before it has.
+            let _room = room_for_thread();
+            let signals = Arc::<Signals>::default();
+            let (inspectors, watchers) = (signals.clone(), signals.clone());
+            let inspect = move |state| inspector::run(profile, &inspectors.inspector, state);
+            let watch = move || watch(profile, &watchers);
+            let inspector = QuietThread::spawn("ndalloc-inspect", ThreadState::new, inspect);
             // SAFETY: the watcher runs only our code, which opens each file that it uses.
             let watcher = unsafe { QuietThread::spawn_with_own_files("ndalloc-watch", watch) };
-            self.running = Some((stop, [watcher, inspector]));
+            self.running = Some((signals, [watcher, inspector]));
         }
     }
 
     fn hold(&mut self) {
         self.holds += 1;
-        if let Some((stop, threads)) = self.running.take() {
-            drop(stop);
+        if let Some((signals, threads)) = self.running.take() {
+            signals.watcher.stop();
+            signals.inspector.stop();
             threads.into_iter().flatten().for_each(QuietThread::join);
         }
     }
@@ -75,26 +82,21 @@ impl Profile {
     }
 }
 
-fn watch(
-    profile: &'static Profile,
-    stopped: Receiver<()>,
-    ask_for_look: SyncSender<()>,
-    mut room: Option<Headroom>,
-) {
+fn watch(profile: &'static Profile, signals: &Signals) {
     let mut tick = TICK;
-    while stopped.recv_timeout(tick) == Err(RecvTimeoutError::Timeout) {
-        room.take();
+    while signals.watcher.sleep(tick) {
         profile.books(|books| {
             let start = Instant::now();
             books.sample(&profile.moving);
             books.watcher_pace.ran_since(start);
             if books.needs_look() {
-                // This fails while the inspector is still at the last look.
-                _ = ask_for_look.try_send(());
+                // The inspector misses this if it is still at the last look.
+                signals.inspector.wake();
             }
             tick = books.watcher_pace.rest().clamp(TICK, SLOWEST_TICK);
         });
         if profile.saver(|saver| saver.save_if_due(profile)) == Some(false) {
+            signals.inspector.stop();
             inspector::call_on_main_thread(end_unwanted);
             return;
         }

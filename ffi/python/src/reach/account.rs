@@ -137,6 +137,8 @@ pub(crate) fn read_limit_variable() {
 /// As `ndalloc::set_limit`, for the blocks that count.
 pub(crate) fn set_limit(bytes: Option<usize>) {
     VARIABLE.call_once(|| ());
+    // Whoever sees that the limit is gone asks for no headroom, so the heap must already allow all.
+    let _all = bytes.is_none().then(|| Headroom::new(1 << 48));
     LIMIT.store(bytes.unwrap_or(NO_LIMIT), SeqCst);
     update_heap_limit();
 }

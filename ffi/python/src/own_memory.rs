@@ -12,11 +12,13 @@ struct OwnMemory;
 #[global_allocator]
 static GLOBAL: OwnMemory = OwnMemory;
 
-/// Raises the limit for a thread that is starting. The C library and Python abort if they cannot
-/// allocate what a new thread needs.
-pub(super) fn room_for_thread() -> Option<Headroom> {
-    // `is_malloc` allocates, so raise the limit before asking.
-    Headroom::new(4 << 20).filter(|_| is_malloc())
+/// Raises the limit while a thread starts, or first uses a thread-local that has a destructor. The C
+/// library and Python abort if they cannot allocate what those need. The margin is wide, because
+/// the program's other threads can take from it too.
+pub(crate) fn room_for_thread() -> Option<Headroom> {
+    // `is_malloc` allocates, so it needs room of its own.
+    let _room = Headroom::new(1 << 20)?;
+    is_malloc().then(|| Headroom::new(32 << 20)).flatten()
 }
 
 #[inline]
@@ -27,7 +29,8 @@ fn insist(size: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
     }
     // The program's threads may take the extra room first, so retry with growing margins.
     let attempt = |margin: usize| {
-        let _room = Headroom::new(size + margin)?;
+        // Retry even if there is no limit now, as the program may just have removed it.
+        let _room = Headroom::new(size + margin);
         Some(allocate()).filter(|block| !block.is_null())
     };
     let margins = [1 << 20, 16 << 20, 256 << 20];
