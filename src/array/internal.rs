@@ -5,7 +5,9 @@ use super::count::Count;
 use super::header::{Access, Draft, Header, Storage};
 use super::raw_handler::note_use;
 use super::{Buffer, DType, Handler};
+use crate::entry::HostHeadroom;
 use std::alloc::Layout;
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr::NonNull;
@@ -125,6 +127,11 @@ impl Handler {
             }
         }
         thread_local!(static RELEASE: ReleaseAtExit = const { ReleaseAtExit });
+        thread_local!(static IS_FIRST: Cell<bool> = const { Cell::new(true) });
+        // glibc aborts if it cannot allocate its record of `RELEASE`'s destructor, and its `malloc`
+        // may be under our limit.
+        let is_first = IS_FIRST.try_with(Cell::take) == Ok(true);
+        let _room = is_first.then(|| HostHeadroom::new(1 << 20));
         // Touch `CURRENT` before `RELEASE`. MinGW destroys every thread-local, newest first, and
         // `RELEASE`'s destructor needs `CURRENT`.
         let before = self.swap_in();

@@ -65,6 +65,8 @@ pub(crate) struct Usage {
     taken: Counter,
     checked_at: Counter,
     limit: Counter,
+    /// What is added to the limit for the moment.
+    headroom: Counter,
     cache_limit: Counter,
     /// The most active memory lately, as seen each time that `resident` passed the ceiling.
     peak: Counter,
@@ -86,6 +88,7 @@ impl Usage {
             taken: Counter::new(),
             checked_at: Counter::new(),
             limit: Counter::new(),
+            headroom: Counter::new(),
             cache_limit: Counter::new(),
             peak: Counter::new(),
             slack: Counter::new(),
@@ -104,7 +107,7 @@ impl Usage {
     /// [`usize::MAX`] if there is none.
     #[inline]
     pub(crate) fn limit(&self) -> usize {
-        self.limit.get()
+        self.limit.get().saturating_add(self.headroom.get())
     }
 
     #[inline]
@@ -123,6 +126,19 @@ impl Usage {
 
     pub(crate) fn set_limit(&self, bytes: usize) {
         self.limit.set(bytes);
+    }
+
+    /// A positive `change` raises the limit until that many bytes more fit, and gives how far it
+    /// rose. The negative of that undoes it.
+    #[cfg(feature = "malloc")]
+    pub(crate) fn change_headroom(&self, change: isize) -> isize {
+        let excess = match change {
+            1.. => self.resident().saturating_sub(self.limit.get()),
+            _ => 0,
+        };
+        let change = change.saturating_add_unsigned(excess);
+        self.headroom.add(change.cast_unsigned());
+        change
     }
 
     pub(crate) fn set_cache_limit(&self, bytes: usize) {

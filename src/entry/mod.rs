@@ -17,8 +17,10 @@ mod slow;
 pub mod watch;
 
 pub use crate::os::{resident_size, set_errno};
+#[cfg(feature = "malloc")]
+pub use crate::process::change_headroom;
 pub use crate::process::extras::Extras;
-pub use crate::process::host::{Host, adopt_host};
+pub use crate::process::host::{Host, HostHeadroom, adopt_host};
 #[cfg(feature = "malloc")]
 pub use crate::process::thread::Malloc;
 pub use crate::process::thread::{EntryPoint, Native};

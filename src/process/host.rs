@@ -47,6 +47,33 @@ static HOST: AtomicPtr<Host> = AtomicPtr::new(ptr::null_mut());
 /// `Relaxed` is enough.
 static PINNED_BYTES: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
 
+/// The same for `ndalloc_host_headroom_v1`.
+static HEADROOM: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
+
+/// Raises the host's limit while it lives, whoever set that limit.
+pub struct HostHeadroom {
+    change: extern "C" fn(isize) -> isize,
+    added: isize,
+}
+
+impl HostHeadroom {
+    /// Room for `bytes` more. None if there is no host, or it is too old.
+    pub fn new(bytes: usize) -> Option<Self> {
+        // SAFETY: it is null or a function of this type, in a library that stays loaded.
+        let change: Option<extern "C" fn(isize) -> isize> =
+            unsafe { std::mem::transmute(HEADROOM.load(Relaxed)) };
+        let change = change?;
+        let added = change(bytes.try_into().ok()?);
+        Some(Self { change, added })
+    }
+}
+
+impl Drop for HostHeadroom {
+    fn drop(&mut self) {
+        (self.change)(-self.added);
+    }
+}
+
 #[inline]
 pub(crate) fn get() -> Option<&'static Host> {
     if !cfg!(feature = "internal") {
@@ -66,6 +93,9 @@ pub fn adopt_host() {
     {
         if let Some(function) = os::find_symbol(c"ndalloc_host_pinned_bytes_v1") {
             PINNED_BYTES.store(function.as_ptr().cast(), Relaxed);
+        }
+        if let Some(function) = os::find_symbol(c"ndalloc_host_headroom_v1") {
+            HEADROOM.store(function.as_ptr().cast(), Relaxed);
         }
         super::extras::Extras::adopt();
         HOST.store(table.as_ptr().cast(), Relaxed);

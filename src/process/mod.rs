@@ -188,6 +188,12 @@ pub(crate) fn pinned_bytes() -> usize {
     }
 }
 
+/// Raises or lowers this heap's limit for another copy's `HostHeadroom`.
+#[cfg(feature = "malloc")]
+pub fn change_headroom(change: isize) -> isize {
+    heap().change_headroom(change)
+}
+
 pub(crate) fn reset_peak() {
     forward::reset_peak();
     match host::get() {

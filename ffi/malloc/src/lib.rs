@@ -35,6 +35,12 @@ extern "C" fn ndalloc_host_pinned_bytes_v1() -> usize {
     ndalloc::pinned_bytes()
 }
 
+/// Lets the Python package's profile go past the limit for its own needs.
+#[unsafe(no_mangle)]
+extern "C" fn ndalloc_host_headroom_v1(change: isize) -> isize {
+    entry::change_headroom(change)
+}
+
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = on_load;

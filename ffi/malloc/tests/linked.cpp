@@ -31,4 +31,15 @@ static void new_follows_malloc_and_still_throws() {
     CHECK(ndalloc_owns(::operator new(64 * MIB)));
 }
 
-RUN_TESTS(TEST(linked_library_shares_the_heap_from_the_start), TEST(new_follows_malloc_and_still_throws))
+// The first entry has glibc allocate 32 bytes for a destructor, and glibc aborts if it cannot.
+static void a_thread_can_enter_its_first_handler_while_the_limit_is_full() {
+    ndalloc_set_limit(1);
+    while (calloc(1, 32)) {
+    }
+    ndalloc_handler_leave(ndalloc_handler_enter(nullptr));
+    CHECK(!malloc(8 * MIB));
+    ndalloc_set_limit(SIZE_MAX);
+}
+
+RUN_TESTS(TEST(linked_library_shares_the_heap_from_the_start), TEST(new_follows_malloc_and_still_throws),
+          TEST(a_thread_can_enter_its_first_handler_while_the_limit_is_full))

@@ -17,8 +17,8 @@ static GLOBAL: OwnMemory = OwnMemory;
 /// the program's other threads can take from it too.
 pub(crate) fn room_for_thread() -> Option<Headroom> {
     // `is_malloc` allocates, so it needs room of its own.
-    let _room = Headroom::new(1 << 20)?;
-    is_malloc().then(|| Headroom::new(32 << 20)).flatten()
+    let _room = Headroom::new(1 << 20);
+    is_malloc().then(|| Headroom::new(32 << 20))
 }
 
 #[inline]
@@ -29,7 +29,6 @@ fn insist(size: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
     }
     // The program's threads may take the extra room first, so retry with growing margins.
     let attempt = |margin: usize| {
-        // Retry even if there is no limit now, as the program may just have removed it.
         let _room = Headroom::new(size + margin);
         Some(allocate()).filter(|block| !block.is_null())
     };

@@ -62,16 +62,24 @@ def test_it_reports_however_the_program_ends_and_keeps_the_status(ending, status
     assert (result[0], places(result[1])) == (status, ["<string>:1"])
 
 
+# This sets the limit as the C library does, through `configure` in the preloaded library's table.
+FROM_C = (
+    "(lambda limit: CFUNCTYPE(None, c_uint32, c_size_t)"
+    "((c_void_p * 9).in_dll(CDLL(None), 'ndalloc_host_v1')[8])(0, limit))"
+)
+
+
 @only_with_glibc
-def test_a_program_that_fills_its_limit_under_malloc_gets_its_report():
+@pytest.mark.parametrize("set_limit", ["ndalloc.set_limit", FROM_C], ids=["python", "c"])
+def test_a_program_that_fills_its_limit_under_malloc_gets_its_report(set_limit):
     # The profile's table of live arrays doubles at 114,688, and cannot.
-    program = """if True:
-        import ndalloc, numpy
+    program = f"""if True:
+        import ndalloc, numpy; from ctypes import *
         kept = [None] * 200_000
         for index in range(len(kept)):
             kept[index] = numpy.empty(1)
             if index == 100_000:
-                ndalloc.set_limit(ndalloc.stats().live_bytes + 2_000_000)
+                {set_limit}(ndalloc.stats().live_bytes + 2_000_000)
     """
     status, printed, errors = outcome(*PROFILE, "--malloc", "-c", program)
     assert (status, places(printed)) == (1, ["<string>:5"]) and "MemoryError" in errors

@@ -9,7 +9,7 @@
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 
-use ndalloc::entry::{self, Loadable};
+use ndalloc::entry::{self, HostHeadroom, Loadable};
 
 use crate::profile::{self, Kind::Other};
 
@@ -137,33 +137,43 @@ pub(crate) fn read_limit_variable() {
 /// As `ndalloc::set_limit`, for the blocks that count.
 pub(crate) fn set_limit(bytes: Option<usize>) {
     VARIABLE.call_once(|| ());
-    // Whoever sees that the limit is gone asks for no headroom, so the heap must already allow all.
-    let _all = bytes.is_none().then(|| Headroom::new(1 << 48));
     LIMIT.store(bytes.unwrap_or(NO_LIMIT), SeqCst);
     update_heap_limit();
 }
 
 /// Raises the limit while it lives, for a profile's own needs.
-pub(crate) struct Headroom(usize);
+pub(crate) struct Headroom {
+    /// What it added to [`HEADROOM`].
+    added: usize,
+    _of_host: Option<HostHeadroom>,
+}
 
 impl Headroom {
-    /// Room for `bytes` more. None if there is no limit.
+    /// Room for `bytes` more. The preloaded library gives it if it can, as C code may have set the
+    /// limit without our knowledge. With an older library, we can raise only a limit that we set.
     #[cold]
-    pub fn new(bytes: usize) -> Option<Self> {
-        has_limit().then(|| {
+    pub fn new(bytes: usize) -> Self {
+        let of_host = HostHeadroom::new(bytes);
+        let mut added = 0;
+        if of_host.is_none() && has_limit() {
             // What was allocated with headroom earlier may have taken the heap past the limit.
-            let excess = (ndalloc::stats().live_bytes).saturating_sub(LIMIT.load(SeqCst));
-            HEADROOM.fetch_add(excess + bytes, SeqCst);
+            added = bytes + (ndalloc::stats().live_bytes).saturating_sub(LIMIT.load(SeqCst));
+            HEADROOM.fetch_add(added, SeqCst);
             update_heap_limit();
-            Self(excess + bytes)
-        })
+        }
+        Self {
+            added,
+            _of_host: of_host,
+        }
     }
 }
 
 impl Drop for Headroom {
     fn drop(&mut self) {
-        HEADROOM.fetch_sub(self.0, SeqCst);
-        update_heap_limit();
+        if self.added > 0 {
+            HEADROOM.fetch_sub(self.added, SeqCst);
+            update_heap_limit();
+        }
     }
 }
 
