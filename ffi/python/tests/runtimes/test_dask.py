@@ -1,5 +1,6 @@
 """`ndalloc.dask`, on real clusters that listen on loopback alone."""
 
+import contextlib
 import logging
 import time
 
@@ -23,6 +24,20 @@ def local_cluster(**options):
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
         silence_logs=logging.ERROR,
     )
+
+
+def ignore_lost_heartbeats():
+    logging.getLogger("distributed.worker").addFilter(
+        lambda record: "scheduler during heartbeat" not in record.getMessage()
+    )
+
+
+@contextlib.contextmanager
+def connected(cluster):
+    with Client(cluster) as client:
+        yield client
+        # A worker logs an error if a heartbeat is under way when its cluster closes.
+        client.run(ignore_lost_heartbeats)
 
 
 def owned():
@@ -62,14 +77,14 @@ def arrow_is_ours():
 def test_the_plugin_serves_the_libraries_that_it_names():
     with pytest.raises(ValueError, match="no library"):
         ndalloc.dask.Plugin(["numpi"])
-    with local_cluster(processes=False) as cluster, Client(cluster) as client:
+    with local_cluster(processes=False) as cluster, connected(cluster) as client:
         client.register_plugin(ndalloc.dask.Plugin(["pyarrow"]))
         assert client.submit(arrow_is_ours).result() and not client.submit(owned).result()
 
 
 @isolated()
 def test_the_plugin_reaches_present_and_future_workers_and_reports():
-    with local_cluster() as cluster, Client(cluster) as client:
+    with local_cluster() as cluster, connected(cluster) as client:
         assert not client.submit(owned, pure=False).result()
         client.register_plugin(ndalloc.dask.Plugin())
         cluster.scale(2)
@@ -92,7 +107,7 @@ def test_the_plugin_reaches_present_and_future_workers_and_reports():
 def test_cached_memory_makes_a_worker_spill_only_without_the_plugin():
     with (
         local_cluster(memory_limit=LIMIT, preload=["ndalloc.dask"]) as cluster,
-        Client(cluster) as client,
+        connected(cluster) as client,
     ):
 
         def run(function, *arguments):
@@ -128,7 +143,7 @@ def test_cached_memory_makes_a_worker_spill_only_without_the_plugin():
 def test_workers_that_share_a_process_leave_it_as_they_found_it():
     with (
         local_cluster(processes=False, n_workers=2, memory_limit=None) as cluster,
-        Client(cluster) as client,
+        connected(cluster) as client,
     ):
         first, second = cluster.workers.values()
         client.register_plugin(ndalloc.dask.Plugin())
