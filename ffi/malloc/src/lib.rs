@@ -35,7 +35,7 @@ extern "C" fn ndalloc_host_pinned_bytes_v1() -> usize {
     ndalloc::pinned_bytes()
 }
 
-/// Lets the Python package's profile go past the limit for its own needs.
+/// Lets another copy of ndalloc go past the limit where a refusal would abort the process.
 #[unsafe(no_mangle)]
 extern "C" fn ndalloc_host_headroom_v1(change: isize) -> isize {
     entry::change_headroom(change)
