@@ -34,7 +34,8 @@ need_musl() {
         printf '#!/bin/sh\nexec cargo-zigbuild zig %s -- -target x86_64-linux-musl "$@"\n' $tool >"$matrix/bin/musl-$tool"
         chmod +x "$matrix/bin/musl-$tool"
     done
-    export CARGO_BUILD_TARGET=x86_64-unknown-linux-musl RUSTFLAGS=-Clink-self-contained=no
+    # With shared generics, the tests would loop with the unoptimised standard library's iterators.
+    export CARGO_BUILD_TARGET=x86_64-unknown-linux-musl RUSTFLAGS='-Clink-self-contained=no -Zshare-generics=n'
     export {CARGO_TARGET_X86_64_UNKNOWN_LINUX_MUSL_LINKER,CC_x86_64_unknown_linux_musl}=$matrix/bin/musl-cc
 }
 
