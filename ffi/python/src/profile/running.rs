@@ -93,6 +93,13 @@ impl Profile {
         let profile = unsafe { &*profile };
         objects::watch(py);
         profile.start_threads(py);
+        // Start the books again, so that the program is not charged for our threads' stacks. A
+        // block that another thread is resizing must go back into the books that it came from.
+        profile.books(|books| {
+            if profile.moving.load(SeqCst) == 0 {
+                *books = Books::new();
+            }
+        });
         Ok(Some(profile))
     }
 
