@@ -4,6 +4,21 @@
 /* The emulator has one thread of its own. */
 #define thread_count() (thread_count() - 1)
 
+/* The emulator's translated code grows by a huge page at a time. Only its mapping is writable and executable. */
+static inline size_t translated_bytes(void) {
+    FILE *smaps = fopen("/proc/self/smaps", "r");
+    CHECK(smaps);
+    char line[512];
+    size_t total = 0, kib;
+    for (bool is_code = false; fgets(line, sizeof line, smaps);) {
+        if (strstr(line, " rwxp ")) is_code = true;
+        if (is_code && sscanf(line, "Rss: %zu", &kib) == 1) total += kib * KIB, is_code = false;
+    }
+    fclose(smaps);
+    return total;
+}
+#define resident_bytes() (resident_bytes() - translated_bytes())
+
 static inline bool cannot_be_emulated(const char *name) {
     /* The emulator drops this advice. */
     return !strcmp(name, "huge_pages_are_asked_for_only_if_allowed")
