@@ -6,16 +6,16 @@
 
 /* The emulator's translated code grows by a huge page at a time. Only its mapping is writable and executable. */
 static inline size_t translated_bytes(void) {
-    FILE *smaps = fopen("/proc/self/smaps", "r");
-    CHECK(smaps);
-    char line[512];
-    size_t total = 0, kib;
-    for (bool is_code = false; fgets(line, sizeof line, smaps);) {
-        if (strstr(line, " rwxp ")) is_code = true;
-        if (is_code && sscanf(line, "Rss: %zu", &kib) == 1) total += kib * KIB, is_code = false;
-    }
-    fclose(smaps);
-    return total;
+    /* It must not call malloc, which is under test. */
+    static char text[1 << 20];
+    int smaps = open("/proc/self/smaps", O_RDONLY);
+    CHECK(smaps >= 0);
+    size_t length = 0;
+    for (ssize_t got; (got = read(smaps, text + length, sizeof text - 1 - length)) > 0;) length += got;
+    close(smaps);
+    text[length] = 0;
+    const char *code = strstr(text, " rwxp ");
+    return code ? strtoul(strstr(code, "Rss:") + strlen("Rss:"), NULL, 10) * KIB : 0;
 }
 #define resident_bytes() (resident_bytes() - translated_bytes())
 
