@@ -90,10 +90,14 @@ mod tests {
     }
 
     #[test]
-    fn every_variable_that_a_library_reads_is_known() {
-        let listing = std::fs::read_to_string("tests/interface/recorded/environment.txt").unwrap();
-        assert!(listing.lines().count() >= KNOWN.len());
-        for name in listing.lines().filter_map(|line| line.split(' ').next()) {
+    fn every_variable_in_the_manual_is_known() {
+        let manual = std::fs::read_to_string("docs/settings.md").unwrap();
+        let names: Vec<&str> = (manual.lines())
+            .filter_map(|line| line.strip_prefix("| `")?.split('`').next())
+            .filter(|name| name.starts_with("NDALLOC_"))
+            .collect();
+        assert!(!names.is_empty());
+        for name in names {
             assert_eq!(correction(name.as_bytes()), None, "{name}");
         }
     }
