@@ -31,6 +31,34 @@ fn cached_memory_goes_first_and_a_refusal_loses_nothing() {
 }
 
 #[test]
+#[cfg(feature = "internal")]
+fn only_the_thread_that_asks_passes_the_limits() {
+    use ndalloc::entry::{Native, PastLimits, granting};
+    fn past_limits<T>(call: impl FnOnce() -> T) -> (T, bool) {
+        let past_limits = PastLimits::begin();
+        (call(), past_limits.end())
+    }
+    alone(&[("NDALLOC_LIMIT", "16MiB")], || {
+        assert!(!past_limits(|| block(MIB).unwrap()).1);
+        let (large, has_passed) = past_limits(|| {
+            assert!(thread::spawn(|| block(20 * MIB).is_none()).join().unwrap());
+            block(20 * MIB)
+        });
+        assert!(large.is_some() && has_passed && block(MIB).is_none());
+        drop(large);
+        assert_eq!(ndalloc::stats().refusals, 2);
+
+        let heap = ndalloc::Heap::builder().limit(MIB).build().unwrap();
+        for (size, passes) in [(KIB, false), (2 * MIB, true), (20 * MIB, true)] {
+            let attempt = || ndalloc::heap_entry::allocate::<Native>(&heap, size, 8);
+            let (block, has_passed) = granting(attempt);
+            assert!(!block.is_null() && has_passed == passes);
+        }
+        assert_eq!(heap.stats().refusals, 2);
+    });
+}
+
+#[test]
 fn racing_threads_stay_within_the_limit_and_fill_it() {
     alone(&[], || {
         let barrier = &std::sync::Barrier::new(5);

@@ -214,7 +214,7 @@ impl<'a, S: System> LargeBlocks<'a, S> {
                 }
                 arena.pages.shrink(extent, bytes, backend);
             }
-        } else if bytes > usage.limit() {
+        } else if !usage.could_hold(bytes) {
             return Err(AllocError::Impossible);
         } else {
             let roomy = if is_medium {

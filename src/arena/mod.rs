@@ -266,7 +266,7 @@ impl<S: System> Arenas<S> {
         kind: Kind,
     ) -> Result<Claim, AllocError> {
         let (backend, usage) = (&self.backend, self.backend.usage());
-        if bytes > usage.limit() {
+        if !usage.could_hold(bytes) {
             return Err(AllocError::Impossible);
         }
         let mut lenders = (self.others(home))

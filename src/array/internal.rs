@@ -5,7 +5,7 @@ use super::count::Count;
 use super::header::{Access, Draft, Header, Storage};
 use super::raw_handler::note_use;
 use super::{Buffer, DType, Handler};
-use crate::entry::HostHeadroom;
+use crate::entry::PastLimits;
 use std::alloc::Layout;
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -131,7 +131,7 @@ impl Handler {
         // glibc aborts if it cannot allocate its record of `RELEASE`'s destructor, and its `malloc`
         // may be under our limit.
         let is_first = IS_FIRST.try_with(Cell::take) == Ok(true);
-        let _room = is_first.then(|| HostHeadroom::new(1 << 20));
+        let _room = is_first.then(PastLimits::begin);
         // Touch `CURRENT` before `RELEASE`. MinGW destroys every thread-local, newest first, and
         // `RELEASE`'s destructor needs `CURRENT`.
         let before = self.swap_in();

@@ -37,7 +37,7 @@ impl Direct {
         let (system, map) = (backend.system(), backend.map());
         let size = Class::of(size.max(1), align).map_or(size, Class::size);
         let bytes = round_up(whole_pages(size, align).ok()?, system.page_size());
-        if bytes > backend.usage().limit() {
+        if !backend.usage().could_hold(bytes) {
             return None;
         }
         let wide = system.map_metadata(bytes + align.saturating_sub(system.page_size()))?;

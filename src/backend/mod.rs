@@ -6,9 +6,11 @@
 
 mod direct;
 mod huge;
+mod overdraft;
 mod usage;
 mod zero;
 
+pub(crate) use overdraft::Overdraft;
 pub(crate) use usage::{AllocError, Mark, Usage};
 pub(crate) use zero::copy;
 

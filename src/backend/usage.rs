@@ -1,6 +1,7 @@
 //! How much memory the heap holds, and how much it may. All threads share these counters, so they change
 //! only when memory comes from the system or goes back, or when an arena passes its own high-water mark.
 
+use super::Overdraft;
 use crate::address::{HUGE_PAGE, round_up};
 use crate::policy::{self, HABIT, REPORT_STEP};
 use crate::sync::Counter;
@@ -65,9 +66,9 @@ pub(crate) struct Usage {
     taken: Counter,
     checked_at: Counter,
     limit: Counter,
-    /// What is added to the limit for the moment.
-    headroom: Counter,
     cache_limit: Counter,
+    /// How many requests have failed.
+    pub(crate) refusals: Counter,
     /// The most active memory lately, as seen each time that `resident` passed the ceiling.
     peak: Counter,
     /// Extra room in the ceiling, which churn and borrowing between arenas add.
@@ -88,8 +89,8 @@ impl Usage {
             taken: Counter::new(),
             checked_at: Counter::new(),
             limit: Counter::new(),
-            headroom: Counter::new(),
             cache_limit: Counter::new(),
+            refusals: Counter::new(),
             peak: Counter::new(),
             slack: Counter::new(),
             churns: Counter::new(),
@@ -107,7 +108,7 @@ impl Usage {
     /// [`usize::MAX`] if there is none.
     #[inline]
     pub(crate) fn limit(&self) -> usize {
-        self.limit.get().saturating_add(self.headroom.get())
+        self.limit.get()
     }
 
     #[inline]
@@ -128,26 +129,20 @@ impl Usage {
         self.limit.set(bytes);
     }
 
-    /// A positive `change` raises the limit until that many bytes more fit, and gives how far it
-    /// rose. The negative of that undoes it.
-    #[cfg(feature = "malloc")]
-    pub(crate) fn change_headroom(&self, change: isize) -> isize {
-        let excess = match change {
-            1.. => self.resident().saturating_sub(self.limit.get()),
-            _ => 0,
-        };
-        let change = change.saturating_add_unsigned(excess);
-        self.headroom.add(change.cast_unsigned());
-        change
-    }
-
     pub(crate) fn set_cache_limit(&self, bytes: usize) {
         self.cache_limit.set(bytes);
     }
 
-    /// Counts `bytes` more as resident, if the limit allows.
+    /// Whether a block of `bytes` could be given if the heap were empty.
+    #[inline]
+    pub(crate) fn could_hold(&self, bytes: usize) -> bool {
+        bytes <= self.limit() || Overdraft::is_allowed()
+    }
+
+    /// Counts `bytes` more as resident, if the limit or the thread's [`Overdraft`] allows.
     pub(crate) fn charge(&self, bytes: usize) -> Result<(), AllocError> {
-        let fits = self.resident.add_within(bytes, self.limit());
+        let fits = self.resident.add_within(bytes, self.limit())
+            || Overdraft::draw() && self.resident.add_within(bytes, usize::MAX);
         self.taken.add(if fits { bytes } else { 0 });
         fits.then_some(()).ok_or(AllocError::Limit)
     }

@@ -39,6 +39,11 @@ pub fn set_limit(bytes: Option<usize>) {
     configure(Setting::Limit(bytes));
 }
 
+/// The process's limit, whoever set it.
+pub fn limit() -> Option<usize> {
+    Some(process::limit()).filter(|&bytes| bytes != usize::MAX)
+}
+
 /// Sets the most memory to keep cached, as `NDALLOC_CACHE_LIMIT` does. It never makes a request fail.
 /// `None` is no cap; the default is an eighth of the container's or else the machine's memory.
 pub fn set_cache_limit(bytes: Option<usize>) {

@@ -1,7 +1,9 @@
 //! The table of functions by which other copies of ndalloc use this one's heap.
 
 use super::{EntryPoint, Host};
-use crate::process::{self, host::HostSetting, host::fields_of};
+use crate::backend::Overdraft;
+use crate::heap::Stats;
+use crate::process::{self, host::HostSetting};
 use crate::settings::Setting;
 use std::time::Duration;
 
@@ -40,8 +42,17 @@ impl Host {
         extern "C" fn reset_peak() {
             process::reset_peak();
         }
-        extern "C" fn stats(fields: &mut [usize; 5]) {
-            *fields = fields_of(&mut process::stats()).map(|field| *field);
+        extern "C" fn stats() -> Stats {
+            process::stats()
+        }
+        extern "C" fn limit() -> usize {
+            process::limit()
+        }
+        extern "C" fn limited_bytes() -> usize {
+            process::limited_bytes()
+        }
+        extern "C" fn replace_overdraft(new: Overdraft) -> Overdraft {
+            new.replace()
         }
         extern "C" fn configure(setting: HostSetting) {
             let optional = |value| Some(value).filter(|&value| value != usize::MAX);
@@ -65,6 +76,10 @@ impl Host {
             trim,
             reset_peak,
             stats,
+            limit,
+            limited_bytes,
+            on_malloc_past_limit: super::on_malloc_past_limit,
+            replace_overdraft,
             configure,
         }
     }

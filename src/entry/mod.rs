@@ -17,23 +17,22 @@ mod slow;
 pub mod watch;
 
 pub use crate::os::{resident_size, set_errno};
-#[cfg(feature = "malloc")]
-pub use crate::process::change_headroom;
 pub use crate::process::extras::Extras;
-pub use crate::process::host::{Host, HostHeadroom, adopt_host};
-#[cfg(feature = "malloc")]
-pub use crate::process::thread::Malloc;
+pub use crate::process::host::{Host, adopt_host};
+pub use crate::process::overdraft::{PastLimits, granting, on_malloc_past_limit};
 pub use crate::process::thread::{EntryPoint, Native};
 #[cfg(feature = "internal")]
 pub use crate::process::thread::{Loadable, Profiled};
-pub use crate::process::{register_fork_handlers, without_background_thread};
+#[cfg(feature = "malloc")]
+pub use crate::process::thread::{Malloc, MallocsHeap};
+pub use crate::process::{limited_bytes, register_fork_handlers, without_background_thread};
 pub use crate::settings::SettingError;
 pub use crate::sync::publish;
 #[cfg(all(feature = "internal", feature = "track"))]
 pub use crate::track::flags::watch_for_profiler;
 #[cfg(feature = "malloc")]
 pub use caller::serve_as_malloc;
-pub use control::{parse_idle, parse_size, treat_zeros_as_arrays};
+pub use control::{limit, parse_idle, parse_size, treat_zeros_as_arrays};
 
 use crate::address::Block;
 use crate::class::Class;

@@ -15,19 +15,27 @@ pub(super) use sampling::{NO_SIZE, free_sized, reallocate_tracked};
 #[cold]
 #[inline(never)]
 pub(super) extern "C" fn allocate<D: EntryPoint>(size: usize, align: usize) -> *mut u8 {
-    reported(allocate_through::<D>(size, align, false))
+    reported::<D>(size, || allocate_through::<D>(size, align, false))
 }
 
 #[cold]
 #[inline(never)]
 pub(super) extern "C" fn allocate_zeroed<D: EntryPoint>(size: usize, align: usize) -> *mut u8 {
-    reported(allocate_through::<D>(size, align, true))
+    reported::<D>(size, || allocate_through::<D>(size, align, true))
 }
 
+/// Makes `attempt` for `size` bytes, and reports a refusal.
 #[inline(always)]
-fn reported(block: *mut u8) -> *mut u8 {
+fn reported<D: EntryPoint>(size: usize, attempt: impl Fn() -> *mut u8) -> *mut u8 {
+    let mut block = attempt();
     if block.is_null() {
-        os::report_no_memory();
+        process::count_refusal();
+        if D::IS_MALLOC {
+            block = process::overdraft::retry_malloc(size, attempt);
+        }
+        if block.is_null() {
+            os::report_no_memory();
+        }
     }
     block
 }
@@ -106,12 +114,12 @@ pub(super) unsafe extern "C" fn reallocate<D: EntryPoint>(
     unsafe {
         #[cfg(feature = "track")]
         if flags::is_tracking() {
-            return reported(calls::reallocate::<D>(block, None, size, align));
+            return reported::<D>(size, || calls::reallocate::<D>(block, None, size, align));
         }
         if FAST.fits(D::slot().cache(), Block::from_ptr(block), size, align) {
             return block;
         }
-        reported(process::reallocate(D::slot(), block, size, align))
+        reported::<D>(size, || process::reallocate(D::slot(), block, size, align))
     }
 }
 
@@ -202,7 +210,9 @@ mod sampling {
                 }
             }
             let size = (size != NO_SIZE).then_some(size);
-            reported(calls::reallocate::<D>(block, size, new_size, align))
+            reported::<D>(new_size, || {
+                calls::reallocate::<D>(block, size, new_size, align)
+            })
         }
     }
 }

@@ -1,9 +1,10 @@
 //! The heap's figures. The fast path keeps none: they are summed on request.
 
 use super::Heap;
+use crate::backend::Usage;
 use crate::os::System;
 
-/// The heap's figures, in bytes. While other threads allocate, they are not an exact snapshot.
+/// The heap's figures. While other threads allocate, they are not an exact snapshot.
 ///
 /// ```
 /// let before = ndalloc::stats();
@@ -13,6 +14,7 @@ use crate::os::System;
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[repr(C)]
 pub struct Stats {
     /// Blocks in use, at their rounded sizes.
     pub live_bytes: usize,
@@ -26,6 +28,8 @@ pub struct Stats {
     pub metadata_bytes: usize,
     /// Address space mapped for blocks.
     pub mapped_bytes: usize,
+    /// How many requests have been refused, by a limit or by the system.
+    pub refusals: usize,
 }
 
 impl<S: System> Heap<S> {
@@ -39,7 +43,14 @@ impl<S: System> Heap<S> {
             peak_live_bytes: arenas.peak_live(live_bytes),
             metadata_bytes: arenas.metadata_bytes() + caches_metadata,
             mapped_bytes: self.backend().mapped(),
+            refusals: self.usage().refusals.get(),
         }
+    }
+
+    /// The heap's account of memory.
+    #[inline]
+    pub(crate) fn usage(&self) -> &Usage {
+        self.backend().usage()
     }
 
     /// The cached bytes that a trim would not return. Blocks in threads' caches count as returnable.

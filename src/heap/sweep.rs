@@ -49,11 +49,6 @@ impl Sweeper {
 }
 
 impl<S: System> Heap<S> {
-    #[cfg(feature = "malloc")]
-    pub(crate) fn change_headroom(&self, change: isize) -> isize {
-        self.backend().usage().change_headroom(change)
-    }
-
     /// Stores a setting. [`Heap::configure`] also acts on it.
     pub(crate) fn store(&self, setting: Setting) {
         let (backend, sweeper) = (self.backend(), &self.sweeper);

@@ -3,6 +3,7 @@
 //! The preloaded library exports a table of functions. A copy that adopts it never gives a thread a
 //! cache and never maps a page, so all its fast paths miss, and its slow paths call the host.
 
+use crate::backend::Overdraft;
 use crate::heap::Stats;
 use crate::os;
 use crate::settings::Setting;
@@ -24,7 +25,11 @@ pub struct Host {
     pub(crate) owns: extern "C" fn(address: *const u8) -> bool,
     pub(crate) trim: extern "C" fn() -> usize,
     pub(crate) reset_peak: extern "C" fn(),
-    pub(crate) stats: extern "C" fn(fields: &mut [usize; 5]),
+    pub(crate) stats: extern "C" fn() -> Stats,
+    pub(crate) limit: extern "C" fn() -> usize,
+    pub(crate) limited_bytes: extern "C" fn() -> usize,
+    pub(crate) on_malloc_past_limit: extern "C" fn(extern "C" fn(size: usize)),
+    pub(crate) replace_overdraft: extern "C" fn(Overdraft) -> Overdraft,
     pub(crate) configure: extern "C" fn(setting: HostSetting),
 }
 
@@ -47,33 +52,6 @@ static HOST: AtomicPtr<Host> = AtomicPtr::new(ptr::null_mut());
 /// `Relaxed` is enough.
 static PINNED_BYTES: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
 
-/// The same for `ndalloc_host_headroom_v1`.
-static HEADROOM: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
-
-/// Raises the host's limit while it lives, whoever set that limit.
-pub struct HostHeadroom {
-    change: extern "C" fn(isize) -> isize,
-    added: isize,
-}
-
-impl HostHeadroom {
-    /// Room for `bytes` more. None if there is no host, or it is too old.
-    pub fn new(bytes: usize) -> Option<Self> {
-        // SAFETY: it is null or a function of this type, in a library that stays loaded.
-        let change: Option<extern "C" fn(isize) -> isize> =
-            unsafe { std::mem::transmute(HEADROOM.load(Relaxed)) };
-        let change = change?;
-        let added = change(bytes.try_into().ok()?);
-        Some(Self { change, added })
-    }
-}
-
-impl Drop for HostHeadroom {
-    fn drop(&mut self) {
-        (self.change)(-self.added);
-    }
-}
-
 #[inline]
 pub(crate) fn get() -> Option<&'static Host> {
     if !cfg!(feature = "internal") {
@@ -94,9 +72,6 @@ pub fn adopt_host() {
         if let Some(function) = os::find_symbol(c"ndalloc_host_pinned_bytes_v1") {
             PINNED_BYTES.store(function.as_ptr().cast(), Relaxed);
         }
-        if let Some(function) = os::find_symbol(c"ndalloc_host_headroom_v1") {
-            HEADROOM.store(function.as_ptr().cast(), Relaxed);
-        }
         super::extras::Extras::adopt();
         HOST.store(table.as_ptr().cast(), Relaxed);
     }
@@ -115,15 +90,6 @@ impl Host {
         function.map_or(0, |function| function())
     }
 
-    pub(crate) fn stats(&self) -> Stats {
-        let (mut values, mut stats) = ([0; 5], Stats::default());
-        (self.stats)(&mut values);
-        for (field, value) in fields_of(&mut stats).into_iter().zip(values) {
-            *field = value;
-        }
-        stats
-    }
-
     pub(crate) fn configure(&self, setting: Setting) {
         let micros = |time: Duration| time.as_micros().try_into().ok();
         (self.configure)(match setting {
@@ -137,14 +103,4 @@ impl Host {
             Setting::ZerosAreArrays => HostSetting::ZerosAreArrays,
         });
     }
-}
-
-pub(crate) fn fields_of(stats: &mut Stats) -> [&mut usize; 5] {
-    [
-        &mut stats.live_bytes,
-        &mut stats.cached_bytes,
-        &mut stats.peak_live_bytes,
-        &mut stats.metadata_bytes,
-        &mut stats.mapped_bytes,
-    ]
 }

@@ -14,6 +14,7 @@ mod gate;
 mod heaps;
 pub(crate) mod host;
 pub(crate) mod lender;
+pub(crate) mod overdraft;
 mod postponed;
 mod stage;
 mod start;
@@ -167,7 +168,7 @@ fn control<T>(control: impl FnOnce(Option<&'static Cache>) -> T) -> Option<T> {
 
 pub(crate) fn stats() -> Stats {
     if let Some(host) = host::get() {
-        return host.stats();
+        return (host.stats)();
     }
     let stats = match start::start().then(fork::enter_as_current).flatten() {
         Some(_inside) => heap().stats(),
@@ -181,17 +182,28 @@ pub(crate) fn stats() -> Stats {
     forward::counted_in(stats)
 }
 
+/// A host has counted it already.
+#[cold]
+pub(crate) fn count_refusal() {
+    heap().usage().refusals.add(1);
+}
+
+/// [`usize::MAX`] if there is none.
+pub(crate) fn limit() -> usize {
+    start::start();
+    host::get().map_or_else(|| heap().usage().limit(), |host| (host.limit)())
+}
+
+/// The bytes that count against the limit.
+pub fn limited_bytes() -> usize {
+    host::get().map_or_else(|| heap().resident(), |host| (host.limited_bytes)())
+}
+
 pub(crate) fn pinned_bytes() -> usize {
     match host::get() {
         Some(host) => host.pinned_bytes(),
         None => control(|_| heap().pinned_bytes()).unwrap_or(0),
     }
-}
-
-/// Raises or lowers this heap's limit for another copy's `HostHeadroom`.
-#[cfg(feature = "malloc")]
-pub fn change_headroom(change: isize) -> isize {
-    heap().change_headroom(change)
 }
 
 pub(crate) fn reset_peak() {
@@ -226,6 +238,5 @@ pub(crate) fn configure(setting: Setting) {
 
 fn store(setting: Setting) {
     heap().store(setting);
-    forward::note_setting(setting);
     sweeper::note_setting(setting);
 }

@@ -133,7 +133,7 @@ mod shared_library {
 }
 
 #[cfg(feature = "malloc")]
-pub use preloaded::Malloc;
+pub use preloaded::{Malloc, MallocsHeap};
 
 #[cfg(feature = "malloc")]
 mod preloaded {
@@ -158,6 +158,17 @@ mod preloaded {
         fn stacks() -> &'static Stacks {
             // SAFETY: the first word points to a static or to a cache, and neither is ever freed.
             unsafe { &*first_word_of_static_slot().cast() }
+        }
+    }
+
+    /// For the calls that other copies of ndalloc make to that library.
+    pub struct MallocsHeap;
+
+    // SAFETY: the variable is thread-local.
+    unsafe impl EntryPoint for MallocsHeap {
+        #[inline(always)]
+        fn slot() -> &'static Slot {
+            Malloc::slot()
         }
     }
 }

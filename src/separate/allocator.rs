@@ -120,8 +120,9 @@ pub mod raw {
     }
 }
 
-fn reported(block: Option<Block>) -> *mut u8 {
+fn reported(heap: &Core, block: Option<Block>) -> *mut u8 {
     block.map(Block::as_ptr).unwrap_or_else(|| {
+        heap.usage.refusals.add(1);
         os::report_no_memory();
         ptr::null_mut()
     })
@@ -138,7 +139,10 @@ extern "C" fn slow_allocate<D: EntryPoint>(
     zeroed: bool,
 ) -> *mut u8 {
     let slot = heap.numbered(D::slot());
-    reported(heap.call(slot, || heap.allocate(slot, size, align, zeroed)))
+    reported(
+        heap,
+        heap.call(slot, || heap.allocate(slot, size, align, zeroed)),
+    )
 }
 
 /// # Safety
@@ -165,9 +169,12 @@ unsafe extern "C" fn slow_reallocate<D: EntryPoint>(
 ) -> *mut u8 {
     let (slot, block) = (heap.numbered(D::slot()), Block::from_ptr(block));
     // SAFETY: the caller owns the block, and gives it up on success.
-    reported(heap.call(slot, || unsafe {
-        heap.reallocate(slot, block, size, align)
-    }))
+    reported(
+        heap,
+        heap.call(slot, || unsafe {
+            heap.reallocate(slot, block, size, align)
+        }),
+    )
 }
 
 // SAFETY: the heap hands out blocks that are disjoint, large enough and aligned, and never unwinds.

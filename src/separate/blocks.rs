@@ -44,7 +44,7 @@ impl Core {
     }
 
     fn could_hold(&self, bytes: usize) -> Result<(), AllocError> {
-        let is_possible = bytes <= self.usage.limit() && !self.is_inherited();
+        let is_possible = self.usage.could_hold(bytes) && !self.is_inherited();
         is_possible.then_some(()).ok_or(AllocError::Impossible)
     }
 

@@ -200,6 +200,7 @@ impl Core {
                 + records
                 + source_metadata,
             mapped_bytes,
+            refusals: self.usage.refusals.get(),
         }
     }
 

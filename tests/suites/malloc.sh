@@ -8,7 +8,7 @@ preloaded() { LD_PRELOAD=$library "$@"; }
 echo "-- exports, and thread-local storage"
 same exports "$(printf '%s\n' malloc calloc realloc reallocarray free cfree free_sized free_aligned_sized \
     aligned_alloc memalign posix_memalign valloc pvalloc malloc_usable_size malloc_trim \
-    mallinfo mallinfo2 malloc_stats malloc_info __register_atfork ndalloc_host_{,extras_,headroom_,pinned_bytes_}v1 unshare setns \
+    mallinfo mallinfo2 malloc_stats malloc_info __register_atfork ndalloc_host_{,extras_,pinned_bytes_}v1 unshare setns \
     setuid setgid seteuid setegid setreuid setregid setresuid setresgid setgroups initgroups capset prctl | sort)" "$(exports "$library")"
 tls=$(readelf --wide --segments "$library" | awk '$1 == "TLS" { print $6 }')
 ((tls > 0 && tls <= 256)) || fail "the TLS segment, which every thread carries, has $((tls)) bytes"

@@ -16,29 +16,23 @@ mod wrapped;
 use core::ffi::{c_int, c_void};
 use core::ptr;
 
-use ndalloc::entry::{self, Extras, Host, Malloc};
+use ndalloc::entry::{self, Extras, Host, Malloc, MallocsHeap};
 
 /// glibc's `MALLOC_ALIGNMENT` on 64-bit targets, which it gives to the smallest blocks too.
 const MIN_ALIGN: usize = 16;
 
 /// How the C library and the Python package find this heap, so that the process has only one.
 #[unsafe(export_name = "ndalloc_host_v1")]
-static HOST: Host = Host::of::<Malloc>();
+static HOST: Host = Host::of::<MallocsHeap>();
 
 /// What separate heaps and the counters need of this heap.
 #[unsafe(export_name = "ndalloc_host_extras_v1")]
-static EXTRAS: Extras = Extras::of::<Malloc>();
+static EXTRAS: Extras = Extras::of::<MallocsHeap>();
 
 /// This is a separate symbol because the layout of `ndalloc_host_v1` is fixed, and has no field for it.
 #[unsafe(no_mangle)]
 extern "C" fn ndalloc_host_pinned_bytes_v1() -> usize {
     ndalloc::pinned_bytes()
-}
-
-/// Lets another copy of ndalloc go past the limit where a refusal would abort the process.
-#[unsafe(no_mangle)]
-extern "C" fn ndalloc_host_headroom_v1(change: isize) -> isize {
-    entry::change_headroom(change)
 }
 
 #[used]

@@ -5,35 +5,17 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
-use crate::reach::{Headroom, is_malloc};
+use ndalloc::entry::{PastLimits, granting};
 
 struct OwnMemory;
 
 #[global_allocator]
 static GLOBAL: OwnMemory = OwnMemory;
 
-/// Raises the limit while a thread starts, or first uses a thread-local that has a destructor. The C
-/// library and Python abort if they cannot allocate what those need. The margin is wide, because
-/// the program's other threads can take from it too.
-pub(crate) fn room_for_thread() -> Option<Headroom> {
-    // `is_malloc` allocates, so it needs room of its own.
-    let _room = Headroom::new(1 << 20);
-    is_malloc().then(|| Headroom::new(32 << 20))
-}
-
-#[inline]
-fn insist(size: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
-    let block = allocate();
-    if !block.is_null() {
-        return block;
-    }
-    // The program's threads may take the extra room first, so retry with growing margins.
-    let attempt = |margin: usize| {
-        let _room = Headroom::new(size + margin);
-        Some(allocate()).filter(|block| !block.is_null())
-    };
-    let margins = [1 << 20, 16 << 20, 256 << 20];
-    margins.into_iter().find_map(attempt).unwrap_or(block)
+/// Lifts the limit for this thread while it starts another, or first uses a thread-local that has a
+/// destructor. The C library and Python abort if they cannot allocate what those need.
+pub(crate) fn room_for_thread() -> PastLimits {
+    PastLimits::begin()
 }
 
 // SAFETY: every block comes from `System` and goes back to it. We retry only after a failure, which
@@ -41,12 +23,12 @@ fn insist(size: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
 unsafe impl GlobalAlloc for OwnMemory {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: `layout` has a non-zero size, as `GlobalAlloc::alloc` requires.
-        insist(layout.size(), || unsafe { System.alloc(layout) })
+        granting(|| unsafe { System.alloc(layout) }).0
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the block is the system's, of that layout, and stays valid until a call succeeds.
-        insist(size, || unsafe { System.realloc(block, layout, size) })
+        granting(|| unsafe { System.realloc(block, layout, size) }).0
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {

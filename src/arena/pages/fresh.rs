@@ -108,7 +108,8 @@ impl PageHeap {
         // The rest of the block's huge pages becomes dirty memory for later blocks, if the limits allow.
         let mut resident = lease.touched.hull(huge);
         let rest = resident.bytes() - lease.touched.bytes();
-        if usage.cache_limit() < 2 * HUGE_PAGE || usage.charge(rest).is_err() {
+        let has_room = usage.resident() + rest <= usage.limit();
+        if usage.cache_limit() < 2 * HUGE_PAGE || !has_room || usage.charge(rest).is_err() {
             resident = lease.touched;
         }
         huge_pages.ask(huge.overlap(resident), backend.map(), backend.system());

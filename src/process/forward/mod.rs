@@ -17,13 +17,13 @@ mod blocks;
 pub(crate) mod counts;
 
 use super::heaps::heap;
+use super::host;
 use super::thread::Slot;
-use super::{host, start};
 use crate::address::Block;
+use crate::backend::Overdraft;
 use crate::class::{MAX_EXACT, MAX_MEDIUM};
 use crate::heap::Stats;
 use crate::os::{HAS_HEAP, tools};
-use crate::settings::Setting;
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed};
 use crate::sync::{AtomicU8, AtomicUsize};
 use std::ptr;
@@ -46,7 +46,6 @@ static ROOMY_UP_TO: AtomicUsize = AtomicUsize::new(if HAS_HEAP { MAX_EXACT } els
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 /// The peak of forwarded plus heap bytes, sampled at each forwarded allocation.
 static PEAK: AtomicUsize = AtomicUsize::new(0);
-static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 #[inline(always)]
 fn mode() -> u8 {
@@ -113,11 +112,10 @@ pub(crate) unsafe fn watch(usual_malloc: usize) {
 /// A block, or null.
 #[cold]
 pub(crate) fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
-    // Starting reads `NDALLOC_LIMIT`.
-    start::start();
     let in_heap = heap().resident().saturating_sub(heap().reclaimable());
-    let room = LIMIT.load(Relaxed).saturating_sub(in_heap);
-    if LIVE.load(Relaxed).saturating_add(size) > room {
+    let room = super::limit().saturating_sub(in_heap);
+    let is_refused = |live: usize| live > room && !Overdraft::draw();
+    if is_refused(LIVE.load(Relaxed).saturating_add(size)) {
         return ptr::null_mut();
     }
     let block = tools::allocate(size, align, zeroed);
@@ -136,7 +134,7 @@ pub(crate) fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
         };
         // Other threads may have taken the room meanwhile.
         let live = LIVE.fetch_add(size, Relaxed).saturating_add(size);
-        if live > room || !blocks::add(block.addr(), size) {
+        if is_refused(live) || !blocks::add(block.addr(), size) {
             uncount(size);
             tools::free(block);
             return ptr::null_mut();
@@ -236,12 +234,6 @@ pub(super) unsafe fn reallocate(
         }
     }
     Some(new)
-}
-
-pub(super) fn note_setting(setting: Setting) {
-    if let Setting::Limit(bytes) = setting {
-        LIMIT.store(bytes.unwrap_or(usize::MAX), Relaxed);
-    }
 }
 
 /// The heap's figures, with the forwarded blocks added.

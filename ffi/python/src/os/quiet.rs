@@ -18,7 +18,9 @@ impl QuietThread {
         let run = {
             let ready = ready.clone();
             move || {
+                let room = crate::own_memory::room_for_thread();
                 let prepared = prepare();
+                drop(room);
                 ready.wait();
                 job(prepared);
                 system::own_id()

@@ -49,7 +49,6 @@ impl State {
     /// Where the system allows no thread, samples are taken only at frees and at the end.
     fn start(&mut self, profile: &'static Profile) {
         if self.holds == 0 && self.running.is_none() {
-            // We wait for each thread to start, so this thread cannot use up the room before it has.
             let _room = room_for_thread();
             let signals = Arc::<Signals>::default();
             let (inspectors, watchers) = (signals.clone(), signals.clone());

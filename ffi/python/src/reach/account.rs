@@ -9,7 +9,7 @@
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 
-use ndalloc::entry::{self, HostHeadroom, Loadable};
+use ndalloc::entry::{self, Loadable};
 
 use crate::profile::{self, Kind::Other};
 
@@ -20,9 +20,6 @@ const NO_LIMIT: usize = usize::MAX;
 
 /// The limit that the program asked for.
 static LIMIT: AtomicUsize = AtomicUsize::new(NO_LIMIT);
-
-/// What each [`Headroom`] has added to it for the moment.
-static HEADROOM: AtomicUsize = AtomicUsize::new(0);
 
 /// `NDALLOC_LIMIT` is read once, and not after a call has set the limit.
 static VARIABLE: Once = Once::new();
@@ -141,47 +138,11 @@ pub(crate) fn set_limit(bytes: Option<usize>) {
     update_heap_limit();
 }
 
-/// Raises the limit while it lives, for a profile's own needs.
-pub(crate) struct Headroom {
-    /// What it added to [`HEADROOM`].
-    added: usize,
-    _of_host: Option<HostHeadroom>,
-}
-
-impl Headroom {
-    /// Room for `bytes` more. The preloaded library gives it if it can, as C code may have set the
-    /// limit without our knowledge. With an older library, we can raise only a limit that we set.
-    #[cold]
-    pub fn new(bytes: usize) -> Self {
-        let of_host = HostHeadroom::new(bytes);
-        let mut added = 0;
-        if of_host.is_none() && has_limit() {
-            // What was allocated with headroom earlier may have taken the heap past the limit.
-            added = bytes + (ndalloc::stats().live_bytes).saturating_sub(LIMIT.load(SeqCst));
-            HEADROOM.fetch_add(added, SeqCst);
-            update_heap_limit();
-        }
-        Self {
-            added,
-            _of_host: of_host,
-        }
-    }
-}
-
-impl Drop for Headroom {
-    fn drop(&mut self) {
-        if self.added > 0 {
-            HEADROOM.fetch_sub(self.added, SeqCst);
-            update_heap_limit();
-        }
-    }
-}
-
 /// Sets the heap's limit to the program's plus what is not counted.
 #[cold]
 fn update_heap_limit() {
     let wanted = || {
-        let uncounted = TORCH.uncounted() + ARROW.uncounted() + HEADROOM.load(SeqCst);
+        let uncounted = TORCH.uncounted() + ARROW.uncounted();
         LIMIT.load(SeqCst).saturating_add(uncounted)
     };
     entry::publish(wanted, |bytes| {

@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 
-pub(crate) use account::{Headroom, read_limit_variable, set_limit};
+pub(crate) use account::{read_limit_variable, set_limit};
 pub(crate) use glibc::{advises_huge_pages, allow_huge_pages};
 pub(crate) use numba::numba_allocator;
 
