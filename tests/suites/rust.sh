@@ -1,5 +1,5 @@
 # The unit, property and process tests of every crate but the Python module, and the examples in the docs.
-cargo test --workspace --exclude ndalloc-python --all-features
+cargo test --workspace --exclude ndalloc-python --exclude ndalloc-profile --all-features
 
 echo "-- the README's example"
 printed=$(cargo run --quiet --release -p polyominoes)

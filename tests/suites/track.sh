@@ -2,7 +2,7 @@
 need_debian golang-go
 
 echo "-- pprof opens a profile of Rust"
-cargo test --quiet --workspace --exclude ndalloc-python --all-features --test track -- --ignored
+cargo test --quiet --workspace --exclude ndalloc-python --exclude ndalloc-profile --all-features --test track -- --ignored
 
 echo "-- compiled in and unused, it costs a branch at entry points that sample, and at the others only the thread's count"
 benches/run instructions -w entry-points

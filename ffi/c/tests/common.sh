@@ -3,7 +3,7 @@
 
 root=$PWD
 built=$(realpath -m "${CARGO_TARGET_DIR:-target}/release")
-cargo build --quiet --release --workspace --exclude ndalloc-python
+cargo build --quiet --release --workspace --exclude ndalloc-python --exclude ndalloc-profile
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"

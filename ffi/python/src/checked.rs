@@ -10,7 +10,7 @@ use std::fmt::Write;
 use ndalloc::track;
 use pyo3::prelude::*;
 
-use crate::lines::{Libraries, Line, LineId, Lines, Tool};
+use crate::profile::{Libraries, Line, LineId, Lines, Tool};
 
 thread_local! {
     static CALLER: Cell<LineId> = const { Cell::new(LineId::NATIVE) };
@@ -32,7 +32,7 @@ pub(crate) fn named<T>(call: impl FnOnce() -> T) -> T {
     if !track::is_checked() {
         return call();
     }
-    CALLER.set(LINES.site().line);
+    CALLER.set(LINES.current());
     let result = call();
     CALLER.set(LineId::NATIVE);
     result

@@ -10,19 +10,18 @@ mod counters;
 mod extension;
 mod handler;
 mod heap;
-mod lines;
 mod memray;
 mod numpy;
 mod observer;
 mod os;
 mod own_memory;
-mod profile;
 mod reach;
 mod recording;
 mod settings;
 mod spacing;
 mod stats;
 
+use ndalloc_profile as profile;
 use pyo3::exceptions::PyImportError;
 use pyo3::prelude::*;
 
@@ -37,12 +36,11 @@ mod _native {
         counters::{SizeStats, ThreadStats, stats_by_size, thread_stats},
         heap::Heap,
         memray::serve_memray,
-        profile::threads::{profile_after_fork, profile_before_fork},
         reach::{
             advises_huge_pages, has_limit, is_malloc, link_arrow, link_pandas, link_python,
             link_torch, numba_allocator, serve,
         },
-        recording::{Recording, Report, profile_check_output, profile_table},
+        recording::{profile_reach_numpy, profile_select_handler},
         settings::{set_cache_limit, set_helper_thread, set_huge_pages, set_idle_time, set_limit},
         stats::{
             Stats, owns_address, owns_array, pinned_bytes, reset_peak, resident_bytes, stats, trim,
@@ -57,6 +55,7 @@ mod _native {
         module.add("CAN_REDIRECT", os::CAN_REDIRECT)?;
         checked::start_if_asked(module.py())?;
         memray::serve_if_imported(module.py())?;
+        profile::add_to(module)?;
         extension::add_to(module)?;
         construct::add_to(module)
     }

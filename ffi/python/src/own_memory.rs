@@ -5,18 +5,12 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
-use ndalloc::entry::{PastLimits, granting};
+use ndalloc::entry::granting;
 
 struct OwnMemory;
 
 #[global_allocator]
 static GLOBAL: OwnMemory = OwnMemory;
-
-/// Lifts the limit for this thread while it starts another, or first uses a thread-local that has a
-/// destructor. The C library and Python abort if they cannot allocate what those need.
-pub(crate) fn room_for_thread() -> PastLimits {
-    PastLimits::begin()
-}
 
 // SAFETY: every block comes from `System` and goes back to it. We retry only after a failure, which
 // changes nothing.

@@ -50,7 +50,7 @@ class profile:
         if self._recording is not None or self._report is not None:
             raise RuntimeError("this profile has been used; call ndalloc.profile() for each `with`")
         if import_numpy:
-            _native.Recording.reach_numpy()
+            _native.profile_reach_numpy()
         self._recording = process.start(self._own_packages, outputs)
 
     def __exit__(self, *exception: object) -> None:

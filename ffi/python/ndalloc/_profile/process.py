@@ -35,6 +35,7 @@ def start(own_packages: list[str] | None, outputs: Sequence[str]) -> _native.Rec
     global _own, _address
     leave()
     _own = _native.Recording(_program(), own_packages, outputs, None)
+    _native.profile_select_handler()
     if _own.folder is not None:
         packages = "*" if own_packages is None else ",".join(own_packages)
         _address = os.environ[VARIABLE] = f"{packages};{_own.folder}"
@@ -52,6 +53,7 @@ def stop(recording: _native.Recording) -> _native.Report:
         if "multiprocessing.forkserver" in sys.modules:
             _children._inherited().pop(VARIABLE, None)
     report = recording.stop(describe)
+    _native.profile_select_handler()
     assert report is not None
     return report
 
@@ -82,6 +84,7 @@ def _join(address: str, name: str) -> bool:
     leave()
     own_packages = None if packages == "*" else list(filter(None, packages.split(",")))
     _joined = _native.Recording(name, own_packages, (), folder)
+    _native.profile_select_handler()
     _address = os.environ[VARIABLE] = address
     # The workers of `multiprocessing` end by this call, which runs no exit handlers.
     if os._exit is _os_exit:
@@ -95,6 +98,7 @@ def leave() -> None:
     if joined := _joined:
         _joined = _address = None
         joined.stop(None)
+        _native.profile_select_handler()
 
 
 def _exit(status: int) -> NoReturn:
@@ -109,7 +113,7 @@ def _reach_numpy(_: str) -> None:
     from contextlib import suppress
 
     with suppress(ImportError, RuntimeError):
-        _native.Recording.reach_numpy()
+        _native.profile_reach_numpy()
 
 
 def _program() -> str:
@@ -149,6 +153,7 @@ def _at_exit() -> None:
     leave()
     if _own:
         _own.stop(None)
+        _native.profile_select_handler()
 
 
 if hasattr(os, "register_at_fork"):
