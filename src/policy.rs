@@ -16,10 +16,17 @@ pub(crate) const THREAD_CACHE: usize = 8 * MIB;
 /// not reduce the time spent in the slow path.
 pub(crate) const STACK_BYTES: usize = 128 * KIB;
 
-/// An event that happens this many times is treated as a habit. Several thresholds are multiples of
-/// it. For example, a class gets no stack until it has missed often, so a thread that allocates
-/// little caches nothing.
-pub(crate) const HABIT: u8 = 3;
+/// A class gets no stack until it has missed this often, so a thread that allocates little caches nothing.
+pub(crate) const MISSES_BEFORE_STACK: u8 = 12;
+
+/// The same in a separate heap, which may not live long.
+pub(crate) const MISSES_BEFORE_HEAP_STACK: u8 = 3;
+
+/// A stack that runs empty, or full, this many times in a row is being used to build or drop something.
+pub(crate) const STREAK: i8 = 3;
+
+/// A thread that has grown this many blocks to a medium size gets an oversized block for its next one.
+pub(crate) const GROWTHS_BEFORE_OVERSIZING: usize = 12;
 
 /// A thread is *hurried* while its misses come at least this often, and so take a tenth of its time
 /// or more. Only then may its stacks of big blocks fill its whole cache: they cost much memory, and
@@ -37,11 +44,25 @@ pub(crate) const BUSY_MEDIUM_STACKS: usize = MIB;
 /// enough that one live block pins little memory.
 pub(crate) const SPAN_BYTES: usize = 32 * KIB;
 
+/// Other arenas may take blocks of a class from one that has this many bytes of them free. With a lower
+/// threshold, unrelated threads would end up sharing spans and locks.
+pub(crate) const SURPLUS: usize = 4 * STACK_BYTES;
+
 /// A search of a list or of an extent's neighbours stops after this many, to take constant time.
 pub(crate) const SEARCH_LENGTH: usize = 8;
 
 /// An arena reports to the counters that all threads share in steps of this size.
 pub(crate) const REPORT_STEP: usize = 64 * KIB;
+
+// Defaults
+
+/// Long enough that a loop's temporaries survive from one pass to the next. Short enough that
+/// memory goes back within two seconds, which is two such periods.
+pub(crate) const DEFAULT_IDLE_TIME: Duration = Duration::from_secs(1);
+
+/// By default we cache at most one part in this many of the container's memory, because other
+/// allocators in the process cannot use what we keep.
+pub(crate) const CACHE_SHARE: usize = 8;
 
 // What programs expect of glibc
 
@@ -83,7 +104,13 @@ pub(crate) fn region_size(bytes: usize, mapped: usize, is_scarce: bool) -> usize
     round_up(bytes + spare.min(MOST_SPARE), HUGE_PAGE).max(2 * HUGE_PAGE)
 }
 
+/// How often a refused request is tried again. Other threads may take the room that a trim has made.
+pub(crate) const RETRIES: u8 = 3;
+
 // The peak
+
+/// A heap that passes its ceiling more often than this, with frees in between, gets a higher one.
+pub(crate) const CHURNS_BEFORE_SLACK: usize = 3;
 
 /// Dirty memory may raise the peak by one part in this many. Purging it any sooner would thrash loops
 /// that alternate between sizes.
@@ -233,7 +260,7 @@ impl Evidence {
         as_numpy: bool,
         trust: impl FnOnce(usize) -> bool,
     ) -> Pages {
-        let middle = if as_numpy || kind == Kind::Large && self.sparse < HABIT {
+        let middle = if as_numpy || kind == Kind::Large && self.sparse < 3 {
             Pages::between(block.start + HUGE_PAGE, block.end.saturating_sub(HUGE_PAGE))
         } else {
             Pages::NONE
@@ -271,7 +298,7 @@ impl Evidence {
 
 /// The process's memory and the heap's at one moment.
 #[derive(Clone, Copy)]
-pub(crate) struct Look {
+pub(crate) struct Reading {
     pub(crate) rss: usize,
     pub(crate) resident: usize,
     pub(crate) dirty: usize,
@@ -279,7 +306,7 @@ pub(crate) struct Look {
     pub(crate) purged: usize,
 }
 
-impl Look {
+impl Reading {
     pub(crate) const NONE: Self = Self {
         rss: 0,
         resident: 0,
@@ -295,20 +322,20 @@ impl Look {
 }
 
 /// Tracks the process's RSS, so that we can purge our cache when other allocators grow.
-pub(crate) struct Watch {
-    last: Look,
-    /// The most that [`Look::outside`] has been, less what other allocators have freed since. That figure
+pub(crate) struct RssWatch {
+    last: Reading,
+    /// The most that [`Reading::outside`] has been, less what other allocators have freed since. That figure
     /// dips whenever the heap takes fresh pages, so only a rise past this maximum counts as growth.
     outside: isize,
     /// The most RSS that the process has needed lately, which leaves our dirty memory out.
     peak: usize,
 }
 
-impl Watch {
+impl RssWatch {
     /// The longest time between two looks.
     pub(crate) const SLOWEST: Duration = Duration::from_millis(50);
 
-    pub(crate) const fn new(look: Look) -> Self {
+    pub(crate) const fn new(look: Reading) -> Self {
         Self {
             last: look,
             outside: look.outside(),
@@ -317,7 +344,7 @@ impl Watch {
     }
 
     /// Takes a new look. The result is how many of our dirty bytes to purge now.
-    pub(crate) fn look(&mut self, now: Look) -> usize {
+    pub(crate) fn look(&mut self, now: Reading) -> usize {
         let last = std::mem::replace(&mut self.last, now);
         let rss_unpurged = now.rss + now.purged.saturating_sub(last.purged);
         let freed_outside = last.rss.saturating_sub(rss_unpurged).cast_signed();
@@ -361,13 +388,13 @@ pub(crate) fn shortfall(used: usize, limit: usize) -> usize {
 #[cfg(all(test, not(loom)))]
 #[test]
 fn touching_the_heaps_own_fresh_pages_is_not_outside_growth() {
-    let look = |rss, resident, dirty| Look {
+    let look = |rss, resident, dirty| Reading {
         rss: rss * MIB,
         resident: resident * MIB,
         dirty: dirty * MIB,
         purged: 0,
     };
-    let mut watch = Watch::new(look(110, 100, 60));
+    let mut watch = RssWatch::new(look(110, 100, 60));
     // The heap takes 30 MiB, frees others, and only then touches the new ones.
     let steps = [look(110, 130, 10), look(110, 130, 90), look(140, 130, 90)];
     assert_eq!(steps.map(|step| watch.look(step)), [0; 3]);

@@ -1,22 +1,18 @@
 //! An arena's central free lists: the spans of each small class, which threads' caches refill from and
 //! flush to. Each class has its own lock.
 
-use super::Ground;
+use super::SpanBackend;
 use super::bin::Bin;
 use super::span::{self, Divisor, Listing, Shape, Span};
 use crate::address::{Block, PAGE, Pages};
 use crate::backend::{AllocError, Mark};
 use crate::class::{Class, SMALL_CLASSES};
 use crate::extent::Age;
-use crate::meta::{self, List, Record, Slab, Supply};
-use crate::policy::STACK_BYTES;
+use crate::meta::{self, List, Record, Slab, SlabSource};
+use crate::policy::SURPLUS;
 use crate::sync::{Cell, Counter, Lock, array_of, constructor};
 use crossbeam_utils::CachePadded;
 use std::slice;
-
-/// Other arenas may take blocks from a bin that has this many bytes free. With a lower threshold,
-/// unrelated threads would end up sharing spans and locks.
-const SURPLUS: usize = 4 * STACK_BYTES;
 
 pub(crate) struct Central {
     /// Each class's bin, and a hint of whether it has a [`SURPLUS`]. The hint is read without the lock.
@@ -74,7 +70,7 @@ impl Central {
     fn with_bin<T>(
         &self,
         class: Class,
-        ground: &impl Ground,
+        backend: &impl SpanBackend,
         change: impl FnOnce(&mut Bin) -> T,
     ) -> T {
         let (mut bin, size) = (self.bin(class).lock(), class.size());
@@ -86,7 +82,7 @@ impl Central {
             (bin.active_blocks + bin.swept_blocks) * size >= SURPLUS,
         ));
         if bin.active_blocks > loose {
-            (ground.usage().loose).report(&self.loose_mark, self.loose.get());
+            (backend.usage().loose).report(&self.loose_mark, self.loose.get());
         }
         result
     }
@@ -98,13 +94,13 @@ impl Central {
         &self,
         class: Class,
         slots: &[Cell<Block>],
-        ground: &impl Ground,
+        backend: &impl SpanBackend,
     ) -> usize {
-        self.with_bin(class, ground, |bin| {
+        self.with_bin(class, backend, |bin| {
             if let Some(swept) = bin.swept.front().filter(|_| bin.active_blocks == 0) {
                 bin.relist(swept, Listing::Active);
             }
-            self.take(bin, class, slots, ground)
+            self.take(bin, class, slots, backend)
         })
     }
 
@@ -115,7 +111,7 @@ impl Central {
         bin: &mut Bin,
         class: Class,
         slots: &[Cell<Block>],
-        ground: &impl Ground,
+        backend: &impl SpanBackend,
     ) -> usize {
         let count = slots.len().min(bin.active_blocks);
         let mut missing = count;
@@ -123,7 +119,7 @@ impl Central {
             && let Some(mut span) = bin.active.front()
         {
             if span.purged.get() != 0 {
-                if ground.usage().charge(span.purged_bytes()).is_err() {
+                if backend.usage().charge(span.purged_bytes()).is_err() {
                     // The memory limit is reached, so use only a span that has no purged pages.
                     let mut spans = bin.active.iter().chain(bin.swept.iter());
                     let Some(whole) = spans.find(|span| span.purged.get() == 0) else {
@@ -155,22 +151,22 @@ impl Central {
     }
 
     /// Makes a span of an extent and its pages, and takes its first block.
-    pub(crate) fn add_span<G: Ground>(
+    pub(crate) fn add_span<B: SpanBackend>(
         &self,
         arena: u8,
         class: Class,
         shape: Shape,
-        (extent, pages): (Record<G::Extent>, Pages),
-        ground: &G,
+        (extent, pages): (Record<B::Extent>, Pages),
+        backend: &B,
     ) -> Result<Block, AllocError> {
-        let records = meta::lock_with_room(&self.records, |slab| slab, 1, ground.supply());
+        let records = meta::lock_with_room(&self.records, |slab| slab, 1, backend.slab_source());
         let span = Span::new(extent.erase(), pages.start, shape, arena);
         let span = records.and_then(|mut records| records.insert(span));
         let span = span.ok_or(AllocError::System)?;
-        ground.set_span(span.pages(), Some((class, span.erase())));
+        backend.set_span(span.pages(), Some((class, span.erase())));
         let first = Cell::new(Block(0));
         span.take(class, slice::from_ref(&first));
-        self.with_bin(class, ground, |bin| {
+        self.with_bin(class, backend, |bin| {
             bin.handed_out += 1;
             if span.free.get() > 0 {
                 bin.relist(span, Listing::Active);
@@ -190,12 +186,12 @@ impl Central {
         blocks: &[Cell<Block>],
         age: Age,
         emptied: &mut List<Span>,
-        ground: &impl Ground,
+        backend: &impl SpanBackend,
     ) -> usize {
-        self.with_bin(class, ground, |bin| {
+        self.with_bin(class, backend, |bin| {
             let (mut rest, mut others) = (blocks, 0);
             while let Some(block) = rest.first() {
-                let span = span_of(block.get(), class, ground);
+                let span = span_of(block.get(), class, backend);
                 let Some(span) = span.filter(|span| span.arena == arena) else {
                     blocks[others].set(block.get());
                     (rest, others) = (&rest[1..], others + 1);
@@ -209,14 +205,14 @@ impl Central {
                 span.busy.set(span.busy.get() || age == Age::Young);
                 let count = span.put(Divisor::of(class), rest);
                 if count == 0 {
-                    ground.note_bad_block(block.get());
+                    backend.note_bad_block(block.get());
                 }
                 rest = &rest[count.max(1)..];
                 bin.handed_out -= count;
                 if span.listing.get() == Listing::Active {
                     bin.active_blocks += count;
                     if span.is_empty() {
-                        Self::unlist_empty(bin, span, emptied, ground);
+                        Self::unlist_empty(bin, span, emptied, backend);
                     }
                 }
             }
@@ -228,10 +224,10 @@ impl Central {
         bin: &mut Bin,
         span: Record<Span>,
         emptied: &mut List<Span>,
-        ground: &impl Ground,
+        backend: &impl SpanBackend,
     ) {
         bin.relist(span, Listing::Full);
-        ground.set_span(span.pages(), None);
+        backend.set_span(span.pages(), None);
         emptied.push_back(span);
     }
 
@@ -240,14 +236,14 @@ impl Central {
     /// # Safety
     /// The span came from this arena's [`Central::flush`] or [`Central::sweep`], and is not used again.
     #[inline]
-    pub(crate) unsafe fn release<G: Ground>(
+    pub(crate) unsafe fn release<B: SpanBackend>(
         &self,
         span: Record<Span>,
-        ground: &G,
-    ) -> Record<G::Extent> {
+        backend: &B,
+    ) -> Record<B::Extent> {
         // SAFETY: `add_span` was given this record, which outlasts the span.
         let extent = unsafe { Record::restore(span.extent) };
-        ground.usage().overcharge(span.purged_bytes());
+        backend.usage().overcharge(span.purged_bytes());
         // SAFETY: neither a list nor the page map points to it any more.
         unsafe { self.records.lock().remove(span) };
         extent
@@ -259,17 +255,17 @@ impl Central {
         &self,
         everything: bool,
         emptied: &mut List<Span>,
-        ground: &impl Ground,
+        backend: &impl SpanBackend,
     ) -> usize {
         let mut returned = 0;
         for class in Self::classes() {
             // Visit each span once, and drop the lock after each.
             let spans = self.bin(class).lock().active_spans;
             for _ in 0..spans {
-                returned += self.sweep_front(class, everything, emptied, ground);
+                returned += self.sweep_front(class, everything, emptied, backend);
             }
         }
-        self.reset_mark(ground);
+        self.reset_mark(backend);
         returned
     }
 
@@ -278,10 +274,10 @@ impl Central {
         class: Class,
         everything: bool,
         emptied: &mut List<Span>,
-        ground: &impl Ground,
+        backend: &impl SpanBackend,
     ) -> usize {
-        let page_size = ground.page_size();
-        let begun = self.with_bin(class, ground, |bin| {
+        let page_size = backend.page_size();
+        let begun = self.with_bin(class, backend, |bin| {
             let span = bin.active.front()?;
             if span.busy.replace(false) && !everything {
                 bin.relist(span, Listing::Active);
@@ -302,14 +298,15 @@ impl Central {
             return 0;
         };
         // SAFETY: the pages hold only free blocks, and a span that is purging hands out none.
-        let purged = span::runs(pages, span.start).filter(|&(_, run)| unsafe { ground.purge(run) });
+        let purged =
+            span::runs(pages, span.start).filter(|&(_, run)| unsafe { backend.purge(run) });
         let purged = purged.fold(0, |all, (bits, _)| all | bits);
         let bytes = purged.count_ones() as usize * PAGE;
-        self.with_bin(class, ground, |bin| {
+        self.with_bin(class, backend, |bin| {
             span.purged.set(span.purged.get() | purged);
-            ground.usage().uncharge(bytes);
+            backend.usage().uncharge(bytes);
             match span.free.get() {
-                _ if span.is_empty() => Self::unlist_empty(bin, span, emptied, ground),
+                _ if span.is_empty() => Self::unlist_empty(bin, span, emptied, backend),
                 free if free == free_before => bin.relist(span, Listing::Swept),
                 _ => bin.relist(span, Listing::Active),
             }
@@ -317,22 +314,22 @@ impl Central {
         bytes
     }
 
-    pub(crate) fn reset_mark(&self, ground: &impl Ground) {
-        ground.usage().loose.reset(&self.loose_mark, &self.loose);
+    pub(crate) fn reset_mark(&self, backend: &impl SpanBackend) {
+        backend.usage().loose.reset(&self.loose_mark, &self.loose);
     }
 
-    pub(crate) fn shrink_records(&self, supply: &impl Supply) {
-        meta::shrink(&self.records, |slab| slab, supply);
+    pub(crate) fn shrink_records(&self, source: &impl SlabSource) {
+        meta::shrink(&self.records, |slab| slab, source);
     }
 
     /// Frees the records of all its spans.
     ///
     /// # Safety
-    /// They are kept in `supply`, and the lists are not used again.
-    pub(crate) unsafe fn destroy(&self, supply: &impl Supply) {
+    /// They are kept in `source`, and the lists are not used again.
+    pub(crate) unsafe fn destroy(&self, source: &impl SlabSource) {
         let records = std::mem::replace(&mut *self.records.lock(), Slab::new());
-        // SAFETY: the records are kept in `supply` and are not used again, as this function requires.
-        unsafe { records.destroy(supply) };
+        // SAFETY: the records are kept in `source` and are not used again, as this function requires.
+        unsafe { records.destroy(source) };
     }
 
     /// The bytes of a class that are handed out, and those that are free and not purged.
@@ -368,8 +365,12 @@ impl Central {
 
 /// The span of a block that is in use or in a thread's cache.
 #[inline]
-pub(super) fn span_of(block: Block, class: Class, ground: &impl Ground) -> Option<Record<Span>> {
-    let span = ground.span(block, class)?;
+pub(super) fn span_of(
+    block: Block,
+    class: Class,
+    backend: &impl SpanBackend,
+) -> Option<Record<Span>> {
+    let span = backend.span(block, class)?;
     // SAFETY: an entry with a small class points to a span, which lasts while any of its blocks is
     // handed out.
     Some(unsafe { Record::restore(span) })

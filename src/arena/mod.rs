@@ -7,17 +7,17 @@ mod bin;
 mod central;
 #[cfg(any(all(test, not(loom)), fuzzing))]
 mod check;
-mod ground;
 mod large;
 mod pages;
 mod small;
 mod span;
+mod span_backend;
 
 pub(crate) use central::Central;
-pub(crate) use ground::Ground;
 pub(crate) use large::{LargeBlocks, Resized};
 pub(crate) use small::SmallBlocks;
 pub(crate) use span::{Shape, Span};
+pub(crate) use span_backend::SpanBackend;
 
 use crate::address::{Block, PAGE};
 use crate::backend::{AllocError, Backend, Direct};
@@ -269,7 +269,7 @@ impl<S: System> Arenas<S> {
         if !usage.could_hold(bytes) {
             return Err(AllocError::Impossible);
         }
-        let mut lenders = (self.others(home))
+        let mut donors = (self.others(home))
             .filter(|other| other.pages.dirty() >= bytes)
             .filter_map(|other| other.pages.take_dirty(bytes, align, backend));
         let is_crowded = || {
@@ -278,7 +278,7 @@ impl<S: System> Arenas<S> {
         };
         if self.count() > 1
             && is_crowded()
-            && let Some(claim) = lenders.next()
+            && let Some(claim) = donors.next()
         {
             usage.note_borrowing(bytes);
             return Ok(claim);

@@ -3,7 +3,7 @@
 
 use super::Overdraft;
 use crate::address::{HUGE_PAGE, round_up};
-use crate::policy::{self, HABIT, REPORT_STEP};
+use crate::policy::{self, CHURNS_BEFORE_SLACK, REPORT_STEP};
 use crate::sync::Counter;
 
 /// Why memory was not given.
@@ -202,7 +202,7 @@ impl Usage {
     /// Call this when the ceiling is passed, and `freeing` arenas have freed memory since the last time.
     pub(crate) fn note_churn(&self, freeing: usize) {
         self.churns.add(1);
-        if self.churns.get() > HABIT.into() {
+        if self.churns.get() > CHURNS_BEFORE_SLACK {
             self.slack.raise(policy::slack_after_churn(
                 self.slack.get(),
                 freeing,
@@ -221,7 +221,7 @@ impl Usage {
     /// of churns fall by a quarter.
     pub(crate) fn begin_period(&self) {
         self.churns
-            .set(self.churns.get().min(4 * usize::from(HABIT)) * 3 / 4);
+            .set(self.churns.get().min(4 * CHURNS_BEFORE_SLACK) * 3 / 4);
         self.peak.set(self.peak().min(self.resident()));
         self.slack
             .set((self.slack.get() / 4 * 3).min(self.resident()));

@@ -8,7 +8,7 @@
 use super::stack::{NO_BLOCKS, Slot, Stacks};
 use crate::address::Block;
 use crate::class::{CLASSES, Class, SMALL_CLASSES, per_class};
-use crate::policy::{HABIT, STACK_BYTES};
+use crate::policy::{MISSES_BEFORE_HEAP_STACK, STACK_BYTES};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicUsize, Cell, Counter, Lock, MODEL, constructor};
 use std::ptr::{self, NonNull};
@@ -295,10 +295,12 @@ impl LightCache {
     /// # Safety
     /// The caller owns the cache, and the class is small.
     pub(crate) unsafe fn note_miss(&self, class: Class, depot: &impl Depot) {
-        let length_after = |misses: u8| match misses.checked_sub(if MODEL { 1 } else { HABIT }) {
-            Some(steps) => (SHORTEST << (2 * steps)).min(LONGEST[class.index()].into()),
-            None => 0,
-        };
+        let length_after =
+            |misses: u8| match misses.checked_sub(if MODEL { 1 } else { MISSES_BEFORE_HEAP_STACK })
+            {
+                Some(steps) => (SHORTEST << (2 * steps)).min(LONGEST[class.index()].into()),
+                None => 0,
+            };
         let misses = &self.misses[class.index()];
         if length_after(misses.get()) == LONGEST[class.index()].into() {
             return;

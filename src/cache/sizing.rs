@@ -4,7 +4,9 @@
 //! Always: `total` is the sum of the capacities, in bytes.
 
 use crate::class::{CLASSES, Class, MAX_SMALL, per_class};
-use crate::policy::{BUSY_MEDIUM_STACKS, HABIT, REPORT_STEP, STACK_BYTES, THREAD_CACHE};
+use crate::policy::{
+    BUSY_MEDIUM_STACKS, MISSES_BEFORE_STACK, REPORT_STEP, STACK_BYTES, STREAK, THREAD_CACHE,
+};
 use crate::sync::{Counter, MODEL};
 
 /// Stacks of up to this many blocks are stored side by side, so that a thread that allocates little
@@ -143,7 +145,7 @@ impl Sizing {
     pub(super) fn grow(&mut self, class: Class, budget: &Budget, room: Room) {
         let (index, capacity) = (class.index(), self.capacity(class));
         self.busy[index] = true;
-        if self.misses[index] < 4 * HABIT && !MODEL {
+        if self.misses[index] < MISSES_BEFORE_STACK && !MODEL {
             self.misses[index] += 1;
             return;
         }
@@ -207,7 +209,6 @@ impl Sizing {
     /// medium one moves one block.
     #[inline]
     pub(super) fn next_level(&mut self, class: Class, empty: bool) -> usize {
-        const STREAK: i8 = HABIT as i8;
         let (capacity, streak) = (self.capacity(class), &mut self.streaks[class.index()]);
         *streak = if empty {
             (*streak).clamp(0, STREAK) + 1

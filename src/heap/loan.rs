@@ -3,7 +3,7 @@
 //! A loan is a medium or large block that has been taken out of the page map. So it counts against the
 //! limit like any other, and a free of an address in it is found to be invalid.
 
-use super::Heap;
+use super::MainHeap;
 use crate::address::{Block, Pages};
 use crate::cache::Cache;
 use crate::class::{Class, MAX_SMALL};
@@ -36,7 +36,7 @@ impl Loan {
     }
 }
 
-impl<S: System> Heap<S> {
+impl<S: System> MainHeap<S> {
     /// A block that is an extent of its own, however small.
     ///
     /// # Safety
@@ -53,10 +53,10 @@ impl<S: System> Heap<S> {
         unsafe { self.allocate_by(cache, size, zeroed, attempt) }
     }
 
-    /// As [`Heap::reallocate`], for a block that is an extent of its own and is to remain one.
+    /// As [`MainHeap::reallocate`], for a block that is an extent of its own and is to remain one.
     ///
     /// # Safety
-    /// As for [`Heap::reallocate`].
+    /// As for [`MainHeap::reallocate`].
     pub(crate) unsafe fn reallocate_extent(
         &self,
         cache: Option<&Cache>,
@@ -83,7 +83,7 @@ impl<S: System> Heap<S> {
         loan
     }
 
-    /// Undoes [`Heap::lend`]. The block has no class, so its free goes straight to its arena.
+    /// Undoes [`MainHeap::lend`]. The block has no class, so its free goes straight to its arena.
     ///
     /// # Safety
     /// The loan is this heap's, and the caller gives it up.

@@ -2,7 +2,7 @@
 //! of two blocks, spans of four, and two arenas. Block addresses are mere numbers here, which works as the
 //! heap never touches a block.
 
-use super::Heap;
+use super::MainHeap;
 use crate::address::{Block, PAGE, Pages};
 use crate::cache::Cache;
 use crate::class::{Class, MAX_MEDIUM};
@@ -148,9 +148,9 @@ fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> JoinHa
 }
 
 /// Explores `model` on a new heap. It frees what it allocates, and then nothing may be left.
-fn on_a_heap(preemptions: usize, model: fn(&'static Heap<Model>)) {
+fn on_a_heap(preemptions: usize, model: fn(&'static MainHeap<Model>)) {
     let run = move || {
-        let owner = Box::into_raw(Box::new(Heap::new(Model::new())));
+        let owner = Box::into_raw(Box::new(MainHeap::new(Model::new())));
         // SAFETY: every model joins its threads, so nothing uses the heap after it is freed below.
         let heap = unsafe { &*owner };
         for setting in [
@@ -175,10 +175,10 @@ const LARGE: usize = MAX_MEDIUM + PAGE;
 
 /// A thread, making its calls as `entry` does. Each model uses one on one thread at a time.
 #[derive(Clone, Copy)]
-struct Client(&'static Heap<Model>, Option<&'static Cache>);
+struct Client(&'static MainHeap<Model>, Option<&'static Cache>);
 
 impl Client {
-    fn new(heap: &'static Heap<Model>) -> Self {
+    fn new(heap: &'static MainHeap<Model>) -> Self {
         Self(heap, heap.acquire_cache())
     }
 
@@ -216,7 +216,7 @@ impl Client {
     }
 
     /// A client whose stack holds two blocks.
-    fn with_full_stack(heap: &'static Heap<Model>) -> Self {
+    fn with_full_stack(heap: &'static MainHeap<Model>) -> Self {
         let client = Self::new(heap);
         client.free_all([client.allocate(SMALL), client.allocate(SMALL)]);
         client
@@ -229,12 +229,12 @@ impl Client {
 }
 
 /// What a trim does to the caches, without the long walk through the layers below.
-fn drain_caches(heap: &'static Heap<Model>) -> JoinHandle<()> {
+fn drain_caches(heap: &'static MainHeap<Model>) -> JoinHandle<()> {
     // SAFETY: we pass no cache, so we need not own one.
     spawn(move || unsafe { heap.caches.trim(None) })
 }
 
-fn assert_live(heap: &Heap<Model>, bytes: usize) {
+fn assert_live(heap: &MainHeap<Model>, bytes: usize) {
     assert_eq!(
         heap.stats().live_bytes,
         bytes,
@@ -273,7 +273,7 @@ fn drain_against_an_owner_that_pops() {
 
 #[test]
 fn drain_against_an_owner_that_pops_and_pushes() {
-    fn model<const SIZE: usize>(heap: &'static Heap<Model>) {
+    fn model<const SIZE: usize>(heap: &'static MainHeap<Model>) {
         let owner = Client::new(heap);
         let [cached, kept] = [SIZE; 2].map(|size| owner.allocate(size));
         owner.free(cached);

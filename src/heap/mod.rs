@@ -27,7 +27,7 @@ use crate::class::Class;
 use crate::extent::Age;
 use crate::os::{System, Thread};
 use crate::pagemap::{Large, PageMap};
-use crate::policy::HABIT;
+use crate::policy::RETRIES;
 use crate::sync::{Cell, constructor};
 use sweep::Sweeper;
 
@@ -36,12 +36,12 @@ use sweep::Sweeper;
 /// first use.
 ///
 /// Where a function takes a `cache`, that is the calling thread's own, if it has one.
-pub(crate) struct Heap<S> {
+pub(crate) struct MainHeap<S> {
     caches: Caches<S>,
     sweeper: Sweeper,
 }
 
-impl<S: System> Heap<S> {
+impl<S: System> MainHeap<S> {
     constructor! {
         pub(crate) fn new(system: S) -> Self {
             Self { caches: Caches::new(system), sweeper: Sweeper::new() }
@@ -132,7 +132,7 @@ impl<S: System> Heap<S> {
         Some(block)
     }
 
-    /// As [`Heap::allocate`], but the thread's figures leave it out.
+    /// As [`MainHeap::allocate`], but the thread's figures leave it out.
     ///
     /// # Safety
     /// The caller owns `cache`.
@@ -151,7 +151,7 @@ impl<S: System> Heap<S> {
         }
     }
 
-    /// Retries `attempt` as [`Heap::retrying`] does, and clears the block if it is to be `zeroed`.
+    /// Retries `attempt` as [`MainHeap::retrying`] does, and clears the block if it is to be `zeroed`.
     ///
     /// # Safety
     /// The caller owns `cache`. `attempt` gives a new block of at least `size` bytes, and the part
@@ -256,7 +256,7 @@ impl<S: System> Heap<S> {
     /// The caller owns `cache`.
     #[cold]
     unsafe fn make_room(&self, cache: Option<&Cache>, error: AllocError, failures: u8) -> bool {
-        if error == AllocError::Impossible || failures > HABIT {
+        if error == AllocError::Impossible || failures > RETRIES {
             return false;
         }
         if error == AllocError::Limit && failures == 0 {
@@ -288,10 +288,10 @@ impl<S: System> Heap<S> {
         unsafe { self.free_uncounted(cache, block) }
     }
 
-    /// As [`Heap::free`], but the thread's figures leave it out.
+    /// As [`MainHeap::free`], but the thread's figures leave it out.
     ///
     /// # Safety
-    /// As for [`Heap::free`].
+    /// As for [`MainHeap::free`].
     #[inline]
     pub(crate) unsafe fn free_uncounted(&self, cache: Option<&Cache>, block: Block) {
         // SAFETY: the page map says what kind of block it is, and the caller owns the cache.

@@ -1,15 +1,15 @@
 //! Reallocation. A block stays where it is if it can, then grows into free neighbours, and is copied last.
 
-use super::Heap;
+use super::MainHeap;
 use crate::address::{Block, PAGE, Pages, round_up};
 use crate::arena::Resized;
 use crate::cache::Cache;
 use crate::class::{Class, MAX_EXACT, MAX_MEDIUM, MAX_SMALL};
 use crate::os::System;
 
-impl<S: System> Heap<S> {
+impl<S: System> MainHeap<S> {
     /// Whether a block in use can take a new size with no change. It can if the size has the
-    /// block's class, or if the block is this thread's loan of room to grow. This takes no lock.
+    /// block's class, or if the block is this thread's oversized one. This takes no lock.
     #[inline(always)]
     pub(crate) fn fits(
         &self,
@@ -19,9 +19,9 @@ impl<S: System> Heap<S> {
         align: usize,
     ) -> bool {
         let class = self.page_map().class(block);
-        let is_lent = || cache.is_some_and(|cache| cache.growth().is_lent(block));
+        let is_oversized = || cache.is_some_and(|cache| cache.growth().oversized() == block);
         Class::of(size.max(1), align).is_some_and(|new| {
-            new == class || class.size() == MAX_MEDIUM && new.size() > MAX_EXACT && is_lent()
+            new == class || class.size() == MAX_MEDIUM && new.size() > MAX_EXACT && is_oversized()
         })
     }
 
@@ -46,7 +46,7 @@ impl<S: System> Heap<S> {
         unsafe {
             let grower =
                 cache.filter(|_| old_size < size && size > MAX_EXACT && new_class.is_some());
-            let new = match grower.and_then(|cache| self.lend_room(cache, size)) {
+            let new = match grower.and_then(|cache| self.oversize(cache, size)) {
                 Some(roomy) => roomy,
                 None if large.is_some() && !new_class.is_some_and(Class::is_small) => {
                     let new = self.reallocate_large(cache, block, old_size, size, align)?;
@@ -65,34 +65,33 @@ impl<S: System> Heap<S> {
     }
 
     /// A block of the largest class for one that is growing to `size`, if this thread often grows
-    /// blocks. There are no such loans under a memory limit.
+    /// blocks. Under a memory limit, no block is oversized.
     ///
     /// # Safety
     /// The caller owns `cache`.
     #[inline]
-    unsafe fn lend_room(&self, cache: &Cache, size: usize) -> Option<Block> {
+    unsafe fn oversize(&self, cache: &Cache, size: usize) -> Option<Block> {
         let growth = cache.growth();
-        if size > MAX_SMALL {
-            growth.note_medium_growth();
-        }
         let class = Class::of(MAX_MEDIUM, PAGE)?;
-        if !growth.is_habit() || self.backend().usage().limit() != usize::MAX {
+        if !growth.note(size > MAX_SMALL) || self.backend().usage().limit() != usize::MAX {
             return None;
         }
-        // SAFETY: the caller owns the cache, and so its stacks. A block that is not lent goes back.
+        // SAFETY: the caller owns the cache, and so its stacks. A block that is not used goes back.
         unsafe {
             let top = cache.stacks().pop(class);
-            if !growth.may_lend(|lent| top != Some(lent) && self.page_map().class(lent) == class) {
+            let last = growth.oversized();
+            let is_in_use = || top != Some(last) && self.usable_size(last) == Some(MAX_MEDIUM);
+            if growth.is_waiting() && is_in_use() {
                 top.inspect(|&top| self.free_to_stack(Some(cache), class, top));
                 return None;
             }
             let block = top.or_else(|| self.allocate(Some(cache), MAX_MEDIUM, PAGE, false));
-            block.inspect(|&block| growth.lend(block))
+            block.inspect(|&block| growth.set_oversized(block))
         }
     }
 
     /// # Safety
-    /// As for [`Heap::free`]; and `class` is the block's.
+    /// As for [`MainHeap::free`]; and `class` is the block's.
     #[inline]
     unsafe fn free_to_stack(&self, cache: Option<&Cache>, class: Class, block: Block) {
         // SAFETY: the caller owns the cache, and the block goes to its stack or else to the heap.
@@ -106,7 +105,7 @@ impl<S: System> Heap<S> {
     /// Reallocates a medium or large block to a size that is also medium or large.
     ///
     /// # Safety
-    /// As for [`Heap::reallocate`]; and the block has `old_size` bytes.
+    /// As for [`MainHeap::reallocate`]; and the block has `old_size` bytes.
     pub(super) unsafe fn reallocate_large(
         &self,
         cache: Option<&Cache>,

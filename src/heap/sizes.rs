@@ -1,6 +1,6 @@
 //! The heap's figures for each size. They are gathered on request, from the lists that it keeps anyway.
 
-use super::Heap;
+use super::MainHeap;
 use crate::class::{CLASSES, Class, MAX_MEDIUM};
 use crate::os::System;
 use crate::sync::Counter;
@@ -74,7 +74,7 @@ impl LiveBySize {
     }
 }
 
-impl<S: System> Heap<S> {
+impl<S: System> MainHeap<S> {
     pub(crate) fn stats_by_size(&self, table: &mut SizeTable) {
         self.arenas().count_by_size(|size, live, free| {
             let row = row(table, size);

@@ -1,6 +1,6 @@
 //! The heap's figures. The fast path keeps none: they are summed on request.
 
-use super::Heap;
+use super::MainHeap;
 use crate::backend::Usage;
 use crate::os::System;
 
@@ -32,7 +32,7 @@ pub struct Stats {
     pub refusals: usize,
 }
 
-impl<S: System> Heap<S> {
+impl<S: System> MainHeap<S> {
     pub(crate) fn stats(&self) -> Stats {
         let (arenas, (in_caches, caches_metadata)) = (self.arenas(), self.caches.totals());
         let resident = self.backend().usage().resident();

@@ -3,12 +3,12 @@
 //! Each sweep returns what has lain unused since the one before, and they come one idle time apart. So
 //! memory is kept for between one and two idle times. Any number of threads may sweep at once.
 
-use super::Heap;
+use super::MainHeap;
 use crate::address::HUGE_PAGE;
 use crate::cache::Cache;
 use crate::extent::Order;
 use crate::os::System;
-use crate::policy::{self, ENFORCEMENT_SHARE, Look, THREAD_CACHE, Watch};
+use crate::policy::{self, ENFORCEMENT_SHARE, Reading, RssWatch, THREAD_CACHE};
 use crate::settings::Setting;
 use crate::sync::{Counter, Lock, constructor};
 use std::time::Duration;
@@ -27,10 +27,10 @@ pub(super) struct Sweeper {
     cache_limit: Counter,
     no_enforcement_until: Counter,
     container_checked_at: Counter,
-    /// See [`Heap::note_peak_rss`]. 0 if there is none.
+    /// See [`MainHeap::note_peak_rss`]. 0 if there is none.
     peak_rss: Counter,
     /// The watch, and when it was last updated. A watch that is too old is started afresh.
-    watch: Lock<(Watch, Duration)>,
+    watch: Lock<(RssWatch, Duration)>,
 }
 
 impl Sweeper {
@@ -42,14 +42,14 @@ impl Sweeper {
                 no_enforcement_until: Counter::new(),
                 container_checked_at: Counter::new(),
                 peak_rss: Counter::new(),
-                watch: Lock::new((Watch::new(Look::NONE), Duration::ZERO)),
+                watch: Lock::new((RssWatch::new(Reading::NONE), Duration::ZERO)),
             }
         }
     }
 }
 
-impl<S: System> Heap<S> {
-    /// Stores a setting. [`Heap::configure`] also acts on it.
+impl<S: System> MainHeap<S> {
+    /// Stores a setting. [`MainHeap::configure`] also acts on it.
     pub(crate) fn store(&self, setting: Setting) {
         let (backend, sweeper) = (self.backend(), &self.sweeper);
         match setting {
@@ -207,7 +207,7 @@ impl<S: System> Heap<S> {
         }
     }
 
-    /// In a forked child, purges the free pages that [`Heap::before_fork`] left. That is cheap
+    /// In a forked child, purges the free pages that [`MainHeap::before_fork`] left. That is cheap
     /// here, because the child only unmaps them.
     pub(crate) fn in_child(&self) {
         if self.is_worth_purging_at_a_fork() {
@@ -215,7 +215,7 @@ impl<S: System> Heap<S> {
         }
     }
 
-    /// Call this before starting a thread that will [watch](Heap::watch_outside_growth). On a busy machine,
+    /// Call this before starting a thread that will [watch](MainHeap::watch_outside_growth). On a busy machine,
     /// the process can grow a long way before that thread's first look.
     pub(crate) fn note_peak_rss(&self) {
         self.sweeper
@@ -237,7 +237,7 @@ impl<S: System> Heap<S> {
         };
         let (now, resident, dirty) = (system.now(), self.resident(), arenas.dirty());
         let purged = self.backend().usage().taken().saturating_sub(resident);
-        let look = Look {
+        let look = Reading {
             rss,
             resident,
             dirty,
@@ -245,12 +245,12 @@ impl<S: System> Heap<S> {
         };
         let (mut excess, interval) = {
             let (watch, updated) = &mut *self.sweeper.watch.lock();
-            let is_stale = now > std::mem::replace(updated, now) + 20 * Watch::SLOWEST;
+            let is_stale = now > std::mem::replace(updated, now) + 20 * RssWatch::SLOWEST;
             match self.sweeper.peak_rss.swap(0) {
                 0 if !is_stale => {}
-                0 => *watch = Watch::new(look),
+                0 => *watch = RssWatch::new(look),
                 before => {
-                    *watch = Watch::new(Look {
+                    *watch = RssWatch::new(Reading {
                         rss: rss.min(before),
                         ..look
                     })
@@ -259,7 +259,7 @@ impl<S: System> Heap<S> {
             (watch.look(look), watch.interval())
         };
         let checked_at = &self.sweeper.container_checked_at;
-        if dirty > 0 && micros(now) >= checked_at.get() + micros(Watch::SLOWEST) {
+        if dirty > 0 && micros(now) >= checked_at.get() + micros(RssWatch::SLOWEST) {
             checked_at.set(micros(now));
             let shortfall = system
                 .container_use()

@@ -5,7 +5,7 @@ mod list;
 mod slab;
 
 pub(crate) use list::{Linked, Links, List};
-pub(crate) use slab::{Slab, Supply, lock_with_room, shrink};
+pub(crate) use slab::{Slab, SlabSource, lock_with_room, shrink};
 
 use std::ops::Deref;
 use std::ptr::NonNull;

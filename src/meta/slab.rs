@@ -16,7 +16,7 @@ use std::ptr::NonNull;
 const SLAB_PAGE: usize = 64 * KIB;
 
 /// Where a slab's pages come from.
-pub(crate) trait Supply {
+pub(crate) trait SlabSource {
     /// Memory aligned to 64 bytes, with room for more records than one call of [`lock_with_room`]
     /// asks for.
     fn slab_page(&self) -> Option<Pages>;
@@ -24,11 +24,11 @@ pub(crate) trait Supply {
     /// False if it could not be freed.
     ///
     /// # Safety
-    /// It came from [`Supply::slab_page`], and is not used again if this succeeds.
+    /// It came from [`SlabSource::slab_page`], and is not used again if this succeeds.
     unsafe fn free_slab_page(&self, page: Pages) -> bool;
 }
 
-impl<S: System> Supply for S {
+impl<S: System> SlabSource for S {
     fn slab_page(&self) -> Option<Pages> {
         self.map_metadata(SLAB_PAGE)
     }
@@ -40,17 +40,17 @@ impl<S: System> Supply for S {
     }
 }
 
-/// The header of a slab page. It fills a cache line, so that the slots after it start on one.
+/// The header of a slab page. It fills a cache line, so that the entries after it start on one.
 #[repr(align(64))]
 struct SlabPage {
     links: Links<SlabPage>,
     bytes: usize,
-    slots: usize,
-    /// Slots that hold a record.
+    entries: usize,
+    /// Entries that hold a record.
     used: Cell<usize>,
-    /// Slots that have ever held a record. The rest are untouched, and cost no memory.
+    /// Entries that have ever held a record. The rest are untouched, and cost no memory.
     touched: Cell<usize>,
-    /// The head of the free list, which links the `touched - used` vacant slots.
+    /// The head of the free list, which links the `touched - used` vacant entries.
     vacant: Cell<Option<NonNull<()>>>,
 }
 
@@ -61,13 +61,13 @@ impl Linked for SlabPage {
 }
 
 #[repr(C, align(32))]
-struct Slot<T> {
-    /// While the slot holds a record, its slab page. While it is vacant, the next vacant slot.
+struct Entry<T> {
+    /// While the entry holds a record, its slab page. While it is vacant, the next vacant entry.
     link: Option<NonNull<()>>,
     record: MaybeUninit<T>,
 }
 
-/// Always: each slab page is in the list that matches its `used`, and `room` counts the unused slots.
+/// Always: each slab page is in the list that matches its `used`, and `room` counts the unused entries.
 pub(crate) struct Slab<T> {
     empty: List<SlabPage>,
     partial: List<SlabPage>,
@@ -100,17 +100,17 @@ impl<T> Slab<T> {
     }
 
     /// # Safety
-    /// `memory` came from a [`Supply`], and the caller gives it up.
+    /// `memory` came from a [`SlabSource`], and the caller gives it up.
     unsafe fn add_page(&mut self, memory: Pages) -> Option<()> {
         let page = NonNull::new(memory.first_block().as_ptr())?.cast();
-        let slots = (memory.bytes() - size_of::<SlabPage>()) / size_of::<Slot<T>>();
-        // SAFETY: `memory` came from a `Supply`, so it is aligned and has room for the header, and
+        let entries = (memory.bytes() - size_of::<SlabPage>()) / size_of::<Entry<T>>();
+        // SAFETY: `memory` came from a `SlabSource`, so it is aligned and has room for the header, and
         // the caller gives it up.
         unsafe {
             page.write(SlabPage {
                 links: Links::new(),
                 bytes: memory.bytes(),
-                slots,
+                entries,
                 used: Cell::new(0),
                 touched: Cell::new(0),
                 vacant: Cell::new(None),
@@ -118,7 +118,7 @@ impl<T> Slab<T> {
         }
         self.empty.push_front(Record(page));
         self.bytes += memory.bytes();
-        self.room += slots;
+        self.room += entries;
         Some(())
     }
 
@@ -126,19 +126,19 @@ impl<T> Slab<T> {
     #[inline]
     pub(crate) fn insert(&mut self, record: T) -> Option<Record<T>> {
         let page = self.partial.front().or(self.empty.front())?;
-        // SAFETY: the slab page is not full, so it has a vacant slot or an untouched one within its
+        // SAFETY: the slab page is not full, so it has a vacant entry or an untouched one within its
         // mapping, and no record refers to either.
         let record = unsafe {
-            let slot = match page.vacant.get() {
-                Some(slot) => {
-                    let slot = slot.cast::<Slot<T>>();
-                    page.vacant.set((*slot.as_ptr()).link);
-                    slot
+            let entry = match page.vacant.get() {
+                Some(entry) => {
+                    let entry = entry.cast::<Entry<T>>();
+                    page.vacant.set((*entry.as_ptr()).link);
+                    entry
                 }
-                None => Self::slot(page, page.touched.replace(page.touched.get() + 1)),
+                None => Self::entry(page, page.touched.replace(page.touched.get() + 1)),
             };
-            (*slot.as_ptr()).link = Some(page.erase());
-            let place = slot.byte_add(offset_of!(Slot<T>, record)).cast();
+            (*entry.as_ptr()).link = Some(page.erase());
+            let place = entry.byte_add(offset_of!(Entry<T>, record)).cast();
             place.write(record);
             Record(place)
         };
@@ -151,12 +151,12 @@ impl<T> Slab<T> {
     /// `record` came from this slab, and no copy of it is used again.
     #[inline]
     pub(crate) unsafe fn remove(&mut self, record: Record<T>) {
-        // SAFETY: the record lies in a slot, whose link is its slab page, and the slot is now ours.
+        // SAFETY: the record lies in an entry, whose link is its slab page, and the entry is now ours.
         let page = unsafe {
-            let slot = record.erase().byte_sub(offset_of!(Slot<T>, record));
-            let link = &mut (*slot.cast::<Slot<T>>().as_ptr()).link;
+            let entry = record.erase().byte_sub(offset_of!(Entry<T>, record));
+            let link = &mut (*entry.cast::<Entry<T>>().as_ptr()).link;
             let page = Record::<SlabPage>::restore(link.unwrap_unchecked());
-            *link = page.vacant.replace(Some(slot));
+            *link = page.vacant.replace(Some(entry));
             page
         };
         self.set_used(page, page.used.get() - 1);
@@ -167,46 +167,46 @@ impl<T> Slab<T> {
     fn remove_page(&mut self) -> Option<Pages> {
         let page = self.empty.pop_front()?;
         self.bytes -= page.bytes;
-        self.room -= page.slots;
+        self.room -= page.entries;
         Some(Pages::at(page.0.as_ptr().expose_provenance(), page.bytes))
     }
 
     /// Frees every slab page, whatever it holds.
     ///
     /// # Safety
-    /// They came from `supply`, and none of the records is used again.
-    pub(crate) unsafe fn destroy(mut self, supply: &impl Supply) {
+    /// They came from `source`, and none of the records is used again.
+    pub(crate) unsafe fn destroy(mut self, source: &impl SlabSource) {
         for list in [&mut self.empty, &mut self.partial, &mut self.full] {
             while let Some(page) = list.pop_front() {
                 let memory = Pages::at(page.0.as_ptr().expose_provenance(), page.bytes);
-                // SAFETY: the page came from `supply` and has left its list, and this function
+                // SAFETY: the page came from `source` and has left its list, and this function
                 // requires that its records not be used again.
-                unsafe { supply.free_slab_page(memory) };
+                unsafe { source.free_slab_page(memory) };
             }
         }
     }
 
     /// # Safety
-    /// `index` is less than the slab page's `slots`.
-    unsafe fn slot(page: Record<SlabPage>, index: usize) -> NonNull<Slot<T>> {
-        // SAFETY: `slots` slots follow the header inside the mapping, and `index` is less than
+    /// `index` is less than the slab page's `entries`.
+    unsafe fn entry(page: Record<SlabPage>, index: usize) -> NonNull<Entry<T>> {
+        // SAFETY: `entries` entries follow the header inside the mapping, and `index` is less than
         // that.
-        unsafe { page.0.add(1).cast::<Slot<T>>().add(index) }
+        unsafe { page.0.add(1).cast::<Entry<T>>().add(index) }
     }
 
     #[inline]
     fn set_used(&mut self, page: Record<SlabPage>, used: usize) {
         let before = page.used.replace(used);
-        if before.min(used) == 0 || before.max(used) == page.slots {
-            self.list_for(before, page.slots).remove(page);
-            self.list_for(used, page.slots).push_front(page);
+        if before.min(used) == 0 || before.max(used) == page.entries {
+            self.list_for(before, page.entries).remove(page);
+            self.list_for(used, page.entries).push_front(page);
         }
     }
 
-    fn list_for(&mut self, used: usize, slots: usize) -> &mut List<SlabPage> {
+    fn list_for(&mut self, used: usize, entries: usize) -> &mut List<SlabPage> {
         match used {
             0 => &mut self.empty,
-            _ if used == slots => &mut self.full,
+            _ if used == entries => &mut self.full,
             _ => &mut self.partial,
         }
     }
@@ -214,12 +214,12 @@ impl<T> Slab<T> {
     pub(crate) fn for_each(&self, mut each: impl FnMut(Record<T>)) {
         for page in self.partial.iter().chain(self.full.iter()) {
             for index in 0..page.touched.get() {
-                // SAFETY: the slot has been touched, so its link is written; if that is the slab page,
+                // SAFETY: the entry has been touched, so its link is written; if that is the slab page,
                 // it holds a record.
                 unsafe {
-                    let slot = Self::slot(page, index);
-                    if (*slot.as_ptr()).link == Some(page.erase()) {
-                        each(Record(slot.byte_add(offset_of!(Slot<T>, record)).cast()));
+                    let entry = Self::entry(page, index);
+                    if (*entry.as_ptr()).link == Some(page.erase()) {
+                        each(Record(entry.byte_add(offset_of!(Entry<T>, record)).cast()));
                     }
                 }
             }
@@ -232,8 +232,8 @@ impl<T> Slab<T> {
         let mut records = Vec::new();
         self.for_each(|record| records.push(record));
         let pages = [&self.empty, &self.partial, &self.full].map(List::iter);
-        let slots = pages.into_iter().flatten().map(|page| page.slots);
-        assert_eq!(records.len() + self.room, slots.sum());
+        let entries = pages.into_iter().flatten().map(|page| page.entries);
+        assert_eq!(records.len() + self.room, entries.sum());
         records
     }
 }
@@ -245,15 +245,15 @@ pub(crate) fn lock_with_room<'a, G, T>(
     lock: &'a Lock<G>,
     slab: impl Fn(&mut G) -> &mut Slab<T>,
     count: usize,
-    supply: &impl Supply,
+    source: &impl SlabSource,
 ) -> Option<Guard<'a, G>> {
     let mut guard = lock.lock();
     if slab(&mut guard).room < count {
         crate::sync::cold_path();
         drop(guard);
-        let memory = supply.slab_page()?;
+        let memory = source.slab_page()?;
         guard = lock.lock();
-        // SAFETY: `memory` has just come from `supply`, and nothing else refers to it.
+        // SAFETY: `memory` has just come from `source`, and nothing else refers to it.
         unsafe { slab(&mut guard).add_page(memory) }?;
     }
     Some(guard)
@@ -263,13 +263,13 @@ pub(crate) fn lock_with_room<'a, G, T>(
 pub(crate) fn shrink<G, T>(
     lock: &Lock<G>,
     slab: impl Fn(&mut G) -> &mut Slab<T>,
-    supply: &impl Supply,
+    source: &impl SlabSource,
 ) {
     let next = || slab(&mut lock.lock()).remove_page();
     while let Some(memory) = next() {
         // SAFETY: the slab page holds no record and has left the slab, so it is ours to free or put back.
         unsafe {
-            if !supply.free_slab_page(memory) {
+            if !source.free_slab_page(memory) {
                 slab(&mut lock.lock()).add_page(memory);
                 return;
             }

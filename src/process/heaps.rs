@@ -3,15 +3,15 @@
 //! Checked mode must see every call, also those that a fast path would answer from the page map alone.
 //! So it has a heap of its own, and leaves the one that the fast paths consult empty.
 
-use crate::heap::Heap;
+use crate::heap::MainHeap;
 use crate::os::Os;
 
 /// The heap whose page map the fast paths read.
-pub(crate) static FAST: Heap<Os> = Heap::new(Os);
+pub(crate) static FAST: MainHeap<Os> = MainHeap::new(Os);
 
 #[cfg(not(feature = "track"))]
 #[inline(always)]
-pub(crate) fn heap() -> &'static Heap<Os> {
+pub(crate) fn heap() -> &'static MainHeap<Os> {
     &FAST
 }
 
@@ -20,11 +20,11 @@ pub(crate) use either::{choose, heap, is_checked, lists_leaks};
 
 #[cfg(feature = "track")]
 mod either {
-    use super::{FAST, Heap, Os};
+    use super::{FAST, MainHeap, Os};
     use crate::settings::{Checks, parse_checks, variable};
     use crate::sync::{AtomicBool, Ordering::Relaxed};
 
-    static CHECKED: Heap<Os> = Heap::new(Os);
+    static CHECKED: MainHeap<Os> = MainHeap::new(Os);
 
     /// Both are set while the heap starts, which every thread waits for, and never changed again.
     static IS_CHECKED: AtomicBool = AtomicBool::new(false);
@@ -50,7 +50,7 @@ mod either {
     }
 
     #[inline(always)]
-    pub(crate) fn heap() -> &'static Heap<Os> {
+    pub(crate) fn heap() -> &'static MainHeap<Os> {
         if is_checked() { &CHECKED } else { &FAST }
     }
 }

@@ -6,7 +6,7 @@
 
 use super::{Core, Source};
 use crate::address::Block;
-use crate::arena::{Ground, Span};
+use crate::arena::{Span, SpanBackend};
 use crate::cache::{Depot, Fence, LightCache, Stops};
 use crate::class::Class;
 use crate::extent::Age;

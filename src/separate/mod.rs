@@ -30,7 +30,7 @@ pub use allocator::raw;
 pub use builder::{HeapBuilder, HeapError};
 pub use handle::Heap;
 
-use crate::arena::{Central, Ground};
+use crate::arena::{Central, SpanBackend};
 use crate::array::Count;
 use crate::backend::Usage;
 use crate::heap::Stats;

@@ -4,7 +4,7 @@ use super::registry;
 use crate::NdAlloc;
 use crate::address::{KIB, Pages};
 use crate::entry;
-use crate::meta::Supply;
+use crate::meta::SlabSource;
 use crate::process::extras::Extras;
 use crate::process::forward;
 use crate::process::lender::Lender;
@@ -80,7 +80,7 @@ impl Parent {
     }
 }
 
-impl Supply for Parent {
+impl SlabSource for Parent {
     fn slab_page(&self) -> Option<Pages> {
         let start = self.allocate::<u8>(SLAB_PAGE)?;
         Some(Pages::at(start.as_ptr().expose_provenance(), SLAB_PAGE))

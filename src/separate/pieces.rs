@@ -5,12 +5,12 @@
 
 use super::{Core, Source};
 use crate::address::{Block, PAGE, Pages};
-use crate::arena::Ground;
+use crate::arena::SpanBackend;
 use crate::backend::{AllocError, Usage};
 use crate::class::Class;
 use crate::extent::Extent;
 use crate::heap::Loan;
-use crate::meta::{self, Record, Slab, Supply};
+use crate::meta::{self, Record, Slab, SlabSource};
 use crate::os::{Os, System};
 use crate::process::FAST;
 use crate::sync::Cell;
@@ -282,7 +282,7 @@ impl Core {
     }
 }
 
-impl Ground for Core {
+impl SpanBackend for Core {
     type Extent = Piece;
 
     #[inline]
@@ -290,7 +290,7 @@ impl Ground for Core {
         &self.usage
     }
 
-    fn supply(&self) -> &impl Supply {
+    fn slab_source(&self) -> &impl SlabSource {
         &self.parent
     }
 

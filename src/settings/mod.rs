@@ -8,16 +8,9 @@ pub(crate) use parse::{Checks, parse_checks};
 pub use parse::{SettingError, parse_idle, parse_size, parse_switch};
 
 use crate::os;
+use crate::policy::{CACHE_SHARE, DEFAULT_IDLE_TIME};
 use std::ffi::CStr;
 use std::time::Duration;
-
-/// Long enough that a loop's temporaries survive from one pass to the next. Short enough that
-/// memory goes back within two seconds, which is two such periods.
-const DEFAULT_IDLE_TIME: Duration = Duration::from_secs(1);
-
-/// By default we cache at most one part in this many of the container's memory, because other
-/// allocators in the process cannot use what we keep.
-const CACHE_SHARE: usize = 8;
 
 /// One setting with its value. `None` is no limit, or never.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

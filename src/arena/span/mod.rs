@@ -100,7 +100,7 @@ pub(super) enum Listing {
 #[repr(C)]
 pub(crate) struct Span {
     links: Links<Span>,
-    /// The record of its pages: a [`Ground::Extent`](super::Ground::Extent).
+    /// The record of its pages: a [`SpanBackend::Extent`](super::SpanBackend::Extent).
     pub(super) extent: NonNull<()>,
     pub(super) start: usize,
     pub(super) shape: Shape,

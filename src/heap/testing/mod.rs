@@ -15,7 +15,7 @@ mod windows;
 #[cfg(fuzzing)]
 pub use program::run_program;
 
-use super::Heap;
+use super::MainHeap;
 use crate::address::{Block, KIB, MIB};
 use crate::cache::{Cache, Caches};
 use crate::class::Class;
@@ -66,7 +66,7 @@ impl Live {
 
 /// Several threads' caches, used in turn by one real thread.
 pub(crate) struct Driver {
-    pub(crate) heap: &'static Heap<Fake>,
+    pub(crate) heap: &'static MainHeap<Fake>,
     caches: Vec<Option<&'static Cache>>,
     /// The thread that makes the next call. [`THREADS`] is one that has no cache.
     thread: usize,
@@ -80,14 +80,15 @@ pub(crate) struct Driver {
 impl Driver {
     pub(crate) fn new(page_size: usize) -> Self {
         // A heap is too large to be built on the stack.
-        let layout = std::alloc::Layout::new::<Heap<Fake>>();
+        let layout = std::alloc::Layout::new::<MainHeap<Fake>>();
         // SAFETY: apart from its system, a new heap is all zero bytes.
         let heap = Box::leak(unsafe {
             let heap = std::ptr::NonNull::new(std::alloc::alloc_zeroed(layout)).unwrap();
-            let offset = std::mem::offset_of!(Heap<Fake>, caches) + Caches::<Fake>::SYSTEM_OFFSET;
+            let offset =
+                std::mem::offset_of!(MainHeap<Fake>, caches) + Caches::<Fake>::SYSTEM_OFFSET;
             let system = heap.byte_add(offset).cast::<Fake>();
             system.write(Fake::new(page_size));
-            Box::<Heap<Fake>>::from_raw(heap.cast().as_ptr())
+            Box::<MainHeap<Fake>>::from_raw(heap.cast().as_ptr())
         });
         Setting::defaults(8192 * MIB)
             .into_iter()

@@ -484,7 +484,7 @@ fn advice_is_reset_on_each_block_that_glibc_would_have_unmapped() {
 }
 
 #[test]
-fn a_growing_block_is_lent_room_and_loans_that_are_kept_are_few() {
+fn a_growing_block_is_oversized_and_few_such_blocks_are_kept() {
     let mut driver = Driver::new(PAGE);
     let grow_to = |driver: &mut Driver, kib: usize| {
         driver.allocate(64, 8, false);
@@ -507,6 +507,19 @@ fn a_growing_block_is_lent_room_and_loans_that_are_kept_are_few() {
     }
     driver.check();
     assert!(driver.heap.stats().live_bytes <= 500 * 8 * KIB + 10 * 256 * KIB);
+}
+
+#[test]
+fn blocks_that_grow_once_and_stay_get_little_more_than_they_ask_for() {
+    for size in [5500, 20 * KIB, 70 * KIB] {
+        let mut driver = Driver::new(PAGE);
+        let sizes = std::iter::repeat_n(40 * KIB, 12).chain(std::iter::repeat_n(size, 500));
+        for (index, size) in sizes.enumerate() {
+            driver.allocate(size / 2, 8, false);
+            driver.resize(index, size, 8).unwrap();
+        }
+        assert!(driver.heap.stats().live_bytes < 500 * size * 9 / 8 + 3 * MIB);
+    }
 }
 
 #[test]

@@ -5,22 +5,22 @@ use crate::address::{Block, Pages};
 use crate::backend::{Backend, Usage};
 use crate::class::Class;
 use crate::extent::Extent;
-use crate::meta::Supply;
+use crate::meta::SlabSource;
 use crate::os::System;
 use std::ptr::NonNull;
 
-pub(crate) trait Ground {
+pub(crate) trait SpanBackend {
     /// The record of the pages that a span is made of.
     type Extent;
 
     fn usage(&self) -> &Usage;
 
     /// Where the records of spans are kept.
-    fn supply(&self) -> &impl Supply;
+    fn slab_source(&self) -> &impl SlabSource;
 
     fn page_size(&self) -> usize;
 
-    /// What [`Ground::set_span`] was given for the block's page, if that was of `class`.
+    /// What [`SpanBackend::set_span`] was given for the block's page, if that was of `class`.
     fn span(&self, block: Block, class: Class) -> Option<NonNull<()>>;
 
     fn set_span(&self, pages: Pages, span: Option<(Class, NonNull<()>)>);
@@ -33,7 +33,7 @@ pub(crate) trait Ground {
     fn note_bad_block(&self, block: Block);
 }
 
-impl<S: System> Ground for Backend<S> {
+impl<S: System> SpanBackend for Backend<S> {
     type Extent = Extent;
 
     #[inline]
@@ -42,7 +42,7 @@ impl<S: System> Ground for Backend<S> {
     }
 
     #[inline]
-    fn supply(&self) -> &impl Supply {
+    fn slab_source(&self) -> &impl SlabSource {
         self.system()
     }
 
