@@ -165,8 +165,14 @@ pub(crate) const ENFORCEMENT_SHARE: u32 = 5;
 /// filled. Other memory gets as many again.
 pub(crate) const HUGE_ON_TRUST: usize = 16 * MIB;
 
+/// Memory counts as filled if this much of it was touched.
+pub(crate) const FILLED_PERCENT: usize = 50;
+
 /// The heap splits huge pages to keep its peak down only when it is this far over the ceiling.
 pub(crate) const WORTH_SPLITTING: usize = HUGE_PAGE / 2;
+
+/// NumPy's own allocator asks for huge pages for every array of this size, and its users count on that.
+pub(crate) const NUMPY_HUGE_PAGES: usize = 4 * MIB;
 
 /// The most memory that we make resident on one guess that the program will fill it.
 pub(crate) const LARGEST_GUESS: usize = 256 * MIB;
@@ -192,29 +198,36 @@ impl Kind {
     }
 }
 
+/// How many bytes may go on huge pages after the program has filled `filled` bytes. It is only a little
+/// more than that, so a wrong guess at worst about doubles the memory.
+pub(crate) fn credit_for(filled: usize) -> usize {
+    (filled + (2 * filled).min(HUGE_ON_TRUST / 2)).min(LARGEST_GUESS)
+}
+
 /// Whether a program fills the fresh memory that it is given.
 ///
-/// Huge pages save nine tenths of the cost of a first touch, but waste much memory under buffers
-/// and stacks that are little used. So we leave a *sample* on small pages, and later ask `mincore`
-/// how much of it was touched. A filled sample gives *credit* for a little more in huge pages than
-/// was filled lately, so a wrong guess at worst about doubles the memory.
+/// Huge pages save nine tenths of the cost of a first touch, but waste much memory under tables and
+/// buffers that are little used. So we leave a *sample* on small pages, and later ask the system how
+/// much of it was touched. A sample that is at least half full earns [credit](credit_for).
 #[derive(Clone, Copy)]
 pub(crate) struct Evidence {
     sample: Pages,
-    /// Bytes handed out so far. Each sparse sample cuts this to a quarter.
+    /// Bytes handed out since the last sample was judged. The next sample speaks for them.
+    unjudged: usize,
+    /// Bytes that the program has filled, going by the samples.
     filled: usize,
     /// Bytes that may still go on huge pages.
     credit: usize,
-    /// How many samples in a row were sparse.
-    sparse: u8,
+    was_sparse: bool,
 }
 
 impl Evidence {
     pub(crate) const NONE: Self = Self {
         sample: Pages::NONE,
+        unjudged: 0,
         filled: 0,
         credit: 0,
-        sparse: 0,
+        was_sparse: false,
     };
 
     /// The sample, if it must be judged now because the credit does not cover `chunks`.
@@ -229,61 +242,45 @@ impl Evidence {
 
     /// Takes as the sample some chunks that stay on small pages anyway.
     pub(crate) fn take_sample(&mut self, chunks: Pages) {
-        (self.sample, self.filled) = (chunks, self.filled + chunks.bytes());
+        (self.sample, self.unjudged) = (chunks, self.unjudged + chunks.bytes());
     }
 
-    pub(crate) fn judge(&mut self, was_filled: bool) {
-        self.sample = Pages::NONE;
-        if was_filled {
-            self.sparse = 0;
-            self.credit =
-                (self.filled + (2 * self.filled).min(HUGE_ON_TRUST / 2)).min(LARGEST_GUESS);
-        } else {
-            // The program may just not have filled it yet, so one sparse sample does not erase all
-            // the evidence.
-            (self.filled, self.credit) = (self.filled / 4, 0);
-            self.sparse = self.sparse.saturating_add(1);
-        }
+    /// Takes note that `percent` of the sample was touched.
+    pub(crate) fn judge(&mut self, percent: usize) {
+        let touched = std::mem::take(&mut self.unjudged) * percent / 100;
+        (self.sample, self.was_sparse) = (Pages::NONE, percent < FILLED_PERCENT);
+        (self.filled, self.credit) = match self.was_sparse {
+            // The program may just not have filled it yet, so this does not erase all the evidence.
+            true => (self.filled / 4, 0),
+            false => (self.filled + touched, credit_for(self.filled + touched)),
+        };
     }
 
     /// Which of `chunks` should be huge pages. They are the whole chunks that the fresh `block` is the first
     /// to use. If the credit is too low, `trust` says whether that many bytes may be given with no evidence.
-    ///
-    /// Buffers are filled from the front and stacks from the back. So the middle of a long block
-    /// needs no credit: the program reaches it only after it has filled a huge page's worth. Zeroed
-    /// tables are touched at random, so their middle is exempt only if `as_numpy` is set.
+    /// Failing that, the credit goes to the front of the block, and the rest is the next sample.
     pub(crate) fn choose(
         &mut self,
         kind: Kind,
         block: Pages,
         chunks: Pages,
-        as_numpy: bool,
         trust: impl FnOnce(usize) -> bool,
     ) -> Pages {
-        let middle = if as_numpy || kind == Kind::Large && self.sparse < 3 {
-            Pages::between(block.start + HUGE_PAGE, block.end.saturating_sub(HUGE_PAGE))
-        } else {
-            Pages::NONE
-        };
-        let middle = middle.inner(HUGE_PAGE).overlap(chunks);
-        let cost = chunks.bytes() - middle.bytes();
-        self.filled += chunks.bytes();
-        if let Some(left) = self.credit.checked_sub(cost) {
-            self.credit = left;
-        } else if self.sparse > 0 || !trust(cost) {
-            // Take a new sample. If the last one was filled, only the first chunk of a large block
-            // stays on small pages.
-            let (first, rest) = (Pages::at(chunks.start, HUGE_PAGE), chunks.start + HUGE_PAGE);
-            self.sample = match kind {
-                Kind::Shared => first,
-                _ => Pages::between(block.start, rest).overlap(block),
-            };
-            return match (kind, self.sparse) {
-                (Kind::Large, 0) => Pages::between(rest, chunks.end),
-                _ => middle,
-            };
+        self.unjudged += chunks.bytes();
+        if self.credit >= chunks.bytes() || !self.was_sparse && trust(chunks.bytes()) {
+            self.credit = self.credit.saturating_sub(chunks.bytes());
+            return chunks;
         }
-        chunks
+        // The block may barely reach into its last chunk, so the sample takes two.
+        let most = chunks.bytes().saturating_sub(2 * HUGE_PAGE);
+        let huge = Pages::at(chunks.start, round_down(self.credit.min(most), HUGE_PAGE));
+        self.credit = 0;
+        self.sample = match kind {
+            Kind::Shared => chunks,
+            _ if huge.is_empty() => block,
+            _ => Pages::between(huge.end, block.end),
+        };
+        huge
     }
 
     /// Caps the evidence at the memory that is still active, so that an old peak does not justify a

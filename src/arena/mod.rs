@@ -19,7 +19,7 @@ pub(crate) use small::SmallBlocks;
 pub(crate) use span::{Shape, Span};
 pub(crate) use span_backend::SpanBackend;
 
-use crate::address::{Block, PAGE};
+use crate::address::{Block, HUGE_PAGE, PAGE};
 use crate::backend::{AllocError, Backend, Direct};
 use crate::class::Class;
 use crate::extent::{Age, Order};
@@ -294,7 +294,8 @@ impl<S: System> Arenas<S> {
         usage.raise_peak(self.active());
         self.peak_live.raise(self.live());
         if usage.over_ceiling() > 0 {
-            if let freeing @ 1.. = self.sum(|arena| arena.pages.has_been_freeing().into()) {
+            let is_freeing = |arena: &Arena| arena.pages.freed_since(usage.churns()) >= HUGE_PAGE;
+            if let freeing @ 1.. = self.sum(|arena| is_freeing(arena).into()) {
                 usage.note_churn(freeing);
             }
             self.purge_without_splitting(usage.over_ceiling());

@@ -11,7 +11,6 @@ use crate::sync::Counter;
 
 pub(crate) struct HugePages {
     allowed: Counter,
-    follow_numpy: Counter,
     /// Bytes of huge pages that were given with no evidence: for large blocks, and for other memory.
     trusted: [Counter; 2],
 }
@@ -20,7 +19,6 @@ impl HugePages {
     pub(super) const fn new() -> Self {
         Self {
             allowed: Counter::new(),
-            follow_numpy: Counter::new(),
             trusted: [Counter::new(), Counter::new()],
         }
     }
@@ -33,15 +31,6 @@ impl HugePages {
         self.allowed.get() != 0
     }
 
-    /// NumPy asks for huge pages for every large array, and its users count on that.
-    pub(crate) fn set_follow_numpy(&self) {
-        self.follow_numpy.set(1);
-    }
-
-    pub(super) fn follow_numpy(&self) -> bool {
-        self.follow_numpy.get() != 0
-    }
-
     /// Which of `chunks` should be huge pages. They are the chunks that the fresh `block` is the
     /// first to use.
     pub(crate) fn choose(
@@ -52,11 +41,11 @@ impl HugePages {
         system: &impl System,
     ) -> Pages {
         if let Some(sample) = evidence.due(chunks) {
-            evidence.judge(is_filled(sample, system));
+            evidence.judge(percent_touched(sample, system));
         }
         let trusted = &self.trusted[usize::from(kind == Kind::Shared)];
         let trust = |bytes| trusted.add_within(bytes, HUGE_ON_TRUST);
-        evidence.choose(kind, block, chunks, self.follow_numpy(), trust)
+        evidence.choose(kind, block, chunks, trust)
     }
 
     /// Asks for the huge pages that lie within `pages`, which the caller has to itself.
@@ -72,10 +61,18 @@ impl HugePages {
     }
 }
 
-/// Whether at least half of a sample of small pages has been touched.
-pub(crate) fn is_filled(sample: Pages, system: &impl System) -> bool {
-    let sample = Pages::at(sample.start, sample.bytes().min(HUGE_PAGE));
-    system.resident_bytes(sample) >= sample.bytes() / 2
+/// How much of `pages` the program has touched, going by a few evenly spread chunks' worth.
+pub(crate) fn percent_touched(pages: Pages, system: &impl System) -> usize {
+    const PROBES: usize = 3;
+    let (resident, count) = (
+        system.residency(),
+        pages.bytes().div_ceil(HUGE_PAGE).clamp(1, PROBES),
+    );
+    let share = pages.bytes() / count;
+    let length = share.min(HUGE_PAGE);
+    let probes =
+        (0..count).map(|part| Pages::at(pages.start + part * share + (share - length) / 2, length));
+    100 * probes.map(resident).sum::<usize>() / (count * length).max(1)
 }
 
 /// Removes `MADV_HUGEPAGE` from every chunk that `pages` touch, before they are purged. It also splits a huge

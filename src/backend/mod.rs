@@ -22,7 +22,7 @@ use crate::sync::{Counter, MODEL, constructor};
 use crossbeam_utils::CachePadded;
 pub(crate) use direct::Direct;
 use huge::HugePages;
-pub(crate) use huge::is_filled;
+pub(crate) use huge::percent_touched;
 
 pub(crate) struct Backend<S> {
     system: S,
@@ -199,9 +199,11 @@ impl<S: System> Backend<S> {
     pub(crate) unsafe fn remap(&self, old: Pages, bytes: usize) -> Option<Pages> {
         let (map, system) = (&self.map, &self.system);
         // `mremap` works on one mapping, so the whole block must have the same huge-page advice. A
-        // block that is filled to its end is likely to fill its new part too.
-        let end = Pages::at(old.end - HUGE_PAGE, HUGE_PAGE);
-        let is_dense = self.huge_pages.are_allowed() && huge::is_filled(end, system);
+        // filled block is likely to fill as much again.
+        let is_dense = self.huge_pages.are_allowed() && {
+            let filled = old.bytes() / 100 * percent_touched(old, system);
+            bytes <= 2 * filled + policy::HUGE_ON_TRUST
+        };
         huge::withdraw_from_ends(old, map, system);
         system.advise_huge(old, is_dense);
         self.disown(old);
@@ -245,21 +247,20 @@ impl<S: System> Backend<S> {
     /// As for [`Backend::make_zero`].
     unsafe fn drop_if_sparse(&self, pages: Pages, size: usize) -> bool {
         let (system, whole) = (&self.system, pages.inner(self.system.page_size()));
-        let middle = Pages::at(whole.start + whole.bytes() / 2, HUGE_PAGE).overlap(whole);
-        let touched = system.resident_bytes(middle);
+        let percent = percent_touched(whole, system);
         // SAFETY: all these calls stay within `pages`.
         unsafe {
             let mut is_habit = false;
             if size >= ALWAYS_MAPPED {
-                let is_dense = touched >= middle.bytes() / 2 && zero::looks_dense(pages);
+                let is_dense = percent >= policy::FILLED_PERCENT && zero::looks_dense(pages);
                 is_habit = self.zeroed_was_dense.swap(is_dense.into()) != 0 && is_dense;
-            } else if touched >= middle.bytes() / 16 {
+            } else if percent > 100 / 16 {
                 return false;
             }
             if is_habit && size < LARGEST_GUESS {
                 return false;
             }
-            if is_habit || self.huge_pages.follow_numpy() {
+            if is_habit {
                 self.huge_pages.ask(whole, &self.map, system);
                 huge::withdraw_from_ends(whole, &self.map, system);
             } else {

@@ -61,9 +61,9 @@ impl Bound {
 pub(crate) struct Usage {
     /// Active and dirty memory, touched or not. This is what the limit counts, and it is exact.
     resident: Counter,
-    /// The total of all bytes that were ever made resident. `checked_at` is its value when the
-    /// ceiling was last checked.
-    taken: Counter,
+    /// All the bytes that have ever stopped being resident.
+    purged: Counter,
+    /// [`Usage::taken`] when the ceiling was last found to be passed.
     checked_at: Counter,
     limit: Counter,
     cache_limit: Counter,
@@ -73,7 +73,9 @@ pub(crate) struct Usage {
     peak: Counter,
     /// Extra room in the ceiling, which churn and borrowing between arenas add.
     slack: Counter,
+    /// How often the ceiling was passed with frees in between: ever, and lately.
     churns: Counter,
+    recent_churns: Counter,
     /// No arena has this number or a higher one.
     arenas: Counter,
     /// Free extents that could be purged.
@@ -86,7 +88,7 @@ impl Usage {
     pub(crate) const fn new() -> Self {
         Self {
             resident: Counter::new(),
-            taken: Counter::new(),
+            purged: Counter::new(),
             checked_at: Counter::new(),
             limit: Counter::new(),
             cache_limit: Counter::new(),
@@ -94,6 +96,7 @@ impl Usage {
             peak: Counter::new(),
             slack: Counter::new(),
             churns: Counter::new(),
+            recent_churns: Counter::new(),
             arenas: Counter::new(),
             dirty: Bound(Counter::new()),
             loose: Bound(Counter::new()),
@@ -143,18 +146,17 @@ impl Usage {
     pub(crate) fn charge(&self, bytes: usize) -> Result<(), AllocError> {
         let fits = self.resident.add_within(bytes, self.limit())
             || Overdraft::draw() && self.resident.add_within(bytes, usize::MAX);
-        self.taken.add(if fits { bytes } else { 0 });
         fits.then_some(()).ok_or(AllocError::Limit)
     }
 
     /// Counts memory that cannot be refused. The end of the slow path purges any excess.
     pub(crate) fn overcharge(&self, bytes: usize) {
         self.resident.add(bytes);
-        self.taken.add(bytes);
     }
 
     pub(crate) fn uncharge(&self, bytes: usize) {
         self.resident.sub(bytes);
+        self.purged.add(bytes);
     }
 
     #[inline]
@@ -175,20 +177,23 @@ impl Usage {
         self.excess(resident, self.peak()) > 0 && self.excess(resident, active() + more) > 0
     }
 
+    pub(crate) fn purged(&self) -> usize {
+        self.purged.get()
+    }
+
+    /// All the bytes that were ever made resident.
     #[inline]
     pub(crate) fn taken(&self) -> usize {
-        self.taken.get()
+        self.resident() + self.purged()
     }
 
+    /// Whether the heap has grown past the ceiling since this last returned true.
     #[inline]
-    pub(crate) fn has_grown(&self) -> bool {
-        self.taken() != self.checked_at.get()
-    }
-
-    /// Whether the growth since the last call has passed the ceiling.
     pub(crate) fn take_growth(&self) -> bool {
-        self.checked_at.set(self.taken());
-        self.over_ceiling() > 0
+        let taken = self.taken();
+        taken != self.checked_at.get()
+            && self.over_ceiling() > 0
+            && self.checked_at.swap(taken) != taken
     }
 
     pub(crate) fn over_ceiling(&self) -> usize {
@@ -199,10 +204,16 @@ impl Usage {
         self.peak.raise(active);
     }
 
+    #[inline]
+    pub(crate) fn churns(&self) -> usize {
+        self.churns.get()
+    }
+
     /// Call this when the ceiling is passed, and `freeing` arenas have freed memory since the last time.
     pub(crate) fn note_churn(&self, freeing: usize) {
         self.churns.add(1);
-        if self.churns.get() > CHURNS_BEFORE_SLACK {
+        self.recent_churns.add(1);
+        if self.recent_churns.get() > CHURNS_BEFORE_SLACK {
             self.slack.raise(policy::slack_after_churn(
                 self.slack.get(),
                 freeing,
@@ -220,8 +231,8 @@ impl Usage {
     /// Starts a sweep period. The peak falls to what is still resident, and the slack and the count
     /// of churns fall by a quarter.
     pub(crate) fn begin_period(&self) {
-        self.churns
-            .set(self.churns.get().min(4 * CHURNS_BEFORE_SLACK) * 3 / 4);
+        self.recent_churns
+            .set(self.recent_churns.get().min(4 * CHURNS_BEFORE_SLACK) * 3 / 4);
         self.peak.set(self.peak().min(self.resident()));
         self.slack
             .set((self.slack.get() / 4 * 3).min(self.resident()));

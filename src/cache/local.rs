@@ -76,6 +76,8 @@ pub(super) struct State {
     pub(super) request: Option<(Request, usize)>,
     /// The value of `Usage::taken` when the owner last shrank its idle stacks to keep the peak down.
     pub(super) shrunk_at: usize,
+    /// The last block that was freed straight to its arena, because its class had no stack.
+    pub(super) last_uncached: Block,
     /// The first slot of each class's array. Only the owner moves a stack to its other array.
     pub(super) arrays: [u16; CLASSES],
     /// The lowest slot of each stack that may hold a block. A drain raises it past the blocks that it takes.
@@ -129,6 +131,7 @@ impl Cache {
                 sizing: Sizing::new(),
                 request: None,
                 shrunk_at: 0,
+                last_uncached: Block(0),
                 arrays: short_arrays,
                 floors: short_arrays,
             }));

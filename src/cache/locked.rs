@@ -273,12 +273,22 @@ impl<S: System> Locked<'_, S> {
         }
     }
 
+    /// With no `room`, the block goes to its arena. A block that is freed twice in a row is noted as bad,
+    /// here if the first free left it on the stack, and otherwise by the arena.
+    ///
     /// # Safety
     /// The caller owns the cache, and gives up the block, which is of this class.
     #[inline]
-    pub(super) unsafe fn free(&mut self, class: Class, block: Block, room: Room) {
+    pub(super) unsafe fn free(&mut self, class: Class, block: Block, room: Option<Room>) {
+        if (self.cache.slots(self.blocks(class)).last()).is_some_and(|last| last.get() == block) {
+            return self.arenas.backend().note_bad_block(block);
+        }
         // SAFETY: the caller is the only thread that uses the stacks.
         unsafe {
+            // If the first free went to the arena, so must the second.
+            let Some(room) = room.filter(|_| block != self.state.last_uncached) else {
+                return self.arenas.flush(class, &[Cell::new(block)], Age::Young);
+            };
             self.answer_any_request();
             let mut top = self.blocks(class).end;
             if top >= self.allowed_slots(class).end {
@@ -293,6 +303,7 @@ impl<S: System> Locked<'_, S> {
                 self.cache.slots(top..top + 1)[0].set(block);
                 self.cache.set_top(class, top + 1);
             } else {
+                self.state.last_uncached = block;
                 self.arenas.flush(class, &[Cell::new(block)], Age::Young);
             }
         }

@@ -213,13 +213,9 @@ impl<S: System> Caches<S> {
     /// As for [`Locked::free`].
     #[inline]
     pub(crate) unsafe fn free(&self, cache: &Cache, class: Class, block: Block) {
+        let room = self.room(cache, class);
         // SAFETY: the caller owns the cache and gives up the block.
-        unsafe {
-            match self.room(cache, class) {
-                Some(room) => self.lock(cache).free(class, block, room),
-                None => self.arenas.flush(class, &[Cell::new(block)], Age::Young),
-            }
-        }
+        unsafe { self.lock(cache).free(class, block, room) }
     }
 
     /// Shrinks the idle stacks and empties the caches of threads that have exited, so that blocks which the

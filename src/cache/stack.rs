@@ -132,9 +132,37 @@ impl Stacks {
     /// As for [`Stacks::pop`]; and the block is of this class, and the caller gives it up.
     #[inline(always)]
     pub(crate) unsafe fn push(&self, class: Class, block: Block) -> bool {
+        // SAFETY: the requirements are the same.
+        unsafe { self.push_unless(class, block, |_| false) }
+    }
+
+    /// As [`Stacks::push`], but also false if the block may be on top of the stack already. The slow path
+    /// then finds out whether it is being freed twice.
+    ///
+    /// # Safety
+    /// As for [`Stacks::push`]; and the stacks are not those of a separate heap.
+    #[inline(always)]
+    pub(crate) unsafe fn push_if_new(&self, class: Class, block: Block) -> bool {
+        // SAFETY: a `Cache` has a spare slot below each array. A sweep may be rewriting the slot, but
+        // then the value is only a wrong hint.
+        unsafe {
+            let is_on_top = |slot: *mut Slot| slot.sub(1).cast::<Block>().read_volatile() == block;
+            self.push_unless(class, block, is_on_top)
+        }
+    }
+
+    /// # Safety
+    /// As for [`Stacks::push`].
+    #[inline(always)]
+    unsafe fn push_unless(
+        &self,
+        class: Class,
+        block: Block,
+        refuse: impl FnOnce(*mut Slot) -> bool,
+    ) -> bool {
         let top = &self.top[class.index()];
         let slot = top.load(Relaxed);
-        if slot >= self.limit[class.index()].load(Relaxed) {
+        if slot >= self.limit[class.index()].load(Relaxed) || refuse(slot) {
             crate::sync::cold_path();
             return false;
         }

@@ -2,6 +2,7 @@
 
 use crate::heap::Stats;
 use crate::os;
+use crate::policy::NUMPY_HUGE_PAGES;
 use crate::process::{self, configure};
 use crate::settings::{self, Setting, SettingError};
 use std::time::Duration;
@@ -68,10 +69,17 @@ pub fn set_huge_pages(on: bool) {
     configure(Setting::HugePages(on));
 }
 
-/// Puts even the largest zeroed blocks on huge pages, where those are allowed, as NumPy does. Otherwise
-/// they get small ones, as from glibc, in case they are used sparsely.
-pub fn treat_zeros_as_arrays() {
-    configure(Setting::ZerosAreArrays);
+/// Asks for huge pages under a new NumPy array, from the size at which NumPy's own allocator does. All
+/// other blocks get them only on evidence that the program fills its memory. `allocate` gives null, or
+/// a block of `size` bytes.
+#[inline(always)]
+pub fn with_huge_pages(size: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
+    if size < NUMPY_HUGE_PAGES {
+        return allocate();
+    }
+    let block = allocate();
+    process::advise_huge_pages(block, size);
+    block
 }
 
 /// Reads a size as `NDALLOC_LIMIT` would. `None` is no limit.

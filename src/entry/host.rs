@@ -64,7 +64,6 @@ impl Host {
                 ),
                 HostSetting::HelperThread(on) => Setting::HelperThread(on),
                 HostSetting::HugePages(on) => Setting::HugePages(on),
-                HostSetting::ZerosAreArrays => Setting::ZerosAreArrays,
             });
         }
         Self {
@@ -73,6 +72,7 @@ impl Host {
             reallocate: reallocate::<D>,
             usable_size,
             owns,
+            advise_huge_pages: process::advise_huge_pages,
             trim,
             reset_peak,
             stats,

@@ -32,7 +32,7 @@ pub use crate::sync::publish;
 pub use crate::track::flags::watch_for_profiler;
 #[cfg(feature = "malloc")]
 pub use caller::serve_as_malloc;
-pub use control::{limit, parse_idle, parse_size, treat_zeros_as_arrays};
+pub use control::{limit, parse_idle, parse_size, with_huge_pages};
 
 use crate::address::Block;
 use crate::class::Class;
@@ -219,7 +219,7 @@ unsafe fn push_unsized<D: EntryPoint>(block: *mut u8) -> bool {
     let class = FAST.page_map().class_if_covered(Block::from_ptr(block));
     // SAFETY: the page map gives the block's class. For any other address it gives `Class::NONE`,
     // whose stack is always full.
-    class.is_some_and(|class| unsafe { push::<D>(class, block) })
+    class.is_some_and(|class| unsafe { D::stacks().push_if_new(class, Block::from_ptr(block)) })
 }
 
 /// Gives a block a new size, 0 included. Null means failure, and the block is then as it was.

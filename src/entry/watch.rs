@@ -14,6 +14,6 @@ pub fn untouched_bytes(start: usize, bytes: usize) -> usize {
     // The system is asked about one chunk at a time.
     let chunks = (pages.start..pages.end).step_by(HUGE_PAGE);
     let chunks = chunks.map(|start| Pages::at(start, HUGE_PAGE.min(pages.end - start)));
-    let resident: usize = chunks.map(|chunk| Os.resident_bytes(chunk)).sum();
+    let resident: usize = chunks.map(Os.residency()).sum();
     pages.bytes() - resident
 }

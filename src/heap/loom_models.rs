@@ -105,8 +105,8 @@ impl System for Model {
 
     fn reset_advice(&self, _: Pages) {}
 
-    fn resident_bytes(&self, _: Pages) -> usize {
-        0
+    fn residency(&self) -> impl Fn(Pages) -> usize {
+        |_| 0
     }
 
     fn process_peak(&self) -> usize {

@@ -320,6 +320,14 @@ impl<S: System> MainHeap<S> {
         }
     }
 
+    /// Asks for huge pages within a block in use, if it is one of ours. It takes no lock.
+    pub(crate) fn advise_huge_pages(&self, block: Pages) {
+        let (backend, map) = (self.backend(), self.page_map());
+        if map.owns(block.start) {
+            backend.huge_pages().ask(block, map, backend.system());
+        }
+    }
+
     pub(crate) fn bad_pointer(&self, block: Block) -> ! {
         self.backend().bad_pointer(block)
     }

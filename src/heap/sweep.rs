@@ -57,7 +57,6 @@ impl<S: System> MainHeap<S> {
             Setting::CacheLimit(limit) => sweeper.cache_limit.set(limit.unwrap_or(NONE)),
             Setting::IdleTime(time) => sweeper.idle_time.set(time.map_or(NONE, micros)),
             Setting::HelperThread(allowed) => self.caches.allow_medium_stacks(allowed),
-            Setting::ZerosAreArrays => backend.huge_pages().set_follow_numpy(),
             Setting::HugePages(on) => backend
                 .huge_pages()
                 .allow(on && backend.system().has_huge_pages()),
@@ -115,7 +114,7 @@ impl<S: System> MainHeap<S> {
     pub(super) unsafe fn after_slow_path(&self, cache: Option<&Cache>) {
         let usage = self.backend().usage();
         self.backend().stop_at_bad_block();
-        if usage.has_grown() && usage.take_growth() {
+        if usage.take_growth() {
             if let Some(cache) = cache {
                 // SAFETY: the caller owns the cache.
                 unsafe { self.caches.shrink_before_peak(cache) };
@@ -236,7 +235,7 @@ impl<S: System> MainHeap<S> {
             return Duration::from_secs(1);
         };
         let (now, resident, dirty) = (system.now(), self.resident(), arenas.dirty());
-        let purged = self.backend().usage().taken().saturating_sub(resident);
+        let purged = self.backend().usage().purged();
         let look = Reading {
             rss,
             resident,

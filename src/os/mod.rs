@@ -142,8 +142,8 @@ pub(crate) trait System: Sync + 'static {
     /// committed pages.
     fn reset_advice(&self, _pages: Pages) {}
 
-    /// How many bytes are resident, of the first 2 MiB of `pages`. 0 if that is not known.
-    fn resident_bytes(&self, pages: Pages) -> usize;
+    /// A function that says how many bytes are resident, of up to 2 MiB. It gives 0 if that is not known.
+    fn residency(&self) -> impl Fn(Pages) -> usize;
 
     /// An upper bound on the process's peak RSS.
     fn process_peak(&self) -> usize;

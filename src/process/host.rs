@@ -23,6 +23,7 @@ pub struct Host {
     /// 0 if the block is not the host's.
     pub(crate) usable_size: extern "C" fn(block: *const u8) -> usize,
     pub(crate) owns: extern "C" fn(address: *const u8) -> bool,
+    pub(crate) advise_huge_pages: extern "C" fn(block: *const u8, size: usize),
     pub(crate) trim: extern "C" fn() -> usize,
     pub(crate) reset_peak: extern "C" fn(),
     pub(crate) stats: extern "C" fn() -> Stats,
@@ -41,7 +42,6 @@ pub(crate) enum HostSetting {
     IdleMicros(usize),
     HelperThread(bool),
     HugePages(bool),
-    ZerosAreArrays,
 }
 
 /// The host's table. The loader wrote it before any of our code ran and it never changes, so
@@ -100,7 +100,6 @@ impl Host {
             }
             Setting::HelperThread(on) => HostSetting::HelperThread(on),
             Setting::HugePages(on) => HostSetting::HugePages(on),
-            Setting::ZerosAreArrays => HostSetting::ZerosAreArrays,
         });
     }
 }

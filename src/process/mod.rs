@@ -214,6 +214,13 @@ pub(crate) fn reset_peak() {
     }
 }
 
+pub(crate) extern "C" fn advise_huge_pages(block: *const u8, size: usize) {
+    match host::get() {
+        Some(host) => (host.advise_huge_pages)(block, size),
+        None => heap().advise_huge_pages(Pages::at(block.addr(), size)),
+    }
+}
+
 pub(crate) fn trim() -> usize {
     match host::get() {
         Some(host) => (host.trim)(),

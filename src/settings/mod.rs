@@ -20,8 +20,6 @@ pub(crate) enum Setting {
     IdleTime(Option<Duration>),
     HelperThread(bool),
     HugePages(bool),
-    /// Internal: treat large zeroed blocks as NumPy arrays, whose users expect huge pages.
-    ZerosAreArrays,
 }
 
 impl Setting {

@@ -57,6 +57,24 @@ fn zeroed_blocks_written_at_both_ends() {
 }
 
 #[test]
+fn tables_written_here_and_there() {
+    let here_and_there = |block: Block| {
+        let places = (0..block.size()).step_by(MIB);
+        places.fold(block, |block, at| block.written(at..at + 1))
+    };
+    judged(&[], |judge| {
+        for (count, size) in [(100, 6 * MIB), (16, 64 * MIB), (1, 1024 * MIB)] {
+            for make in [Block::untouched, Block::zeroed] {
+                check(judge, count, size, |_| here_and_there(make(size)));
+                check(judge, count, size, |_| {
+                    here_and_there(make(size).written(0..size / 100))
+                });
+            }
+        }
+    });
+}
+
+#[test]
 fn decompressors_that_fill_up_to_a_twentieth() {
     judged(&[], |judge| {
         for (count, size) in [(200, 2 * MIB), (60, 16 * MIB)] {

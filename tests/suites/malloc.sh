@@ -31,6 +31,8 @@ compile "$tests/forks.c" -o forks ./early.so -ldl
 LIBRARY=$built/libndalloc.so preloaded ./family
 preloaded ./threads
 preloaded ./forks
+compile "$tests/own_allocator.c" -o own_allocator -ldl
+preloaded ./own_allocator
 "$root/ffi/c/install" --prefix prefix --from "$built" >/dev/null
 c++ -std=c++17 -O1 -fno-builtin "${warnings[@]}" -I"$root/ffi/c/tests" -Iprefix/include -c "$tests/linked.cpp"
 c++ linked.o -o linked-shared -Lprefix/lib -lndalloc -Wl,-rpath,"$PWD/prefix/lib"

@@ -158,7 +158,6 @@ static void free_twice(size_t size) {
     CHECK(ndalloc_malloc(size));
     ndalloc_free(block);
     ndalloc_free(block);
-    ndalloc_trim();
 }
 static void free_small_twice(void) { free_twice(100); }
 static void free_large_twice(void) { free_twice(100 * KIB); }

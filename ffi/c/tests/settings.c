@@ -140,7 +140,7 @@ static void huge_pages_are_asked_for_only_if_allowed(void) {
     ndalloc_set_huge_pages(false);
     CHECK(!huge_pages_advised((char *)touched(16 * MIB) + 8 * MIB));
     ndalloc_set_huge_pages(true);
-    CHECK(huge_pages_advised((char *)ndalloc_malloc(256 * MIB) + 128 * MIB));
+    CHECK(huge_pages_advised((char *)ndalloc_malloc(12 * MIB) + 6 * MIB));
 }
 #define ONLY_ON_LINUX TEST(huge_pages_are_asked_for_only_if_allowed)
 #else

@@ -4,47 +4,25 @@
 //! Code can still reach it, by `__libc_malloc` or from a library opened with `RTLD_DEEPBIND`, and
 //! hand the block to code that calls our `free`. We pass such a block back to it, in `realloc` too.
 
-use core::ffi::{CStr, c_int, c_void};
-use core::mem;
-use std::sync::LazyLock;
+use core::ffi::{c_int, c_void};
 
-struct Functions {
-    free: unsafe extern "C" fn(*mut c_void),
-    realloc: unsafe extern "C" fn(*mut c_void, usize) -> *mut c_void,
-    usable_size: unsafe extern "C" fn(*mut c_void) -> usize,
-    trim: extern "C" fn(usize) -> c_int,
-}
+use crate::lookup::{Free, Function, Realloc};
 
-/// Lazy, because the constructors of other libraries run before ours.
-static DISPLACED: LazyLock<Functions> = LazyLock::new(|| {
-    // SAFETY: glibc defines all four, with the types of these fields.
-    unsafe {
-        Functions {
-            free: next(c"free"),
-            realloc: next(c"realloc"),
-            usable_size: next(c"malloc_usable_size"),
-            trim: next(c"malloc_trim"),
-        }
-    }
-});
+// SAFETY: glibc defines it, with this type.
+static FREE: Function<Free> = unsafe { Function::next(c"free") };
+// SAFETY: glibc defines it, with this type.
+static REALLOC: Function<Realloc> = unsafe { Function::next(c"realloc") };
+// SAFETY: glibc defines it, with this type.
+static USABLE_SIZE: Function<unsafe extern "C" fn(*mut c_void) -> usize> =
+    unsafe { Function::next(c"malloc_usable_size") };
+// SAFETY: glibc defines it, with this type.
+static TRIM: Function<extern "C" fn(usize) -> c_int> = unsafe { Function::next(c"malloc_trim") };
 
-/// # Safety
-/// A library after this one defines `name`, as a function that `F` points to.
-pub(crate) unsafe fn next<F>(name: &CStr) -> F {
-    // SAFETY: this function requires that a later library defines `name` as an `F`, so `dlsym`
-    // returns a valid `F`.
-    unsafe { mem::transmute_copy(&libc::dlsym(libc::RTLD_NEXT, name.as_ptr())) }
-}
-
-/// Does two things that are only safe this early.
-///
-/// First, it looks the functions up. In a later `free`, `dlsym` would take the loader's lock under
-/// whatever locks the program holds, and clear the error that `dlerror` was about to report.
-///
-/// Second, it makes glibc initialise its heap, which takes no memory. glibc does that on first use
-/// with no lock, and relies on a `malloc` before the second thread starts. Without this, two
+/// Looks the functions up, and makes glibc initialise its heap, which takes no memory. glibc does that on
+/// first use with no lock, and relies on a `malloc` before the second thread starts. Without this, two
 /// threads in `mallopt` would abort.
 pub(crate) fn prepare() {
+    let _ = (FREE.get(), REALLOC.get(), USABLE_SIZE.get());
     trim(0);
 }
 
@@ -53,7 +31,7 @@ pub(crate) fn prepare() {
 #[cold]
 pub(crate) unsafe extern "C" fn free(block: *mut u8) {
     // SAFETY: `block` is a live block of the displaced allocator, and the caller gives it up.
-    unsafe { (DISPLACED.free)(block.cast()) }
+    unsafe { FREE.get()(block.cast()) }
 }
 
 /// # Safety
@@ -61,7 +39,7 @@ pub(crate) unsafe extern "C" fn free(block: *mut u8) {
 #[cold]
 pub(crate) unsafe fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
     // SAFETY: `block` is a live block of the displaced allocator, and the caller gives it up on success.
-    unsafe { (DISPLACED.realloc)(block, size) }
+    unsafe { REALLOC.get()(block, size) }
 }
 
 /// # Safety
@@ -69,9 +47,9 @@ pub(crate) unsafe fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
 #[cold]
 pub(crate) unsafe fn usable_size(block: *mut c_void) -> usize {
     // SAFETY: `block` is null or a live block of the displaced allocator.
-    unsafe { (DISPLACED.usable_size)(block) }
+    unsafe { USABLE_SIZE.get()(block) }
 }
 
 pub(crate) fn trim(pad: usize) -> c_int {
-    (DISPLACED.trim)(pad)
+    TRIM.get()(pad)
 }

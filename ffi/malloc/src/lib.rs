@@ -9,7 +9,9 @@
 #![cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64"))]
 
 mod aligned;
+mod derived;
 mod displaced;
+mod lookup;
 mod report;
 mod wrapped;
 
@@ -41,6 +43,7 @@ static ON_LOAD: extern "C" fn() = on_load;
 
 extern "C" fn on_load() {
     wrapped::prepare();
+    derived::prepare();
     displaced::prepare();
     entry::serve_as_malloc();
 }
@@ -104,33 +107,7 @@ unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn reallocarray(block: *mut c_void, count: usize, size: usize) -> *mut c_void {
-    // SAFETY: as for `realloc`, `block` is null or live, and the caller gives it up on success.
-    unsafe { resize(block, count.saturating_mul(size)) }
-}
-
-#[unsafe(no_mangle)]
 unsafe extern "C" fn free(block: *mut c_void) {
-    // SAFETY: C requires that `block` is null or live, and the caller gives it up.
-    unsafe { release(block) }
-}
-
-/// Programs linked before glibc 2.26 may call this.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cfree(block: *mut c_void) {
-    // SAFETY: as for `free`, `block` is null or live, and the caller gives it up.
-    unsafe { release(block) }
-}
-
-/// The size is ignored. We need the page-map lookup anyway, to tell a foreign block from ours.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn free_sized(block: *mut c_void, _size: usize) {
-    // SAFETY: C requires that `block` is null or live, and the caller gives it up.
-    unsafe { release(block) }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn free_aligned_sized(block: *mut c_void, _align: usize, _size: usize) {
     // SAFETY: C requires that `block` is null or live, and the caller gives it up.
     unsafe { release(block) }
 }

@@ -1,29 +1,11 @@
 //! Wrappers of glibc functions around which we must act, such as `setuid`. Each then calls glibc's own.
 
 use core::ffi::{CStr, c_char, c_int, c_ulong, c_void};
-use core::ptr;
-use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use libc::{gid_t, uid_t};
 use ndalloc::entry::{register_fork_handlers, without_background_thread};
 
-use crate::displaced;
-
-/// A function's name, and the address of its next definition after ours (`RTLD_NEXT`).
-struct Next(&'static CStr, AtomicPtr<c_void>);
-
-impl Next {
-    /// The address is normally looked up at load time. It is looked up here only for a constructor that runs
-    /// before ours. `dlsym` takes the loader's lock, and clears the error that `dlerror` was about to report.
-    fn address(&self) -> *mut c_void {
-        // Every thread that sees null finds the same address, of code that the loader has made ready.
-        if self.1.load(Relaxed).is_null() {
-            // SAFETY: glibc defines each of the names below, and any symbol has an address.
-            self.1.store(unsafe { displaced::next(self.0) }, Relaxed);
-        }
-        self.1.load(Relaxed)
-    }
-}
+use crate::lookup::Function;
 
 /// Exports each function. The export calls its wrapper, with a closure that calls glibc's function.
 macro_rules! wrap {
@@ -31,28 +13,24 @@ macro_rules! wrap {
         $(mod $name {
             use super::*;
 
-            pub(super) static NEXT: Next = Next(
-                match CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
-                    Ok(name) => name,
-                    Err(_) => unreachable!(),
-                },
-                AtomicPtr::new(ptr::null_mut()),
-            );
+            const NAME: &CStr = match CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
+                Ok(name) => name,
+                Err(_) => unreachable!(),
+            };
+            // SAFETY: glibc defines each of the names below, with the type that is given there.
+            pub(super) static NEXT: Function<unsafe extern "C" fn($($type),*) -> c_int> =
+                unsafe { Function::next(NAME) };
 
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
-                type Function = unsafe extern "C" fn($($type),*) -> c_int;
-                // SAFETY: glibc's function has this type. The arguments are the ones that our
-                // caller meant for it.
-                $wrapper(|| unsafe {
-                    core::mem::transmute::<*mut c_void, Function>(NEXT.address())($($argument),*)
-                })
+                // SAFETY: the arguments are the ones that our caller meant for glibc's function.
+                $wrapper(|| unsafe { NEXT.get()($($argument),*) })
             }
         })*
 
         /// Looks up all the addresses at load time, when calling `dlsym` is safe.
         pub(crate) fn prepare() {
-            $($name::NEXT.address();)*
+            $($name::NEXT.get();)*
         }
     };
 }

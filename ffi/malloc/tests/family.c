@@ -120,14 +120,26 @@ static void loaded_c_library_shares_the_heap(void) {
     CHECK(malloc(8 * MIB));
 }
 
+static size_t twice_size, calls_before;
+
 static void free_twice(void) {
-    void *volatile block = malloc(100);
+    CHECK(malloc(twice_size));
+    for (size_t i = 0; i < calls_before / 2; i++) free(malloc(twice_size));
+    if (calls_before % 2) CHECK(malloc(twice_size));
+    void *volatile block = malloc(twice_size);
     free(block);
     free(block);
-    malloc_trim(0);
 }
 
-static void double_free_stops_the_program(void) { check_aborts(free_twice, "double free"); }
+/* The size gets its stack in the thread's cache somewhere within the first few dozen calls. */
+static void double_free_stops_the_program(void) {
+    const size_t sizes[] = {88, 5000, 100 * KIB, MIB};
+    for (size_t i = 0; i < COUNT(sizes); i++)
+        for (calls_before = 0; calls_before < 2000; calls_before += calls_before < 16 ? 1 : calls_before) {
+            twice_size = sizes[i];
+            check_aborts(free_twice, "double free");
+        }
+}
 
 RUN_TESTS(TEST(every_function_uses_our_heap_and_not_glibcs), TEST(block_from_glibc_goes_back_to_glibc),
           TEST(block_from_a_deep_bound_library_goes_back_to_glibc), TEST(foreign_free_leaves_dlerror_alone),

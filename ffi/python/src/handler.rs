@@ -63,12 +63,16 @@ extern "C" fn malloc(_: Context, size: usize) -> *mut u8 {
     if size <= SMALLEST {
         return entry::allocate::<Loadable>(SMALLEST, SMALLEST);
     }
-    entry::allocate::<Loadable>(size, entry::array_align(size))
+    entry::with_huge_pages(size, || {
+        entry::allocate::<Loadable>(size, entry::array_align(size))
+    })
 }
 
 extern "C" fn calloc(_: Context, count: usize, size: usize) -> *mut u8 {
     let size = spaced(count.saturating_mul(size));
-    entry::allocate_zeroed::<Loadable>(size, entry::array_align(size))
+    entry::with_huge_pages(size, || {
+        entry::allocate_zeroed::<Loadable>(size, entry::array_align(size))
+    })
 }
 
 /// NumPy may call this without the GIL.

@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ndalloc::HeapError;
+use ndalloc::entry::with_huge_pages;
 use ndalloc_abi::RawHeap;
 use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
 use pyo3::ffi;
@@ -173,12 +174,17 @@ unsafe fn plain_handler<'a>(heap: Context) -> &'a Handler {
 
 unsafe extern "C" fn malloc(heap: Context, size: usize) -> *mut u8 {
     // SAFETY: NumPy passes the handler's context, which is a heap that the capsule keeps alive.
-    unsafe { (plain_handler(heap).malloc)(heap, spaced(size)) }
+    with_huge_pages(size, || unsafe {
+        (plain_handler(heap).malloc)(heap, spaced(size))
+    })
 }
 
 unsafe extern "C" fn calloc(heap: Context, count: usize, size: usize) -> *mut u8 {
+    let size = count.saturating_mul(size);
     // SAFETY: NumPy passes the handler's context, which is a heap that the capsule keeps alive.
-    unsafe { (plain_handler(heap).calloc)(heap, spaced(count.saturating_mul(size)), 1) }
+    with_huge_pages(size, || unsafe {
+        (plain_handler(heap).calloc)(heap, spaced(size), 1)
+    })
 }
 
 unsafe extern "C" fn realloc(heap: Context, block: *mut u8, size: usize) -> *mut u8 {

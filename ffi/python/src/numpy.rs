@@ -122,7 +122,6 @@ impl NumPy {
         let numpy = Self::bind(py)?;
         numpy.follow_huge_page_switch(py)?;
         crate::spacing::suit(numpy.release);
-        ndalloc::entry::treat_zeros_as_arrays();
         // The heap has read its variables by now, and the program may go on to change them.
         crate::reach::read_limit_variable();
         Ok(NUMPY.get_or_init(py, || numpy))

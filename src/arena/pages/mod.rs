@@ -6,7 +6,7 @@
 mod fresh;
 mod purge;
 
-use crate::address::{HUGE_PAGE, PAGE, Pages};
+use crate::address::{PAGE, Pages};
 use crate::backend::{AllocError, Backend, Mark};
 use crate::extent::{Age, Extent, Extents, RECORDS, State};
 use crate::meta::{self, Record};
@@ -37,8 +37,9 @@ pub(super) struct PageHeap {
     in_use: Counter,
     dirty: Counter,
     dirty_mark: Mark,
-    /// Bytes freed lately, up to about a huge page.
+    /// Bytes freed while the heap's count of churns has been `freed_at`.
     freed: Counter,
+    freed_at: Counter,
 }
 
 impl PageHeap {
@@ -54,6 +55,7 @@ impl PageHeap {
                 dirty: Counter::new(),
                 dirty_mark: Mark::new(),
                 freed: Counter::new(),
+                freed_at: Counter::new(),
             }
         }
     }
@@ -179,19 +181,26 @@ impl PageHeap {
         mut next: impl FnMut() -> Option<Record<Extent>>,
     ) {
         let mut inner = self.inner.lock();
+        let churns = backend.usage().churns();
+        let mut freed = self.freed_since(churns);
         while let Some(extent) = next() {
-            if self.freed.get() < HUGE_PAGE {
-                self.freed.set(self.freed.get() + extent.bytes());
-            }
+            freed += extent.bytes();
             inner.idle += if age == Age::Old { extent.bytes() } else { 0 };
             inner.extents.free(extent, State::Dirty, age);
         }
+        self.freed.set(freed);
+        self.freed_at.set(churns);
         self.publish(inner, backend);
     }
 
-    /// Whether a huge page's worth has been freed since this last returned true.
-    pub(super) fn has_been_freeing(&self) -> bool {
-        self.freed.get() >= HUGE_PAGE && self.freed.swap(0) > 0
+    /// The bytes freed since the heap's count of churns reached `churns`.
+    #[inline]
+    pub(super) fn freed_since(&self, churns: usize) -> usize {
+        if self.freed_at.get() == churns {
+            self.freed.get()
+        } else {
+            0
+        }
     }
 
     /// For the heap checker.

@@ -2,7 +2,7 @@
 
 use super::{Inner, PageHeap};
 use crate::address::{MIB, Pages};
-use crate::backend::{Backend, is_filled};
+use crate::backend::{Backend, percent_touched};
 use crate::extent::{Age, Extent, Order, State};
 use crate::meta::{self, Record};
 use crate::os::System;
@@ -38,8 +38,8 @@ impl PageHeap {
         let samples = inner.evidence.map(|evidence| evidence.sample_within(pages));
         self.publish(inner, backend);
         for (kind, sample) in samples.into_iter().enumerate() {
-            if let Some(was_filled) = sample.map(|sample| is_filled(sample, system)) {
-                self.inner.lock().evidence[kind].judge(was_filled);
+            if let Some(percent) = sample.map(|sample| percent_touched(sample, system)) {
+                self.inner.lock().evidence[kind].judge(percent);
             }
         }
         let (dealt_with, returned) = match begun {

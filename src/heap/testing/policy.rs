@@ -1,7 +1,7 @@
 //! What the heap keeps and what it returns, on a clock that only the tests move.
 
 use super::Driver;
-use crate::address::{Block, KIB, MIB, PAGE};
+use crate::address::{Block, KIB, MIB, PAGE, Pages};
 use crate::class::Class;
 use crate::os::fake::Call;
 use crate::settings::Setting;
@@ -434,28 +434,38 @@ fn huge_pages_go_to_blocks_that_the_program_fills_and_to_few_others() {
 }
 
 #[test]
-fn a_long_block_with_no_credit_has_its_ends_on_small_pages() {
-    let mut driver = Driver::new(PAGE);
-    (0..6).for_each(|_| _ = driver.use_block(4 * MIB, false, 1));
-    let start = driver.use_block(64 * MIB, false, 1).0;
-    let is_advised = |offset| {
-        driver
-            .system()
-            .advised
-            .contains(&((start + offset) & !(2 * MIB - 1)))
-    };
-    let offsets = [0, 2 * MIB - 1, 32 * MIB, 62 * MIB, 64 * MIB - 1];
-    assert_eq!(offsets.map(is_advised), [false, false, true, false, false]);
+fn a_long_block_gets_huge_pages_for_about_as_much_as_was_filled_before() {
+    for zeroed in [false, true] {
+        for (touched, expected) in [(1, 0..=0), (3 * MIB, 0..=0), (40 * MIB, 40..=50)] {
+            let mut driver = Driver::new(PAGE);
+            driver.use_block(40 * MIB, zeroed, touched);
+            driver.use_block(500 * MIB, zeroed, 1);
+            assert!(expected.contains(&(driver.advised() / MIB)), "{touched}");
+        }
+    }
 }
 
 #[test]
-fn a_first_very_large_zeroed_block_gets_huge_pages_only_as_an_array() {
+fn a_filled_block_that_grows_far_gets_no_huge_pages() {
+    for (size, is_advised) in [(80 * MIB, true), (400 * MIB, false)] {
+        let mut driver = Driver::new(PAGE);
+        let block = driver.use_block(40 * MIB, false, usize::MAX);
+        (0..2).for_each(|_| _ = driver.use_block(40 * MIB, false, 1));
+        let before = driver.advised();
+        // SAFETY: the block is live, and is not used again.
+        unsafe { driver.heap.reallocate(driver.caller(), block, size, 8) }.unwrap();
+        assert_eq!(driver.advised() > before, is_advised);
+    }
+}
+
+#[test]
+fn an_array_gets_huge_pages_with_no_evidence() {
     let mut driver = Driver::new(PAGE);
-    driver.allocate(32 * MIB, 8, true);
+    let block = driver.allocate(32 * MIB, 8, true).unwrap();
     assert_eq!(driver.advised(), 0);
-    driver.configure(Setting::ZerosAreArrays);
-    driver.allocate(32 * MIB, 8, true);
-    assert!(driver.advised() >= 26 * MIB);
+    driver.heap.advise_huge_pages(Pages::at(block.0, 32 * MIB));
+    assert!(driver.advised() >= 30 * MIB);
+    driver.finish();
 }
 
 #[test]

@@ -298,6 +298,15 @@ impl System for Fake {
     unsafe fn remap(&self, pages: Pages, bytes: usize) -> Option<Pages> {
         let succeeds = self.call_on(Call::Remap, pages) && !self.state().is_like_windows;
         let new = succeeds.then(|| self.add_mapping(bytes, self.page_size, true))??;
+        if self
+            .state()
+            .advised
+            .contains(&round_up(pages.start, HUGE_PAGE))
+        {
+            self.state()
+                .advised
+                .extend(new.inner(HUGE_PAGE).steps(HUGE_PAGE));
+        }
         // SAFETY: both are mapped, and the caller gives up the old one.
         unsafe {
             let (from, to) = (pages.first_block().as_ptr(), new.first_block().as_ptr());
@@ -351,9 +360,9 @@ impl System for Fake {
         self.call_on(Call::Reset, pages);
     }
 
-    fn resident_bytes(&self, pages: Pages) -> usize {
+    fn residency(&self) -> impl Fn(Pages) -> usize {
         self.call(Call::Query);
-        Os.resident_bytes(pages)
+        Os.residency()
     }
 
     fn process_peak(&self) -> usize {

@@ -89,8 +89,8 @@ impl System for Os {
         false
     }
 
-    fn resident_bytes(&self, _pages: Pages) -> usize {
-        0
+    fn residency(&self) -> impl Fn(Pages) -> usize {
+        |_| 0
     }
 
     fn process_peak(&self) -> usize {

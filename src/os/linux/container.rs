@@ -1,13 +1,10 @@
 //! How much memory this process uses and may use, from `/proc` and its control groups.
 
+use super::file::read;
 use super::{Os, keeping_errno};
 use crate::os::System;
-use std::fmt::Arguments;
-use std::io::Write;
 
-/// Buffer sizes for a path and for `/proc/self/cgroup`. Both buffers are on the stack of whichever
-/// thread allocates first, so they are small.
-const PATH_BYTES: usize = 1024;
+/// The buffer for a list is on the stack of whichever thread allocates first, so it is small.
 const LIST_BYTES: usize = 4096;
 
 /// The container's limit, or else the machine's memory.
@@ -39,7 +36,7 @@ pub(super) fn commits_strictly() -> bool {
 pub fn resident_size() -> Option<usize> {
     let mut text = [0; 128];
     // Unlike `/proc/self`, this still works after the main thread has exited.
-    let fields = keeping_errno(|| read(format_args!("/proc/thread-self/statm"), &mut text))?;
+    let fields = read(format_args!("/proc/thread-self/statm"), &mut text)?;
     Some(fields.split(' ').nth(1)?.parse::<usize>().ok()? * Os.page_size())
 }
 
@@ -47,23 +44,27 @@ pub fn resident_size() -> Option<usize> {
 struct Version {
     mount: &'static str,
     limits: &'static [&'static str],
+    /// The line of `memory.stat` that has the lowest limit of the group and those above it.
+    inherited_limit: Option<&'static str>,
     usage: &'static str,
-    /// The lines of `memory.stat` that count cached files.
-    file_cache: [&'static str; 2],
+    /// The lines of `memory.stat` that count what the kernel reclaims before it kills anything.
+    reclaimable: &'static [&'static str],
 }
 
 const VERSION_1: Version = Version {
     mount: "/memory",
     limits: &["memory.limit_in_bytes"],
+    inherited_limit: Some("hierarchical_memory_limit"),
     usage: "memory.usage_in_bytes",
-    file_cache: ["total_active_file", "total_inactive_file"],
+    reclaimable: &["total_active_file", "total_inactive_file"],
 };
 
 const VERSION_2: Version = Version {
     mount: "",
     limits: &["memory.max", "memory.high"],
+    inherited_limit: None,
     usage: "memory.current",
-    file_cache: ["active_file", "inactive_file"],
+    reclaimable: &["active_file", "inactive_file", "slab_reclaimable"],
 };
 
 /// A control group, in the file tree under `root`.
@@ -90,25 +91,36 @@ impl Group<'_> {
         self.read(file, &mut [0; 32])?.trim().parse().ok()
     }
 
-    fn limit(&self) -> Option<usize> {
-        self.version
-            .limits
-            .iter()
-            .filter_map(|file| self.number(file))
-            .min()
+    /// The sum of those lines of `memory.stat` that have one of these names, if there are any.
+    fn statistic(&self, names: &[&str]) -> Option<usize> {
+        let mut text = [0; LIST_BYTES];
+        let lines = self.read("memory.stat", &mut text)?.lines();
+        let named = lines.filter_map(|line| {
+            line.split_once(' ')
+                .filter(|(name, _)| names.contains(name))
+        });
+        named
+            .filter_map(|(_, bytes)| bytes.parse().ok())
+            .reduce(usize::saturating_add)
     }
 
-    /// The group's usage without its page cache, which the kernel reclaims before it kills
-    /// anything.
+    /// Version 1 also reports a limit on a parent that the container cannot see, which is where ECS sets it.
+    fn limit(&self) -> Option<usize> {
+        let own = self
+            .version
+            .limits
+            .iter()
+            .filter_map(|file| self.number(file));
+        let inherited = self
+            .version
+            .inherited_limit
+            .and_then(|name| self.statistic(&[name]));
+        own.chain(inherited).min()
+    }
+
     fn unreclaimable(&self) -> Option<usize> {
-        let mut text = [0; LIST_BYTES];
-        let lines = self
-            .read("memory.stat", &mut text)?
-            .lines()
-            .filter_map(|line| line.split_once(' '));
-        let files = lines.filter(|(name, _)| self.version.file_cache.contains(name));
-        let files = files.filter_map(|(_, bytes)| bytes.parse::<usize>().ok());
-        Some(files.fold(self.number(self.version.usage)?, usize::saturating_sub))
+        let reclaimable = self.statistic(self.version.reclaimable)?;
+        Some(self.number(self.version.usage)?.saturating_sub(reclaimable))
     }
 }
 
@@ -158,26 +170,6 @@ pub(super) fn fullest_group(root: &str, machine: usize) -> Option<(usize, usize)
     fullest
 }
 
-/// Reads as much of a text file as fits in `buffer`.
-fn read<'a>(path: Arguments, buffer: &'a mut [u8]) -> Option<&'a str> {
-    let mut c_path = [0_u8; PATH_BYTES];
-    write!(&mut c_path[..], "{path}\0").ok()?;
-    // Use raw system calls: a preloaded wrapper of `open` may allocate, and libc's `open` and
-    // `read` are cancellation points.
-    // SAFETY: the path ends in NUL, `buffer` is valid for its length, and the file is ours to close.
-    let length = unsafe {
-        let flags = libc::O_RDONLY | libc::O_CLOEXEC;
-        let file = libc::syscall(libc::SYS_openat, libc::AT_FDCWD, c_path.as_ptr(), flags);
-        if file < 0 {
-            return None;
-        }
-        let length = libc::syscall(libc::SYS_read, file, buffer.as_mut_ptr(), buffer.len());
-        libc::syscall(libc::SYS_close, file);
-        length
-    };
-    str::from_utf8(buffer.get(..usize::try_from(length).ok()?)?).ok()
-}
-
 #[cfg(all(test, not(loom)))]
 mod tests {
     use std::fs;
@@ -223,7 +215,19 @@ mod tests {
     }
 
     #[test]
-    fn the_fullest_group_is_found_and_its_cached_files_do_not_count() {
+    fn version_1_finds_the_limit_of_a_parent_that_is_out_of_sight() {
+        let files = [
+            ("memory/memory.limit_in_bytes", "9223372036854771712\n"),
+            (
+                "memory/memory.stat",
+                "rss 7\nhierarchical_memory_limit 4096\n",
+            ),
+        ];
+        assert_eq!(limit_with("9:memory:/ecs/task/app\n", &files), Some(4096));
+    }
+
+    #[test]
+    fn the_fullest_group_is_found_and_what_the_kernel_can_reclaim_does_not_count() {
         let fullest = |root: &str| super::fullest_group(root, 10_000);
         let files = [
             ("a/memory.max", "9000\n"),
@@ -234,7 +238,10 @@ mod tests {
             ),
             ("a/b/memory.max", "5000\n"),
             ("a/b/memory.current", "5000\n"),
-            ("a/b/memory.stat", "inactive_file 4000\n"),
+            (
+                "a/b/memory.stat",
+                "inactive_file 100\nslab_reclaimable 3900\n",
+            ),
         ];
         assert_eq!(in_tree("0::/a/b\n", &files, fullest), Some((8100, 9000)));
 

@@ -2,6 +2,7 @@
 
 mod container;
 mod environment;
+mod file;
 mod futex;
 pub(crate) mod loader;
 mod privileges;

@@ -1,6 +1,7 @@
 //! The [`System`] for Linux. It uses only calls that Docker's and systemd's usual seccomp filters
 //! allow.
 
+use super::file::File;
 use super::{container, keeping_errno};
 use crate::address::{HUGE_PAGE, KIB, PAGE, Pages, round_up};
 use crate::os::{System, Thread, unix};
@@ -223,14 +224,22 @@ impl System for Os {
         self.commit(pages);
     }
 
-    fn resident_bytes(&self, pages: Pages) -> usize {
-        let (page_size, mut states) = (self.page_size(), [0; HUGE_PAGE / PAGE]);
-        let pages = Pages::at(pages.start, pages.bytes().min(HUGE_PAGE)).inner(page_size);
-        // SAFETY: the call writes one byte for each page, and there is room for that.
-        keeping_errno(|| unsafe {
-            libc::mincore(pointer(pages), pages.bytes(), states.as_mut_ptr())
-        });
-        states.iter().filter(|&state| state & 1 == 1).count() * page_size
+    fn residency(&self) -> impl Fn(Pages) -> usize {
+        // systemd's usual filter kills a process for `mincore`. The page table has a word for each page. This
+        // bit is clear for the shared page of zeros, which is all that a page that was only read has.
+        const EXCLUSIVE: u64 = 1 << 56;
+        let (table, page) = (
+            File::open(format_args!("/proc/thread-self/pagemap")),
+            self.page_size(),
+        );
+        move |pages| {
+            let (mut words, pages) = ([[0; 8]; HUGE_PAGE / PAGE], pages.inner(page));
+            let words = &mut words[..pages.bytes().min(HUGE_PAGE) / page];
+            (table.as_ref())
+                .map(|table| table.read_at(words.as_flattened_mut(), pages.start / page * 8));
+            let is_resident = |word: &&[u8; 8]| u64::from_ne_bytes(**word) & EXCLUSIVE != 0;
+            words.iter().filter(is_resident).count() * page
+        }
     }
 
     fn process_peak(&self) -> usize {
@@ -262,7 +271,7 @@ impl System for Os {
     }
 
     fn container_use(&self) -> Option<(usize, usize)> {
-        keeping_errno(|| container::fullest_group("", container::machine_memory()))
+        container::fullest_group("", keeping_errno(container::machine_memory))
     }
 
     fn fence_all_threads(&self) -> bool {

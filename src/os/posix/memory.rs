@@ -63,6 +63,16 @@ pub(crate) fn memory_size() -> usize {
     configured(libc::_SC_PHYS_PAGES).map_or(usize::MAX, |pages| pages * real::page_size())
 }
 
+fn resident_bytes(pages: Pages) -> usize {
+    let mut states = [0_u8; HUGE_PAGE / PAGE];
+    let pages = Pages::at(pages.start, pages.bytes().min(HUGE_PAGE)).inner(Os.page_size());
+    // SAFETY: the call writes one byte for each page, and there is room for that.
+    keeping_errno(|| unsafe {
+        libc::mincore(pointer(pages), pages.bytes(), states.as_mut_ptr().cast())
+    });
+    states.iter().filter(|&state| state & 1 == 1).count() * real::page_size()
+}
+
 impl System for Os {
     fn page_size(&self) -> usize {
         flavor::page_size()
@@ -115,14 +125,8 @@ impl System for Os {
         self.commit(pages);
     }
 
-    fn resident_bytes(&self, pages: Pages) -> usize {
-        let mut states = [0_u8; HUGE_PAGE / PAGE];
-        let pages = Pages::at(pages.start, pages.bytes().min(HUGE_PAGE)).inner(self.page_size());
-        // SAFETY: the call writes one byte for each page, and there is room for that.
-        keeping_errno(|| unsafe {
-            libc::mincore(pointer(pages), pages.bytes(), states.as_mut_ptr().cast())
-        });
-        states.iter().filter(|&state| state & 1 == 1).count() * real::page_size()
+    fn residency(&self) -> impl Fn(Pages) -> usize {
+        resident_bytes
     }
 
     fn process_peak(&self) -> usize {

@@ -42,6 +42,24 @@ fn reservation_at(address: usize) -> usize {
     info.AllocationBase.addr()
 }
 
+fn resident_bytes(pages: Pages) -> usize {
+    const SAMPLES: usize = 31;
+    let bytes = pages.bytes().min(HUGE_PAGE);
+    let mut states = [PSAPI_WORKING_SET_EX_INFORMATION::default(); SAMPLES];
+    for (index, state) in states.iter_mut().enumerate() {
+        state.VirtualAddress = (pages.start + index * bytes / SAMPLES) as _;
+    }
+    // SAFETY: the call writes only `states`, each of which is plain bits. The lowest says "resident".
+    keeping_errno(|| unsafe {
+        let size = size_of_val(&states) as u32;
+        K32QueryWorkingSetEx(GetCurrentProcess(), states.as_mut_ptr().cast(), size);
+        let resident = states
+            .iter()
+            .filter(|state| state.VirtualAttributes.Flags & 1 == 1);
+        resident.count() * bytes / SAMPLES
+    })
+}
+
 impl System for Os {
     fn page_size(&self) -> usize {
         PAGE
@@ -106,22 +124,8 @@ impl System for Os {
         self.commit(pages);
     }
 
-    fn resident_bytes(&self, pages: Pages) -> usize {
-        const SAMPLES: usize = 31;
-        let bytes = pages.bytes().min(HUGE_PAGE);
-        let mut states = [PSAPI_WORKING_SET_EX_INFORMATION::default(); SAMPLES];
-        for (index, state) in states.iter_mut().enumerate() {
-            state.VirtualAddress = (pages.start + index * bytes / SAMPLES) as _;
-        }
-        // SAFETY: the call writes only `states`, each of which is plain bits. The lowest says "resident".
-        keeping_errno(|| unsafe {
-            let size = size_of_val(&states) as u32;
-            K32QueryWorkingSetEx(GetCurrentProcess(), states.as_mut_ptr().cast(), size);
-            let resident = states
-                .iter()
-                .filter(|state| state.VirtualAttributes.Flags & 1 == 1);
-            resident.count() * bytes / SAMPLES
-        })
+    fn residency(&self) -> impl Fn(Pages) -> usize {
+        resident_bytes
     }
 
     fn process_peak(&self) -> usize {
