@@ -86,6 +86,12 @@ const SMALL: [Class; MAX_SMALL / GRAIN] = {
 
 const MEDIUM_CLASSES: u8 = (CLASSES - SMALL_CLASSES) as u8;
 
+/// The offset of the last byte of a request that is rounded up to its alignment. For size 0 it is the largest.
+#[inline(always)]
+pub(crate) fn last_byte(size: usize, align: usize) -> usize {
+    size.wrapping_sub(1) | align.wrapping_sub(1)
+}
+
 /// Always less than [`CLASSES`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Class(u8);
@@ -98,7 +104,7 @@ impl Class {
     /// `None` for a large block, and for size 0, which is left to slow paths to save a test here.
     #[inline(always)]
     pub(crate) fn of(size: usize, align: usize) -> Option<Self> {
-        let last_byte = size.wrapping_sub(1) | align.wrapping_sub(1);
+        let last_byte = last_byte(size, align);
         if last_byte < MAX_SMALL && align <= PAGE {
             return Some(SMALL[last_byte / GRAIN]);
         }
@@ -109,7 +115,7 @@ impl Class {
     /// The class that a live block of this size is certain to have. See [`MAX_EXACT`].
     #[inline]
     pub(crate) fn exact(size: usize, align: usize) -> Option<Self> {
-        let last_byte = size.wrapping_sub(1) | align.wrapping_sub(1);
+        let last_byte = last_byte(size, align);
         (last_byte < MAX_EXACT).then(|| SMALL[last_byte / GRAIN])
     }
 
@@ -119,7 +125,7 @@ impl Class {
     /// `bound` is at most [`MAX_EXACT`].
     #[inline(always)]
     pub(crate) unsafe fn exact_within(size: usize, align: usize, bound: usize) -> Option<Self> {
-        let last_byte = size.wrapping_sub(1) | align.wrapping_sub(1);
+        let last_byte = last_byte(size, align);
         // SAFETY: the table covers every size up to `MAX_EXACT`.
         (last_byte < bound).then(|| unsafe { *SMALL.get_unchecked(last_byte / GRAIN) })
     }

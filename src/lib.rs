@@ -36,6 +36,8 @@ mod array_count;
 mod counters;
 #[cfg(not(all(test, loom)))]
 mod global;
+#[cfg(not(all(test, loom)))]
+mod pressure;
 
 #[cfg(not(all(test, loom)))]
 mod python;
@@ -49,6 +51,11 @@ mod entry;
 
 #[cfg(all(feature = "track", not(all(test, loom))))]
 pub mod track;
+#[cfg(all(feature = "track", not(all(test, loom))))]
+pub use track::budget::{Budget, OverBudget};
+#[cfg(all(feature = "track", test, loom))]
+#[path = "track/flags.rs"]
+mod track_flags;
 #[cfg(all(feature = "track", test, loom))]
 #[path = "track/hook_slot.rs"]
 mod track_hook_slot;
@@ -98,6 +105,7 @@ pub use {
     },
     global::NdAlloc,
     heap::{SizeStats, Stats},
+    pressure::pressure,
     python::PythonAlloc,
     separate::{Heap, HeapBuilder, HeapError},
 };

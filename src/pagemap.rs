@@ -114,6 +114,12 @@ struct Leaf {
     /// One bit for each page that we have mapped.
     owned: [AtomicU64; LEAF_PAGES.div_ceil(64)],
     chunks: [AtomicU8; LEAF_REACH.div_ceil(HUGE_PAGE)],
+    /// For each page, two words that say which budget a block there is charged to.
+    #[cfg(feature = "track")]
+    tags: [[AtomicUsize; 2]; LEAF_PAGES],
+    /// Whether `tags` has ever been written, and so has memory to purge.
+    #[cfg(feature = "track")]
+    has_tags: crate::sync::Counter,
 }
 
 impl Leaf {
@@ -123,6 +129,10 @@ impl Leaf {
             entries: array_of!(AtomicUsize::new(0); LEAF_PAGES),
             owned: array_of!(AtomicU64::new(0); LEAF_PAGES.div_ceil(64)),
             chunks: array_of!(AtomicU8::new(0); LEAF_REACH.div_ceil(HUGE_PAGE)),
+            #[cfg(feature = "track")]
+            tags: array_of!(array_of!(AtomicUsize::new(0); 2); LEAF_PAGES),
+            #[cfg(feature = "track")]
+            has_tags: crate::sync::Counter::new(),
         }
     }
 }
@@ -231,6 +241,25 @@ impl PageMap {
         for entry in pages.steps(PAGE).filter_map(|address| self.entry(address)) {
             entry.store(word, Relaxed);
         }
+    }
+
+    /// `None` if there is no leaf for the address. The first word is not 0.
+    #[cfg(feature = "track")]
+    #[inline]
+    pub(crate) fn set_tag(&self, address: usize, tag: [usize; 2]) -> Option<()> {
+        let (leaf, page) = self.find(address)?;
+        leaf.has_tags.raise(1);
+        (0..2).for_each(|word| leaf.tags[page][word].store(tag[word], Relaxed));
+        Some(())
+    }
+
+    #[cfg(feature = "track")]
+    #[inline]
+    pub(crate) fn take_tag(&self, address: usize) -> Option<[usize; 2]> {
+        let (leaf, page) = self.find(address)?;
+        let tag = leaf.tags[page].each_ref().map(|word| word.load(Relaxed));
+        (tag[0] != 0).then(|| leaf.tags[page][0].store(0, Relaxed))?;
+        Some(tag)
     }
 
     pub(crate) fn owns(&self, address: usize) -> bool {
@@ -343,7 +372,16 @@ impl PageMap {
             let count = part.bytes() / PAGE;
             let classes = Pages::at(ptr::from_ref(&leaf.classes[page]).addr(), count);
             let entries = ptr::from_ref(&leaf.entries[page]).addr();
-            for zeros in [classes, Pages::at(entries, count * size_of::<usize>())] {
+            let entries = Pages::at(entries, count * size_of::<usize>());
+            #[cfg(feature = "track")]
+            let tags = &leaf.tags[page..page + count * leaf.has_tags.get()];
+            #[cfg(not(feature = "track"))]
+            let tags: &[usize] = &[];
+            for zeros in [
+                classes,
+                entries,
+                Pages::at(tags.as_ptr().addr(), size_of_val(tags)),
+            ] {
                 let zeros = zeros.inner(page_size);
                 // SAFETY: these whole pages hold only zeros, so a lookup reads the same after the purge.
                 let _ = zeros.is_empty() || unsafe { system.purge(zeros) };

@@ -86,6 +86,46 @@ pub(crate) fn with_room_to_grow(old: usize, bytes: usize, headroom: usize) -> us
     roomy.min(bytes + round_down(headroom / 32, PAGE))
 }
 
+/// How long `pressure` reuses the container's figures, which take tens of microseconds to read.
+pub(crate) const CONTAINER_READING_LASTS: Duration = Duration::from_millis(10);
+
+/// The tunables of `track`.
+#[cfg(feature = "track")]
+pub(crate) mod tracking {
+    use super::{KIB, MIB};
+
+    /// The mean distance between the heap profile's samples. Recording a stack costs as much as a thousand
+    /// allocations. This keeps that under 1% of a program that allocates heavily, and still measures a
+    /// site that holds 400 MiB to within about 10%.
+    pub(crate) const DEFAULT_INTERVAL: usize = 4 * MIB;
+
+    /// A distance has 32 bits, which is 64 of these intervals. No draw is longer.
+    pub(crate) const MAX_INTERVAL: usize = 64 * MIB;
+
+    /// How much a thread allocates before it tells its budgets, and looks for a new profile.
+    pub(crate) const COUNTDOWN_STEP: u32 = 64 * KIB as u32;
+
+    /// The distance between the addresses that budgets sample. It puts 5% or 1 MiB, whichever is more, over
+    /// three standard errors from any figure. It is a prime near 4096 × √5 / 2, so that no pattern of
+    /// blocks in pages and spans keeps step with it.
+    pub(crate) const BUDGET_STRIDE: usize = 4583;
+
+    /// Every call looks at all the places for hooks, and few programs want more than one.
+    pub(crate) const MAX_HOOKS: usize = 16;
+
+    /// In checked mode, catches an index that is off by a cache line, or by one SIMD vector.
+    pub(crate) const GUARD_BYTES: usize = 64;
+
+    /// A freed block stays in quarantine until this much has been freed after it.
+    pub(crate) const QUARANTINE_BYTES: usize = 64 * MIB;
+
+    /// The frames that checked mode records for each call. Up to half of them are the allocator's own.
+    pub(crate) const CHECKED_DEPTH: usize = 32;
+
+    /// Only the largest leaks are listed. A program that frees nothing at exit has thousands.
+    pub(crate) const LISTED_LEAKS: usize = 20;
+}
+
 // Address space
 
 /// The most to purge in one system call. The kernel makes other threads' `mmap` and `madvise` wait

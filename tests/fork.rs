@@ -154,7 +154,8 @@ mod while_tracking {
     fn a_hook_that_is_added_during_a_fork_hears_of_calls_after_it() {
         static CALLS: AtomicU64 = AtomicU64::new(0);
         struct Counter;
-        impl Hook for Counter {
+        // SAFETY: it uses only an atomic of its own.
+        unsafe impl Hook for Counter {
             fn allocated(&self, _: Allocation) {
                 CALLS.fetch_add(1, Relaxed);
             }

@@ -30,14 +30,13 @@ FEW, MANY = Allocator("3000"), Allocator("30000")
 # In the order in which tests/track/probe.rs makes them. Only Rust has `reallocate_sized`.
 CALLS = [
     Case(f"{entry_point}/{call}", "entry-points")
-    for entry_point in ("native", "profiled", "loadable", "malloc")
+    for entry_point in ("native", "loadable", "malloc")
     for call in (
         *("allocate", "allocate_zeroed", "free", "free_or", "free_sized"),
         *("reallocate", "reallocate_sized", "usable_size"),
     )
     if entry_point == "native" or call != "reallocate_sized"
 ]
-SAMPLING = "native/", "profiled/"
 PROBE_CALLS = 1000
 OUT = Allocator("out", binary=PROBES / "probe-out")
 UNUSED = Allocator("unused", binary=PROBES / "probe-in")
@@ -135,11 +134,9 @@ def _per_call(_case: Case, build: Allocator) -> dict[tuple[str, str], Sample]:
 
 
 def _check_calls(results: Results) -> Iterator[str]:
-    """Unused, tracking costs a branch where we sample, and elsewhere only the thread's count."""
+    """Unused, tracking costs no branch: only the load of a bound, and the thread's count."""
     for name, out, unused in _both(results, OUT, UNUSED):
-        allowed = (
-            {"branches": 1} if name.startswith(SAMPLING) else {"branches": 0, "instructions": 1}
-        )
+        allowed = {"branches": 0, "instructions": 4 if name.endswith("free_sized") else 2}
         for key, more in allowed.items():
             if unused[key] > out[key] + more * PROBE_CALLS:
                 yield f"{name}: tracking may add {more} to the {key} of a call"

@@ -99,18 +99,18 @@ unsafe extern "C" fn free_for<D: EntryPoint>(
 }
 
 /// libgcc allocates and frees while it holds its lock on the unwind tables that a JIT compiler has
-/// registered. Checked mode must not take a stack trace in such a call, because that needs the same lock.
+/// registered. We must not take a stack trace in such a call, because that needs the same lock.
 #[inline(always)]
 #[cfg_attr(not(feature = "track"), expect(unused_variables))]
 fn minding_the_unwinder<D: EntryPoint, T>(caller: usize, call: impl FnOnce() -> T) -> T {
     #[cfg(feature = "track")]
-    if process::is_checked()
+    if crate::track::flags::TRACKING.is_on()
         && let Some(unwinder) = LIBRARIES.get().and_then(|found| found.unwinder.as_ref())
         && unwinder.contains(&caller)
     {
-        let outer = D::slot().inside_tracker.replace(true);
+        let outer = D::slot().track.inside_tracker.replace(true);
         let result = call();
-        D::slot().inside_tracker.set(outer);
+        D::slot().track.inside_tracker.set(outer);
         return result;
     }
     call()

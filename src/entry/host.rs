@@ -81,6 +81,8 @@ impl Host {
             on_malloc_past_limit: super::on_malloc_past_limit,
             replace_overdraft,
             configure,
+            #[cfg(feature = "track")]
+            budgets: crate::track::budget::BUDGETS,
         }
     }
 }

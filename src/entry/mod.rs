@@ -6,12 +6,14 @@
 //! function that returns null sets `errno` to `ENOMEM`. Otherwise `errno` is left unchanged.
 //!
 //! Hooks, checked mode and forwarding to a tool cost these paths nothing, because they make the stacks miss.
-//! The heap profile costs one branch in each call, and only at entry points that sample.
+//! The heap profile and budgets cost one load, of the bound that leads a call to [`sampling`].
 
 #[cfg(feature = "malloc")]
 mod caller;
 pub(crate) mod control;
 mod host;
+#[cfg(feature = "track")]
+mod sampling;
 mod slow;
 #[cfg(feature = "internal")]
 pub mod watch;
@@ -20,25 +22,27 @@ pub use crate::os::{resident_size, set_errno};
 pub use crate::process::extras::Extras;
 pub use crate::process::host::{Host, adopt_host};
 pub use crate::process::overdraft::{PastLimits, granting, on_malloc_past_limit};
-pub use crate::process::thread::{EntryPoint, Native};
 #[cfg(feature = "internal")]
-pub use crate::process::thread::{Loadable, Profiled};
+pub use crate::process::thread::Loadable;
+pub use crate::process::thread::{EntryPoint, Native};
 #[cfg(feature = "malloc")]
 pub use crate::process::thread::{Malloc, MallocsHeap};
 pub use crate::process::{limited_bytes, register_fork_handlers, without_background_thread};
 pub use crate::settings::SettingError;
 pub use crate::sync::publish;
 #[cfg(all(feature = "internal", feature = "track"))]
-pub use crate::track::flags::watch_for_profiler;
+pub use crate::track::switch::watch_for_profiler;
 #[cfg(feature = "malloc")]
 pub use caller::serve_as_malloc;
 pub use control::{limit, parse_idle, parse_size, with_huge_pages};
 
 use crate::address::Block;
 use crate::class::Class;
+#[cfg(feature = "track")]
+use crate::class::last_byte;
 use crate::process::{FAST, forward};
 #[cfg(feature = "track")]
-use crate::track::{flags, sampler};
+use crate::track::flags::TRACKING;
 
 /// The alignment for `size` bytes of array data: a cache line, or 16 if the data is shorter than a
 /// cache line.
@@ -52,24 +56,6 @@ fn pop<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
     let class = Class::of(size, align)?;
     // SAFETY: an entry point leads to the calling thread's stacks.
     unsafe { D::stacks().pop_and_prefetch(class) }.map(Block::as_ptr)
-}
-
-/// As [`pop`], but subtracts `size` from the profile's countdown, and misses if a sample is due.
-#[inline(always)]
-fn pop_counting<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
-    #[cfg(feature = "track")]
-    if D::SAMPLES {
-        let (class, slot) = (Class::of(size, align)?, D::slot());
-        let left = slot.countdown.get().wrapping_sub(size as i32);
-        slot.countdown.set(left);
-        if left < 0 {
-            crate::sync::cold_path();
-            return None;
-        }
-        // SAFETY: an entry point leads to the calling thread's stacks.
-        return unsafe { slot.stacks().pop_and_prefetch(class) }.map(Block::as_ptr);
-    }
-    pop::<D>(size, align)
 }
 
 /// # Safety
@@ -94,10 +80,26 @@ fn miss<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
     }
 }
 
+#[inline(always)]
+fn pop_or_miss<D: EntryPoint, const ZEROED: bool>(size: usize, align: usize) -> *mut u8 {
+    let Some(block) = pop::<D>(size, align) else {
+        return miss::<D>(size, align, ZEROED);
+    };
+    if ZEROED {
+        // SAFETY: the block is new and at least this long.
+        unsafe { block.write_bytes(0, size) };
+    }
+    block
+}
+
 /// A block of any size, 0 included, or null. `align` is a power of two.
 #[inline(always)]
 pub fn allocate<D: EntryPoint>(size: usize, align: usize) -> *mut u8 {
-    pop_counting::<D>(size, align).unwrap_or_else(|| miss::<D>(size, align, false))
+    #[cfg(feature = "track")]
+    if !TRACKING.allocation.admits(last_byte(size, align)) {
+        return sampling::allocate::<D, false>(size, align);
+    }
+    pop_or_miss::<D, false>(size, align)
 }
 
 /// Whether checked mode or a tool guards the edges of blocks. Then an array's data must be a block of its own,
@@ -115,21 +117,21 @@ pub fn guards_blocks() -> bool {
 /// makes every call miss.
 #[inline(always)]
 pub(crate) fn allocate_unless_guarded<D: EntryPoint>(size: usize, align: usize) -> Option<*mut u8> {
-    pop_counting::<D>(size, align)
-        .or_else(|| (!guards_blocks()).then(|| miss::<D>(size, align, false)))
+    #[cfg(feature = "track")]
+    if !TRACKING.allocation.admits(last_byte(size, align)) {
+        return (!guards_blocks()).then(|| sampling::allocate::<D, false>(size, align));
+    }
+    pop::<D>(size, align).or_else(|| (!guards_blocks()).then(|| miss::<D>(size, align, false)))
 }
 
 /// As [`allocate`], with `size` bytes of zeros.
 #[inline(always)]
 pub fn allocate_zeroed<D: EntryPoint>(size: usize, align: usize) -> *mut u8 {
-    match pop_counting::<D>(size, align) {
-        Some(block) => {
-            // SAFETY: the block is new and at least this long.
-            unsafe { block.write_bytes(0, size) };
-            block
-        }
-        None => miss::<D>(size, align, true),
+    #[cfg(feature = "track")]
+    if !TRACKING.allocation.admits(last_byte(size, align)) {
+        return sampling::allocate::<D, true>(size, align);
     }
+    pop_or_miss::<D, true>(size, align)
 }
 
 /// Frees a block, with no lookup if it is small enough.
@@ -141,29 +143,13 @@ pub unsafe fn free_sized<D: EntryPoint>(block: *mut u8, size: usize, align: usiz
     // SAFETY: the caller gives up the block, and passes its size and alignment, so `Class::exact`
     // gives its class.
     unsafe {
-        let push = || Class::exact(size, align).is_some_and(|class| push::<D>(class, block));
         #[cfg(feature = "track")]
-        if D::SAMPLES {
-            if may_be_sampled(block) || !push() {
-                slow::free_sized::<D>(block, size);
-            }
-            return;
+        if !TRACKING.sized_free.admits(last_byte(size, align)) {
+            return sampling::free_sized::<D>(block, size, align);
         }
-        if !push() {
+        if !Class::exact(size, align).is_some_and(|class| push::<D>(class, block)) {
             slow::free_by_address::<D>(block);
         }
-    }
-}
-
-/// Whether the profile may have sampled this block. If so, its size does not give its class.
-#[cfg(feature = "track")]
-#[inline(always)]
-fn may_be_sampled(block: *mut u8) -> bool {
-    block.addr().is_multiple_of(sampler::ALIGN) && {
-        // The first block of a span often has this alignment too, and a loop may keep reusing it.
-        // So check that tracking is on before taking the slow path.
-        crate::sync::cold_path();
-        flags::is_tracking()
     }
 }
 
@@ -216,6 +202,11 @@ pub unsafe fn free_as_malloc(block: *mut u8, foreign: unsafe extern "C" fn(*mut 
 /// If the block is ours, the caller gives it up.
 #[inline(always)]
 unsafe fn push_unsized<D: EntryPoint>(block: *mut u8) -> bool {
+    #[cfg(feature = "track")]
+    if !TRACKING.free.admits(block.addr()) {
+        // SAFETY: the caller gives up the block if it is ours.
+        return unsafe { sampling::push_unsized::<D>(block) };
+    }
     let class = FAST.page_map().class_if_covered(Block::from_ptr(block));
     // SAFETY: the page map gives the block's class. For any other address it gives `Class::NONE`,
     // whose stack is always full.
@@ -231,8 +222,8 @@ pub unsafe fn reallocate<D: EntryPoint>(block: *mut u8, new_size: usize, align: 
     // SAFETY: the caller owns the block, and gives it up on success. The page map gives its class.
     unsafe {
         #[cfg(feature = "track")]
-        if D::SAMPLES && flags::is_tracking() {
-            return slow::reallocate_tracked::<D>(block, slow::NO_SIZE, new_size, align);
+        if !TRACKING.allocation.admits(last_byte(new_size, align)) {
+            return slow::reallocate::<D>(block, new_size, align);
         }
         let class = FAST.page_map().class(Block::from_ptr(block));
         resize_in_cache::<D>(block, class, class.size(), new_size, align)
@@ -240,8 +231,7 @@ pub unsafe fn reallocate<D: EntryPoint>(block: *mut u8, new_size: usize, align: 
     }
 }
 
-/// As [`reallocate`], but passes a pointer that is not ours, and the size, to `foreign`. It is for an
-/// entry point that does not sample.
+/// As [`reallocate`], but passes a pointer that is not ours, and the size, to `foreign`.
 ///
 /// # Safety
 /// If the block is ours, as for [`reallocate`].
@@ -253,9 +243,10 @@ pub unsafe fn reallocate_or<D: EntryPoint>(
     foreign: impl FnOnce(*mut u8, usize) -> *mut u8,
 ) -> *mut u8 {
     #[cfg(feature = "track")]
-    const {
-        assert!(!D::SAMPLES)
-    };
+    if !TRACKING.allocation.admits(last_byte(new_size, align)) {
+        // SAFETY: if the block is ours, the caller owns it.
+        return unsafe { slow::reallocate_or::<D>(block, new_size, align, foreign) };
+    }
     let class = FAST.page_map().class(Block::from_ptr(block));
     // SAFETY: if the block is ours, the caller owns it. A foreign block has no class, so it reaches
     // the slow path untouched.
@@ -279,8 +270,8 @@ pub unsafe fn reallocate_sized<D: EntryPoint>(
     // SAFETY: the caller owns the block, and its size gives its class. The bound is at most `MAX_EXACT`.
     unsafe {
         #[cfg(feature = "track")]
-        if flags::is_tracking() {
-            return slow::reallocate_tracked::<D>(block, size, new_size, align);
+        if !TRACKING.allocation.admits(last_byte(new_size, align)) {
+            return sampling::reallocate_sized::<D>(block, size, align, new_size);
         }
         Class::exact_within(size, align, forward::roomy_up_to())
             .and_then(|class| resize_in_class::<D>(block, class, size, new_size, align))

@@ -7,10 +7,7 @@ use crate::os;
 use crate::process::thread::EntryPoint;
 use crate::process::{self, FAST, forward, host};
 #[cfg(feature = "track")]
-use crate::track::{calls, flags};
-
-#[cfg(feature = "track")]
-pub(super) use sampling::{NO_SIZE, free_sized, reallocate_tracked};
+use crate::track::{calls, flags::TRACKING};
 
 #[cold]
 #[inline(never)]
@@ -42,12 +39,11 @@ fn reported<D: EntryPoint>(size: usize, attempt: impl Fn() -> *mut u8) -> *mut u
 
 #[inline(always)]
 fn allocate_through<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
-    let slot = D::slot();
     #[cfg(feature = "track")]
-    if flags::is_tracking() || D::SAMPLES && slot.countdown.get() < 0 {
+    if TRACKING.is_on() {
         return calls::allocate::<D>(size, align, zeroed);
     }
-    process::allocate(slot, size, align, zeroed)
+    process::allocate(D::slot(), size, align, zeroed)
 }
 
 /// # Safety
@@ -94,7 +90,7 @@ unsafe fn free_through<D: EntryPoint>(block: *mut u8, size: Option<usize>) {
     // SAFETY: the block is not null, and the caller gives it up. Only one of these calls frees it.
     unsafe {
         #[cfg(feature = "track")]
-        if flags::is_tracking() {
+        if TRACKING.is_on() {
             return calls::free::<D>(block, size);
         }
         process::free(D::slot(), block);
@@ -113,8 +109,8 @@ pub(super) unsafe extern "C" fn reallocate<D: EntryPoint>(
     // SAFETY: the block is ours and not null. The caller owns it, and gives it up on success.
     unsafe {
         #[cfg(feature = "track")]
-        if flags::is_tracking() {
-            return reported::<D>(size, || calls::reallocate::<D>(block, None, size, align));
+        if TRACKING.is_on() {
+            return reallocate_tracked::<D>(block, NO_SIZE, size, align);
         }
         if FAST.fits(D::slot().cache(), Block::from_ptr(block), size, align) {
             return block;
@@ -160,59 +156,42 @@ pub(super) extern "C" fn owns(address: *const u8) -> bool {
     forward::owns(address) || host::get().is_some_and(|host| (host.owns)(address))
 }
 
-/// The slow paths of entry points that sample. Most calls that come here still end in the thread's cache.
+/// Stands for a size that the caller does not know. No block has it.
 #[cfg(feature = "track")]
-mod sampling {
-    use super::{EntryPoint, calls, free_through, reported};
-    use crate::address::Block;
-    use crate::entry::{FAST, push_unsized, resize_in_cache};
-    use crate::track::sampler;
+const NO_SIZE: usize = usize::MAX;
 
-    /// Stands for a size that the caller does not know. No block has it.
-    pub(in crate::entry) const NO_SIZE: usize = usize::MAX;
-
-    /// # Safety
-    /// As for [`crate::entry::free_sized`].
-    #[cold]
-    #[inline(never)]
-    pub(in crate::entry) unsafe extern "C" fn free_sized<D: EntryPoint>(
-        block: *mut u8,
-        size: usize,
-    ) {
-        // SAFETY: the caller gives up a live block, and it goes either to a stack or to the slow path.
-        unsafe {
-            if !push_unsized::<D>(block) {
-                free_through::<D>(block, Some(size));
-            }
+/// # Safety
+/// As for [`super::free_sized`].
+#[cfg(feature = "track")]
+#[cold]
+#[inline(never)]
+pub(super) unsafe extern "C" fn free_sized<D: EntryPoint>(block: *mut u8, size: usize) {
+    // SAFETY: the caller gives up a live block, and it goes either to a stack or to the slow path.
+    unsafe {
+        if !super::push_unsized::<D>(block) {
+            free_through::<D>(block, Some(size));
         }
     }
+}
 
-    /// # Safety
-    /// As for [`crate::entry::reallocate`]; and `size` is the block's, or [`NO_SIZE`].
-    #[cold]
-    #[inline(never)]
-    pub(in crate::entry) unsafe extern "C" fn reallocate_tracked<D: EntryPoint>(
-        block: *mut u8,
-        size: usize,
-        new_size: usize,
-        align: usize,
-    ) -> *mut u8 {
-        let slot = D::slot();
-        // SAFETY: the caller owns the block, and gives it up on success. The page map gives its
-        // class, and `kept` is within that.
-        unsafe {
-            if sampler::is_uneventful(slot, block, new_size) {
-                let class = FAST.page_map().class(Block::from_ptr(block));
-                let kept = size.min(class.size());
-                if let Some(new) = resize_in_cache::<D>(block, class, kept, new_size, align) {
-                    slot.countdown.update(|left| left - new_size as i32);
-                    return new;
-                }
-            }
-            let size = (size != NO_SIZE).then_some(size);
-            reported::<D>(new_size, || {
-                calls::reallocate::<D>(block, size, new_size, align)
-            })
-        }
-    }
+/// # Safety
+/// As for [`super::reallocate`]; and `size` is the block's, or [`NO_SIZE`].
+#[cfg(feature = "track")]
+#[inline(never)]
+pub(super) unsafe extern "C" fn reallocate_tracked<D: EntryPoint>(
+    block: *mut u8,
+    size: usize,
+    new_size: usize,
+    align: usize,
+) -> *mut u8 {
+    // SAFETY: the caller owns the block, and gives it up on success. The page map gives its class, and
+    // we keep no more bytes than that has.
+    reported::<D>(new_size, || unsafe {
+        let in_cache = |align| {
+            let class = FAST.page_map().class(Block::from_ptr(block));
+            super::resize_in_cache::<D>(block, class, size.min(class.size()), new_size, align)
+        };
+        let size = (size != NO_SIZE).then_some(size);
+        calls::reallocate::<D>(block, size, new_size, align, in_cache)
+    })
 }

@@ -93,6 +93,7 @@ pub(crate) mod tools {
 macro_rules! plain_thread_slot {
     ($type:ty = $new:expr) => {
         #[inline(always)]
+        #[allow(dead_code, reason = "a library may have a faster way")]
         fn own_slot() -> *const $type {
             thread_local!(static SLOT: $type = const { $new });
             SLOT.with(std::ptr::from_ref)

@@ -32,6 +32,20 @@ pub struct Host {
     pub(crate) on_malloc_past_limit: extern "C" fn(extern "C" fn(size: usize)),
     pub(crate) replace_overdraft: extern "C" fn(Overdraft) -> Overdraft,
     pub(crate) configure: extern "C" fn(setting: HostSetting),
+    #[cfg(feature = "track")]
+    pub(crate) budgets: Budgets,
+}
+
+/// The functions of `track::budget`, whose types the pointers have.
+#[cfg(feature = "track")]
+#[repr(C)]
+pub(crate) struct Budgets {
+    /// Begins to sample for budgets. The provider may be null.
+    pub(crate) start: extern "C" fn(provider: *const ()),
+    /// Replaces the scope that the calling thread has entered.
+    pub(crate) enter: extern "C" fn(scope: *const ()) -> *const (),
+    /// The scope that the calling thread's blocks are charged to.
+    pub(crate) current: extern "C" fn() -> *const (),
 }
 
 /// A [`Setting`] as it crosses between libraries. [`usize::MAX`] stands for `None`.

@@ -41,21 +41,47 @@ pub struct Slot {
     exited: Cell<bool>,
     /// Whether the call in progress may be a `free` by the dynamic loader.
     pub(crate) in_loader: Cell<bool>,
-    /// Whether tracking itself is what calls the allocator.
     #[cfg(feature = "track")]
-    pub(crate) inside_tracker: Cell<bool>,
-    /// In the slot of [`Native`]: one more than the number of the hook that is running, or 0.
-    #[cfg(feature = "track")]
-    pub(crate) hook: Cell<u8>,
-    /// The number of the profile for which `countdown` was chosen.
-    #[cfg(feature = "track")]
-    pub(crate) profile: Cell<u8>,
-    /// The bytes to allocate before the next sample. Below zero, one is due.
-    #[cfg(feature = "track")]
-    pub(crate) countdown: Cell<i32>,
+    pub(crate) track: TrackState,
 }
 
-const _: () = assert!(size_of::<Slot>() <= 48);
+const _: () = assert!(size_of::<Slot>() <= 64);
+
+/// What `track` keeps for each thread.
+#[cfg(feature = "track")]
+pub(crate) struct TrackState {
+    /// The budget scope that the thread has entered and holds a reference to, or null.
+    pub(crate) scope: Cell<*const ()>,
+    /// The bytes that the thread may allocate before it visits the sampler.
+    pub(crate) countdown: Cell<u32>,
+    /// What `countdown` was after the last visit.
+    pub(crate) countdown_start: Cell<u32>,
+    /// The bytes from the last visit to the heap profile's next sample.
+    pub(crate) until_sample: Cell<u32>,
+    /// The number of the profile for which `until_sample` was chosen.
+    pub(crate) profile: Cell<u8>,
+    /// Whether tracking itself is what calls the allocator.
+    pub(crate) inside_tracker: Cell<bool>,
+    /// One more than the number of the hook that is running, or 0.
+    pub(crate) hook: Cell<u8>,
+}
+
+#[cfg(feature = "track")]
+impl TrackState {
+    /// The calling thread's. The result must not leave the thread.
+    #[inline(always)]
+    pub(crate) fn current() -> &'static Self {
+        &Native::slot().track
+    }
+
+    /// Runs `work`, whose allocations are neither sampled nor given a stack trace. It keeps `errno`.
+    pub(crate) fn untracked<T>(&self, work: impl FnOnce() -> T) -> T {
+        let outer = self.inside_tracker.replace(true);
+        let result = crate::os::keeping_errno(work);
+        self.inside_tracker.set(outer);
+        result
+    }
+}
 
 /// A way to reach thread-local storage. Each library names its own by a type, because a Cargo feature
 /// would leak from one into the others.
@@ -65,11 +91,6 @@ const _: () = assert!(size_of::<Slot>() <= 48);
 pub unsafe trait EntryPoint {
     /// Whether the C library itself allocates through this entry point.
     const IS_MALLOC: bool = false;
-
-    /// Whether the heap profile covers this entry point, at the price of one branch in each call. Its
-    /// blocks can be freed by address through any entry point, but by size only through another such.
-    #[cfg(feature = "track")]
-    const SAMPLES: bool = false;
 
     /// The result must not outlive the call to the allocator that asks for it.
     fn slot() -> &'static Slot;
@@ -88,18 +109,17 @@ pub struct Native;
 
 // SAFETY: the variable is thread-local.
 unsafe impl EntryPoint for Native {
-    #[cfg(feature = "track")]
-    const SAMPLES: bool = true;
-
     #[inline(always)]
     fn slot() -> &'static Slot {
+        #[cfg(feature = "internal")]
+        use library_slot as own_slot;
         // SAFETY: it starts as a new slot, and outlasts any call that its thread makes.
         unsafe { &*own_slot() }
     }
 }
 
 #[cfg(feature = "internal")]
-pub use shared_library::{Loadable, Profiled};
+pub use shared_library::Loadable;
 
 #[cfg(feature = "internal")]
 mod shared_library {
@@ -114,20 +134,6 @@ mod shared_library {
         fn slot() -> &'static Slot {
             // SAFETY: it starts as a new slot, and outlasts any call that its thread makes.
             unsafe { &*library_slot() }
-        }
-    }
-
-    /// As [`Loadable`], for calls that the heap profile is to cover.
-    pub struct Profiled;
-
-    // SAFETY: the variable is thread-local.
-    unsafe impl EntryPoint for Profiled {
-        #[cfg(feature = "track")]
-        const SAMPLES: bool = true;
-
-        #[inline(always)]
-        fn slot() -> &'static Slot {
-            Loadable::slot()
         }
     }
 }
@@ -185,14 +191,9 @@ impl Slot {
             is_purging: Cell::new(false),
             exited: Cell::new(false),
             in_loader: Cell::new(false),
+            // SAFETY: zero is valid for each of its fields.
             #[cfg(feature = "track")]
-            inside_tracker: Cell::new(false),
-            #[cfg(feature = "track")]
-            hook: Cell::new(0),
-            #[cfg(feature = "track")]
-            profile: Cell::new(0),
-            #[cfg(feature = "track")]
-            countdown: Cell::new(0),
+            track: unsafe { std::mem::zeroed() },
         }
     }
 
@@ -209,13 +210,6 @@ impl Slot {
         // clearing the keys. That slot's memory is now this thread's TLS, and holds a new slot.
         let slot = unsafe { start::exit_key()?.get().cast::<Self>().as_ref() };
         slot.filter(|slot| slot.has_stacks() || slot.cache().is_some())
-    }
-
-    /// The calling thread's slots that have stacks of their own.
-    #[cfg(feature = "track")]
-    pub(crate) fn attached() -> impl Iterator<Item = &'static Self> {
-        // SAFETY: `link` links only slots of this thread's.
-        std::iter::successors(Self::current(), |slot| unsafe { slot.next.get().as_ref() })
     }
 
     #[inline(always)]

@@ -1,45 +1,60 @@
-//! The slow paths while anything is being tracked. A call passes the hooks, the sampler and the
+//! The slow paths while anything is being tracked. A call passes the hooks, the budgets, the sampler and the
 //! checker, in that order, on its way to the heap.
 //!
 //! Hooks hear of a block after it is allocated and before it is freed, so that they never see two
-//! live blocks at one address. The library that replaces `malloc` has no hooks and no profile.
+//! live blocks at one address. The library that replaces `malloc` has no hooks.
 
 use super::flags::Flags;
 use super::hooks::{self, Allocation};
-use super::{checked, sampler};
+use super::tags::{self, Tag};
+use super::{checked, sampler, switch};
 use crate::address::Block;
 use crate::class::{Class, MAX_SMALL};
+use crate::policy;
 use crate::process::thread::EntryPoint;
-use crate::process::{self, forward, host};
-
-/// When [`relocate`] moves a large block to grow it, the block gains at least one part in this
-/// many, so that growing in small steps takes linear time.
-const GROWTH_SHARE: usize = 4;
+use crate::process::{self, FAST, forward, host};
 
 #[inline(never)]
 pub(crate) fn allocate<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
-    let flags = Flags::now();
-    // The fast path has already taken any size that has a class off the sampling countdown.
-    let counted = Class::of(size, align).is_some();
-    let block = sampler::sample::<D>(flags, size, align, counted, |align| {
+    let flags = switch::flags();
+    let block = sampler::sample(&D::slot().track, flags, size, align, |align| {
         obtain::<D>(flags, size, align, zeroed)
     });
-    if is_hooked::<D>(flags) && !block.is_null() {
-        let block = Allocation::of(block, Some(size));
-        hooks::each(|hook| hook.allocated(block));
+    if !block.is_null() {
+        charge::<D>(flags, block, size);
+        if flags.has(Flags::HOOKED) {
+            let block = Allocation::of(block, Some(size));
+            hooks::each(|hook| hook.allocated(block));
+        }
     }
     block
+}
+
+/// Charges a new block to the thread's budgets if it is sampled, and gives the block back.
+#[inline(always)]
+pub(crate) fn charge<D: EntryPoint>(flags: Flags, block: *mut u8, size: usize) -> *mut u8 {
+    match flags.has(Flags::BUDGETED) && tags::covers_point(block, size) {
+        true => tags::charge(&D::slot().track, block, size),
+        false => block,
+    }
+}
+
+#[inline(always)]
+fn take_tag(flags: Flags, block: *mut u8, size: Option<usize>) -> Option<Tag> {
+    let size = || size.or_else(|| usable_size(block));
+    Tag::take(block, flags.has(Flags::BUDGETED).then(size)??)
 }
 
 /// # Safety
 /// As for [`process::free`]; and the block is not null.
 #[inline(never)]
 pub(crate) unsafe fn free<D: EntryPoint>(block: *mut u8, size: Option<usize>) {
-    let flags = Flags::now();
-    if is_hooked::<D>(flags) {
+    let flags = switch::flags();
+    if flags.has(Flags::HOOKED) {
         let block = Allocation::of(block, size);
         hooks::each(|hook| hook.freed(block));
     }
+    drop(take_tag(flags, block, size));
     // SAFETY: the caller gives up `block`, as this function requires.
     unsafe { forget_and_release::<D>(flags, block, size) }
 }
@@ -51,7 +66,7 @@ unsafe fn forget_and_release<D: EntryPoint>(flags: Flags, block: *mut u8, size: 
     unsafe fn after_the_fork<D: EntryPoint>(block: *mut u8) {
         // SAFETY: the caller of `forget_and_release` gave up `block`, and `postpone` calls this
         // once.
-        unsafe { forget_and_release::<D>(Flags::now(), block, None) }
+        unsafe { forget_and_release::<D>(switch::flags(), block, None) }
     }
     // SAFETY: the block is given up once, now or after the fork.
     unsafe {
@@ -61,27 +76,40 @@ unsafe fn forget_and_release<D: EntryPoint>(flags: Flags, block: *mut u8, size: 
     }
 }
 
+/// `in_cache` takes an alignment, and reallocates if the thread's stacks are enough for that.
+///
 /// # Safety
 /// As for [`process::reallocate`].
-#[inline(never)]
+#[inline(always)]
 pub(crate) unsafe fn reallocate<D: EntryPoint>(
     block: *mut u8,
     old_size: Option<usize>,
     size: usize,
     align: usize,
+    in_cache: impl Fn(usize) -> Option<*mut u8>,
 ) -> *mut u8 {
-    let flags = Flags::now();
-    let old_sample = sampler::take(flags, block);
+    let flags = switch::flags();
+    let (tag, old_sample) = (
+        take_tag(flags, block, old_size),
+        sampler::take(flags, block),
+    );
     // SAFETY: the caller owns `block` and gives it up on success, as this function requires.
     // `sample` calls this closure again only after a failure, which leaves `block` intact.
-    let new = sampler::sample::<D>(flags, size, align, false, |align| unsafe {
-        if flags.checked() || is_hooked::<D>(flags) || old_sample.is_none() {
+    let new = sampler::sample(&D::slot().track, flags, size, align, |align| unsafe {
+        if flags.has(Flags::CHECKED) || flags.has(Flags::HOOKED) || old_sample.is_none() {
             relocate::<D>(flags, block, old_size, size, align)
         } else {
-            process::reallocate(D::slot(), block, size, align)
+            in_cache(align).unwrap_or_else(|| process::reallocate(D::slot(), block, size, align))
         }
     });
-    if let Some(sample) = old_sample.flatten().filter(|_| new.is_null()) {
+    if !new.is_null() {
+        drop(tag);
+        return charge::<D>(flags, new, size);
+    }
+    if let Some(tag) = tag {
+        tag.put(block);
+    }
+    if let Some(sample) = old_sample.flatten() {
         sampler::put_back(block, sample);
     }
     new
@@ -102,20 +130,21 @@ unsafe fn relocate<D: EntryPoint>(
 ) -> *mut u8 {
     let old = Allocation::of(block, old_size);
     let room = old.usable_size;
-    let stays_large = !flags.checked() && size.min(room) > MAX_SMALL;
+    let stays_large = !flags.has(Flags::CHECKED) && size.min(room) > MAX_SMALL;
     let attempt = |size| Some(obtain::<D>(flags, size, align, false)).filter(|new| !new.is_null());
     let new =
         if stays_large && (room / 2..=room).contains(&size) && old.address.is_multiple_of(align) {
             Some(block)
         } else if stays_large && size > room {
-            attempt(size.max(room + room / GROWTH_SHARE)).or_else(|| attempt(size))
+            let roomy = policy::with_room_to_grow(room, size.min(isize::MAX as usize), usize::MAX);
+            attempt(roomy).or_else(|| attempt(size))
         } else {
             attempt(size)
         };
     let Some(new) = new else {
         return std::ptr::null_mut();
     };
-    if is_hooked::<D>(flags) {
+    if flags.has(Flags::HOOKED) {
         let new = Allocation::of(new, Some(size));
         hooks::each(|hook| hook.reallocated(old, new));
     }
@@ -129,18 +158,18 @@ unsafe fn relocate<D: EntryPoint>(
     new
 }
 
-#[inline(always)]
-fn is_hooked<D: EntryPoint>(flags: Flags) -> bool {
-    !D::IS_MALLOC && flags.hooked()
-}
-
 #[inline]
 fn obtain<D: EntryPoint>(flags: Flags, size: usize, align: usize, zeroed: bool) -> *mut u8 {
-    if flags.checked() {
-        checked::allocate(D::slot(), size, align, zeroed)
-    } else {
-        process::allocate(D::slot(), size, align, zeroed)
+    if flags.has(Flags::CHECKED) {
+        return checked::allocate(D::slot(), size, align, zeroed);
     }
+    let class = Class::of(size, align).filter(|_| !zeroed);
+    // SAFETY: an entry point leads to the calling thread's stacks.
+    let cached = class.and_then(|class| unsafe { D::stacks().pop(class) });
+    cached.map_or_else(
+        || process::allocate(D::slot(), size, align, zeroed),
+        Block::as_ptr,
+    )
 }
 
 /// False if a fork is in the way.
@@ -149,12 +178,15 @@ fn obtain<D: EntryPoint>(flags: Flags, size: usize, align: usize, zeroed: bool) 
 /// Unless this gives false, as for [`process::free`].
 #[inline]
 unsafe fn release<D: EntryPoint>(flags: Flags, block: *mut u8, size: Option<usize>) -> bool {
-    // SAFETY: the caller gives up `block`, and only one of the two calls takes it.
+    // SAFETY: the caller gives up `block`, and only one of these calls takes it. The page map gives its class.
     unsafe {
-        if flags.checked() {
+        if flags.has(Flags::CHECKED) {
             return checked::free(D::slot(), block, size);
         }
-        process::free(D::slot(), block);
+        let class = FAST.page_map().class(Block::from_ptr(block));
+        if !D::stacks().push_if_new(class, Block::from_ptr(block)) {
+            process::free(D::slot(), block);
+        }
     }
     true
 }
@@ -163,7 +195,7 @@ unsafe fn release<D: EntryPoint>(flags: Flags, block: *mut u8, size: Option<usiz
 pub(crate) fn usable_size(block: *const u8) -> Option<usize> {
     let own = match process::is_checked() {
         true => checked::size_of(block),
-        false => process::FAST.usable_size(Block::from_ptr(block)),
+        false => FAST.usable_size(Block::from_ptr(block)),
     };
     own.or_else(|| forward::usable_size(block))
         .or_else(|| host::get()?.usable_size(block))

@@ -1,139 +1,127 @@
-//! What is being tracked, in one word that the slow paths test.
+//! What is being tracked: one word for the slow paths, and the bounds that the fast paths compare with.
 //!
-//! The word guards no other memory, so it is `Relaxed`. A change reaches the other threads by way of
-//! [`publish`], which sends them down the slow path.
+//! A fast path must compare a size or an address with a bound anyway. Tracking lowers that bound to
+//! 0, so it costs no branch while it is off. A bound never rises again, because a sampled block may
+//! outlive what sampled it.
+//!
+//! The bounds fall before a flag is set with `Release`, and flags are read with `Acquire`. So a thread
+//! that is handed a sampled block sees the lowered bounds, as did the thread that sampled it.
 
-use super::{checked, hooks, sampler, symbols};
-use crate::process::{self, ForkSafe};
-use crate::sync::AtomicU8;
-use crate::sync::Ordering::Relaxed;
+use crate::class::{MAX_EXACT, MAX_SMALL};
+use crate::pagemap::ADDRESS_SPACE;
+use crate::sync::Ordering::{AcqRel, Acquire, Relaxed};
+use crate::sync::{AtomicU8, AtomicUsize, constructor};
 
-/// `NDALLOC_CHECK` has not been read yet.
-const UNDECIDED: u8 = 1;
-/// Never changes once it is decided.
-const CHECKED: u8 = 2;
-const HOOKED: u8 = 4;
-/// A profile has been started. It is never cleared, because a sampled block may outlive the
-/// profile.
-const SAMPLED: u8 = 8;
-/// A profiler of `malloc` may start at any time. It is never cleared, because forwarded blocks may
-/// outlive the profiler.
-const WATCHED: u8 = 16;
-
-static FLAGS: AtomicU8 = AtomicU8::new(UNDECIDED);
-
-/// Taken before the heap's locks, and never while waiting for a hook.
-static PUBLISHING: ForkSafe<()> = ForkSafe::new(());
-
-/// Whether a slow path must go through [`calls`](super::calls). A thread that receives a sampled
-/// block is sure to find this true, because the thread that sampled it did.
-#[inline(always)]
-pub(crate) fn is_tracking() -> bool {
-    FLAGS.load(Relaxed) != 0
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Flags(u8);
+/// A set of the flags below.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Flags(u8);
 
 impl Flags {
-    #[inline]
-    pub(super) fn now() -> Self {
-        match FLAGS.load(Relaxed) {
-            UNDECIDED => decide(),
-            word => Self(word),
+    pub(super) const NONE: Self = Self(0);
+    /// The environment has not been read yet.
+    pub(super) const UNDECIDED: Self = Self(1);
+    pub(super) const CHECKED: Self = Self(2);
+    pub(super) const HOOKED: Self = Self(4);
+    /// A heap profile has been started. This and the next two are never cleared.
+    pub(super) const PROFILED: Self = Self(8);
+    /// A budget has been made.
+    pub(crate) const BUDGETED: Self = Self(16);
+    /// A profiler of `malloc`, such as memray, may start at any time.
+    pub(super) const WATCHED: Self = Self(32);
+    /// Those that need to see every call.
+    pub(super) const EVERY_CALL: Self = Self(Self::CHECKED.0 | Self::HOOKED.0 | Self::WATCHED.0);
+
+    /// Whether any of `flags` is set.
+    #[inline(always)]
+    pub(crate) fn has(self, flags: Self) -> bool {
+        self.0 & flags.0 != 0
+    }
+}
+
+/// Either `MAX` or 0.
+pub(crate) struct Bound<const MAX: usize>(AtomicUsize);
+
+impl<const MAX: usize> Bound<MAX> {
+    #[inline(always)]
+    pub(crate) fn admits(&self, value: usize) -> bool {
+        let is_below = value < self.0.load(Relaxed);
+        if is_below {
+            // SAFETY: the bound is never above `MAX`. This spares the fast path its own comparison.
+            unsafe { std::hint::assert_unchecked(value < MAX) };
+        } else {
+            crate::sync::cold_path();
+        }
+        is_below
+    }
+}
+
+pub(crate) struct Tracking {
+    word: AtomicU8,
+    /// For the offset of the last byte of a block that is allocated or reallocated.
+    pub(crate) allocation: Bound<MAX_SMALL>,
+    /// The same, for a block that is freed by its size.
+    pub(crate) sized_free: Bound<MAX_EXACT>,
+    /// For the address of a block that is freed without its size. Only budgets lower it.
+    pub(crate) free: Bound<ADDRESS_SPACE>,
+}
+
+#[cfg(not(all(test, loom)))]
+pub(crate) static TRACKING: Tracking = Tracking::new();
+
+impl Tracking {
+    constructor! {
+        fn new() -> Self {
+            Self {
+                word: AtomicU8::new(Flags::UNDECIDED.0),
+                allocation: Bound(AtomicUsize::new(MAX_SMALL)),
+                sized_free: Bound(AtomicUsize::new(MAX_EXACT)),
+                free: Bound(AtomicUsize::new(ADDRESS_SPACE)),
+            }
         }
     }
 
-    #[inline]
-    pub(super) fn checked(self) -> bool {
-        self.0 & CHECKED != 0
+    #[inline(always)]
+    pub(crate) fn flags(&self) -> Flags {
+        Flags(self.word.load(Acquire))
     }
 
-    #[inline]
-    pub(super) fn hooked(self) -> bool {
-        self.0 & HOOKED != 0
+    /// Whether a slow path must go through [`calls`](super::calls).
+    #[inline(always)]
+    pub(crate) fn is_on(&self) -> bool {
+        self.flags() != Flags::NONE
     }
 
-    #[inline]
-    pub(super) fn sampled(self) -> bool {
-        self.0 & SAMPLED != 0
-    }
-}
-
-#[inline]
-pub(super) fn is_only_sampled() -> bool {
-    FLAGS.load(Relaxed) == SAMPLED
-}
-
-#[cold]
-fn decide() -> Flags {
-    // Allocations made by the start-up itself are not tracked.
-    if !process::start() {
-        return Flags(0);
-    }
-    let word = if process::is_checked() { CHECKED } else { 0 };
-    let earlier = FLAGS.compare_exchange(UNDECIDED, word, Relaxed, Relaxed);
-    Flags(earlier.err().unwrap_or(word))
-}
-
-/// Notes whether there is any hook, and makes at least the next allocation of every thread a slow one.
-pub(super) fn publish() {
-    Flags::now();
-    let published = PUBLISHING.change(|()| {
-        let word = match hooks::any() {
-            true => FLAGS.fetch_or(HOOKED, Relaxed) | HOOKED,
-            false => FLAGS.fetch_and(!HOOKED, Relaxed) & !HOOKED,
-        };
-        process::heap().force_slow_path(word & (CHECKED | HOOKED | WATCHED) != 0);
-    });
-    if published.is_none() {
-        // SAFETY: the job is a safe function, so it is sound to call at any time.
-        unsafe { process::postpone(|_| publish(), std::ptr::null_mut()) };
-    }
-}
-
-pub(super) fn announce_profile() {
-    Flags::now();
-    FLAGS.fetch_or(SAMPLED, Relaxed);
-    publish();
-}
-
-/// From now on, forwards requests to `malloc` whenever a profiler such as memray has redirected it.
-/// The price is that every call takes the slow path.
-#[cfg(feature = "internal")]
-pub fn watch_for_profiler() {
-    Flags::now();
-    if FLAGS.load(Relaxed) & WATCHED == 0
-        && let Some(malloc) = crate::os::tools::linked_malloc()
-    {
-        PUBLISHING.change_after_any_fork(|()| {
-            FLAGS.fetch_or(WATCHED, Relaxed);
-            process::heap().force_slow_path(true);
-            // SAFETY: the fast paths are off for good. `force_slow_path` makes every stack miss,
-            // `WATCHED` diverts the fast path of `realloc`, and `publish` undoes neither.
-            unsafe { process::forward::watch(malloc) };
-        });
-    }
-}
-
-crate::os::at_load! {
-    process::on_new_process(process::Recovery {
-        before_any_call: forget_other_threads,
-        // The fork may have come between a change to the hooks and its publication.
-        once_ready: || {
-            if hooks::any() || FLAGS.load(Relaxed) & HOOKED != 0 {
-                publish();
+    pub(crate) fn set(&self, flag: Flags) {
+        if !self.flags().has(flag) {
+            self.allocation.0.store(0, Relaxed);
+            self.sized_free.0.store(0, Relaxed);
+            if flag == Flags::BUDGETED {
+                self.free.0.store(0, Relaxed);
             }
-        },
-    });
+            self.word.fetch_or(flag.0, AcqRel);
+        }
+    }
+
+    pub(super) fn clear(&self, flag: Flags) {
+        self.word.fetch_and(!flag.0, AcqRel);
+    }
 }
 
-fn forget_other_threads() {
-    // SAFETY: `process` calls this in a new child, before any of its threads can take these locks.
-    unsafe {
-        checked::LEDGER.unlock_in_child();
-        sampler::SAMPLES.unlock_in_child();
-    }
-    symbols::forget_other_threads();
-    hooks::forget_other_threads();
+#[cfg(all(test, loom))]
+#[test]
+fn loom_no_fast_path_frees_a_block_that_a_budget_has_sampled() {
+    use std::rc::Rc;
+    crate::sync::explore(3, || {
+        let shared = Rc::new((Tracking::new(), AtomicUsize::new(0)));
+        let (first, second) = (shared.clone(), shared.clone());
+        let makes_a_budget = loom::thread::spawn(move || first.0.set(Flags::BUDGETED));
+        let hands_over_a_block = loom::thread::spawn(move || {
+            second.0.set(Flags::BUDGETED);
+            second.1.store(8, crate::sync::Ordering::Release);
+        });
+        let (tracking, block) = (&shared.0, shared.1.load(Acquire));
+        assert!(block == 0 || !tracking.free.admits(block) && !tracking.sized_free.admits(block));
+        makes_a_budget.join().unwrap();
+        hands_over_a_block.join().unwrap();
+    });
 }

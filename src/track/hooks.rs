@@ -1,16 +1,16 @@
 //! Callbacks for every allocation, reallocation and free.
 
+use super::error::Error;
+use super::flags::{Flags, TRACKING};
 use super::hook_slot::HookSlot;
-use super::{Error, flags};
+use super::switch::switch;
 use crate::os::keeping_errno;
-use crate::process::thread::{EntryPoint, Native};
+use crate::policy::tracking::MAX_HOOKS;
+use crate::process::thread::TrackState;
 use std::cell::Cell;
 use std::sync::Arc;
 
-/// Kept small, because every call checks all the slots and few programs want more than one hook.
-pub(super) const SLOTS: usize = 16;
-
-static HOOKS: [HookSlot<dyn Hook>; SLOTS] = [const { HookSlot::new() }; SLOTS];
+static HOOKS: [HookSlot<dyn Hook>; MAX_HOOKS] = [const { HookSlot::new() }; MAX_HOOKS];
 
 /// A block, as a [`Hook`] hears of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +30,11 @@ pub struct Allocation {
 /// other code allocates, as `println!` and `std::backtrace` do, and a panic in it stops the program.
 /// Requests that fail are not reported.
 ///
+/// # Safety
+/// A hook runs in the middle of any code that allocates, and such code assumes that its values do not
+/// change meanwhile. So neither the callbacks nor `drop` may use a value that the interrupted code may be
+/// using, such as an `Rc` in a thread-local variable. The hook's own atomics, locks and files are safe.
+///
 /// ```
 /// use ndalloc::track::{Allocation, Hook, add_hook};
 /// use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -39,7 +44,8 @@ pub struct Allocation {
 ///
 /// struct Largest(AtomicUsize);
 ///
-/// impl Hook for Largest {
+/// // SAFETY: it uses only its own atomic.
+/// unsafe impl Hook for Largest {
 ///     fn allocated(&self, block: Allocation) {
 ///         self.0.fetch_max(block.size, Relaxed);
 ///     }
@@ -53,7 +59,7 @@ pub struct Allocation {
 /// # Ok::<(), ndalloc::track::Error>(())
 /// ```
 #[allow(unused_variables, reason = "the names are for the documentation")]
-pub trait Hook: Send + Sync + 'static {
+pub unsafe trait Hook: Send + Sync + 'static {
     /// A block is about to be handed out.
     fn allocated(&self, block: Allocation) {}
 
@@ -66,7 +72,8 @@ pub trait Hook: Send + Sync + 'static {
 
 macro_rules! hook_by_pointer {
     ($($pointer:ty),*) => {$(
-        impl<H: Hook + ?Sized> Hook for $pointer {
+        // SAFETY: it does only what `H` does.
+        unsafe impl<H: Hook + ?Sized> Hook for $pointer {
             fn allocated(&self, block: Allocation) {
                 H::allocated(self, block);
             }
@@ -94,7 +101,7 @@ pub fn add_hook(hook: impl Hook) -> Result<HookGuard, Error> {
     for (slot, place) in HOOKS.iter().enumerate() {
         match place.fill(hook) {
             Ok(()) => {
-                flags::publish();
+                switch(Flags::HOOKED, any);
                 return Ok(HookGuard { slot });
             }
             Err(refused) => hook = refused,
@@ -112,7 +119,8 @@ pub fn add_hook(hook: impl Hook) -> Result<HookGuard, Error> {
 /// use ndalloc::track::{Hook, add_hook};
 ///
 /// struct Quiet;
-/// impl Hook for Quiet {}
+/// // SAFETY: it does nothing.
+/// unsafe impl Hook for Quiet {}
 ///
 /// let for_a_while = add_hook(Quiet)?;
 /// drop(for_a_while);
@@ -130,14 +138,14 @@ impl Drop for HookGuard {
         // SAFETY: `add_hook` makes one guard for each successful `fill`, and a guard is dropped
         // once.
         unsafe { HOOKS[self.slot].empty(running().get() == 0) };
-        flags::publish();
+        switch(Flags::HOOKED, any);
     }
 }
 
 /// One more than the number of the hook that this thread is running, or 0. It is not a `thread_local!` of
 /// its own, because on some systems the first use of one allocates.
 fn running() -> &'static Cell<u8> {
-    &Native::slot().hook
+    &TrackState::current().hook
 }
 
 /// Calls each hook, unless one of them is what called the allocator.
@@ -153,19 +161,19 @@ pub(super) fn each(call: impl Fn(&dyn Hook)) {
     }
 }
 
-pub(super) fn any() -> bool {
+fn any() -> bool {
     HOOKS.iter().any(HookSlot::is_open)
 }
 
-/// Kept out of line, so that a library with no hooks, such as the `malloc` replacement, never
-/// touches the thread-local.
-#[inline(never)]
-pub(super) fn forget_other_threads() {
-    #[inline(never)]
-    fn is_visiting(slot: usize) -> bool {
-        usize::from(running().get()) == slot + 1
+/// For a child, whose fork may have come between a change to the hooks and the change to the flag.
+pub(super) fn publish_again() {
+    if any() || TRACKING.flags().has(Flags::HOOKED) {
+        switch(Flags::HOOKED, any);
     }
-    for (slot, place) in HOOKS.iter().enumerate() {
-        place.forget_other_threads(|| is_visiting(slot));
+}
+
+pub(super) fn forget_other_threads() {
+    for (number, place) in (1..).zip(&HOOKS) {
+        place.forget_other_threads(|| running().get() == number);
     }
 }

@@ -6,8 +6,15 @@
 // While `flags` says that anything is being tracked, the slow paths in `entry` go through `calls`,
 // which gets its blocks from `process`.
 
+#[doc(hidden)]
+#[cfg(feature = "internal")]
+pub mod budget;
+#[cfg(not(feature = "internal"))]
+#[allow(dead_code, reason = "part of it serves only ffi/")]
+pub(crate) mod budget;
 pub(crate) mod calls;
 mod checked;
+mod error;
 pub(crate) mod flags;
 mod hook_slot;
 mod hooks;
@@ -18,52 +25,37 @@ pub mod pprof;
 mod pprof;
 mod profile;
 pub(crate) mod sampler;
+mod scope;
 mod sites;
+pub(crate) mod switch;
 mod symbols;
 mod table;
+pub(crate) mod tags;
 
 #[cfg(feature = "internal")]
 #[doc(hidden)]
 pub use checked::set_site_provider;
 pub use checked::{check, is_checked};
+pub use error::Error;
 pub use hooks::{Allocation, Hook, HookGuard, add_hook};
 pub use profile::{HeapProfile, Totals};
 
-use std::fmt;
-
-/// Why a hook could not be added, or a profile started.
-///
-/// ```
-/// use ndalloc::track::{Error, HeapProfile};
-///
-/// assert_eq!(HeapProfile::with_interval(0).err(), Some(Error::BadInterval));
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Error {
-    /// There are 16 hooks already.
-    TooManyHooks,
-    /// Another [`HeapProfile`] is running.
-    ProfileRunning,
-    /// The sampling interval is 0, or more than 64 MiB.
-    BadInterval,
+crate::os::at_load! {
+    crate::process::on_new_process(crate::process::Recovery {
+        before_any_call: forget_other_threads,
+        once_ready: hooks::publish_again,
+    });
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::TooManyHooks => write!(formatter, "there are {} hooks already", hooks::SLOTS),
-            Self::ProfileRunning => write!(formatter, "another heap profile is running"),
-            Self::BadInterval => write!(
-                formatter,
-                "the sampling interval must be from 1 to {} bytes",
-                sampler::MAX_INTERVAL
-            ),
-        }
+fn forget_other_threads() {
+    // SAFETY: `process` calls this in a new child, before any of its threads can take these locks.
+    unsafe {
+        checked::LEDGER.unlock_in_child();
+        sampler::SAMPLES.unlock_in_child();
     }
+    symbols::forget_other_threads();
+    hooks::forget_other_threads();
 }
-
-impl std::error::Error for Error {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/tracking.md")]

@@ -84,6 +84,7 @@ impl Writer {
     }
 
     /// Adds a sample: its frames, innermost first, and a value for each column.
+    #[cfg(feature = "internal")]
     pub fn add(&mut self, frames: &[Frame], values: &[i64]) {
         self.add_labelled(frames, values, &[]);
     }

@@ -1,22 +1,18 @@
 //! The heap profile, as its user sees it.
 
-use super::Error;
+use super::error::Error;
 use super::pprof::Writer;
-use super::sampler::{self, MAX_INTERVAL, SAMPLES, Samples, Weight};
+use super::sampler::{self, SAMPLES, Samples, Weight};
 use super::sites::Sites;
 use super::symbols::Symbols;
 use super::table;
-use crate::address::MIB;
-use crate::process::thread::{EntryPoint, Native};
+use crate::policy::tracking::{DEFAULT_INTERVAL, MAX_INTERVAL};
+use crate::process::overdraft::PastLimits;
+use crate::process::thread::TrackState;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::{fs, io};
-
-/// Recording a stack costs as much as a thousand allocations. This interval keeps that under 1% of
-/// a program that allocates heavily, and still measures a site that holds 400 MiB to within about
-/// 10%.
-const DEFAULT_INTERVAL: usize = 4 * MIB;
 
 /// Go's names, which `pprof` has options for.
 const COLUMNS: [(&str, &str); 4] = [
@@ -112,11 +108,9 @@ impl HeapProfile {
 
     /// The profile as it stands now, in the gzipped format of the `pprof` tool. It goes on running.
     pub fn to_pprof(&self) -> Vec<u8> {
-        // Resolving symbols allocates a lot, which must not appear in the profile.
-        let was_inside = Native::slot().inside_tracker.replace(true);
-        let bytes = encode(self.read(|samples| samples.interval));
-        Native::slot().inside_tracker.set(was_inside);
-        bytes
+        // Resolving symbols allocates a lot, which must neither fail nor appear in the profile.
+        let _past_limits = PastLimits::begin();
+        TrackState::current().untracked(|| encode(self.read(|samples| samples.interval)))
     }
 
     /// Writes [`HeapProfile::to_pprof`] to a file, whose name by custom ends in `.pb.gz`.
@@ -124,6 +118,7 @@ impl HeapProfile {
     /// # Errors
     /// Those of [`fs::write`].
     pub fn save(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        let _past_limits = PastLimits::begin();
         fs::write(path, self.to_pprof())
     }
 
@@ -153,15 +148,17 @@ fn encode(interval: usize) -> Vec<u8> {
 
     let mut live = BTreeMap::<_, Weight>::new();
     for sample in samples.values() {
-        *live.entry(sample.site).or_default() += sample.weight;
+        *live.entry(sample.source).or_default() += sample.weight;
     }
     let mut writer = Writer::new(&COLUMNS, "inuse_space");
     writer.set_interval(interval);
     let mut symbols = Symbols::default();
-    for (site, &allocated) in &allocated {
-        let frames = symbols.frames(sites.origin(*site).words());
-        let live = live.get(site).copied().unwrap_or_default();
-        writer.add(&frames, &columns(allocated, live));
+    for (source, &allocated) in &allocated {
+        let frames = symbols.frames(sites.origin(source.stack).words());
+        let budgets = sites.origin(source.budgets).text().unwrap_or_default();
+        let labels = Vec::from_iter(budgets.lines().map(|name| ("budget", name)));
+        let live = live.get(source).copied().unwrap_or_default();
+        writer.add_labelled(&frames, &columns(allocated, live), &labels);
     }
     writer.finish()
 }

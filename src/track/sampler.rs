@@ -5,17 +5,22 @@
 //! probability is `1 - exp(-size / interval)`, whatever came before, so weighting it by the inverse
 //! gives no bias.
 //!
+//! The same countdown stops every [`COUNTDOWN_STEP`] bytes, to add them to the thread's budgets and to
+//! notice a new profile.
+//!
 //! A sampled block is allocated as a large block, however small it is. A free by address then finds
 //! no class for it, and takes the slow path. A free by size only needs to check addresses that are
 //! aligned to [`ALIGN`].
 
-use super::flags::{self, Flags};
+use super::flags::{Flags, TRACKING};
+use super::scope::{self, Scope};
 use super::sites::{MAX_DEPTH, Origin, Site, Sites};
 use super::table::{Table, has_room, insert, make_room, table};
-use crate::address::{MIB, PAGE};
+use crate::address::PAGE;
 use crate::class::Class;
-use crate::process::thread::{EntryPoint, Slot};
-use crate::process::{ForkSafe, forward};
+use crate::policy::tracking::{COUNTDOWN_STEP, MAX_INTERVAL};
+use crate::process::thread::TrackState;
+use crate::process::{ForkSafe, forward, host};
 use crate::sync::AtomicU8;
 use crate::sync::Ordering::Relaxed;
 use std::ops::AddAssign;
@@ -23,17 +28,10 @@ use std::ops::AddAssign;
 /// The least alignment that no class has.
 pub(crate) const ALIGN: usize = 2 * PAGE;
 
-/// The countdown has 31 bits, which is 32 of these intervals. Only one draw in 10^14 is longer.
-pub(super) const MAX_INTERVAL: usize = 64 * MIB;
-
-/// The countdown while there is no profile. A thread that is inside a slow path when a profile
-/// starts misses the signal, and notices when this runs out.
-const IDLE_COUNTDOWN: i32 = 16 * MIB as i32;
-
 /// No other lock is taken under this one.
 pub(super) static SAMPLES: ForkSafe<Option<Samples>> = ForkSafe::new(None);
 
-/// The number of the current profile, which wraps. It changes under the lock above, and guards no
+/// The number of the last profile, which wraps but is 0 only before the first. It changes under the lock above, and guards no
 /// other memory.
 static PROFILE: AtomicU8 = AtomicU8::new(0);
 
@@ -51,9 +49,17 @@ impl AddAssign for Weight {
     }
 }
 
+/// Where a block was allocated, and under which budgets.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Source {
+    pub(super) stack: Site,
+    /// A text with each budget's name on a line.
+    pub(super) budgets: Site,
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Sample {
-    pub(super) site: Site,
+    pub(super) source: Source,
     pub(super) weight: Weight,
     profile: u8,
 }
@@ -61,16 +67,16 @@ pub(super) struct Sample {
 pub(super) struct Samples {
     pub(super) interval: usize,
     pub(super) sites: Sites,
-    /// All that was ever sampled at each site.
-    pub(super) allocated: Table<Site, Weight>,
+    /// All that was ever sampled from each source.
+    pub(super) allocated: Table<Source, Weight>,
     /// By address.
     pub(super) live: Table<usize, Sample>,
     random: fastrand::Rng,
 }
 
 impl Samples {
-    fn draw(&mut self) -> i32 {
-        (-(1.0 - self.random.f64()).ln() * self.interval as f64) as i32
+    fn draw(&mut self) -> u32 {
+        (-(1.0 - self.random.f64()).ln() * self.interval as f64) as u32
     }
 
     fn has_room(&self) -> bool {
@@ -78,17 +84,18 @@ impl Samples {
     }
 
     /// If there is no room in the tables, the sample is lost.
-    fn record(&mut self, block: *mut u8, size: usize, origin: &Origin) -> Option<()> {
+    fn record(&mut self, block: *mut u8, size: usize, origins: &[Origin; 2]) -> Option<()> {
+        let [stack, budgets] = origins.each_ref().map(|origin| self.sites.store(origin));
         let blocks = -1.0 / (-(size as f64) / self.interval as f64).exp_m1();
         let bytes = blocks * size as f64;
         let sample = Sample {
-            site: self.sites.store(origin),
+            source: Source { stack, budgets },
             weight: Weight { blocks, bytes },
             profile: PROFILE.load(Relaxed),
         };
-        match self.allocated.get_mut(&sample.site) {
+        match self.allocated.get_mut(&sample.source) {
             Some(weight) => *weight += sample.weight,
-            None => insert(&mut self.allocated, sample.site, sample.weight)?,
+            None => insert(&mut self.allocated, sample.source, sample.weight)?,
         }
         insert(&mut self.live, block.addr(), sample)
     }
@@ -96,7 +103,7 @@ impl Samples {
 
 /// False if a profile is running already.
 pub(super) fn start(interval: usize, seed: u64) -> bool {
-    Flags::now();
+    TRACKING.set(Flags::PROFILED);
     let start = |samples: &mut Option<Samples>| {
         if samples.is_some() {
             return false;
@@ -108,13 +115,11 @@ pub(super) fn start(interval: usize, seed: u64) -> bool {
             live: table(),
             random: fastrand::Rng::with_seed(seed),
         });
-        PROFILE.fetch_add(1, Relaxed);
+        PROFILE.store(PROFILE.load(Relaxed) % u8::MAX + 1, Relaxed);
         true
     };
     let started = SAMPLES.change_after_any_fork(start);
-    if started {
-        flags::announce_profile();
-    }
+    settle(TrackState::current());
     started
 }
 
@@ -135,78 +140,103 @@ fn with_room<T>(profile: u8, add: impl Fn(&mut Samples) -> T) {
     {}
 }
 
-/// Gets a block from `obtain`, which takes an alignment, and samples it if its turn has come. `counted`
-/// says whether the size has been taken off the countdown already.
+/// What the countdown will be after `size` more bytes, unless it runs out.
 #[inline(always)]
-pub(super) fn sample<D: EntryPoint>(
+pub(crate) fn countdown_after(thread: &TrackState, size: usize) -> Option<u32> {
+    Some((thread.countdown.get() as usize).checked_sub(size)? as u32)
+}
+
+/// Gets a block from `obtain`, which takes an alignment, and samples it if its turn has come.
+#[inline(always)]
+pub(super) fn sample(
+    thread: &TrackState,
     flags: Flags,
     size: usize,
     align: usize,
-    counted: bool,
     obtain: impl Fn(usize) -> *mut u8,
 ) -> *mut u8 {
-    if D::IS_MALLOC {
+    if let Some(left) = countdown_after(thread, size) {
+        thread.countdown.set(left);
         return obtain(align);
     }
-    let slot = D::slot();
-    let joined = slot.profile.get() != PROFILE.load(Relaxed);
-    if joined {
-        join_profile(slot);
-    }
-    if !D::SAMPLES || !count(slot, if counted && !joined { 0 } else { size }) {
-        return obtain(align);
-    }
-    let needs_marking = Class::of(size, align).is_some() && !flags.checked();
+    let is_due = is_due(thread, size);
+    let needs_marking = is_due && Class::of(size, align).is_some() && !flags.has(Flags::CHECKED);
     let block = obtain(if needs_marking { ALIGN } else { align });
     if block.is_null() {
         // Near the limit, being sampled must not be what makes a request fail.
         return if needs_marking { obtain(align) } else { block };
     }
-    let origin = Origin::stack(MAX_DEPTH);
-    with_room(slot.profile.get(), |samples| {
-        samples.record(block, size, &origin)
-    });
+    add_to_budgets(thread, size);
+    if is_due {
+        record(thread, block, size);
+    }
     block
 }
 
-/// Starts a thread's countdown afresh, as a new profile has begun.
-#[cold]
-fn join_profile(slot: &Slot) {
+/// Moves the thread on by a block that the countdown does not reach, and says whether to sample it.
+fn is_due(thread: &TrackState, size: usize) -> bool {
+    settle(thread);
+    let left = (thread.until_sample.get() as usize).checked_sub(size);
+    let is_due = left.is_none() && draw(thread);
+    left.inspect(|&left| thread.until_sample.set(left as u32));
+    wind_up(thread);
+    is_due && !thread.inside_tracker.get()
+}
+
+/// Accounts for the bytes that the countdown has counted, and joins any new profile.
+pub(super) fn settle(thread: &TrackState) {
+    let counted = thread.countdown_start.get() - thread.countdown.get();
+    thread.until_sample.update(|left| left - counted);
     let profile = PROFILE.load(Relaxed);
-    slot.profile.set(profile);
-    rearm(slot);
-    // A thread has a countdown for each entry point, but is forced down the slow path only once. So
-    // expire the others too.
-    for other in Slot::attached().filter(|other| other.profile.get() != profile) {
-        other.countdown.set(0);
+    if thread.profile.replace(profile) != profile {
+        draw(thread);
+    }
+    wind_up(thread);
+    if counted > 0 {
+        add_to_budgets(thread, counted as usize);
     }
 }
 
-/// True if the countdown has run out and the block is to be sampled.
-#[inline]
-fn count(slot: &Slot, size: usize) -> bool {
-    let left = i64::from(slot.countdown.get()).saturating_sub_unsigned(size as u64);
-    if left < 0 {
-        return rearm(slot) && !slot.inside_tracker.get();
-    }
-    slot.countdown.set(left as i32);
-    false
+fn wind_up(thread: &TrackState) {
+    let step = thread.until_sample.get().min(COUNTDOWN_STEP);
+    thread.countdown_start.set(step);
+    thread.countdown.set(step);
 }
 
-/// False if no profile is running.
-fn rearm(slot: &Slot) -> bool {
-    let distance = with_running(slot.profile.get(), Samples::draw);
-    slot.countdown.set(distance.unwrap_or(IDLE_COUNTDOWN));
+/// Chooses the distance to the thread's next sample. False if no profile is running.
+fn draw(thread: &TrackState) -> bool {
+    // Anything that is allocated meanwhile must find the thread's counts in order.
+    thread.countdown_start.set(0);
+    thread.countdown.set(0);
+    let profile = Some(thread.profile.get()).filter(|&number| number > 0);
+    let distance = profile.and_then(|profile| with_running(profile, Samples::draw));
+    (thread.until_sample).set(distance.unwrap_or(MAX_INTERVAL as u32));
     distance.is_some()
 }
 
-/// Whether a reallocation needs no tracking, apart from taking `new_size` off the countdown.
-#[inline]
-pub(crate) fn is_uneventful(slot: &Slot, block: *mut u8, new_size: usize) -> bool {
-    flags::is_only_sampled()
-        && !block.addr().is_multiple_of(ALIGN)
-        && slot.profile.get() == PROFILE.load(Relaxed)
-        && new_size <= slot.countdown.get().max(0) as usize
+fn add_to_budgets(thread: &TrackState, bytes: usize) {
+    // SAFETY: `current` gives null or a live scope.
+    if let Some(scope) = unsafe { scope::current(thread).as_ref() } {
+        scope.count(bytes);
+    }
+}
+
+#[inline(never)]
+fn record(thread: &TrackState, block: *mut u8, size: usize) {
+    let of_host = |host: &host::Host| (host.budgets.current)().cast::<Scope>();
+    // SAFETY: each copy's `current` gives null or a live scope.
+    let scope = unsafe { (host::get().map_or_else(|| scope::current(thread), of_host)).as_ref() };
+    let names = Origin::written_by(|text| {
+        for budget in scope.into_iter().flat_map(Scope::budgets) {
+            _ = writeln!(text, "{}", budget.name());
+        }
+    });
+    // The unwinder may allocate.
+    let stack = thread.untracked(|| Origin::stack(MAX_DEPTH));
+    let origins = [stack, names.unwrap_or(Origin::UNKNOWN)];
+    with_room(thread.profile.get(), |samples| {
+        samples.record(block, size, &origins)
+    });
 }
 
 /// Removes a block from the live samples. `Some(None)` if it was not sampled. `None` if it was, but
@@ -216,8 +246,8 @@ pub(super) fn take(flags: Flags, block: *mut u8) -> Option<Option<Sample>> {
     let address = block.addr();
     // A large block of the heap's starts on a page. One that is checked or forwarded may start anywhere.
     let may_start_here =
-        || address.is_multiple_of(PAGE) || flags.checked() || forward::may_have_blocks();
-    if !flags.sampled() || !may_start_here() {
+        || address.is_multiple_of(PAGE) || flags.has(Flags::CHECKED) || forward::may_have_blocks();
+    if !flags.has(Flags::PROFILED) || !may_start_here() {
         return Some(None);
     }
     let is_sampled =

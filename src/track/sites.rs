@@ -8,7 +8,7 @@ use crate::process::ForkSafe;
 use std::fmt;
 
 /// Frames beyond this many, counted from the innermost, are left out.
-pub(super) const MAX_DEPTH: usize = table::ROOM;
+pub(super) const MAX_DEPTH: usize = table::ROOM / 2;
 
 const WORD: usize = size_of::<usize>();
 
@@ -41,7 +41,7 @@ impl Origin {
     }
 
     /// What `write` writes, cut short if need be, or `None` if that is nothing.
-    pub(super) fn written_by(write: fn(&mut dyn fmt::Write)) -> Option<Self> {
+    pub(super) fn written_by(write: impl FnOnce(&mut dyn fmt::Write)) -> Option<Self> {
         let mut origin = Self::UNKNOWN;
         origin.is_text = true;
         keeping_errno(|| write(&mut origin));
@@ -161,7 +161,7 @@ mod tests {
     #[test]
     fn text_comes_back_as_it_was_stored_up_to_the_limit() {
         let mut sites = roomy();
-        let mut round_trip = |write| {
+        let mut round_trip = |write: fn(&mut dyn fmt::Write)| {
             let site = sites.store(&Origin::written_by(write).unwrap());
             sites.origin(site).text().unwrap()
         };

@@ -18,8 +18,8 @@ pub(super) const fn table<K, V>() -> Table<K, V> {
     Table::with_hasher_in(FxBuildHasher, Mapped)
 }
 
-/// The most entries that one call adds to a table: one for each frame of a stack.
-pub(super) const ROOM: usize = 64;
+/// The most entries that one call adds to a table: one for each word of a stack and of a label.
+pub(super) const ROOM: usize = 128;
 
 pub(super) fn has_room<K, V>(table: &Table<K, V>) -> bool {
     table.capacity() - table.len() >= ROOM

@@ -4,7 +4,7 @@ need_debian golang-go
 echo "-- pprof opens a profile of Rust"
 cargo test --quiet --workspace --exclude ndalloc-python --exclude ndalloc-profile --all-features --test track -- --ignored
 
-echo "-- compiled in and unused, it costs a branch at entry points that sample, and at the others only the thread's count"
+echo "-- compiled in and unused, it adds no branch to any call"
 benches/run instructions -w entry-points
 probes=$(realpath "${CARGO_TARGET_DIR:-target}/debug")
 out=$probes/probe-out in=$probes/probe-in
@@ -33,6 +33,11 @@ for program in ./track-shared ./track-static "env LD_PRELOAD=$preload ./track-sh
     same "live in saved.pb.gz" keeps_memory "$(top saved.pb.gz)"
     same "allocated in bytes.pb.gz" "keeps_memory makes_temporaries" "$(top -alloc_space bytes.pb.gz)"
 done
+
+echo "-- budgets in C and C++"
+c++ -std=c++11 -O1 -fno-builtin -pthread "${warnings[@]}" "$tests/budgets.cpp" -o budgets "${shared[@]}"
+./budgets
+LD_PRELOAD=$preload ./budgets
 
 echo "-- checked mode in C"
 compile "$tests/checked.c" -o checked-shared "${shared[@]}"

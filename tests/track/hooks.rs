@@ -18,7 +18,8 @@ type Seen = Option<(usize, usize)>;
 /// Calls a closure with the block that goes and the block that comes.
 struct On<F>(F);
 
-impl<F: Fn(Seen, Seen) + Send + Sync + 'static> Hook for On<F> {
+// SAFETY: the tests' closures use only their own atomics and locks.
+unsafe impl<F: Fn(Seen, Seen) + Send + Sync + 'static> Hook for On<F> {
     fn allocated(&self, block: Allocation) {
         self.0(None, seen(block));
     }

@@ -3,7 +3,7 @@
 //!
 //! `benches/run instructions` builds this with and without the feature `track`.
 
-use ndalloc::entry::{self, EntryPoint, Loadable, Malloc, Native, Profiled};
+use ndalloc::entry::{self, EntryPoint, Loadable, Malloc, Native};
 use std::hint::black_box;
 
 const CALLS: usize = 1000;
@@ -100,10 +100,7 @@ fn run<D: EntryPoint>(name: &str, call: Call) {
 }
 
 fn main() {
-    // The first block of a span may look like a sampled one, so it is put aside.
-    black_box(SIZES.map(|size| entry::allocate::<Native>(size, 16)));
     run_all::<Native>("Native");
-    run_all::<Profiled>("Profiled");
     run_all::<Loadable>("Loadable");
     run_all::<Malloc>("Malloc");
 }

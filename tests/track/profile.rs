@@ -161,6 +161,19 @@ fn being_sampled_does_not_make_a_request_fail_at_the_limit() {
 }
 
 #[test]
+fn a_profile_is_saved_with_no_room_left_under_the_limit() {
+    alone(&[], || {
+        let profile = HeapProfile::with_interval(KIB).unwrap();
+        let (_kept, file) = (keeps_memory(), tempfile::NamedTempFile::new().unwrap());
+        ndalloc::set_limit(Some(ndalloc::stats().live_bytes));
+        let (saved, bytes) = (profile.save(&file), profile.to_pprof());
+        let is_limited = allocate(MIB).is_null();
+        ndalloc::set_limit(None);
+        assert!(saved.is_ok() && bytes.len() > 100 && is_limited);
+    });
+}
+
+#[test]
 fn a_second_profile_and_a_bad_interval_are_refused() {
     alone(&[], || {
         for interval in [0, 64 * MIB + 1, usize::MAX] {

@@ -57,7 +57,7 @@ pub(crate) unsafe fn write_stats(
 ///
 /// # Safety
 /// `out` is null, or valid for writing `sizeof_out` bytes.
-pub(crate) unsafe fn write_versioned<T>(value: T, out: *mut T, sizeof_out: usize) {
+pub unsafe fn write_versioned<T>(value: T, out: *mut T, sizeof_out: usize) {
     if out.is_null() {
         return;
     }

@@ -1,4 +1,4 @@
-/* ndalloc: hooks, the heap profile and checked mode. For C99 and later, and C++.
+/* ndalloc: budgets, hooks, the heap profile and checked mode. For C99 and later, and C++.
  * SPDX-License-Identifier: MIT OR Apache-2.0
  *
  * Hooks and the profile see the blocks of the ndalloc_* functions and of buffers, on every thread.
@@ -12,6 +12,45 @@
 extern "C" {
 #endif
 
+/* ---- Budgets --------------------------------------------------------------------------------- */
+
+/* A cap on the memory of one request, tenant or job. Any number of threads may be inside it at once. It
+ * covers the ndalloc_* blocks and buffers, and malloc() and new if libndalloc_malloc.so replaces them. */
+typedef struct ndalloc_budget ndalloc_budget;
+typedef struct ndalloc_scope ndalloc_scope;
+
+/* Copies the name, which labels the budget in a heap profile. A cap of SIZE_MAX only measures. A NULL
+ * name gives NULL, with errno EINVAL. */
+ndalloc_budget *ndalloc_budget_new(const char *name, size_t cap);
+
+/* The budget's scopes and blocks stay valid. Ignores NULL. */
+void ndalloc_budget_release(ndalloc_budget *budget);
+
+/* What the calling thread allocates from now on is charged to the budget, and to any that the thread is
+ * already inside, until it is freed. Passing a cap makes no allocation fail. NULL gives NULL. */
+ndalloc_scope *ndalloc_budget_enter(const ndalloc_budget *budget);
+
+/* Ends the calling thread's innermost scope, which must be this one. Returns what
+ * ndalloc_budget_check(NULL) would have. Ignores NULL. */
+int ndalloc_budget_leave(ndalloc_scope *scope);
+
+/* Returns ENOMEM if the budget, or one that the calling thread is inside, is over its cap. A scope whose
+ * own allocation passed a cap keeps failing. Otherwise returns 0. The budget may be NULL. */
+int ndalloc_budget_check(const ndalloc_budget *budget);
+
+/* At the sizes asked for, within 5% or 1 MiB. Later versions may add fields at the end. */
+typedef struct ndalloc_budget_stats {
+    uint64_t live_bytes;
+    uint64_t peak_bytes;
+    uint64_t allocated_bytes; /* freed or not */
+} ndalloc_budget_stats;
+
+/* Pass sizeof *out. Fields that the library does not know become 0, as all do for a NULL budget. */
+void ndalloc_budget_get_stats(const ndalloc_budget *budget, ndalloc_budget_stats *out, size_t sizeof_out);
+
+/* How full the process is: 0 is empty, and 1 is at ndalloc's limit or the container's. */
+double ndalloc_pressure(void);
+
 /* ---- Hooks ----------------------------------------------------------------------------------- */
 
 /* Later versions may add fields at the end. */
@@ -22,8 +61,9 @@ typedef struct ndalloc_allocation {
 } ndalloc_allocation;
 
 /* Any function may be NULL. They run on the thread that calls the allocator, and may allocate and free;
- * no hook is called for those calls, or for requests that fail. They must return normally, and must
- * not take a lock under which other code allocates. Later versions may add fields at the end. */
+ * no hook is called for those calls, or for requests that fail. They must return normally, must
+ * not take a lock under which other code allocates, and must not use data that the interrupted code may
+ * be using. Later versions may add fields at the end. */
 typedef struct ndalloc_hook_functions {
     void *ctx;
     /* Before the block is handed out. */
@@ -90,6 +130,31 @@ void ndalloc_check(void);
 
 #ifdef __cplusplus
 }
+
+#include <new>
+
+namespace ndalloc {
+
+/* The calling thread is inside the budget for as long as this lives. */
+class budget_scope {
+public:
+    explicit budget_scope(const ndalloc_budget *budget) noexcept : scope_(ndalloc_budget_enter(budget)) {}
+    ~budget_scope() { ndalloc_budget_leave(scope_); }
+    budget_scope(const budget_scope &) = delete;
+    budget_scope &operator=(const budget_scope &) = delete;
+
+    bool is_over() const noexcept { return ndalloc_budget_check(nullptr) != 0; }
+#ifdef __cpp_exceptions
+    void check() const {
+        if (is_over()) throw std::bad_alloc();
+    }
+#endif
+
+private:
+    ndalloc_scope *scope_;
+};
+
+} /* namespace ndalloc */
 #endif
 
 #endif

@@ -1,5 +1,6 @@
 //! `libndalloc.so` and `libndalloc.a`: a symbol for each function of `ndalloc_abi`.
 
+mod budget;
 mod os;
 mod track;
 

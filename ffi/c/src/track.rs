@@ -53,7 +53,8 @@ unsafe impl Send for Functions {}
 // itself.
 unsafe impl Sync for Functions {}
 
-impl Hook for Functions {
+// SAFETY: `ndalloc_track.h` forbids the functions to use what the interrupted code is using.
+unsafe impl Hook for Functions {
     fn allocated(&self, block: Allocation) {
         if let Some(allocated) = self.allocated {
             allocated(self.context, &block.into());
@@ -113,7 +114,7 @@ extern "C" fn ndalloc_profile_start(interval: usize) -> *mut HeapProfile {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ndalloc_profile_get_totals(
     profile: Option<&HeapProfile>,
-    out: *mut u8,
+    out: *mut [u64; 4],
     size: usize,
 ) {
     let totals = profile.map(HeapProfile::totals).unwrap_or_default();
@@ -123,14 +124,8 @@ unsafe extern "C" fn ndalloc_profile_get_totals(
         totals.live_blocks,
         totals.live_bytes,
     ];
-    if !out.is_null() {
-        // SAFETY: `out` is not null, so the header requires room for `size` bytes. The copy reads
-        // no more than `fields` holds.
-        unsafe {
-            out.write_bytes(0, size);
-            out.copy_from(fields.as_ptr().cast(), size.min(size_of_val(&fields)));
-        }
-    }
+    // SAFETY: the header requires that `out` be null or have room for `size` bytes.
+    unsafe { ndalloc_abi::write_versioned(fields, out, size) }
 }
 
 #[unsafe(no_mangle)]

@@ -2,7 +2,7 @@
 //! and stable Rust cannot choose a faster TLS model, so this is assembly.
 
 /// Defines `own_slot()` and `library_slot()`, which each return a separate thread-local variable.
-/// Each starts as the address of the static `$anchor` and five zero words, which must equal `$new`.
+/// Each starts as the address of the static `$anchor` and seven zero words, which must equal `$new`.
 macro_rules! thread_slot {
     ($type:ty = $new:expr, $anchor:path) => {
         $crate::os::plain_thread_slot!($type = $new);
@@ -39,9 +39,9 @@ macro_rules! library_thread_slot {
             ".globl {anchor}.words",
             ".hidden {anchor}.words",
             ".type {anchor}.words, @tls_object",
-            ".size {anchor}.words, 48",
+            ".size {anchor}.words, 64",
             "{anchor}.words:",
-            ".quad {anchor}, 0, 0, 0, 0, 0",
+            ".quad {anchor}, 0, 0, 0, 0, 0, 0, 0",
             ".popsection",
             anchor = sym $anchor,
         );

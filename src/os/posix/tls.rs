@@ -19,7 +19,7 @@ type AtExit = unsafe extern "C" fn(*mut c_void);
 #[repr(C)]
 pub(crate) struct Local {
     /// Room for the slot.
-    pub(crate) slot: Cell<[usize; 6]>,
+    pub(crate) slot: Cell<[usize; 8]>,
     at_exit: Cell<Option<(AtExit, *mut c_void)>>,
     number: Cell<i32>,
 }
@@ -52,7 +52,7 @@ fn existing() -> Option<&'static Local> {
 /// The calling thread's `Local`, which lasts until the thread exits. If it is new, `slot` is called
 /// to initialise its slot.
 #[inline(always)]
-pub(crate) fn local(slot: impl FnOnce(*mut [usize; 6])) -> &'static Local {
+pub(crate) fn local(slot: impl FnOnce(*mut [usize; 8])) -> &'static Local {
     existing().unwrap_or_else(|| {
         let has_exited = value().addr() == EXITED;
         let local = create();
@@ -152,10 +152,10 @@ macro_rules! thread_slot {
     ($type:ty = $new:expr, $anchor:path) => {
         #[inline(always)]
         fn own_slot() -> *const $type {
-            const { assert!(size_of::<$type>() <= size_of::<[usize; 6]>()) };
+            const { assert!(size_of::<$type>() <= size_of::<[usize; 8]>()) };
             // SAFETY: `room` is word-aligned, large enough by the assertion above, and not yet in
             // use.
-            let make = |room: *mut [usize; 6]| unsafe { room.cast::<$type>().write($new) };
+            let make = |room: *mut [usize; 8]| unsafe { room.cast::<$type>().write($new) };
             $crate::os::thread_local_block(make).slot.as_ptr().cast()
         }
         $crate::os::same_slot_in_libraries!();

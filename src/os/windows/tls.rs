@@ -77,7 +77,7 @@ macro_rules! thread_slot {
 
 /// Defines the same two functions in assembly. With the GNU toolchain, `thread_local!` makes two
 /// calls, allocates, and is freed before the thread's last allocations. A new slot is the address
-/// of the static `$anchor` and five zero words. Its symbol is named after the anchor, so that two
+/// of the static `$anchor` and seven zero words. Its symbol is named after the anchor, so that two
 /// copies of this crate in one program do not collide.
 #[cfg(not(target_env = "msvc"))]
 macro_rules! thread_slot {
@@ -87,7 +87,7 @@ macro_rules! thread_slot {
             ".balign 8",
             ".globl {anchor}.words",
             "{anchor}.words:",
-            ".quad {anchor}, 0, 0, 0, 0, 0",
+            ".quad {anchor}, 0, 0, 0, 0, 0, 0, 0",
             ".text",
             anchor = sym $anchor,
         );

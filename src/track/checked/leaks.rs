@@ -3,13 +3,11 @@
 use super::ledger::Ledger;
 use super::{LEDGER, report};
 use crate::os::warn;
+use crate::policy::tracking::LISTED_LEAKS;
 use crate::track::symbols::Symbols;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
-
-/// Only the largest leaks are listed. A program that frees nothing at exit has thousands.
-const MOST_SITES: usize = 20;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Amount {
@@ -18,9 +16,9 @@ struct Amount {
 }
 
 impl Amount {
-    fn add(&mut self, size: usize) {
-        self.bytes += size;
-        self.blocks += 1;
+    fn add(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.blocks += other.blocks;
     }
 }
 
@@ -42,26 +40,35 @@ pub(super) fn list() {
     // Copy the ledger first, so that the report's own allocations are not listed.
     let (live, origins) = Ledger::live(&LEDGER);
     report::as_a_report(|| {
-        let (mut total, mut sites) = (Amount::default(), BTreeMap::<_, Amount>::new());
-        for (site, size) in live {
-            total.add(size);
-            sites.entry(site).or_default().add(size);
+        let mut sites = BTreeMap::<_, Amount>::new();
+        for (site, bytes) in live {
+            sites
+                .entry(site)
+                .or_default()
+                .add(Amount { bytes, blocks: 1 });
         }
-        if sites.is_empty() {
+        // Stacks that differ only in the allocator's own frames are one place.
+        let (mut total, mut places) = (Amount::default(), BTreeMap::<_, Amount>::new());
+        let mut symbols = Symbols::default();
+        for (site, amount) in sites {
+            let lines = report::lines(&origins.origin(site), &mut symbols);
+            places.entry(lines).or_default().add(amount);
+            total.add(amount);
+        }
+        if places.is_empty() {
             return;
         }
-        let mut sites = Vec::from_iter(sites);
-        sites.sort_by_key(|&(_, amount)| Reverse(amount));
+        let mut places = Vec::from_iter(places);
+        places.sort_by_key(|&(_, amount)| Reverse(amount));
         warn(format_args!("not freed at exit: {total}"));
-        let mut symbols = Symbols::default();
-        for &(site, amount) in sites.iter().take(MOST_SITES) {
+        for (lines, amount) in places.iter().take(LISTED_LEAKS) {
             warn(format_args!("leak: {amount}, allocated at:"));
-            report::write_origin(&origins.origin(site), &mut symbols);
+            report::write(lines);
         }
-        if sites.len() > MOST_SITES {
-            let count = sites.len();
+        if places.len() > LISTED_LEAKS {
+            let count = places.len();
             warn(format_args!(
-                "these are the largest {MOST_SITES} of {count} places"
+                "these are the largest {LISTED_LEAKS} of {count} places"
             ));
         }
     });

@@ -18,24 +18,17 @@ mod report;
 use super::flags::Flags;
 use super::sampler::ALIGN as NO_CLASS;
 use super::sites::Origin;
-use crate::address::{Block, MIB};
+use super::switch;
+use crate::address::Block;
 use crate::class::Class;
-use crate::process::thread::Slot;
+use crate::policy::tracking::{CHECKED_DEPTH, GUARD_BYTES, QUARANTINE_BYTES};
+use crate::process::thread::{Slot, TrackState};
 use crate::process::{self, ForkSafe, host};
 use crate::sync::{AtomicBool, Ordering::Relaxed};
 use ledger::{Entry, Ledger};
 use report::Fault;
 use std::sync::OnceLock;
 use std::{fmt, ptr, slice};
-
-/// Catches an index that is off by a cache line, or by one SIMD vector.
-const GUARD_BYTES: usize = 64;
-
-/// A freed block stays in quarantine until this much has been freed after it.
-const QUARANTINE_BYTES: usize = 64 * MIB;
-
-/// Frames recorded for each call. Up to half of them are the allocator's own.
-const DEPTH: usize = 32;
 
 /// Fills new blocks. As a float of any width it is NaN, which spreads to every result that depends
 /// on it.
@@ -55,7 +48,7 @@ static PROVIDER: OnceLock<fn(&mut dyn fmt::Write)> = OnceLock::new();
 
 /// Whether the process runs in checked mode, which `NDALLOC_CHECK=1` or `NDALLOC_CHECK=leaks` selects at its start.
 pub fn is_checked() -> bool {
-    Flags::now().checked()
+    switch::flags().has(Flags::CHECKED)
 }
 
 /// In checked mode, examines every block now, and stops the program with a report if one is damaged.
@@ -67,7 +60,7 @@ pub fn check() {
     if process::is_checked() {
         let finding = LEDGER.read(Ledger::examine_all);
         if let Some(finding) = finding {
-            finding.report(&here(None));
+            finding.report(&here());
         }
     }
 }
@@ -95,17 +88,14 @@ pub fn set_site_provider(provider: fn(&mut dyn fmt::Write)) {
 }
 
 /// Where the present call comes from.
-fn here(slot: Option<&Slot>) -> Origin {
-    // The unwinder and the provider may both allocate, so guard against recursion.
-    if report::has_begun() || slot.is_some_and(|slot| slot.inside_tracker.replace(true)) {
+fn here() -> Origin {
+    let thread = TrackState::current();
+    if report::has_begun() || thread.inside_tracker.get() {
         return Origin::UNKNOWN;
     }
-    let origin = match PROVIDER.get().copied().and_then(Origin::written_by) {
-        Some(origin) => origin,
-        None => Origin::stack(DEPTH),
-    };
-    slot.inspect(|slot| slot.inside_tracker.set(false));
-    origin
+    // The unwinder and the provider may both allocate.
+    let text = || PROVIDER.get().copied().and_then(Origin::written_by);
+    thread.untracked(|| text().unwrap_or_else(|| Origin::stack(CHECKED_DEPTH)))
 }
 
 pub(super) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> *mut u8 {
@@ -127,7 +117,7 @@ pub(super) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> 
         block.add(size).write_bytes(GUARD, GUARD_BYTES);
         block
     };
-    let origin = here(Some(slot));
+    let origin = here();
     let address = block.expose_provenance();
     let added = Ledger::with_room(&LEDGER, |ledger| ledger.add(address, size, front, &origin));
     if added.flatten().is_some() {
@@ -164,7 +154,7 @@ pub(super) fn size_of(block: *const u8) -> Option<usize> {
 /// # Safety
 /// Unless this gives false, the caller gives up the block, if it is a live one.
 pub(super) unsafe fn free(slot: &Slot, block: *mut u8, size: Option<usize>) -> bool {
-    let origin = here(Some(slot));
+    let origin = here();
     #[expect(clippy::result_large_err, reason = "a box would allocate")]
     let begin = |ledger: &mut Ledger| ledger.begin_free(block.addr(), size, &origin);
     let is_anothers = || host::get().is_some() || unchecked_size(block).is_some();
@@ -211,7 +201,7 @@ fn release_quarantined(slot: &Slot, later_bytes: Option<usize>) -> bool {
         unsafe {
             if let Some(fault) = damage(address, &entry) {
                 let finding = LEDGER.read(|ledger| ledger.finding(fault, address, &entry));
-                finding.report(&here(Some(slot)));
+                finding.report(&here());
             }
             let start = ptr::with_exposed_provenance_mut(address - entry.front);
             process::free(slot, start);

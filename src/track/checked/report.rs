@@ -68,7 +68,7 @@ impl Finding {
         for (event, origin) in events {
             if let Some(origin) = origin {
                 warn(format_args!("{event} at:"));
-                write_origin(origin, &mut symbols);
+                write(&lines(origin, &mut symbols));
             }
         }
         std::process::abort();
@@ -83,13 +83,13 @@ pub(super) fn as_a_report(write: impl FnOnce()) {
     }
 }
 
-pub(super) fn write_origin(origin: &Origin, symbols: &mut Symbols) {
-    for line in lines(origin, symbols) {
+pub(super) fn write(lines: &[String]) {
+    for line in lines {
         warn(format_args!("    {line}"));
     }
 }
 
-fn lines(origin: &Origin, symbols: &mut Symbols) -> Vec<String> {
+pub(super) fn lines(origin: &Origin, symbols: &mut Symbols) -> Vec<String> {
     if let Some(text) = origin.text() {
         return text.lines().map(Into::into).collect();
     }

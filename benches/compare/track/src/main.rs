@@ -27,7 +27,8 @@ fn watch(tool: &str) -> Box<dyn std::any::Any> {
     use ndalloc::track::{HeapProfile, Hook, add_hook};
 
     struct DoesNothing;
-    impl Hook for DoesNothing {}
+    // SAFETY: it does nothing.
+    unsafe impl Hook for DoesNothing {}
 
     match tool {
         "profile" => Box::new(HeapProfile::start().unwrap()),

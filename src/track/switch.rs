@@ -1,0 +1,53 @@
+//! Turns on the tools that need to see every call: checked mode, hooks, and forwarding to memray.
+
+use super::flags::{Flags, TRACKING};
+use crate::process::{self, ForkSafe};
+
+/// Taken before the heap's locks, and never while waiting for a hook.
+static SWITCHING: ForkSafe<()> = ForkSafe::new(());
+
+/// The flags, once the environment has had its say.
+#[inline]
+pub(super) fn flags() -> Flags {
+    #[cold]
+    fn decide() -> Flags {
+        // Allocations made by the start-up itself are not tracked.
+        if !process::start() {
+            return Flags::NONE;
+        }
+        if process::is_checked() {
+            TRACKING.set(Flags::CHECKED);
+        }
+        TRACKING.clear(Flags::UNDECIDED);
+        TRACKING.flags()
+    }
+    match TRACKING.flags() {
+        flags if flags.has(Flags::UNDECIDED) => decide(),
+        flags => flags,
+    }
+}
+
+/// Sets or clears `flag`, and makes every stack miss for as long as any tool needs that.
+pub(super) fn switch(flag: Flags, is_on: impl FnOnce() -> bool) {
+    flags();
+    SWITCHING.change_after_any_fork(|()| {
+        match is_on() {
+            true => TRACKING.set(flag),
+            false => TRACKING.clear(flag),
+        }
+        process::heap().force_slow_path(TRACKING.flags().has(Flags::EVERY_CALL));
+    });
+}
+
+/// From now on, forwards requests to `malloc` whenever a profiler such as memray has redirected it.
+/// The price is that every call takes the slow path.
+#[cfg(feature = "internal")]
+pub fn watch_for_profiler() {
+    if !flags().has(Flags::WATCHED)
+        && let Some(malloc) = crate::os::tools::linked_malloc()
+    {
+        switch(Flags::WATCHED, || true);
+        // SAFETY: the fast paths are off for good, since nothing clears `WATCHED`.
+        unsafe { process::forward::watch(malloc) };
+    }
+}
