@@ -12,7 +12,7 @@ RUSTFLAGS="--cfg loom" clippy --lib --profile test --features track --target-dir
 # The other peers stay off: they are long C builds, and only a line of our Rust needs each.
 clippy --manifest-path benches/compare/Cargo.toml --workspace --all-targets --target-dir target \
     --features ndalloc-compare/mimalloc,track/track
-clippy --manifest-path tests/Cargo.toml --workspace --exclude ndalloc-fuzz --all-targets --target-dir target
+clippy --manifest-path tests/Cargo.toml --workspace --exclude ndalloc-fuzz --exclude ndalloc-under-axum --all-targets --target-dir target
 RUSTFLAGS="--cfg fuzzing" clippy --manifest-path tests/fuzz/Cargo.toml --no-default-features --target-dir target/fuzz
 
 ruff check .
