@@ -191,8 +191,8 @@ pub struct Provider {
     /// The calling thread's scope, from `Arc::as_ptr`, or null. It is asked only of a thread that has
     /// entered no scope.
     pub current: extern "C" fn() -> *const Scope,
-    /// Called after each charge to that scope which leaves a budget over its cap.
-    pub passed: extern "C" fn(*const Scope),
+    /// Called after each charge to that scope which leaves a budget over its cap, with the block's size.
+    pub passed: extern "C" fn(*const Scope, size: usize),
 }
 
 pub(super) static PROVIDER: OnceLock<&Provider> = OnceLock::new();

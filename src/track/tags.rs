@@ -83,7 +83,7 @@ pub(crate) extern "C" fn charge(thread: &TrackState, block: *mut u8, size: usize
             .get()
             .filter(|_| is_over && thread.scope.get().is_null())
         {
-            thread.untracked(|| (provider.passed)(scope));
+            thread.untracked(|| (provider.passed)(scope, size));
         }
     }
     block
