@@ -70,8 +70,6 @@ mod process;
 mod process {
     mod background;
     mod bitmap;
-    mod gate;
-    mod stage;
 }
 
 mod heap;

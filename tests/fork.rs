@@ -6,8 +6,11 @@ mod common;
 
 use common::concurrent::{fork, while_threads_run};
 use common::{EMULATED, Filled, MIB, alone, eventually, fill, resident, threads};
+use std::alloc::{GlobalAlloc, Layout};
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::os::unix::thread::JoinHandleExt;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, mpsc};
 use std::thread;
 
@@ -49,7 +52,7 @@ fn two_hundred_forks_while_other_threads_allocate() {
 static BEFORE_FORK: Mutex<Option<Box<dyn FnOnce() + Send>>> = Mutex::new(None);
 
 /// This comes before ndalloc registers its handlers, as a library's that was loaded earlier would. So
-/// the handler runs while the gate is shut.
+/// the handler runs after ours.
 #[used]
 #[unsafe(link_section = ".init_array.00001")]
 static REGISTER: extern "C" fn() = {
@@ -98,7 +101,7 @@ fn wait_for_a_thread_that_uses_the_heap() {
         held.extend([8, 100, 5000, 3 * MIB].map(|size| Filled::new(size, 64, true, 7)));
         held.extend(thread::spawn(|| fill(4, MIB / 8, 16, 4096)).join().unwrap());
         ndalloc::set_cache_limit(Some(500 * MIB));
-        assert!(ndalloc::trim() == 0 && ndalloc::stats().live_bytes > MIB);
+        assert!(ndalloc::trim() > 0 && ndalloc::stats().live_bytes > MIB);
         held
     });
     made.iter_mut()
@@ -118,12 +121,18 @@ fn an_earlier_handler_may_wait_for_a_thread_that_uses_the_heap() {
 }
 
 #[test]
-fn what_a_thread_frees_during_a_slow_fork_does_not_pile_up() {
+fn during_a_slow_fork_frees_do_not_pile_up_and_the_limit_holds() {
     alone(&[], || {
         fork_waiting_for(|_held| {
             let before = resident();
             (0..20).for_each(|_| drop(Filled::new(10 * MIB, 8, false, 1)));
             assert!(resident() < before + 20 * MIB);
+            ndalloc::set_limit(Some(60 * MIB));
+            let held: Vec<_> = (0..10)
+                .map(|_| Filled::try_new(10 * MIB, 8, false, 1))
+                .collect();
+            ndalloc::set_limit(None);
+            assert_eq!(held.iter().flatten().count(), 2);
         });
     });
 }
@@ -139,6 +148,12 @@ mod while_tracking {
             &[("NDALLOC_CHECK", "1")],
             wait_for_a_thread_that_uses_the_heap,
         );
+    }
+
+    #[test]
+    fn a_child_in_checked_mode_knows_every_block_that_it_inherits() {
+        let variables = [("NDALLOC_HELPER_THREAD", "0"), ("NDALLOC_CHECK", "1")];
+        alone(&variables, fork_beside_a_stopped_thread);
     }
 
     #[test]
@@ -167,6 +182,64 @@ mod while_tracking {
             assert!(CALLS.load(Relaxed) >= before + 100);
         });
     }
+}
+
+/// Forks while a signal holds up a thread that is busy in the process's heap and in a separate one.
+fn fork_beside_a_stopped_thread() {
+    static IS_STOPPED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn stop(_: i32) {
+        IS_STOPPED.store(true, SeqCst);
+        while IS_STOPPED.load(SeqCst) {
+            thread::yield_now();
+        }
+    }
+    let heap = ndalloc::Heap::builder().build().unwrap();
+    let work = move |seed| {
+        drop(fill(seed, MIB / 2, 16, MIB / 8));
+        let layout = Layout::from_size_align(2000, 8).unwrap();
+        // SAFETY: each block is freed once, with its layout.
+        unsafe {
+            let blocks = [(); 300].map(|()| heap.alloc(layout));
+            assert!(!blocks.contains(&std::ptr::null_mut()));
+            blocks.iter().for_each(|&block| heap.dealloc(block, layout));
+        }
+        ndalloc::stats();
+    };
+    let inherited = ManuallyDrop::new(fill(0, 12 * MIB, 1000, MIB / 16));
+    let childs_work = work.clone();
+    let busy = thread::spawn(move || (0..u64::MAX).for_each(work));
+    for seed in 0..25 {
+        thread::sleep(std::time::Duration::from_micros(500));
+        // SAFETY: the handler only uses an atomic, and the thread never ends.
+        unsafe {
+            libc::signal(libc::SIGUSR1, stop as *const () as usize);
+            libc::pthread_kill(busy.as_pthread_t() as _, libc::SIGUSR1);
+        }
+        while !IS_STOPPED.load(SeqCst) {
+            thread::yield_now();
+        }
+        let child = || {
+            // SAFETY: this only turns a deadlock into a failure, and the child never returns to
+            // where the blocks would be dropped again.
+            unsafe {
+                libc::alarm(60);
+                childs_work(seed);
+                drop(std::ptr::read(&*inherited));
+            }
+            let is_checked = std::env::var_os("NDALLOC_CHECK").is_some();
+            ndalloc::trim();
+            assert!(is_checked || ndalloc::stats().live_bytes < 6 * MIB);
+        };
+        fork(child, || IS_STOPPED.store(false, SeqCst));
+    }
+}
+
+#[test]
+fn a_child_takes_over_from_a_thread_that_was_stopped_anywhere() {
+    alone(
+        &[("NDALLOC_HELPER_THREAD", "0")],
+        fork_beside_a_stopped_thread,
+    );
 }
 
 #[test]

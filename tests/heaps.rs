@@ -467,6 +467,16 @@ fn a_child_cannot_overwrite_its_parents_blocks_in_shared_memory() {
             assert!(Filled::of(&heap, 64).is_none() && Filled::of(&heap, MIB / 2).is_none());
         };
         fork(child, || assert!(Filled::of(&heap, 64).is_some()));
+        // SAFETY: the child, for which no handler runs, only calls the heap and exits.
+        #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+        unsafe {
+            let (pid, mut status) = (libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0, 0, 0, 0), 0);
+            if pid == 0 {
+                libc::_exit(heap.alloc(layout(64)).is_null().into());
+            }
+            libc::waitpid(pid as i32, &mut status, 0);
+            assert!(libc::WEXITSTATUS(status) == 1 || common::EMULATED);
+        }
     });
 }
 
@@ -559,4 +569,38 @@ fn a_double_free_stops_the_program() {
         heap.trim();
     });
     assert!(String::from_utf8_lossy(&output.stderr).contains("invalid or double free"));
+}
+
+#[test]
+fn a_double_free_that_a_sweep_finds_is_reported_too() {
+    let output = output_of(&[("NDALLOC_IDLE_MS", "20")], || {
+        let heap = heap();
+        // SAFETY: none; this is the fault that the heap is to catch.
+        unsafe {
+            let blocks = [(); 100].map(|()| heap.alloc(layout(64)));
+            (blocks[1..].iter()).for_each(|&block| heap.dealloc(block, layout(64)));
+            let [first, second] = [(); 2].map(|()| heap.alloc(layout(64)));
+            [first, second, first]
+                .into_iter()
+                .for_each(|block| heap.dealloc(block, layout(64)));
+        }
+        drop(std::hint::black_box(vec![1_u8; 64 * MIB]));
+        eventually("a sweep", || ndalloc::stats().cached_bytes < MIB);
+    });
+    assert!(String::from_utf8_lossy(&output.stderr).contains("invalid or double free"));
+}
+
+#[test]
+#[cfg(target_pointer_width = "64")]
+fn a_heap_gives_its_handler_at_the_processs_limit() {
+    alone(&[], || {
+        let heap = heap();
+        ndalloc::set_limit(Some(4 * MIB));
+        for size in (1..64).rev() {
+            // SAFETY: the size is not 0.
+            while !unsafe { ndalloc::NdAlloc.alloc(layout(8 * size)) }.is_null() {}
+        }
+        let _handler = heap.handler();
+        ndalloc::set_limit(None);
+    });
 }

@@ -5,6 +5,7 @@
 
 use super::span::{Listing, Span};
 use crate::meta::{List, Record};
+use crate::sync::{Recover, order_writes};
 
 pub(super) struct Bin {
     /// Refills take from the front. A span joins at the back, so more of its blocks are free by the
@@ -16,6 +17,8 @@ pub(super) struct Bin {
     pub(super) swept_blocks: usize,
     /// Blocks that are in use or in a thread's cache.
     pub(super) handed_out: usize,
+    /// `active_blocks`, as the arena has last counted it.
+    pub(super) counted: usize,
 }
 
 impl Bin {
@@ -27,6 +30,7 @@ impl Bin {
             active_blocks: 0,
             swept_blocks: 0,
             handed_out: 0,
+            counted: 0,
         }
     }
 
@@ -34,7 +38,10 @@ impl Bin {
     #[inline]
     pub(super) fn relist(&mut self, span: Record<Span>, listing: Listing) {
         let free = usize::from(span.free.get());
-        match span.listing.replace(listing) {
+        // A span that is between two lists counts as full, so that a fork cannot leave it looking listed.
+        let old = span.listing.replace(Listing::Full);
+        order_writes();
+        match old {
             Listing::Full | Listing::Purging => {}
             Listing::Active => {
                 self.active.remove(span);
@@ -58,5 +65,24 @@ impl Bin {
                 self.swept_blocks += free;
             }
         }
+        span.listing.set(listing);
+        order_writes();
+    }
+}
+
+/// A span that fell out of the lists rejoins them at its next free. Blocks that were on their way in
+/// or out stay handed out for good.
+impl Recover for Bin {
+    fn recover(&mut self) {
+        let recover = |list: &mut List<Span>, listing| {
+            list.recover();
+            list.iter().fold((0, 0), |(spans, blocks), span| {
+                span.listing.set(listing);
+                span.free.set(span.bits_set() as u16);
+                (spans + 1, blocks + span.bits_set())
+            })
+        };
+        (self.active_spans, self.active_blocks) = recover(&mut self.active, Listing::Active);
+        (_, self.swept_blocks) = recover(&mut self.swept, Listing::Swept);
     }
 }

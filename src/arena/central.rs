@@ -22,7 +22,7 @@ pub(crate) struct Central {
     handed_out: Counter,
     /// Bytes of free blocks in spans that have not been swept since they last changed.
     loose: Counter,
-    loose_mark: Mark,
+    pub(super) loose_mark: Mark,
 }
 
 impl Central {
@@ -74,15 +74,16 @@ impl Central {
         change: impl FnOnce(&mut Bin) -> T,
     ) -> T {
         let (mut bin, size) = (self.bin(class).lock(), class.size());
-        let (loose, handed_out) = (bin.active_blocks, bin.handed_out);
+        let (loose, handed_out) = (bin.counted, bin.handed_out);
         let result = change(&mut bin);
         (self.handed_out).shift(handed_out * size, bin.handed_out * size);
-        self.loose.shift(loose * size, bin.active_blocks * size);
+        bin.counted = bin.active_blocks;
+        self.loose.shift(loose * size, bin.counted * size);
         (self.surplus_hint(class)).set(usize::from(
             (bin.active_blocks + bin.swept_blocks) * size >= SURPLUS,
         ));
         if bin.active_blocks > loose {
-            (backend.usage().loose).report(&self.loose_mark, self.loose.get());
+            (backend.usage().loose).report(&self.loose_mark, self.loose.level());
         }
         result
     }
@@ -260,7 +261,7 @@ impl Central {
         let mut returned = 0;
         for class in Self::classes() {
             // Visit each span once, and drop the lock after each.
-            let spans = self.bin(class).lock().active_spans;
+            let spans = self.with_bin(class, backend, |bin| bin.active_spans);
             for _ in 0..spans {
                 returned += self.sweep_front(class, everything, emptied, backend);
             }

@@ -188,6 +188,14 @@ impl<S: System> Arenas<S> {
         self.all().map(figure).sum()
     }
 
+    /// Corrects the heap's bounds, in a child whose fork may have come between the change of an arena's
+    /// mark and that of their sum.
+    pub(crate) fn recount_bounds(&self) {
+        let usage = self.backend.usage();
+        (usage.dirty).recount(self.all().map(|arena| &arena.pages.dirty_mark));
+        (usage.loose).recount(self.all().map(|arena| &arena.central.loose_mark));
+    }
+
     /// The resident bytes that are not dirty.
     pub(crate) fn active(&self) -> usize {
         self.backend.usage().resident().saturating_sub(self.dirty())

@@ -1,17 +1,24 @@
-//! Blocks that have a mapping to themselves, for a thread that may take no lock because of a fork.
+//! Blocks that have a mapping to themselves, for a call that the heap's own start-up or system calls
+//! have led to. A program's wrapper of `madvise` may allocate.
 
 use super::{Backend, whole_pages};
 use crate::address::{Block, Pages, round_up};
 use crate::class::Class;
 use crate::os::System;
 use crate::pagemap::Large;
-use crate::sync::{Counter, Lock, constructor};
+use crate::sync::{Counter, Lock, Recover, constructor};
 
 pub(crate) struct Direct {
     bytes: Counter,
     /// Direct blocks that wait to be unmapped. A free by size can put one in a thread's cache, and
     /// the flush that finds it holds a lock. Each block stores the link to the next.
     to_unmap: Lock<Option<Pages>>,
+}
+
+impl Recover for Option<Pages> {
+    fn recover(&mut self) {
+        *self = None;
+    }
 }
 
 impl Direct {

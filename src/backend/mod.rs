@@ -282,10 +282,11 @@ impl<S: System> Backend<S> {
         self.bad_block.set(block.0 | usize::from(block.0 == 0));
     }
 
-    /// Stops the program if such an address has been noted.
+    /// Stops the program if such an address has been noted. The background thread cannot say why,
+    /// so it leaves that to the program's next slow call.
     #[inline]
     pub(crate) fn stop_at_bad_block(&self) {
-        if self.bad_block.get() != 0 {
+        if self.bad_block.get() != 0 && !os::spawn::has_closed_files() {
             self.bad_pointer(Block(self.bad_block.swap(0)));
         }
     }

@@ -33,8 +33,7 @@ impl Mark {
 impl Bound {
     #[inline]
     pub(crate) fn get(&self) -> usize {
-        // The sum can be negative for a moment, if one thread's subtraction lands before another's addition.
-        self.0.get().cast_signed().max(0).cast_unsigned()
+        self.0.level()
     }
 
     /// Call this when an arena's figure has risen to `bytes`.
@@ -46,14 +45,19 @@ impl Bound {
         }
     }
 
+    /// Sums the marks afresh. No other thread may be changing them.
+    pub(crate) fn recount<'a>(&self, marks: impl Iterator<Item = &'a Mark>) {
+        self.0.set(marks.map(|mark| mark.0.get()).sum());
+    }
+
     /// Lowers a mark to what its figure is now.
     pub(crate) fn reset(&self, mark: &Mark, figure: &Counter) {
-        let bytes = figure.get();
+        let bytes = figure.level();
         if bytes != mark.0.get() {
             self.0.shift(mark.0.swap(bytes), bytes);
             // Another thread may have raised the figure meanwhile, and not reported it because it
             // saw the old mark.
-            self.report(mark, figure.get());
+            self.report(mark, figure.level());
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::address::Block;
 use crate::class::{CLASSES, Class, SMALL_CLASSES, per_class};
 use crate::policy::{MISSES_BEFORE_HEAP_STACK, STACK_BYTES};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicUsize, Cell, Counter, Lock, MODEL, constructor};
+use crate::sync::{AtomicUsize, Cell, Counter, Lock, MODEL, Recover, constructor};
 use std::ptr::{self, NonNull};
 use std::slice;
 
@@ -92,6 +92,14 @@ struct State {
     stopped: Option<usize>,
 }
 
+/// The arrays and their blocks are leaked. If the owner has survived the fork, it goes on with them
+/// until its next slow path.
+impl Recover for State {
+    fn recover(&mut self) {
+        (self.stacks, self.stopped) = ([Stack::NONE; SMALL_CLASSES], Some(0));
+    }
+}
+
 // SAFETY: the arrays belong to no thread.
 unsafe impl Send for State {}
 
@@ -161,7 +169,8 @@ impl LightCache {
         let top = self.stacks.top[class.index()].load(Acquire);
         // Half-way through a pop that misses, `top` is below the floor.
         let bytes = (top.addr()).saturating_sub(stack.slot(stack.floor.into()).addr());
-        &stack.slots()[stack.floor.into()..][..bytes / size_of::<Slot>()]
+        let slots = &stack.slots()[stack.floor.into()..];
+        &slots[..slots.len().min(bytes / size_of::<Slot>())]
     }
 
     /// Updates the `bottom` and `limit` that the fast path reads.
@@ -278,6 +287,9 @@ impl LightCache {
             unsafe { self.flush(class, [stack, stack], 0, depot) };
             stack.set_open(false, class, depot);
             self.set_top(class, stack, 0);
+            if stack.length == 0 {
+                self.misses[class.index()].set(0);
+            }
         }
         state.stopped = None;
     }

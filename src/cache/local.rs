@@ -10,7 +10,7 @@ use crate::arena::Arena;
 use crate::class::{CLASSES, Class};
 use crate::os::{System, Thread};
 use crate::sync::Ordering::{Relaxed, Release};
-use crate::sync::{AtomicUsize, Cell, Lock, adopt_zeroed};
+use crate::sync::{Cell, Lock, Recover, adopt_zeroed};
 use std::ops::Range;
 
 /// A spare slot lies below each array, because popping a stack's last block prefetches the address in the
@@ -69,6 +69,8 @@ pub(super) enum Request {
 
 pub(super) struct State {
     pub(super) owner: Thread,
+    /// The [generation](crate::sync::generation) in which `owner` was set.
+    pub(super) generation: u32,
     pub(super) forced: Forced,
     pub(super) sizing: Sizing,
     /// A pending request, and its sequence number. No pop succeeds while there is one. The number
@@ -84,12 +86,19 @@ pub(super) struct State {
     pub(super) floors: [u16; CLASSES],
 }
 
+/// Some of the blocks may have been flushed already, so all are leaked. If the owner has survived the
+/// fork, it goes on with the stacks as they were last published, until it sees the request.
+impl Recover for State {
+    fn recover(&mut self) {
+        self.floors = [LONG_ARRAYS[CLASSES]; CLASSES];
+        self.request = Some((Request::FlushAll, 0));
+        self.sizing.recover();
+    }
+}
+
 /// A cache has its own mapping, which is never unmapped. When its thread exits, it is kept for the next one.
 #[repr(C)]
 pub(crate) struct Cache {
-    /// How many slow paths the owner is inside. The fork handlers read it, to wait until the heap
-    /// is not in use.
-    pub(crate) calls_in_progress: AtomicUsize,
     arena: &'static Arena,
     growth: Growth,
     tally: Tally,
@@ -120,13 +129,13 @@ impl Cache {
         // SAFETY: the mapping is new, zeroed, large enough and never unmapped; every field is written.
         let cache = unsafe {
             Stacks::make_empty(&raw mut (*cache).stacks);
-            (&raw mut (*cache).calls_in_progress).write(AtomicUsize::new(0));
             (&raw mut (*cache).arena).write(arena);
             (&raw mut (*cache).growth).write(Growth::new());
             (&raw mut (*cache).tally).write(Tally::new());
             (&raw mut (*cache).pace).write(PaceMeter::new());
             (&raw mut (*cache).state).write(Lock::new(State {
                 owner: Thread::NONE,
+                generation: 0,
                 forced: Forced::None,
                 sizing: Sizing::new(),
                 request: None,

@@ -136,6 +136,8 @@ impl<S: System> Locked<'_, S> {
         let (blocks, capacity) = (self.blocks(class), self.state.sizing.capacity(class));
         let kept = blocks.len().min(keep).min(capacity);
         let (first_kept, start) = (blocks.end - kept, array_for(class, capacity));
+        // A signal handler may fork here, and its child must not pop blocks that we have flushed.
+        self.cache.stacks().stop(class);
         // SAFETY: only this thread pops, and the floor moves past these below.
         unsafe {
             self.arenas
@@ -154,12 +156,6 @@ impl<S: System> Locked<'_, S> {
         self.cache.set_top(class, start + kept);
         self.publish(class);
         start..start + kept
-    }
-
-    /// Repairs `top` in a forked child. The owner may have lowered it for a pop that missed, and
-    /// not yet restored it.
-    pub(super) fn undo_missed_pop(&self) {
-        Class::all().for_each(|class| self.cache.set_top(class, self.blocks(class).end));
     }
 
     /// Carries out `request`, and any request that was pending.

@@ -31,7 +31,7 @@ use crate::extent::Age;
 use crate::os::{System, Thread};
 use crate::policy::THREAD_CACHE;
 use crate::sync::Ordering::{Acquire, Release};
-use crate::sync::{AtomicUsize, Cell, Counter, constructor};
+use crate::sync::{AtomicUsize, Cell, Counter, constructor, generation};
 use crossbeam_utils::CachePadded;
 use local::{Forced, Request};
 use locked::Locked;
@@ -117,13 +117,16 @@ impl<S: System> Caches<S> {
     /// The most that all caches can be holding, in bytes.
     #[inline]
     pub(crate) fn granted(&self) -> usize {
-        self.budget.granted.get()
+        self.budget.granted.level()
     }
 
     /// A cache for the calling thread.
     pub(crate) fn acquire(&self) -> Option<&'static Cache> {
         let thread = self.system().current_thread();
         if let Some(orphan) = self.registry.adopt_orphan(thread, self.system()) {
+            // A fork may have stopped its last owner half-way through a pop.
+            // SAFETY: the cache is this thread's now.
+            unsafe { self.lock(orphan).answer(Request::FlushAll, Age::Young) };
             orphan.forget_counts();
             return Some(orphan);
         }
@@ -136,7 +139,7 @@ impl<S: System> Caches<S> {
                 .add(cache, || self.lock(cache).force(self.forced()));
             Some(cache)
         })?;
-        cache.state.lock().owner = thread;
+        self.own(cache, thread);
         cache.forget_counts();
         self.budget.threads.add(1);
         Some(cache)
@@ -160,25 +163,16 @@ impl<S: System> Caches<S> {
         self.registry.put_idle(cache);
     }
 
-    /// In a forked child, makes every cache idle except that of `forker`, the one thread that is left.
-    ///
-    /// A cache whose owner has another pid is left alone. After an earlier fork that ran no
-    /// handlers, that owner may be the forker under its old pid and tid.
-    pub(crate) fn forget_other_threads(&self, forker: Thread) {
-        let thread = self.system().current_thread();
-        for cache in self.all() {
-            let mut locked = self.lock(cache);
-            if locked.state.owner == forker {
-                locked.state.owner = thread;
-            } else if locked.state.owner.process() == forker.process() {
-                // Leave its blocks for a sweep or a new owner, because the child may be about to `exec`.
-                locked.state.owner = Thread::NONE;
-                locked.undo_missed_pop();
-                drop(locked);
-                self.budget.threads.sub(1);
-                self.registry.put_idle(cache);
-            }
-        }
+    fn own(&self, cache: &Cache, thread: Thread) {
+        let mut state = cache.state.lock();
+        (state.owner, state.generation) = (thread, generation::current());
+    }
+
+    /// In a child, notes the cache of the one thread that the fork left, which is the caller. New
+    /// threads may then adopt the others. Until they do, sweeps take their owners to be asleep.
+    pub(crate) fn note_survivor(&self, cache: &Cache) {
+        self.own(cache, self.system().current_thread());
+        (self.registry.survivor_known_in).set(generation::current() as usize);
     }
 
     /// The slow path of an allocation that has a class. `None` if it is medium, and must come straight
@@ -287,8 +281,7 @@ impl<S: System> Caches<S> {
     /// Drains the caches that have not answered a request.
     ///
     /// A trim flushes while it holds the cache's lock, so that another trim, at the memory limit,
-    /// waits for those blocks. A sweep must drop the lock first. The owner may hold an arena's lock
-    /// and fork from a signal handler, and the child would then find its own cache locked for ever.
+    /// waits for those blocks. A sweep drops the lock first, so that it never delays the owner for long.
     fn drain(&self, is_trim: bool) {
         let last = self.requests.load(Acquire);
         let lock_if_waiting = |cache| {
@@ -356,9 +349,13 @@ impl<S: System> Caches<S> {
         }
     }
 
-    /// The threads that have a cache. That includes any that ended without running our exit handler.
+    /// This process's threads that have a cache. That includes any that ended without running our
+    /// exit handler, and leaves out one that has survived a fork unknown to us.
     pub(crate) fn owners(&self) -> impl Iterator<Item = Thread> + use<S> {
-        let owners = self.all().map(|cache| cache.state.lock().owner);
-        owners.filter(|&owner| owner != Thread::NONE)
+        self.all().filter_map(|cache| {
+            let state = cache.state.lock();
+            let is_owned = state.owner != Thread::NONE && state.generation == generation::current();
+            is_owned.then_some(state.owner)
+        })
     }
 }

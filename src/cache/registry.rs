@@ -1,9 +1,9 @@
 //! The lists of caches: all of them, and those that wait for a thread.
 
-use super::Cache;
+use super::local::{Cache, State};
 use crate::os::{System, Thread};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicPtr, Counter, Lock, constructor};
+use crate::sync::{AtomicPtr, Counter, Lock, Recover, constructor, generation, order_writes};
 use std::ptr;
 
 /// The caches that have no thread. A cache in neither list has an owner, or is briefly held by a
@@ -15,8 +15,15 @@ struct Idle {
     next_to_probe: Option<&'static Cache>,
 }
 
+/// Each change to a list takes effect with one write.
+impl Recover for Idle {
+    fn recover(&mut self) {}
+}
+
 fn push(list: &mut Option<&'static Cache>, cache: &'static Cache) {
-    cache.next_idle.set(list.replace(cache));
+    cache.next_idle.set(*list);
+    order_writes();
+    *list = Some(cache);
 }
 
 fn pop(list: &mut Option<&'static Cache>) -> Option<&'static Cache> {
@@ -30,6 +37,9 @@ pub(super) struct Registry {
     /// lock after an `Acquire`.
     newest: AtomicPtr<Cache>,
     count: Counter,
+    /// The last generation whose surviving thread has claimed its cache. In that generation, every
+    /// other cache that an earlier one owned is an orphan.
+    pub(super) survivor_known_in: Counter,
     /// Taken before a cache's lock.
     idle: Lock<Idle>,
 }
@@ -40,6 +50,7 @@ impl Registry {
             Self {
                 newest: AtomicPtr::new(ptr::null_mut()),
                 count: Counter::new(),
+                survivor_known_in: Counter::new(),
                 idle: Lock::new(Idle { warm: None, cleared: None, next_to_probe: None }),
             }
         }
@@ -94,8 +105,9 @@ impl Registry {
 
     /// Looks for a cache whose thread is gone, and gives it to `thread`.
     ///
-    /// A thread that first allocates after its exit handlers have run never gives its cache back. Checking
-    /// two caches before each new one is made keeps such orphans to a bounded share of all caches.
+    /// A thread that first allocates after its exit handlers have run never gives its cache back, nor
+    /// does one that a fork leaves behind. Checking two caches before each new one is made keeps
+    /// such orphans to a bounded share of all caches.
     pub(super) fn adopt_orphan(
         &self,
         thread: Thread,
@@ -111,13 +123,21 @@ impl Registry {
             idle.next_to_probe = cache.next.get();
             Some(cache)
         };
+        let now = generation::current();
+        let is_gone = |(owner, generation)| match generation == now {
+            true => system.is_gone(owner),
+            false => self.survivor_known_in.get() == now as usize,
+        };
+        let owner_of = |state: &State| (state.owner, state.generation);
         std::iter::from_fn(next).take(2).find(|cache| {
-            let owner = cache.state.lock().owner;
-            owner != Thread::NONE && system.is_gone(owner) && {
+            let owner = owner_of(&cache.state.lock());
+            owner.0 != Thread::NONE && is_gone(owner) && {
                 // Another new thread may have found it too.
                 let mut state = cache.state.lock();
-                let is_ours = state.owner == owner;
-                state.owner = if is_ours { thread } else { state.owner };
+                let is_ours = owner_of(&state) == owner;
+                if is_ours {
+                    (state.owner, state.generation) = (thread, now);
+                }
                 is_ours
             }
         })

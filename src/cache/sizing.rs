@@ -7,7 +7,7 @@ use crate::class::{CLASSES, Class, MAX_SMALL, per_class};
 use crate::policy::{
     BUSY_MEDIUM_STACKS, MISSES_BEFORE_STACK, REPORT_STEP, STACK_BYTES, STREAK, THREAD_CACHE,
 };
-use crate::sync::{Counter, MODEL};
+use crate::sync::{Counter, MODEL, Recover};
 
 /// Stacks of up to this many blocks are stored side by side, so that a thread that allocates little
 /// touches few pages of its cache.
@@ -53,7 +53,7 @@ impl Budget {
     /// only while caches that have more than their share go unused.
     fn allow(&self, current: usize, wanted: usize, total: usize) -> usize {
         let share = total / self.threads.get().max(1);
-        let most = (current + total).saturating_sub(self.granted.get());
+        let most = (current + total).saturating_sub(self.granted.level());
         let wanted = match wanted > current {
             true => wanted.next_multiple_of(REPORT_STEP),
             false => current,
@@ -88,6 +88,15 @@ pub(super) struct Sizing {
     medium_earned: usize,
     allowance: usize,
     last_victim: Class,
+}
+
+impl Recover for Sizing {
+    fn recover(&mut self) {
+        *self = Self {
+            allowance: self.allowance,
+            ..Self::new()
+        };
+    }
 }
 
 impl Sizing {
@@ -157,7 +166,7 @@ impl Sizing {
         };
         let wanted = wanted.min(LONGEST[index].into());
         let needed = self.total + (wanted - capacity) * class.size();
-        if needed > self.allowance || budget.granted.get() > room.total {
+        if needed > self.allowance || budget.granted.level() > room.total {
             let allowance = budget.allow(self.allowance, needed, room.total);
             budget.granted.shift(self.allowance, allowance);
             self.allowance = allowance;

@@ -114,6 +114,14 @@ impl Stacks {
         }
     }
 
+    /// Makes every pop and push of a class miss. The caller holds the cache's lock.
+    #[inline]
+    pub(super) fn stop(&self, class: Class) {
+        self.bottom[class.index()].store(NO_BLOCKS, Relaxed);
+        self.limit[class.index()].store(ptr::null_mut(), Relaxed);
+        crate::sync::order_writes();
+    }
+
     /// Reads and resets the count of pops, which is 0 without `track`. Only the owner may call this.
     #[inline]
     #[cfg_attr(not(feature = "track"), expect(unused_variables))]

@@ -23,8 +23,7 @@ static LIBRARIES: OnceLock<Libraries> = OnceLock::new();
 /// For the constructor of the library that replaces `malloc`.
 pub fn serve_as_malloc() {
     process::on_load();
-    let own = loader::library_at((&raw const LIBRARIES).addr());
-    let is_first = loader::library_with(c"free") == own;
+    let is_first = !loader::is_interposed(c"free", (&raw const LIBRARIES).addr());
     _ = LIBRARIES.set(Libraries {
         loader: loader::library_with(c"_rtld_global").filter(|_| is_first),
         #[cfg(feature = "track")]

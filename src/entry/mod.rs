@@ -27,7 +27,7 @@ pub use crate::process::thread::Loadable;
 pub use crate::process::thread::{EntryPoint, Native};
 #[cfg(feature = "malloc")]
 pub use crate::process::thread::{Malloc, MallocsHeap};
-pub use crate::process::{limited_bytes, register_fork_handlers, without_background_thread};
+pub use crate::process::{limited_bytes, without_background_thread};
 pub use crate::settings::SettingError;
 pub use crate::sync::publish;
 #[cfg(all(feature = "internal", feature = "track"))]

@@ -13,6 +13,7 @@ mod check;
 mod claim;
 mod purge;
 mod record;
+mod recover;
 
 pub(crate) use claim::{Lease, Site};
 pub(crate) use purge::Order;

@@ -107,6 +107,12 @@ impl Extent {
         self.after.get()
     }
 
+    /// Changes only its own links.
+    pub(super) fn set_neighbours(&self, before: Option<Record<Self>>, after: Option<Record<Self>>) {
+        self.before.set(before);
+        self.after.set(after);
+    }
+
     /// Takes it out of its region's chain. The result is the neighbours that it had.
     pub(super) fn unchain(&self) -> [Option<Record<Self>>; 2] {
         let (before, after) = (self.before.replace(None), self.after.replace(None));

@@ -63,11 +63,6 @@ impl<S: System> MainHeap<S> {
         self.backend().map()
     }
 
-    /// Every cache, with or without a thread. It takes no lock.
-    pub(crate) fn caches(&self) -> impl Iterator<Item = &'static Cache> + use<S> {
-        self.caches.all()
-    }
-
     pub(crate) fn acquire_cache(&self) -> Option<&'static Cache> {
         self.caches.acquire()
     }
@@ -98,9 +93,11 @@ impl<S: System> MainHeap<S> {
             .any(|owner| !self.backend().system().is_gone(owner))
     }
 
-    /// In a child, makes idle every cache but that of `forker`.
-    pub(crate) fn forget_other_threads(&self, forker: Thread) {
-        self.caches.forget_other_threads(forker);
+    /// Call this in a child before any thread uses the heap. `survivor` is the caller's cache, if the
+    /// caller is the one thread that the fork left.
+    pub(crate) fn in_child(&self, survivor: Option<&Cache>) {
+        self.arenas().recount_bounds();
+        survivor.inspect(|cache| self.caches.note_survivor(cache));
     }
 
     /// Sends the next allocation from `cache` down the slow path.
@@ -219,7 +216,7 @@ impl<S: System> MainHeap<S> {
         }
     }
 
-    /// A zeroed block, for a thread that may take no lock. Any call can free it or resize it later.
+    /// A zeroed block, by no system call but `mmap`. Any call can free it or resize it later.
     pub(crate) fn allocate_without_locks(&self, size: usize, align: usize) -> Option<Block> {
         self.arenas().direct().allocate(size, align, self.backend())
     }

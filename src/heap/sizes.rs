@@ -69,7 +69,7 @@ impl LiveBySize {
     pub(crate) fn add_to(&self, table: &mut SizeTable) {
         let powers = (MAX_MEDIUM.ilog2() + 1..usize::BITS).map(|power| 1 << power);
         for size in Class::all().map(Class::size).chain(powers) {
-            row(table, size).live_bytes += self.of(size).get().cast_signed().max(0).cast_unsigned();
+            row(table, size).live_bytes += self.of(size).level();
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::extent::Order;
 use crate::os::System;
 use crate::policy::{self, ENFORCEMENT_SHARE, Reading, RssWatch, THREAD_CACHE};
 use crate::settings::Setting;
-use crate::sync::{Counter, Lock, constructor};
+use crate::sync::{Counter, Lock, Recover, constructor};
 use std::time::Duration;
 
 /// Stands for no limit, and for never.
@@ -31,6 +31,12 @@ pub(super) struct Sweeper {
     peak_rss: Counter,
     /// The watch, and when it was last updated. A watch that is too old is started afresh.
     watch: Lock<(RssWatch, Duration)>,
+}
+
+impl Recover for (RssWatch, Duration) {
+    fn recover(&mut self) {
+        *self = (RssWatch::new(Reading::NONE), Duration::ZERO);
+    }
 }
 
 impl Sweeper {
@@ -189,28 +195,16 @@ impl<S: System> MainHeap<S> {
         self.arenas().sweep(true)
     }
 
-    fn is_worth_purging_at_a_fork(&self) -> bool {
-        self.reclaimable() >= THREAD_CACHE && self.idle_time().is_some()
-    }
-
     /// Purges before a fork. After it, reusing a dirty page costs a fault and a copy, which is more
     /// than a fresh page costs. Only whole huge pages are purged here, which is quick. Purging the
     /// rest would split huge pages, and take several times as long as the fork.
     pub(crate) fn before_fork(&self) {
-        if self.is_worth_purging_at_a_fork() {
+        if self.reclaimable() >= THREAD_CACHE && self.idle_time().is_some() {
             // SAFETY: we pass no cache, so even the caller's is drained like another thread's. That
             // is safe in a signal handler.
             unsafe { self.caches.trim(None) };
             self.arenas().purge(usize::MAX, Order::HugePages);
             self.arenas().reset_marks();
-        }
-    }
-
-    /// In a forked child, purges the free pages that [`MainHeap::before_fork`] left. That is cheap
-    /// here, because the child only unmaps them.
-    pub(crate) fn in_child(&self) {
-        if self.is_worth_purging_at_a_fork() {
-            self.arenas().sweep(true);
         }
     }
 

@@ -1,7 +1,9 @@
 //! A doubly linked list that runs through the records themselves.
+//!
+//! Always, even half-way through a change: the list can be walked from its front.
 
 use super::Record;
-use crate::sync::Cell;
+use crate::sync::{Cell, Recover, order_writes};
 
 /// A record's place in one list.
 pub(crate) struct Links<T> {
@@ -50,14 +52,14 @@ impl<T: Linked<KIND>, const KIND: u8> List<T, KIND> {
     }
 
     pub(crate) fn push_front(&mut self, record: Record<T>) {
-        let next = self.front;
+        self.join(Some(record), self.front);
         self.join(None, Some(record));
-        self.join(Some(record), next);
     }
 
     pub(crate) fn push_back(&mut self, record: Record<T>) {
-        self.join(self.back, Some(record));
+        let last = self.back;
         self.join(Some(record), None);
+        self.join(last, Some(record));
     }
 
     pub(crate) fn pop_front(&mut self) -> Option<Record<T>> {
@@ -81,5 +83,15 @@ impl<T: Linked<KIND>, const KIND: u8> List<T, KIND> {
             Some(second) => second.links().previous.set(first),
             None => self.back = first,
         }
+        order_writes();
+    }
+}
+
+impl<T: Linked<KIND>, const KIND: u8> Recover for List<T, KIND> {
+    fn recover(&mut self) {
+        self.back = self.iter().fold(None, |previous, record| {
+            record.links().previous.set(previous);
+            Some(record)
+        });
     }
 }

@@ -3,9 +3,11 @@
 
 mod list;
 mod slab;
+mod table;
 
 pub(crate) use list::{Linked, Links, List};
 pub(crate) use slab::{Slab, SlabSource, lock_with_room, shrink};
+pub(crate) use table::{AddressTable, TableMemory};
 
 use std::ops::Deref;
 use std::ptr::NonNull;

@@ -6,7 +6,7 @@
 use super::{Linked, Links, List, Record};
 use crate::address::{KIB, Pages};
 use crate::os::System;
-use crate::sync::{Guard, Lock};
+use crate::sync::{Guard, Lock, Recover, order_writes};
 use std::cell::Cell;
 use std::mem::{MaybeUninit, offset_of};
 use std::ptr::NonNull;
@@ -40,10 +40,11 @@ impl<S: System> SlabSource for S {
     }
 }
 
-/// The header of a slab page. It fills a cache line, so that the entries after it start on one.
+/// The header of a slab page. It fills whole cache lines, so that the entries after it start on one.
 #[repr(align(64))]
 struct SlabPage {
-    links: Links<SlabPage>,
+    by_use: Links<SlabPage>,
+    among_all: Links<SlabPage>,
     bytes: usize,
     entries: usize,
     /// Entries that hold a record.
@@ -56,7 +57,15 @@ struct SlabPage {
 
 impl Linked for SlabPage {
     fn links(&self) -> &Links<Self> {
-        &self.links
+        &self.by_use
+    }
+}
+
+const ALL: u8 = 1;
+
+impl Linked<ALL> for SlabPage {
+    fn links(&self) -> &Links<Self> {
+        &self.among_all
     }
 }
 
@@ -67,11 +76,12 @@ struct Entry<T> {
     record: MaybeUninit<T>,
 }
 
-/// Always: each slab page is in the list that matches its `used`, and `room` counts the unused entries.
+/// Always: each slab page that is not full is in the list that matches its `used`, and `room`
+/// counts the unused entries.
 pub(crate) struct Slab<T> {
     empty: List<SlabPage>,
     partial: List<SlabPage>,
-    full: List<SlabPage>,
+    all: List<SlabPage, ALL>,
     bytes: usize,
     room: usize,
     kind: std::marker::PhantomData<fn(T)>,
@@ -82,7 +92,7 @@ impl<T> Slab<T> {
         Self {
             empty: List::new(),
             partial: List::new(),
-            full: List::new(),
+            all: List::new(),
             bytes: 0,
             room: 0,
             kind: std::marker::PhantomData,
@@ -108,7 +118,8 @@ impl<T> Slab<T> {
         // the caller gives it up.
         unsafe {
             page.write(SlabPage {
-                links: Links::new(),
+                by_use: Links::new(),
+                among_all: Links::new(),
                 bytes: memory.bytes(),
                 entries,
                 used: Cell::new(0),
@@ -116,6 +127,7 @@ impl<T> Slab<T> {
                 vacant: Cell::new(None),
             });
         }
+        self.all.push_front(Record(page));
         self.empty.push_front(Record(page));
         self.bytes += memory.bytes();
         self.room += entries;
@@ -137,9 +149,10 @@ impl<T> Slab<T> {
                 }
                 None => Self::entry(page, page.touched.replace(page.touched.get() + 1)),
             };
-            (*entry.as_ptr()).link = Some(page.erase());
             let place = entry.byte_add(offset_of!(Entry<T>, record)).cast();
             place.write(record);
+            order_writes();
+            (*entry.as_ptr()).link = Some(page.erase());
             Record(place)
         };
         self.set_used(page, page.used.get() + 1);
@@ -151,12 +164,14 @@ impl<T> Slab<T> {
     /// `record` came from this slab, and no copy of it is used again.
     #[inline]
     pub(crate) unsafe fn remove(&mut self, record: Record<T>) {
+        order_writes();
         // SAFETY: the record lies in an entry, whose link is its slab page, and the entry is now ours.
         let page = unsafe {
             let entry = record.erase().byte_sub(offset_of!(Entry<T>, record));
             let link = &mut (*entry.cast::<Entry<T>>().as_ptr()).link;
             let page = Record::<SlabPage>::restore(link.unwrap_unchecked());
             *link = page.vacant.replace(Some(entry));
+            order_writes();
             page
         };
         self.set_used(page, page.used.get() - 1);
@@ -166,6 +181,7 @@ impl<T> Slab<T> {
     /// Takes out a slab page that holds no record.
     fn remove_page(&mut self) -> Option<Pages> {
         let page = self.empty.pop_front()?;
+        self.all.remove(page);
         self.bytes -= page.bytes;
         self.room -= page.entries;
         Some(Pages::at(page.0.as_ptr().expose_provenance(), page.bytes))
@@ -176,13 +192,11 @@ impl<T> Slab<T> {
     /// # Safety
     /// They came from `source`, and none of the records is used again.
     pub(crate) unsafe fn destroy(mut self, source: &impl SlabSource) {
-        for list in [&mut self.empty, &mut self.partial, &mut self.full] {
-            while let Some(page) = list.pop_front() {
-                let memory = Pages::at(page.0.as_ptr().expose_provenance(), page.bytes);
-                // SAFETY: the page came from `source` and has left its list, and this function
-                // requires that its records not be used again.
-                unsafe { source.free_slab_page(memory) };
-            }
+        while let Some(page) = self.all.pop_front() {
+            let memory = Pages::at(page.0.as_ptr().expose_provenance(), page.bytes);
+            // SAFETY: the page came from `source` and has left its list, and this function
+            // requires that its records not be used again.
+            unsafe { source.free_slab_page(memory) };
         }
     }
 
@@ -198,21 +212,24 @@ impl<T> Slab<T> {
     fn set_used(&mut self, page: Record<SlabPage>, used: usize) {
         let before = page.used.replace(used);
         if before.min(used) == 0 || before.max(used) == page.entries {
-            self.list_for(before, page.entries).remove(page);
-            self.list_for(used, page.entries).push_front(page);
+            if let Some(list) = self.list_for(before, page.entries) {
+                list.remove(page);
+            }
+            if let Some(list) = self.list_for(used, page.entries) {
+                list.push_front(page);
+            }
         }
     }
 
-    fn list_for(&mut self, used: usize, entries: usize) -> &mut List<SlabPage> {
+    fn list_for(&mut self, used: usize, entries: usize) -> Option<&mut List<SlabPage>> {
         match used {
-            0 => &mut self.empty,
-            _ if used == entries => &mut self.full,
-            _ => &mut self.partial,
+            0 => Some(&mut self.empty),
+            _ => (used < entries).then_some(&mut self.partial),
         }
     }
 
     pub(crate) fn for_each(&self, mut each: impl FnMut(Record<T>)) {
-        for page in self.partial.iter().chain(self.full.iter()) {
+        for page in self.all.iter() {
             for index in 0..page.touched.get() {
                 // SAFETY: the entry has been touched, so its link is written; if that is the slab page,
                 // it holds a record.
@@ -231,17 +248,47 @@ impl<T> Slab<T> {
     pub(crate) fn records(&self) -> Vec<Record<T>> {
         let mut records = Vec::new();
         self.for_each(|record| records.push(record));
-        let pages = [&self.empty, &self.partial, &self.full].map(List::iter);
-        let entries = pages.into_iter().flatten().map(|page| page.entries);
+        let entries = self.all.iter().map(|page| page.entries);
         assert_eq!(records.len() + self.room, entries.sum());
         records
+    }
+}
+
+/// An entry's link changes only while its record is whole, so the rest is worked out from the links.
+impl<T> Recover for Slab<T> {
+    fn recover(&mut self) {
+        self.all.recover();
+        (self.empty, self.partial, self.bytes, self.room) = (List::new(), List::new(), 0, 0);
+        let mut next = self.all.front();
+        while let Some(page) = next {
+            let (mut used, mut vacant) = (0, None);
+            for index in 0..page.touched.get() {
+                // SAFETY: the entry lies in the page, and no reference to its link exists.
+                let (entry, link) = unsafe {
+                    let entry = Self::entry(page, index);
+                    (entry, &mut (*entry.as_ptr()).link)
+                };
+                match *link == Some(page.erase()) {
+                    true => used += 1,
+                    false => *link = vacant.replace(entry.cast()),
+                }
+            }
+            page.used.set(used);
+            page.vacant.set(vacant);
+            if let Some(list) = self.list_for(used, page.entries) {
+                list.push_front(page);
+            }
+            self.bytes += page.bytes;
+            self.room += page.entries - used;
+            next = List::<_, ALL>::after(page);
+        }
     }
 }
 
 /// Takes `lock` with room for `count` more records in the slab that it guards. `None` if there is no
 /// memory for that.
 #[inline]
-pub(crate) fn lock_with_room<'a, G, T>(
+pub(crate) fn lock_with_room<'a, G: Recover, T>(
     lock: &'a Lock<G>,
     slab: impl Fn(&mut G) -> &mut Slab<T>,
     count: usize,
@@ -260,7 +307,7 @@ pub(crate) fn lock_with_room<'a, G, T>(
 }
 
 /// Frees the empty slab pages of the slab that `lock` guards.
-pub(crate) fn shrink<G, T>(
+pub(crate) fn shrink<G: Recover, T>(
     lock: &Lock<G>,
     slab: impl Fn(&mut G) -> &mut Slab<T>,
     source: &impl SlabSource,

@@ -9,7 +9,7 @@
 
 use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::AtomicU32;
 
 /// For a system on which a thread has no privileges of its own.
 pub(crate) struct Privileges;
@@ -23,12 +23,30 @@ impl Privileges {
 pub(crate) fn on_fork(_before: extern "C" fn(), _parent: extern "C" fn(), _child: extern "C" fn()) {
 }
 
-pub(crate) fn map_wiped_by_fork() -> Option<&'static AtomicUsize> {
+pub(crate) fn map_wiped_by_fork() -> Option<&'static AtomicU32> {
     None
 }
 
 pub(crate) fn find_symbol(_name: &CStr) -> Option<NonNull<c_void>> {
     None
+}
+
+/// For a system on which the background thread keeps the process's files.
+pub(crate) fn has_closed_files() -> bool {
+    false
+}
+
+/// A byte for each thread, on a system where ndalloc does not replace `malloc`.
+pub(crate) mod thread_byte {
+    thread_local!(static BYTE: std::cell::Cell<u8> = const { std::cell::Cell::new(0) });
+
+    pub(crate) fn get() -> u8 {
+        BYTE.try_with(|byte| byte.get()).unwrap_or(0)
+    }
+
+    pub(crate) fn set(value: u8) {
+        _ = BYTE.try_with(|byte| byte.set(value));
+    }
 }
 
 /// For a system on which all threads run until the process is gone.
@@ -93,7 +111,6 @@ pub(crate) mod tools {
 macro_rules! plain_thread_slot {
     ($type:ty = $new:expr) => {
         #[inline(always)]
-        #[allow(dead_code, reason = "a library may have a faster way")]
         fn own_slot() -> *const $type {
             thread_local!(static SLOT: $type = const { $new });
             SLOT.with(std::ptr::from_ref)
@@ -101,15 +118,6 @@ macro_rules! plain_thread_slot {
     };
 }
 pub(crate) use plain_thread_slot;
-
-/// Defines `library_slot()` for a system on which a library has no faster way than `own_slot()`.
-macro_rules! same_slot_in_libraries {
-    () => {
-        #[cfg(feature = "internal")]
-        use own_slot as library_slot;
-    };
-}
-pub(crate) use same_slot_in_libraries;
 
 /// Runs statements when the program exits, on a system that has no section for that.
 macro_rules! at_exit {

@@ -24,8 +24,6 @@ cfg_if::cfg_if! {
         mod linux;
         mod unix;
         use linux as port;
-        #[cfg(feature = "internal")]
-        pub(crate) use linux::tls::library_thread_slot;
         #[cfg(feature = "malloc")]
         pub(crate) use linux::{loader, tls::static_thread_slot};
     } else if #[cfg(all(windows, target_arch = "x86_64"))] {
@@ -45,13 +43,13 @@ mod futex;
 mod report;
 
 #[allow(unused_imports, reason = "some ports' `thread_slot!` expand to these")]
-pub(crate) use absent::{plain_thread_slot, same_slot_in_libraries};
+pub(crate) use absent::plain_thread_slot;
 pub(crate) use cpu::prefetch_word_below;
 pub(crate) use futex::Futex;
 pub(crate) use port::{
     ExitKey, HAS_HEAP, Os, Privileges, at_load, find_symbol, find_variable, has_lost_threads,
     keeping_errno, map_wiped_by_fork, memory_size, on_fork, process_id, spawn, stay_loaded,
-    thread_name, thread_slot, threads_fence_themselves, tools,
+    thread_byte, thread_name, thread_slot, threads_fence_themselves, tools,
 };
 #[cfg(feature = "track")]
 pub(crate) use port::{at_exit, file_at};
@@ -193,10 +191,6 @@ impl Thread {
     #[cfg(any(test, fuzzing))]
     pub(crate) fn numbered(id: i32) -> Self {
         Self { process: 1, id }
-    }
-
-    pub(crate) fn process(self) -> usize {
-        self.process as usize
     }
 
     /// Only Linux gives the main thread the id of its process. Elsewhere this is never true.

@@ -42,7 +42,13 @@ pub(crate) fn thread_name() -> usize {
 
 pub(crate) fn process_id() -> usize {
     // SAFETY: `getpid` takes no arguments and cannot fail.
-    unsafe { libc::getpid() as usize }
+    unsafe {
+        // glibc before 2.25 caches the pid, and its cache is wrong after a raw `clone`.
+        #[cfg(target_os = "linux")]
+        return libc::syscall(libc::SYS_getpid) as usize;
+        #[cfg(not(target_os = "linux"))]
+        return libc::getpid() as usize;
+    }
 }
 
 /// Looks for a symbol that the program or a preloaded library exports. The C library may allocate.

@@ -4,7 +4,6 @@
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicPtr, Counter};
 use std::ptr;
-use std::sync::OnceLock;
 
 /// Sweeps one copy's separate heaps: it returns idle memory, or all free memory if `everything` is
 /// set. The result is the number of bytes purged. It is called with no lock held.
@@ -14,9 +13,6 @@ pub(crate) type Sweep = extern "C" fn(everything: bool) -> usize;
 static SWEEPS: [AtomicPtr<()>; 16] = [const { AtomicPtr::new(ptr::null_mut()) }; 16];
 
 static RECLAIMABLE: Counter = Counter::new();
-
-/// What this copy's own separate heaps do in a child, after a fork that ran the handlers.
-pub(crate) static IN_CHILD: OnceLock<fn()> = OnceLock::new();
 
 /// Adding one twice is harmless. False if there are too many.
 pub(super) extern "C" fn add(sweep: Sweep) -> bool {
@@ -34,9 +30,7 @@ pub(super) extern "C" fn report(old: usize, new: usize) {
 /// An upper bound on what the borrowers' sweeps could return.
 #[inline(always)]
 pub(super) fn reclaimable() -> usize {
-    // The counter can be negative for a moment, because a decrease may be reported before the
-    // increase that it undoes.
-    RECLAIMABLE.get().cast_signed().max(0).cast_unsigned()
+    RECLAIMABLE.level()
 }
 
 pub(super) fn sweep(everything: bool) -> usize {
@@ -47,14 +41,13 @@ pub(super) fn sweep(everything: bool) -> usize {
     sweeps.map(|sweep| sweep(everything)).sum()
 }
 
-/// Runs `attempt`. If that runs out of memory, sweeps the borrowers and runs it once more. The
-/// outer `None` means that a fork kept the call out of the heap.
+/// Runs `attempt`. If that runs out of memory, sweeps the borrowers and runs it once more.
 #[inline(always)]
-pub(super) fn making_room<T>(attempt: impl Fn() -> Option<Option<T>>) -> Option<Option<T>> {
+pub(super) fn making_room<T>(attempt: impl Fn() -> Option<T>) -> Option<T> {
     let mut may_retry = true;
     loop {
         match attempt() {
-            Some(None) if may_retry && reclaimable() > 0 => _ = sweep(true),
+            None if may_retry && reclaimable() > 0 => _ = sweep(true),
             result => return result,
         }
         may_retry = false;

@@ -3,7 +3,7 @@
 
 use super::heaps::heap;
 use super::host;
-use super::lender::{Lender, unless_forking};
+use super::lender::Lender;
 use super::thread::{EntryPoint, Native, Slot};
 use crate::cache::{Cache, ThreadStats};
 use crate::heap::SizeTable;
@@ -33,7 +33,7 @@ impl Extras {
             cache.map(Cache::thread_stats).unwrap_or_default()
         }
         extern "C" fn stats_by_size(table: &mut SizeTable) {
-            unless_forking(|| heap().stats_by_size(table));
+            super::quietly(Slot::current(), |_| heap().stats_by_size(table));
         }
         Self {
             lender: Lender::of::<D>(),

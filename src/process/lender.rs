@@ -8,7 +8,7 @@
 
 use super::heaps::heap;
 use super::thread::{EntryPoint, Slot};
-use super::{borrowers, fork, free_later, start, sweeper};
+use super::{borrowers, quietly, start, sweeper};
 use crate::address::{Block, Pages};
 use crate::cache::Cache;
 use crate::heap::Loan;
@@ -58,36 +58,26 @@ impl Lender {
     }
 }
 
-/// As [`super::call`], but it starts no sweep, and gives the thread no cache.
-fn quietly<T>(slot: Option<&Slot>, call: impl FnOnce(Option<&'static Cache>) -> T) -> Option<T> {
-    let _inside = fork::enter(slot.and_then(Slot::cache))?;
-    Some(call(slot.and_then(Slot::usable_cache)))
-}
-
-/// Calls `allocate` with the thread's cache. If a fork keeps the thread out of the heap, maps the
-/// block directly.
+/// Calls `allocate` with the thread's cache.
 fn new_block(
     slot: &Slot,
-    size: usize,
-    align: usize,
     allocate: impl Fn(Option<&'static Cache>) -> Option<Block>,
 ) -> Option<Block> {
-    let block =
-        borrowers::making_room(|| slot.prepare().then(|| quietly(Some(slot), &allocate))?);
-    block.unwrap_or_else(|| heap().allocate_without_locks(size, align))
+    slot.prepare();
+    borrowers::making_room(|| quietly(Some(slot), &allocate))
 }
 
 extern "C" fn allocate<D: EntryPoint>(size: usize, align: usize) -> *mut u8 {
     // SAFETY: `new_block` passes the calling thread's own cache.
     let allocate = |cache| unsafe { heap().allocate_uncounted(cache, size, align, true) };
-    new_block(D::slot(), size, align, allocate).map_or(std::ptr::null_mut(), Block::as_ptr)
+    new_block(D::slot(), allocate).map_or(std::ptr::null_mut(), Block::as_ptr)
 }
 
 extern "C" fn lend<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> Loan {
     // SAFETY: `new_block` passes the calling thread's own cache, and the block is a new extent.
     unsafe {
         let allocate = |cache| heap().allocate_extent(cache, size, align, zeroed);
-        let block = new_block(D::slot(), size, align, allocate);
+        let block = new_block(D::slot(), allocate);
         block.map_or(Loan::REFUSED, |block| heap().lend(block))
     }
 }
@@ -95,17 +85,11 @@ extern "C" fn lend<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> Lo
 unsafe extern "C" fn resize<D: EntryPoint>(loan: Loan, size: usize, align: usize) -> Loan {
     let slot = D::slot();
     // SAFETY: the caller owns `loan`. We recall it as a block, and lend out again either the
-    // resized block or, on failure, the old one. The copy fits both blocks.
+    // resized block or, on failure, the old one.
     unsafe {
         let old = heap().recall(loan);
         let resize = |cache| heap().reallocate_extent(cache, old, size, align);
-        let attempt = || slot.prepare().then(|| quietly(Some(slot), resize))?;
-        let new = borrowers::making_room(attempt).unwrap_or_else(|| {
-            let new = heap().allocate_without_locks(size, align)?;
-            (new.as_ptr()).copy_from_nonoverlapping(old.as_ptr(), size.min(loan.pages().bytes()));
-            free_later(Some(slot), old.as_ptr());
-            Some(new)
-        });
+        let new = new_block(slot, resize);
         let lent = heap().lend(new.unwrap_or(old));
         new.map_or(Loan::REFUSED, |_| lent)
     }
@@ -118,14 +102,9 @@ unsafe extern "C" fn take_back(loan: Loan) {
 }
 
 unsafe extern "C" fn free(block: *mut u8) {
-    // SAFETY: the caller gives up a block of this heap, and exactly one of the two calls takes it.
-    unsafe {
-        let free = |_| heap().free_uncounted(None, Block::from_ptr(block));
-        let slot = Slot::current();
-        if !start::start() || quietly(slot, free).is_none() {
-            free_later(slot, block);
-        }
-    }
+    // SAFETY: the caller gives up a block of this heap.
+    let free = |_| unsafe { heap().free_uncounted(None, Block::from_ptr(block)) };
+    quietly(Slot::current(), free);
 }
 
 unsafe extern "C" fn purge(start: usize, bytes: usize) -> bool {
@@ -134,21 +113,6 @@ unsafe extern "C" fn purge(start: usize, bytes: usize) -> bool {
 }
 
 extern "C" fn purge_dirty(bytes: usize) -> usize {
-    let purge = || quietly(Slot::current(), |_| heap().purge_dirty(bytes));
-    start::start().then(purge).flatten().unwrap_or(0)
-}
-
-/// Runs `work`, which takes a separate heap's locks, inside the fork gate, so that no child sees it
-/// half done. If a fork outlasts a long wait, we assume that it is waiting for this thread, and run
-/// `work` anyway.
-#[inline(always)]
-pub(crate) fn between_forks<T>(slot: &Slot, work: impl FnOnce() -> T) -> T {
-    let _inside = start::start().then(|| fork::enter(slot.cache()).or_else(fork::enter_patiently));
-    work()
-}
-
-/// Like [`between_forks`], but skips `work` if a fork keeps the thread out.
-pub(crate) fn unless_forking<T>(work: impl FnOnce() -> T) -> Option<T> {
-    let _inside = start::start().then(fork::enter_as_current)??;
-    Some(work())
+    start::start();
+    quietly(Slot::current(), |_| heap().purge_dirty(bytes))
 }

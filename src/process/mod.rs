@@ -1,60 +1,56 @@
 //! The process's one heap, and how it deals with threads, forks, a host heap and the background
 //! thread.
-//!
-//! Every call into the heap that may take a lock is made here, inside the fork [`gate`].
 
 mod background;
 mod bitmap;
 pub(crate) mod borrowers;
 pub(crate) mod extras;
 mod fork;
-mod fork_safe;
 pub(crate) mod forward;
-mod gate;
 mod heaps;
 pub(crate) mod host;
 pub(crate) mod lender;
 pub(crate) mod overdraft;
-mod postponed;
-mod stage;
 mod start;
 mod sweeper;
 pub(crate) mod thread;
 
-#[cfg(feature = "track")]
-pub(crate) use fork_safe::ForkSafe;
 pub(crate) use heaps::FAST;
 #[cfg(feature = "track")]
 pub(crate) use heaps::{heap, is_checked, lists_leaks};
-#[cfg(feature = "track")]
-pub(crate) use postponed::postpone;
 #[cfg(feature = "malloc")]
 pub use start::on_load;
-pub use start::register_fork_handlers;
 #[cfg(feature = "track")]
-pub(crate) use start::{Recovery, on_new_process, start};
+pub(crate) use start::on_new_process;
+pub(crate) use start::start;
 pub use sweeper::without_background_thread;
 
 use crate::address::{Block, Pages};
 use crate::cache::Cache;
 use crate::heap::Stats;
-use crate::os::{Os, System};
 use crate::settings::Setting;
 #[cfg(not(feature = "track"))]
 use heaps::heap;
 use std::ptr;
 use thread::Slot;
 
-/// Calls into the heap with the thread's cache, inside the fork gate. Afterwards it makes sure that
-/// a sweep will return what is cached. `None` if a fork keeps the thread out.
+/// Calls into the heap with the thread's cache.
 #[inline(always)]
-fn call<T>(slot: Option<&Slot>, call: impl FnOnce(Option<&'static Cache>) -> T) -> Option<T> {
-    let inside = fork::enter(slot.and_then(Slot::cache))?;
-    let result = call(slot.and_then(Slot::usable_cache));
-    if inside.leave() {
+fn quietly<T>(slot: Option<&Slot>, call: impl FnOnce(Option<&'static Cache>) -> T) -> T {
+    match slot {
+        Some(slot) => slot.in_a_call(|| call(slot.usable_cache())),
+        None => call(None),
+    }
+}
+
+/// As [`quietly`], and then makes sure that a sweep will return what is cached.
+#[inline(always)]
+fn call<T>(slot: Option<&Slot>, call: impl FnOnce(Option<&'static Cache>) -> T) -> T {
+    let result = quietly(slot, call);
+    if !slot.is_some_and(Slot::is_in_a_call) {
         sweeper::after_call(slot);
     }
-    Some(result)
+    result
 }
 
 /// A block, or null.
@@ -71,9 +67,10 @@ pub(crate) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> 
     let allocate = |cache| unsafe { heap().allocate(cache, size, align, zeroed) };
     // If a wrapper of `madvise` is recursing into us, map the block directly. That purges nothing,
     // so the recursion ends.
-    let may_call = slot.prepare() && !fork::is_recursing(slot.cache());
-    let block = borrowers::making_room(|| may_call.then(|| call(Some(slot), allocate))?);
-    let block = block.unwrap_or_else(|| heap().allocate_without_locks(size, align));
+    let block = match slot.prepare() && !slot.is_recursing() {
+        true => borrowers::making_room(|| call(Some(slot), allocate)),
+        false => heap().allocate_without_locks(size, align),
+    };
     block.map_or(ptr::null_mut(), Block::as_ptr)
 }
 
@@ -81,7 +78,7 @@ pub(crate) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> 
 /// The caller gives up the block, which is not null.
 #[inline(never)]
 pub(crate) unsafe fn free(slot: &Slot, block: *mut u8) {
-    // SAFETY: the block is given up once, to the C library, the host, the heap or the postponed list.
+    // SAFETY: the block is given up once, to the C library, the host or the heap.
     // `call` passes the calling thread's own cache.
     unsafe {
         if forward::may_have_blocks() && forward::free(block) {
@@ -90,41 +87,10 @@ pub(crate) unsafe fn free(slot: &Slot, block: *mut u8) {
         if let Some(host) = host::get() {
             return (host.free)(block);
         }
-        let free = |cache| heap().free(cache, Block::from_ptr(block));
-        if !slot.prepare() || call(Some(slot), free).is_none() {
-            free_later(Some(slot), block);
-        }
-    }
-}
-
-/// # Safety
-/// The caller gives up the block, which is not null.
-#[cold]
-unsafe fn free_later(slot: Option<&Slot>, block: *mut u8) {
-    unsafe fn free_now(block: *mut u8) {
-        // SAFETY: the block was given up to `free_later`, which passes it on once.
-        unsafe {
-            match start::start().then(fork::enter_as_current).flatten() {
-                Some(_inside) => heap().free(None, Block::from_ptr(block)),
-                None => postponed::postpone(free_now, block),
-            }
-        }
-    }
-    // Purge the block now, or a thread that keeps allocating and freeing during a slow fork would
-    // pile up memory.
-    let size = heap().usable_size(Block::from_ptr(block)).unwrap_or(0);
-    let pages = Pages::at(block.addr(), size).inner(Os.page_size());
-    // SAFETY: the pages lie within the block, whose contents nobody needs now.
-    unsafe {
-        // `is_purging` stops recursion through a wrapper of `madvise` that allocates and frees.
-        if let Some(slot) = slot
-            && !pages.is_empty()
-            && !slot.is_purging.replace(true)
-        {
-            Os.purge(pages);
-            slot.is_purging.set(false);
-        }
-        postponed::postpone(free_now, block);
+        slot.prepare();
+        call(Some(slot), |cache| {
+            heap().free(cache, Block::from_ptr(block))
+        });
     }
 }
 
@@ -135,7 +101,7 @@ unsafe fn free_later(slot: Option<&Slot>, block: *mut u8) {
 #[inline(never)]
 pub(crate) unsafe fn reallocate(slot: &Slot, block: *mut u8, size: usize, align: usize) -> *mut u8 {
     let old = Block::from_ptr(block);
-    // SAFETY: the block is the caller's until a new one has its contents, and the copy fits both.
+    // SAFETY: the block is the caller's until a new one has its contents.
     // `call` passes the calling thread's own cache.
     unsafe {
         if forward::may_have_blocks()
@@ -147,15 +113,8 @@ pub(crate) unsafe fn reallocate(slot: &Slot, block: *mut u8, size: usize, align:
             return (host.reallocate)(block, size, align);
         }
         let resize = |cache| heap().reallocate(cache, old, size, align);
-        let new = borrowers::making_room(|| slot.prepare().then(|| call(Some(slot), resize))?);
-        let new = new.unwrap_or_else(|| {
-            let old_size = heap().usable_size(old);
-            let kept = size.min(old_size.unwrap_or_else(|| heap().bad_pointer(old)));
-            let new = heap().allocate_without_locks(size, align)?;
-            new.as_ptr().copy_from_nonoverlapping(block, kept);
-            free_later(Some(slot), block);
-            Some(new)
-        });
+        slot.prepare();
+        let new = borrowers::making_room(|| call(Some(slot), resize));
         new.map_or(ptr::null_mut(), Block::as_ptr)
     }
 }
@@ -163,22 +122,15 @@ pub(crate) unsafe fn reallocate(slot: &Slot, block: *mut u8, size: usize, align:
 /// Like [`call`], for `trim`, the settings and other calls that do not allocate. It does not create
 /// a cache for the thread.
 fn control<T>(control: impl FnOnce(Option<&'static Cache>) -> T) -> Option<T> {
-    start::start().then(|| call(Slot::current(), control))?
+    start::start().then(|| call(Slot::current(), control))
 }
 
 pub(crate) fn stats() -> Stats {
     if let Some(host) = host::get() {
         return (host.stats)();
     }
-    let stats = match start::start().then(fork::enter_as_current).flatten() {
-        Some(_inside) => heap().stats(),
-        // While a fork keeps us out, report only the two figures that need no lock.
-        None => Stats {
-            live_bytes: heap().resident().saturating_sub(heap().reclaimable()),
-            cached_bytes: heap().reclaimable(),
-            ..Stats::default()
-        },
-    };
+    start::start();
+    let stats = quietly(Slot::current(), |_| heap().stats());
     forward::counted_in(stats)
 }
 
@@ -227,7 +179,7 @@ pub(crate) fn trim() -> usize {
         None => {
             // SAFETY: `control` passes the calling thread's own cache.
             let trim = |cache| unsafe { heap().trim(cache) };
-            borrowers::sweep(true) + control(trim).unwrap_or(0)
+            control(|cache| borrowers::sweep(true) + trim(cache)).unwrap_or(0)
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::background::{Background, World};
 use super::heaps::heap;
 use super::thread::Slot;
-use super::{borrowers, fork, start};
+use super::{borrowers, start};
 use crate::cache::Cache;
 use crate::os::{self, Os, Privileges, System, spawn};
 use crate::settings::Setting;
@@ -14,6 +14,21 @@ use std::time::Duration;
 /// How often the thread asks whether it is the last of its process, which may cost a system call for
 /// each thread.
 const LAST_THREAD_CHECK: Duration = Duration::from_secs(1);
+
+/// How long to wait for the thread to leave. It may be stuck in a wrapped `madvise`, on a lock that
+/// the caller holds. If it stays, the program only finds one more thread than it expects.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Replaces [`PATIENCE`] in a signal handler that has interrupted a call, whose lock the thread may
+/// be waiting for.
+const PATIENCE_IN_A_CALL: Duration = Duration::from_millis(100);
+
+fn patience() -> Option<Duration> {
+    Some(match Slot::is_interrupting_a_call() {
+        true => PATIENCE_IN_A_CALL,
+        false => PATIENCE,
+    })
+}
 
 static BACKGROUND: Background = Background::new();
 
@@ -48,15 +63,13 @@ impl<'a> Process<'a> {
     /// For a call that a signal handler may make.
     fn in_handler() -> Self {
         Self {
-            is_interrupting: fork::is_interrupting_the_heap(),
+            is_interrupting: Slot::is_interrupting_a_call(),
             ..Self::of(Slot::current())
         }
     }
 
     fn in_heap<T>(&self, call: impl FnOnce(Option<&'static Cache>) -> T) -> Option<T> {
-        let cache = self.slot.and_then(Slot::cache);
-        let _inside = (!self.is_interrupting).then(|| fork::enter(cache))??;
-        Some(call(self.slot.and_then(Slot::usable_cache)))
+        (!self.is_interrupting).then(|| super::quietly(self.slot, call))
     }
 
     fn is_last_thread(&self, own: &Own) -> bool {
@@ -65,7 +78,7 @@ impl<'a> Process<'a> {
             return false;
         }
         own.next_last_thread_check.set(now + LAST_THREAD_CHECK);
-        self.in_heap(|_| heap().has_live_owner()) == Some(false)
+        !heap().has_live_owner()
     }
 }
 
@@ -151,7 +164,7 @@ impl World for Process<'_> {
 fn run(privileges: Privileges) {
     let own = Own {
         privileges,
-        is_never_last: Process::default().in_heap(|_| heap().main_thread_has_cache()) == Some(true),
+        is_never_last: heap().main_thread_has_cache(),
         next_last_thread_check: Cell::new(Os.now() + LAST_THREAD_CHECK),
     };
     BACKGROUND.run(&Process {
@@ -187,8 +200,8 @@ pub(super) fn note_setting(setting: Setting) {
 }
 
 /// Ends the thread. None starts until [`resume`].
-pub(super) fn pause(patience: Duration) {
-    BACKGROUND.pause(&Process::default(), Some(patience));
+pub(super) fn pause() {
+    BACKGROUND.pause(&Process::default(), patience());
     if !BACKGROUND.is_alive() {
         spawn::wait_until_gone();
     }
@@ -209,7 +222,7 @@ pub fn without_background_thread<T>(call: impl FnOnce() -> T) -> T {
         return call();
     }
     let process = Process::in_handler();
-    if BACKGROUND.pause(&process, Some(fork::patience())) {
+    if BACKGROUND.pause(&process, patience()) {
         Slot::without_stacks(|| process.trim());
     }
     spawn::wait_until_gone();

@@ -6,11 +6,11 @@
 //! In a *guest*, a copy of ndalloc that uses a host's heap, the stacks always miss.
 
 use super::heaps::heap;
-use super::{fork, forward, start, sweeper};
+use super::{forward, start, sweeper};
 use crate::address::Pages;
 use crate::cache::{Cache, Stacks};
-use crate::os::{Os, System, Thread};
-use crate::sync::Numbers;
+use crate::os::{Os, System};
+use crate::sync::{Numbers, order_writes};
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
@@ -25,19 +25,15 @@ pub(crate) const THREAD_NUMBERS: usize = 1024;
 /// whose caches may be half-way through a pop.
 pub(crate) static NUMBERS: Numbers<THREAD_NUMBERS> = Numbers::new();
 
-/// One thread's state for one entry point. A new slot is the address of [`EMPTY`], followed by zeros.
+/// One thread's state in this copy of ndalloc. A new slot is the address of [`EMPTY`], followed by zeros.
 #[repr(C)]
 pub struct Slot {
     stacks: Cell<*const Stacks>,
     cache: Cell<Option<&'static Cache>>,
-    /// The same thread's slot for another entry point. They share one cache.
-    next: Cell<*const Slot>,
-    /// The pid and tid that the thread had when it last began a fork.
-    pub(super) forker: Cell<Thread>,
     /// See [`Slot::number`].
     number: Cell<u16>,
-    /// Whether the thread is purging a block whose free is postponed.
-    pub(super) is_purging: Cell<bool>,
+    /// How many slow calls the thread is inside.
+    depth: Cell<u8>,
     exited: Cell<bool>,
     /// Whether the call in progress may be a `free` by the dynamic loader.
     pub(crate) in_loader: Cell<bool>,
@@ -104,15 +100,13 @@ pub unsafe trait EntryPoint {
 
 crate::os::thread_slot!(Slot = Slot::new(), EMPTY);
 
-/// For a Rust program: one instruction in an executable, and a call in a shared library.
+/// For a Rust program.
 pub struct Native;
 
 // SAFETY: the variable is thread-local.
 unsafe impl EntryPoint for Native {
     #[inline(always)]
     fn slot() -> &'static Slot {
-        #[cfg(feature = "internal")]
-        use library_slot as own_slot;
         // SAFETY: it starts as a new slot, and outlasts any call that its thread makes.
         unsafe { &*own_slot() }
     }
@@ -123,7 +117,7 @@ pub use shared_library::Loadable;
 
 #[cfg(feature = "internal")]
 mod shared_library {
-    use super::{EntryPoint, Slot, library_slot};
+    use super::{EntryPoint, Slot, own_slot};
 
     /// For a library that may be loaded into a running program.
     pub struct Loadable;
@@ -133,7 +127,7 @@ mod shared_library {
         #[inline(always)]
         fn slot() -> &'static Slot {
             // SAFETY: it starts as a new slot, and outlasts any call that its thread makes.
-            unsafe { &*library_slot() }
+            unsafe { &*own_slot() }
         }
     }
 }
@@ -185,10 +179,8 @@ impl Slot {
         Self {
             stacks: Cell::new(&EMPTY),
             cache: Cell::new(None),
-            next: Cell::new(ptr::null()),
-            forker: Cell::new(Thread::NONE),
             number: Cell::new(0),
-            is_purging: Cell::new(false),
+            depth: Cell::new(0),
             exited: Cell::new(false),
             in_loader: Cell::new(false),
             // SAFETY: zero is valid for each of its fields.
@@ -203,13 +195,47 @@ impl Slot {
         unsafe { &*self.stacks.get() }
     }
 
-    /// The first of the calling thread's slots that have stacks of their own.
+    /// The calling thread's slot, if it has stacks of its own. Unlike an entry point, this never makes
+    /// the loader allocate the thread's TLS, which takes the loader's locks.
     pub(super) fn current() -> Option<&'static Self> {
         // SAFETY: only `link` sets the pthread key, to a slot of this thread's. The value may also
         // be left over from the last thread on this stack, if glibc called `free` there after
         // clearing the keys. That slot's memory is now this thread's TLS, and holds a new slot.
         let slot = unsafe { start::exit_key()?.get().cast::<Self>().as_ref() };
         slot.filter(|slot| slot.has_stacks() || slot.cache().is_some())
+    }
+
+    /// Runs `call`, which may take the heap's locks.
+    #[inline(always)]
+    pub(crate) fn in_a_call<T>(&self, call: impl FnOnce() -> T) -> T {
+        let outer = self.depth.replace(self.depth.get() + 1);
+        order_writes();
+        let result = call();
+        order_writes();
+        self.depth.set(outer);
+        result
+    }
+
+    #[inline(always)]
+    pub(super) fn is_in_a_call(&self) -> bool {
+        self.depth.get() > 0
+    }
+
+    /// Whether the thread is two calls deep. That happens when a program's wrapper of `madvise`
+    /// allocates, and could recurse without end.
+    #[inline(always)]
+    pub(super) fn is_recursing(&self) -> bool {
+        self.depth.get() > 1
+    }
+
+    /// Whether the caller, which may be a signal handler, has interrupted a slow call.
+    pub(super) fn is_interrupting_a_call() -> bool {
+        Self::current().is_some_and(Self::is_in_a_call)
+    }
+
+    /// A child that allocates inside the signal handler that forked never returns from it.
+    pub(super) fn forget_interrupted_call(&self) {
+        self.depth.set(0);
     }
 
     #[inline(always)]
@@ -304,12 +330,10 @@ impl Slot {
         if self.exited.get() || forward::is_always_on() {
             return;
         }
-        let other = Self::current();
         // Mapping a cache may call a wrapped `mmap`, which may allocate. Setting `exited` makes
         // that nested call run with no cache.
         self.exited.set(true);
-        let acquire = || fork::enter(None).and_then(|_inside| heap().acquire_cache());
-        let cache = other.and_then(Self::cache).or_else(acquire);
+        let cache = self.in_a_call(|| heap().acquire_cache());
         self.exited.set(false);
         if let Some(cache) = cache {
             self.cache.set(Some(cache));
@@ -320,9 +344,6 @@ impl Slot {
     /// Points the slot to `stacks`, and registers it for the exit handler. The slot must be ready
     /// first, because `pthread_setspecific` may allocate.
     fn link(&self, stacks: *const Stacks) {
-        // The key may lead to this very slot, left there by the last thread on this stack.
-        let other = Self::current().filter(|other| !ptr::eq(*other, self));
-        self.next.set(other.map_or(ptr::null(), ptr::from_ref));
         self.stacks.set(stacks);
         if let Some(key) = start::exit_key() {
             // SAFETY: `at_thread_exit` expects this thread's slot.
@@ -337,19 +358,15 @@ impl Slot {
 /// # Safety
 /// `slot` is the value that [`Slot::link`] gave the key on this thread.
 pub(super) unsafe extern "C" fn at_thread_exit(slot: *mut c_void) {
-    let (mut slot, mut cache) = (slot.cast::<Slot>().cast_const(), None);
-    // SAFETY: these are this thread's slots, which last until it is gone.
-    while let Some(this) = unsafe { slot.as_ref() } {
-        let had_stacks = this.has_stacks();
-        let stacks = this.stacks.replace(&EMPTY);
-        cache = this.cache.take();
-        this.exited.set(true);
-        NUMBERS.give_back(this.number.take().into());
-        if had_stacks && cache.is_none() {
-            // SAFETY: a guest's stacks are a mapping of their own, to which nothing leads now.
-            unsafe { Os.unmap(Pages::at(stacks.addr(), size_of::<Stacks>())) };
-        }
-        slot = this.next.get();
+    // SAFETY: this is the thread's slot, which lasts until the thread is gone.
+    let slot = unsafe { &*slot.cast::<Slot>() };
+    let had_stacks = slot.has_stacks();
+    let (stacks, cache) = (slot.stacks.replace(&EMPTY), slot.cache.take());
+    slot.exited.set(true);
+    NUMBERS.give_back(slot.number.take().into());
+    if had_stacks && cache.is_none() {
+        // SAFETY: a guest's stacks are a mapping of their own, to which nothing leads now.
+        unsafe { Os.unmap(Pages::at(stacks.addr(), size_of::<Stacks>())) };
     }
     let Some(cache) = cache.filter(|_| start::start()) else {
         return;
@@ -358,17 +375,10 @@ pub(super) unsafe extern "C" fn at_thread_exit(slot: *mut c_void) {
     // one checks again.
     let is_main = Os.current_thread().is_main();
     if is_main {
-        sweeper::pause(fork::patience());
+        sweeper::pause();
     }
-    // The cache may have a new owner before this call ends, so we cannot pass the gate on its count.
-    let Some(inside) = fork::enter(None).or_else(|| is_main.then(fork::enter_patiently)?) else {
-        // A fork keeps us out. A sweep will drain the cache, or a new thread will adopt it. If this is
-        // the main thread, the background thread stays paused: it would take the cache as proof that we live.
-        return;
-    };
     // SAFETY: the cache was this thread's, which can no longer reach it.
-    unsafe { heap().retire_cache(cache) };
-    drop(inside);
+    slot.in_a_call(|| unsafe { heap().retire_cache(cache) });
     if is_main {
         sweeper::resume();
     }

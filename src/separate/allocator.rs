@@ -17,6 +17,9 @@ pub mod raw {
     #[inline(always)]
     fn pop<D: EntryPoint>(heap: &Core, size: usize, align: usize) -> Option<*mut u8> {
         let (class, cache) = (Class::of(size, align)?, heap.caches.own(D::slot())?);
+        if heap.is_inherited() {
+            return None;
+        }
         // SAFETY: the cache is the calling thread's.
         unsafe { cache.stacks().pop(class) }.map(Block::as_ptr)
     }

@@ -232,10 +232,11 @@ impl Core {
     }
 
     /// Stops the program if a flush has found an invalid or double free. The flush holds locks, so
-    /// it only records the address.
+    /// it only records the address. The background thread cannot say why, so it leaves that to the
+    /// heap's next slow call.
     #[inline]
     pub(super) fn stop_at_bad_block(&self) {
-        if self.bad_block.get() != 0 {
+        if self.bad_block.get() != 0 && !os::spawn::has_closed_files() {
             self.bad_pointer(Block(self.bad_block.swap(0)));
         }
     }

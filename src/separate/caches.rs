@@ -4,7 +4,7 @@
 //! finds its cache by its [number](Slot::number). When a thread exits, its cached blocks go to a
 //! sweep, or to the next thread that gets its number.
 
-use super::{Core, Source};
+use super::Core;
 use crate::address::Block;
 use crate::arena::{Span, SpanBackend};
 use crate::cache::{Depot, Fence, LightCache, Stops};
@@ -14,7 +14,7 @@ use crate::meta::List;
 use crate::os::{Os, System};
 use crate::process::thread::{NUMBERS, Slot, THREAD_NUMBERS};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicPtr, Cell, Counter};
+use crate::sync::{AtomicPtr, Cell, Counter, generation};
 use std::cell::RefCell;
 use std::ptr::{self, NonNull};
 
@@ -68,7 +68,7 @@ impl Caches {
     /// An upper bound on the bytes that the caches hold.
     #[inline]
     pub(super) fn granted(&self) -> usize {
-        self.granted.get()
+        self.granted.level()
     }
 
     /// The bytes of their blocks, and of the caches themselves.
@@ -210,21 +210,11 @@ impl Core {
         }
     }
 
-    /// Whether the heap lies in the caller's memory and was made before a fork, in the parent.
-    #[inline]
+    /// Whether the heap lies in the caller's memory, and this is a forked child. It then gives no
+    /// blocks, because the parent may be using the same memory.
+    #[inline(always)]
     pub(super) fn is_inherited(&self) -> bool {
-        matches!(&self.source, Source::Fixed(fixed) if fixed.is_inherited.load(Relaxed))
-    }
-
-    /// In a forked child, makes a heap in the caller's memory refuse all allocations, including
-    /// those that its caches could serve.
-    pub(super) fn note_inherited(&self) {
-        if let Source::Fixed(fixed) = &self.source {
-            fixed.is_inherited.store(true, Relaxed);
-            self.stop_caches();
-            // SAFETY: a new child has no other thread.
-            self.drain_stopped(unsafe { STOPS.fence(|| true) });
-        }
+        self.generation != 0 && self.generation != generation::current()
     }
 
     /// # Safety

@@ -8,7 +8,7 @@ use crate::address::{Block, PAGE, Pages};
 use crate::extent::{Age, Extent, Extents, RECORDS, Site, State};
 use crate::meta::{self, Record, Slab};
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicBool, AtomicPtr, Guard, Lock};
+use crate::sync::{AtomicPtr, Guard, Lock};
 use std::ptr::{self, NonNull};
 
 pub(super) struct Fixed {
@@ -18,8 +18,6 @@ pub(super) struct Fixed {
     map: NonNull<[AtomicPtr<()>]>,
     /// Free extents always count as dirty, because this memory is never purged.
     extents: NonNull<Lock<Extents>>,
-    /// Set in a forked child before it has other threads. If the memory is shared, the parent goes on using it.
-    pub(super) is_inherited: AtomicBool,
 }
 
 impl Fixed {
@@ -36,7 +34,6 @@ impl Fixed {
             pages,
             map: NonNull::slice_from_raw_parts(map, count),
             extents,
-            is_inherited: AtomicBool::new(false),
         };
         // SAFETY: `extents` is new and sized for this value. If adding the region fails, no extent
         // has been handed out, so `fixed` can be destroyed.

@@ -4,6 +4,7 @@ use super::builder::Keeper;
 use super::{Core, HeapBuilder, registry};
 use crate::array::Handler;
 use crate::heap::Stats;
+use crate::process::overdraft::PastLimits;
 use crate::process::thread::{EntryPoint, Native};
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -93,6 +94,8 @@ impl Heap {
 
     /// This heap as the source of buffers' data. The handler and its buffers keep the heap alive.
     pub fn handler(&self) -> Handler {
+        // This allocates a few bytes, and has no way to report a refusal.
+        let _past_limits = PastLimits::begin();
         Handler::new(self.clone())
     }
 

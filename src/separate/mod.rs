@@ -36,9 +36,9 @@ use crate::backend::Usage;
 use crate::heap::Stats;
 use crate::meta;
 use crate::os::tools;
-use crate::process::lender::between_forks;
+use crate::process;
 use crate::process::thread::{EntryPoint, Native, Slot};
-use crate::sync::{Cell, Counter, Lock};
+use crate::sync::{Cell, Counter, Lock, generation};
 use builder::Keeper;
 use caches::Caches;
 use fixed::Fixed;
@@ -57,6 +57,8 @@ enum Source {
 struct Core {
     caches: Caches,
     source: Source,
+    /// For a heap in the caller's memory, the generation that made it. Otherwise 0.
+    generation: u32,
     parent: Parent,
     /// `usage.resident()` is the bytes of all pieces, less their purged pages.
     usage: Usage,
@@ -87,6 +89,7 @@ impl Core {
         let core = unsafe {
             place.write(Self {
                 caches: Caches::new(),
+                generation: u32::from(matches!(source, Source::Fixed(_))) * generation::current(),
                 source,
                 parent,
                 usage: Usage::new(),
@@ -127,12 +130,13 @@ impl Core {
         }
     }
 
-    /// Runs `call`, which takes locks, inside the fork gate. Afterwards it makes sure that a sweep
+    /// Runs `call`, which takes locks. Afterwards it makes sure that a sweep
     /// will return what is cached.
     #[inline(always)]
     fn call<T>(&self, slot: &Slot, call: impl FnOnce() -> T) -> T {
         self.note_order();
-        let result = between_forks(slot, call);
+        process::start();
+        let result = slot.in_a_call(call);
         self.note_order();
         self.stop_at_bad_block();
         let [old, new] = self.note_reclaimable();
@@ -245,7 +249,7 @@ impl Source {
             match self {
                 Self::Lent => {}
                 Self::Fixed(fixed) => fixed.destroy(parent),
-                Self::Listed(listed) => listed.destroy(),
+                Self::Listed(listed) => listed.destroy(parent),
             }
         }
     }

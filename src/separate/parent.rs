@@ -4,7 +4,7 @@ use super::registry;
 use crate::NdAlloc;
 use crate::address::{KIB, Pages};
 use crate::entry;
-use crate::meta::SlabSource;
+use crate::meta::{SlabSource, TableMemory};
 use crate::process::extras::Extras;
 use crate::process::forward;
 use crate::process::lender::Lender;
@@ -91,5 +91,16 @@ impl SlabSource for Parent {
         NonNull::new(page.first_block().as_ptr())
             .inspect(|&page| unsafe { self.free(page, SLAB_PAGE) });
         true
+    }
+}
+
+impl TableMemory for Parent {
+    fn allocate_table(&self, bytes: usize) -> Option<NonNull<u8>> {
+        self.allocate(bytes)
+    }
+
+    unsafe fn free_table(&self, table: NonNull<u8>, bytes: usize) {
+        // SAFETY: it is a block from `allocate_table`, which nothing uses again.
+        unsafe { self.free(table, bytes) };
     }
 }

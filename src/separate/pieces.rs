@@ -13,7 +13,7 @@ use crate::heap::Loan;
 use crate::meta::{self, Record, Slab, SlabSource};
 use crate::os::{Os, System};
 use crate::process::FAST;
-use crate::sync::Cell;
+use crate::sync::{Cell, Recover};
 use std::ptr::{self, NonNull};
 
 /// Where a piece's pages came from. The origin may have more pages than the piece counts.
@@ -36,6 +36,12 @@ pub(super) struct Piece {
 }
 
 pub(super) struct Pieces(Slab<Piece>);
+
+impl Recover for Pieces {
+    fn recover(&mut self) {
+        self.0.recover();
+    }
+}
 
 impl Pieces {
     pub(super) fn new() -> Self {

@@ -3,11 +3,9 @@
 //! A visit makes system calls, so it drops the list's lock and keeps its heap alive with a count
 //! instead. Whoever drops the last count destroys the heap.
 
+use super::Core;
 use super::caches::fence_all_threads;
-use super::{Core, Source};
 use crate::meta::{Linked, Links, List, Record};
-use crate::process::borrowers::IN_CHILD;
-use crate::process::lender::{between_forks, unless_forking};
 use crate::process::thread::{EntryPoint, Native};
 use crate::sync::{Cell, Lock};
 use std::ptr::NonNull;
@@ -39,13 +37,9 @@ impl Linked for Core {
 /// # Safety
 /// The heap is new, and is ended only by [`remove`].
 pub(super) unsafe fn add(heap: NonNull<Core>) {
-    between_forks(Native::slot(), || {
-        _ = IN_CHILD.set(in_child);
-        // SAFETY: `heap` points to a `Core`, which is not freed until it has left the list.
-        HEAPS
-            .lock()
-            .push_back(unsafe { Record::restore(heap.cast()) });
-    });
+    // SAFETY: `heap` points to a `Core`, which is not freed until it has left the list.
+    let heap = unsafe { Record::<Core>::restore(heap.cast()) };
+    heap.control(|| HEAPS.lock().push_back(heap));
 }
 
 /// Destroys a heap. If a sweep is visiting it, that sweep does so when it finishes. A sweep never
@@ -55,7 +49,8 @@ pub(super) unsafe fn add(heap: NonNull<Core>) {
 /// It was added, and the program does not use it again.
 pub(super) unsafe fn remove(heap: NonNull<Core>) {
     // SAFETY: the program's count keeps the heap alive until `let_go` gives that count up.
-    let parent = between_forks(Native::slot(), || unsafe {
+    let parent = Native::slot().in_a_call(|| unsafe {
+        heap.as_ref().stop_at_bad_block();
         let parent = heap.as_ref().parent;
         let_go(Record::restore(heap.cast()));
         parent
@@ -98,21 +93,14 @@ fn visit_each(wanted: impl Fn(&Core) -> bool, mut visit: impl FnMut(&Core)) {
 pub(super) extern "C" fn sweep(everything: bool) -> usize {
     let is_wanted = |heap: &Core| heap.reclaimable() + heap.reported.get() > 0;
     let (mut is_any_stopped, mut returned) = (false, 0);
-    unless_forking(|| {
-        visit_each(is_wanted, |heap| is_any_stopped |= heap.stop_caches());
-        let fence = is_any_stopped.then(fence_all_threads);
-        visit_each(is_wanted, |heap| {
-            fence.inspect(|&fence| heap.drain_stopped(fence));
-            returned += heap.sweep_spans(everything);
-            heap.stop_at_bad_block();
-            let [old, new] = heap.note_reclaimable();
-            heap.parent.report_quietly(old, new);
-        });
+    visit_each(is_wanted, |heap| is_any_stopped |= heap.stop_caches());
+    let fence = is_any_stopped.then(fence_all_threads);
+    visit_each(is_wanted, |heap| {
+        fence.inspect(|&fence| heap.drain_stopped(fence));
+        returned += heap.sweep_spans(everything);
+        heap.stop_at_bad_block();
+        let [old, new] = heap.note_reclaimable();
+        heap.parent.report_quietly(old, new);
     });
     returned
-}
-
-fn in_child() {
-    let is_fixed = |heap: &Core| matches!(heap.source, Source::Fixed(_));
-    unless_forking(|| visit_each(is_fixed, Core::note_inherited));
 }

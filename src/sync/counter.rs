@@ -24,6 +24,13 @@ impl Counter {
         self.0.load(Relaxed)
     }
 
+    /// The value, or 0 if it is negative. That can happen to a sum whose changes arrive out of
+    /// order, or one of whose changes a fork has cut off.
+    #[inline]
+    pub(crate) fn level(&self) -> usize {
+        self.get().cast_signed().max(0).cast_unsigned()
+    }
+
     #[inline]
     pub(crate) fn set(&self, value: usize) {
         self.written().store(value, Relaxed);

@@ -1,25 +1,42 @@
-//! A lock over a futex. It never allocates, as `parking_lot`'s mutex does when it parks.
+//! A lock over a futex, which a forked child can take over from a thread that the fork left behind.
+//! It never allocates, as `parking_lot`'s mutex does when it parks.
 //!
-//! | word        | meaning                       | who leaves this state                           |
-//! |-------------|-------------------------------|-------------------------------------------------|
-//! | `FREE`      | nobody holds it               | anyone, by taking it                            |
-//! | `HELD`      | held, nobody sleeps on it     | the holder, to `FREE`; a waiter, to `CONTENDED` |
-//! | `CONTENDED` | held, someone may sleep on it | the holder, who then wakes one                  |
+//! The word is 0 while the lock is free. Otherwise it holds the [generation] in which the lock was
+//! taken, and a bit that says whether a thread may be sleeping on it. A holder of an earlier
+//! generation is gone, so the next taker replaces it, and [recovers](Recover) the value.
 //!
 //! Taking it is `Acquire`, and pairs with the `Release` of the last holder's unlock.
 
 use super::Ordering::{Acquire, Relaxed, Release};
-use super::{Futex, MODEL, audit, constructor};
+use super::{Futex, MODEL, audit, constructor, generation};
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::time::Duration;
 
 const FREE: u32 = 0;
-const HELD: u32 = 1;
-const CONTENDED: u32 = 2;
+const CONTENDED: u32 = 1;
 
 /// Locks are held for a microsecond or two, which is less than it costs to sleep and be woken.
 const SPINS: usize = if MODEL { 0 } else { 200 };
+
+/// A signal handler may fork while its thread sleeps on a lock, and return in the child. The kernel
+/// would resume a sleep that has no timeout.
+const LONGEST_SLEEP: Option<Duration> = match MODEL {
+    true => None,
+    false => Some(Duration::from_millis(100)),
+};
+
+/// A value that can be made whole after its lock's holder stopped at any instruction.
+pub(crate) trait Recover {
+    /// The holder's writes up to some [`order_writes`](super::order_writes) have been made, and any
+    /// of those that follow it up to the next. What the holder was working on may be leaked.
+    fn recover(&mut self);
+}
+
+impl Recover for () {
+    fn recover(&mut self) {}
+}
 
 pub(crate) struct Lock<T> {
     word: Futex,
@@ -36,34 +53,57 @@ impl<T> Lock<T> {
             Self { word: Futex::new(), value: UnsafeCell::new(value) }
         }
     }
+}
 
+impl<T: Recover> Lock<T> {
     #[inline]
     pub(crate) fn lock(&self) -> Guard<'_, T> {
-        if !try_take(&self.word) {
-            take_contended(&self.word);
-        }
+        let was_abandoned = !try_take(&self.word) && take_contended(&self.word);
+        let mut guard = Guard(self, PhantomData);
         audit::note_lock(&self.word);
-        Guard(self, PhantomData)
+        if was_abandoned {
+            recover(&mut *guard);
+        }
+        guard
     }
+}
+
+#[cold]
+#[inline(never)]
+fn recover(value: &mut impl Recover) {
+    value.recover();
+}
+
+/// The word of a lock that a thread of this process holds.
+#[inline]
+fn held() -> u32 {
+    generation::current() << 1
 }
 
 #[inline]
 fn try_take(word: &Futex) -> bool {
-    word.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
+    (word.compare_exchange(FREE, held(), Acquire, Relaxed)).is_ok()
 }
 
+/// True if the last holder was left behind by a fork.
 #[cold]
-fn take_contended(word: &Futex) {
+fn take_contended(word: &Futex) -> bool {
     for _ in std::iter::repeat_n((), SPINS) {
         if word.load(Relaxed) == FREE && try_take(word) {
-            return;
+            return false;
         }
         std::hint::spin_loop();
     }
-    // Other threads may be asleep too, so we take the lock as `CONTENDED`, and our unlock wakes the
-    // next.
-    while word.swap(CONTENDED, Acquire) != FREE {
-        word.wait(CONTENDED, None);
+    loop {
+        generation::check_for_lost_threads();
+        // Other threads may be asleep too, so we take the lock as `CONTENDED`, and our unlock wakes
+        // the next.
+        let ours = held() | CONTENDED;
+        match word.swap(ours, Acquire) {
+            FREE => return false,
+            old if old | CONTENDED != ours => return true,
+            _ => word.wait(ours, LONGEST_SLEEP),
+        }
     }
 }
 
@@ -91,8 +131,7 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        audit::note_unlock();
-        if self.0.word.swap(FREE, Release) == CONTENDED {
+        if audit::may_unlock() && self.0.word.swap(FREE, Release) & CONTENDED != 0 {
             self.0.word.wake_one();
         }
     }
@@ -100,23 +139,50 @@ impl<T> Drop for Guard<'_, T> {
 
 #[cfg(all(test, loom))]
 mod loom_models {
-    use super::Lock;
-    use crate::sync::{Cell, explore};
+    use super::{Lock, Recover};
+    use crate::sync::{Cell, audit, explore};
     use std::rc::Rc;
+
+    /// Always, when whole: the first two are equal.
+    struct Counts([Cell<u32>; 2], Cell<u32>);
+
+    impl Recover for Counts {
+        fn recover(&mut self) {
+            self.0[0].set(self.0[1].get());
+            self.1.set(self.1.get() + 1);
+        }
+    }
+
+    /// Three threads add one each. The result is the sum, and how often it was recovered.
+    fn add_on_three_threads(first: fn(&Lock<Counts>)) -> (u32, u32) {
+        let counts = Rc::new(Lock::new(Counts([0, 0].map(Cell::new), Cell::new(0))));
+        first(&counts);
+        let add = |counts: Rc<Lock<Counts>>| {
+            let counts = counts.lock();
+            assert_eq!(counts.0[0].get(), counts.0[1].get());
+            counts.0.iter().for_each(|one| one.set(one.get() + 1));
+        };
+        let others = [counts.clone(), counts.clone()];
+        let others = others.map(|counts| loom::thread::spawn(move || add(counts)));
+        add(counts.clone());
+        others.into_iter().for_each(|other| other.join().unwrap());
+        let counts = counts.lock();
+        (counts.0[0].get(), counts.1.get())
+    }
 
     #[test]
     fn three_threads_take_turns_and_none_sleeps_for_ever() {
-        explore(3, || {
-            let count = Rc::new(Lock::new(Cell::new(0)));
-            let add = |count: Rc<Lock<Cell<u32>>>| {
-                let count = count.lock();
-                count.set(count.get() + 1);
-            };
-            let others = [count.clone(), count.clone()];
-            let others = others.map(|count| loom::thread::spawn(move || add(count)));
-            add(count.clone());
-            others.into_iter().for_each(|other| other.join().unwrap());
-            assert_eq!(count.lock().get(), 3);
-        });
+        explore(3, || assert_eq!(add_on_three_threads(|_| ()), (3, 0)));
+    }
+
+    #[test]
+    fn one_of_a_childs_threads_recovers_what_was_held_at_the_fork() {
+        let vanish = |counts: &Lock<Counts>| {
+            let counts = counts.lock();
+            counts.0[0].set(7);
+            std::mem::forget(counts);
+            audit::simulate_fork();
+        };
+        explore(3, move || assert_eq!(add_on_three_threads(vanish), (3, 1)));
     }
 }

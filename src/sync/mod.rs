@@ -2,6 +2,7 @@
 
 pub(crate) mod audit;
 mod counter;
+pub(crate) mod generation;
 mod lock;
 #[cfg(all(test, loom))]
 mod model;
@@ -9,16 +10,19 @@ mod numbers;
 mod publish;
 
 pub(crate) use counter::Counter;
-pub(crate) use lock::{Guard, Lock};
+pub(crate) use lock::{Guard, Lock, Recover};
 pub(crate) use numbers::Numbers;
 #[cfg(not(all(test, loom)))]
 pub use publish::publish;
 pub(crate) use std::sync::atomic::Ordering;
 
+#[cfg(any(all(test, not(loom)), fuzzing))]
+pub(crate) use audit::Cell;
+#[cfg(not(any(test, fuzzing)))]
+pub(crate) use std::cell::Cell;
 #[cfg(not(all(test, loom)))]
 pub(crate) use {
     crate::os::Futex,
-    std::cell::Cell,
     std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize, fence},
     unmodelled::AtomicU64,
 };
@@ -53,6 +57,13 @@ pub(crate) fn light_fence() {
     } else {
         std::sync::atomic::compiler_fence(Ordering::SeqCst);
     }
+}
+
+/// Keeps the compiler from moving a write across this point, for the sake of [`Recover`]. The CPU
+/// needs no such order: a child has all of a thread's writes up to some instruction.
+#[inline(always)]
+pub(crate) fn order_writes() {
+    std::sync::atomic::compiler_fence(Ordering::SeqCst);
 }
 
 /// Tells the compiler that the branch which calls it is seldom taken.

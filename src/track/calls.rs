@@ -63,15 +63,15 @@ pub(crate) unsafe fn free<D: EntryPoint>(block: *mut u8, size: Option<usize>) {
 /// As for [`free`].
 #[inline]
 unsafe fn forget_and_release<D: EntryPoint>(flags: Flags, block: *mut u8, size: Option<usize>) {
-    unsafe fn after_the_fork<D: EntryPoint>(block: *mut u8) {
-        // SAFETY: the caller of `forget_and_release` gave up `block`, and `postpone` calls this
-        // once.
-        unsafe { forget_and_release::<D>(switch::flags(), block, None) }
-    }
-    // SAFETY: the block is given up once, now or after the fork.
+    sampler::take(flags, block);
+    // SAFETY: the caller gives up `block`, and only one of these calls takes it. The page map gives its class.
     unsafe {
-        if sampler::take(flags, block).is_none() || !release::<D>(flags, block, size) {
-            process::postpone(after_the_fork::<D>, block);
+        if flags.has(Flags::CHECKED) {
+            return checked::free(D::slot(), block, size);
+        }
+        let class = FAST.page_map().class(Block::from_ptr(block));
+        if !D::stacks().push_if_new(class, Block::from_ptr(block)) {
+            process::free(D::slot(), block);
         }
     }
 }
@@ -96,7 +96,7 @@ pub(crate) unsafe fn reallocate<D: EntryPoint>(
     // SAFETY: the caller owns `block` and gives it up on success, as this function requires.
     // `sample` calls this closure again only after a failure, which leaves `block` intact.
     let new = sampler::sample(&D::slot().track, flags, size, align, |align| unsafe {
-        if flags.has(Flags::CHECKED) || flags.has(Flags::HOOKED) || old_sample.is_none() {
+        if flags.has(Flags::CHECKED) || flags.has(Flags::HOOKED) {
             relocate::<D>(flags, block, old_size, size, align)
         } else {
             in_cache(align).unwrap_or_else(|| process::reallocate(D::slot(), block, size, align))
@@ -109,7 +109,7 @@ pub(crate) unsafe fn reallocate<D: EntryPoint>(
     if let Some(tag) = tag {
         tag.put(block);
     }
-    if let Some(sample) = old_sample.flatten() {
+    if let Some(sample) = old_sample {
         sampler::put_back(block, sample);
     }
     new
@@ -170,25 +170,6 @@ fn obtain<D: EntryPoint>(flags: Flags, size: usize, align: usize, zeroed: bool) 
         || process::allocate(D::slot(), size, align, zeroed),
         Block::as_ptr,
     )
-}
-
-/// False if a fork is in the way.
-///
-/// # Safety
-/// Unless this gives false, as for [`process::free`].
-#[inline]
-unsafe fn release<D: EntryPoint>(flags: Flags, block: *mut u8, size: Option<usize>) -> bool {
-    // SAFETY: the caller gives up `block`, and only one of these calls takes it. The page map gives its class.
-    unsafe {
-        if flags.has(Flags::CHECKED) {
-            return checked::free(D::slot(), block, size);
-        }
-        let class = FAST.page_map().class(Block::from_ptr(block));
-        if !D::stacks().push_if_new(class, Block::from_ptr(block)) {
-            process::free(D::slot(), block);
-        }
-    }
-    true
 }
 
 /// In checked mode this is the size that was asked for, because the bytes beyond it are a guard.

@@ -41,20 +41,11 @@ pub use hooks::{Allocation, Hook, HookGuard, add_hook};
 pub use profile::{HeapProfile, Totals};
 
 crate::os::at_load! {
-    crate::process::on_new_process(crate::process::Recovery {
-        before_any_call: forget_other_threads,
-        once_ready: hooks::publish_again,
+    crate::process::on_new_process(|| {
+        symbols::forget_other_threads();
+        hooks::forget_other_threads();
+        hooks::publish_again();
     });
-}
-
-fn forget_other_threads() {
-    // SAFETY: `process` calls this in a new child, before any of its threads can take these locks.
-    unsafe {
-        checked::LEDGER.unlock_in_child();
-        sampler::SAMPLES.unlock_in_child();
-    }
-    symbols::forget_other_threads();
-    hooks::forget_other_threads();
 }
 
 #[cfg(doctest)]

@@ -124,7 +124,7 @@ impl HeapProfile {
 
     /// `read` must not use the heap.
     fn read<T>(&self, read: impl FnOnce(&Samples) -> T) -> T {
-        let result = SAMPLES.read(|samples| samples.as_ref().map(read));
+        let result = SAMPLES.lock().as_ref().map(read);
         result.expect("there are samples for as long as there is a profile")
     }
 }
@@ -132,7 +132,8 @@ impl HeapProfile {
 impl Drop for HeapProfile {
     fn drop(&mut self) {
         // The tables are unmapped once the lock is released.
-        drop(SAMPLES.change_after_any_fork(Option::take));
+        let samples = SAMPLES.lock().take();
+        drop(samples);
     }
 }
 

@@ -20,16 +20,16 @@ use crate::address::PAGE;
 use crate::class::Class;
 use crate::policy::tracking::{COUNTDOWN_STEP, MAX_INTERVAL};
 use crate::process::thread::TrackState;
-use crate::process::{ForkSafe, forward, host};
-use crate::sync::AtomicU8;
+use crate::process::{forward, host};
 use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicU8, Lock, Recover};
 use std::ops::AddAssign;
 
 /// The least alignment that no class has.
 pub(crate) const ALIGN: usize = 2 * PAGE;
 
 /// No other lock is taken under this one.
-pub(super) static SAMPLES: ForkSafe<Option<Samples>> = ForkSafe::new(None);
+pub(super) static SAMPLES: Lock<Option<Samples>> = Lock::new(None);
 
 /// The number of the last profile, which wraps but is 0 only before the first. It changes under the lock above, and guards no
 /// other memory.
@@ -74,7 +74,27 @@ pub(super) struct Samples {
     random: fastrand::Rng,
 }
 
+/// The profile goes on, with none of the parent's samples.
+impl Recover for Option<Samples> {
+    fn recover(&mut self) {
+        if let Some(samples) = self {
+            let (interval, seed) = (samples.interval.max(1), samples.random.get_seed());
+            std::mem::forget(self.replace(Samples::new(interval, seed)));
+        }
+    }
+}
+
 impl Samples {
+    fn new(interval: usize, seed: u64) -> Self {
+        Self {
+            interval,
+            sites: Sites::new(),
+            allocated: table(),
+            live: table(),
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
     fn draw(&mut self) -> u32 {
         (-(1.0 - self.random.f64()).ln() * self.interval as f64) as u32
     }
@@ -108,25 +128,19 @@ pub(super) fn start(interval: usize, seed: u64) -> bool {
         if samples.is_some() {
             return false;
         }
-        *samples = Some(Samples {
-            interval,
-            sites: Sites::new(),
-            allocated: table(),
-            live: table(),
-            random: fastrand::Rng::with_seed(seed),
-        });
+        *samples = Some(Samples::new(interval, seed));
         PROFILE.store(PROFILE.load(Relaxed) % u8::MAX + 1, Relaxed);
         true
     };
-    let started = SAMPLES.change_after_any_fork(start);
+    let started = start(&mut SAMPLES.lock());
     settle(TrackState::current());
     started
 }
 
-/// Changes the samples of this profile, if it is running and no fork is in the way.
+/// Changes the samples of this profile, if it is running.
 fn with_running<T>(profile: u8, change: impl FnOnce(&mut Samples) -> T) -> Option<T> {
     let is_current = || profile == PROFILE.load(Relaxed);
-    SAMPLES.change(|samples| samples.as_mut().filter(|_| is_current()).map(change))?
+    SAMPLES.lock().as_mut().filter(|_| is_current()).map(change)
 }
 
 /// As [`with_running`], for a change that adds to the tables.
@@ -239,21 +253,17 @@ fn record(thread: &TrackState, block: *mut u8, size: usize) {
     });
 }
 
-/// Removes a block from the live samples. `Some(None)` if it was not sampled. `None` if it was, but
-/// a fork is in the way.
+/// Removes a block from the live samples.
 #[inline]
-pub(super) fn take(flags: Flags, block: *mut u8) -> Option<Option<Sample>> {
+pub(super) fn take(flags: Flags, block: *mut u8) -> Option<Sample> {
     let address = block.addr();
     // A large block of the heap's starts on a page. One that is checked or forwarded may start anywhere.
     let may_start_here =
         || address.is_multiple_of(PAGE) || flags.has(Flags::CHECKED) || forward::may_have_blocks();
     if !flags.has(Flags::PROFILED) || !may_start_here() {
-        return Some(None);
+        return None;
     }
-    let is_sampled =
-        |samples: &Option<Samples>| samples.iter().any(|all| all.live.contains_key(&address));
-    let taken = SAMPLES.change(|samples| samples.as_mut()?.live.remove(&address));
-    taken.or_else(|| (!SAMPLES.read(is_sampled)).then_some(None))
+    SAMPLES.lock().as_mut()?.live.remove(&address)
 }
 
 /// Undoes [`take`].

@@ -4,7 +4,7 @@
 
 use super::table::{self, Table, has_room, insert, table};
 use crate::os::keeping_errno;
-use crate::process::ForkSafe;
+use crate::sync::{Lock, Recover};
 use std::fmt;
 
 /// Frames beyond this many, counted from the innermost, are left out.
@@ -84,7 +84,7 @@ pub(super) struct Site(u32);
 
 impl Site {
     /// The root of all stacks, and so the empty one.
-    const UNKNOWN: Self = Self(u32::MAX);
+    pub(super) const UNKNOWN: Self = Self(u32::MAX);
     /// The root of all texts.
     const TEXT: Self = Self(u32::MAX - 1);
 }
@@ -108,13 +108,16 @@ impl Sites {
     }
 
     /// As [`table::make_room`].
-    pub(super) fn make_room<T>(owner: &ForkSafe<T>, find: fn(&mut T) -> Option<&mut Self>) -> bool {
+    pub(super) fn make_room<T: Recover>(
+        owner: &Lock<T>,
+        find: fn(&mut T) -> Option<&mut Self>,
+    ) -> bool {
         table::make_room(owner, |owner| Some(&mut find(owner)?.children))
             && table::make_room(owner, |owner| Some(&mut find(owner)?.parents))
     }
 
     /// A copy that can give origins, but not store them.
-    pub(super) fn copy<T>(owner: &ForkSafe<T>, find: fn(&T) -> Option<&Self>) -> Self {
+    pub(super) fn copy<T: Recover>(owner: &Lock<T>, find: fn(&T) -> Option<&Self>) -> Self {
         Self {
             children: table(),
             parents: table::copy(owner, |owner| Some(&find(owner)?.parents)),

@@ -1,10 +1,11 @@
 //! Turns on the tools that need to see every call: checked mode, hooks, and forwarding to memray.
 
 use super::flags::{Flags, TRACKING};
-use crate::process::{self, ForkSafe};
+use crate::process;
+use crate::sync::Lock;
 
 /// Taken before the heap's locks, and never while waiting for a hook.
-static SWITCHING: ForkSafe<()> = ForkSafe::new(());
+static SWITCHING: Lock<()> = Lock::new(());
 
 /// The flags, once the environment has had its say.
 #[inline]
@@ -30,13 +31,12 @@ pub(super) fn flags() -> Flags {
 /// Sets or clears `flag`, and makes every stack miss for as long as any tool needs that.
 pub(super) fn switch(flag: Flags, is_on: impl FnOnce() -> bool) {
     flags();
-    SWITCHING.change_after_any_fork(|()| {
-        match is_on() {
-            true => TRACKING.set(flag),
-            false => TRACKING.clear(flag),
-        }
-        process::heap().force_slow_path(TRACKING.flags().has(Flags::EVERY_CALL));
-    });
+    let _lock = SWITCHING.lock();
+    match is_on() {
+        true => TRACKING.set(flag),
+        false => TRACKING.clear(flag),
+    }
+    process::heap().force_slow_path(TRACKING.flags().has(Flags::EVERY_CALL));
 }
 
 /// From now on, forwards requests to `malloc` whenever a profiler such as memray has redirected it.

@@ -5,8 +5,9 @@
 //! table with the lock dropped.
 
 use crate::address::{PAGE, Pages};
+use crate::meta::TableMemory;
 use crate::os::{Os, System};
-use crate::process::ForkSafe;
+use crate::sync::{Lock, Recover};
 use hashbrown_allocator::alloc::{AllocError, Allocator, Layout};
 use rustc_hash::FxBuildHasher;
 use std::hash::Hash;
@@ -32,8 +33,8 @@ pub(super) fn insert<K: Hash + Eq, V>(table: &mut Table<K, V>, key: K, value: V)
 
 /// Replaces the table that `find` gives with a larger one, if it lacks room. False if the system has no
 /// memory for that.
-pub(super) fn make_room<T, K: Hash + Eq, V>(
-    owner: &ForkSafe<T>,
+pub(super) fn make_room<T: Recover, K: Hash + Eq, V>(
+    owner: &Lock<T>,
     find: impl Fn(&mut T) -> Option<&mut Table<K, V>>,
 ) -> bool {
     let if_full = |owner: &mut T| {
@@ -41,27 +42,24 @@ pub(super) fn make_room<T, K: Hash + Eq, V>(
             .filter(|old| !has_room(old))
             .map(|old| old.len())
     };
-    let Some(entries) = owner.change(if_full).flatten() else {
+    let Some(entries) = if_full(&mut owner.lock()) else {
         return true;
     };
     let mut new = table();
     if new.try_reserve(entries + entries / 2 + 2 * ROOM).is_err() {
         return false;
     }
-    owner.change(|owner| {
-        if let Some(old) =
-            find(owner).filter(|old| !has_room(old) && old.len() + ROOM <= new.capacity())
-        {
-            new.extend(old.drain());
-            std::mem::swap(old, &mut new);
-        }
-    });
+    let fits = |old: &&mut Table<K, V>| !has_room(old) && old.len() + ROOM <= new.capacity();
+    if let Some(old) = find(&mut owner.lock()).filter(fits) {
+        new.extend(old.drain());
+        std::mem::swap(old, &mut new);
+    }
     true
 }
 
 /// A copy of the table that `find` gives.
-pub(super) fn copy<T, K: Hash + Eq + Copy, V: Copy>(
-    owner: &ForkSafe<T>,
+pub(super) fn copy<T: Recover, K: Hash + Eq + Copy, V: Copy>(
+    owner: &Lock<T>,
     find: impl Fn(&T) -> Option<&Table<K, V>>,
 ) -> Table<K, V> {
     let mut copy = table();
@@ -77,7 +75,8 @@ pub(super) fn copy<T, K: Hash + Eq + Copy, V: Copy>(
             None
         }
     };
-    while let Some(entries) = owner.read(|owner| fill(owner, &mut copy)) {
+    let fill = |copy: &mut Table<K, V>| fill(&owner.lock(), copy);
+    while let Some(entries) = fill(&mut copy) {
         copy.reserve(entries + ROOM);
     }
     copy
@@ -86,18 +85,28 @@ pub(super) fn copy<T, K: Hash + Eq + Copy, V: Copy>(
 #[derive(Clone, Copy)]
 pub(super) struct Mapped;
 
+impl TableMemory for Mapped {
+    fn allocate_table(&self, bytes: usize) -> Option<NonNull<u8>> {
+        NonNull::new(Os.map_metadata(bytes)?.first_block().as_ptr())
+    }
+
+    unsafe fn free_table(&self, table: NonNull<u8>, bytes: usize) {
+        // SAFETY: it was mapped with this size, and the caller does not use it again. If unmapping
+        // fails, the mapping only leaks.
+        unsafe { Os.unmap(Pages::at(table.addr().get(), bytes)) };
+    }
+}
+
 // SAFETY: each block is a mapping of its own, which starts on a page and lasts until it is given back.
 unsafe impl Allocator for Mapped {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
-        let pages = (layout.align() <= PAGE).then(|| Os.map_metadata(layout.size()));
-        let start = pages.flatten().ok_or(AllocError)?.first_block().as_ptr();
-        let start = NonNull::new(start).ok_or(AllocError)?;
+        let start = (layout.align() <= PAGE).then(|| self.allocate_table(layout.size()));
+        let start = start.flatten().ok_or(AllocError)?;
         Ok(NonNull::slice_from_raw_parts(start, layout.size()))
     }
 
     unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
-        // SAFETY: `allocate` mapped `start` with this size, and the caller does not use it again.
-        // If unmapping fails, the mapping only leaks.
-        unsafe { Os.unmap(Pages::at(start.addr().get(), layout.size())) };
+        // SAFETY: `allocate` gave `start` for this size, and the caller does not use it again.
+        unsafe { self.free_table(start, layout.size()) };
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::block::{Block, many};
 use crate::common::concurrent::fork;
-use crate::common::{KIB, MIB};
+use crate::common::{KIB, MIB, eventually};
 use crate::compare::{Judge, in_child, judged};
 use crate::kernel::{Growth, resident_in};
 use crate::madvise::CALLS;
@@ -24,6 +24,9 @@ fn check_fork(
         blocks.retain(|_| kept(numbers.next().unwrap()));
         let before = CALLS.get();
         let [child] = in_child(|| {
+            // The child's first call sets about returning what the parent had cached.
+            drop(std::hint::black_box(Box::new(1)));
+            eventually("the child is small", || growth.now() <= child_limit);
             let child = growth.now();
             assert!(blocks.iter().all(|block| block.holds(0..size, 1)));
             [child]

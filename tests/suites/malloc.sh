@@ -8,7 +8,7 @@ preloaded() { LD_PRELOAD=$library "$@"; }
 echo "-- exports, and thread-local storage"
 same exports "$(printf '%s\n' malloc calloc realloc reallocarray free cfree free_sized free_aligned_sized \
     aligned_alloc memalign posix_memalign valloc pvalloc malloc_usable_size malloc_trim \
-    mallinfo mallinfo2 malloc_stats malloc_info __register_atfork ndalloc_host_{,extras_,pinned_bytes_}v1 unshare setns \
+    mallinfo mallinfo2 malloc_stats malloc_info ndalloc_host_{,extras_,pinned_bytes_}v1 unshare setns \
     setuid setgid seteuid setegid setreuid setregid setresuid setresgid setgroups initgroups capset prctl | sort)" "$(exports "$library")"
 tls=$(readelf --wide --segments "$library" | awk '$1 == "TLS" { print $6 }')
 ((tls > 0 && tls <= 256)) || fail "the TLS segment, which every thread carries, has $((tls)) bytes"
@@ -63,6 +63,8 @@ for run in as_malloc as_library; do
     same "a misspelt variable" $'ndalloc: ignoring NDALLOC_LIMT: there is no such setting; the nearest is NDALLOC_LIMIT\ngiven' \
         "$(NDALLOC_LIMT=32MiB NDALLOC_INSTALL=1 $run first_call 2>&1)"
 done
+compile -fno-pie -no-pie "$tests/without_pie.c" -o without_pie
+NDALLOC_IDLE_MS=100 preloaded ./without_pie
 same "warnings from a host and its guest" 1 "$(NDALLOC_LIMT=1 NDALLOC_IDLE_MS=50 preloaded ./privileges-linked rest 2>&1 | grep -c ignoring)"
 # It becomes setgid to a group that is not ours, which gives it no rights.
 compile -DLINKED -Iprefix/include "$tests/first_call.c" -o first_call-setgid prefix/lib/libndalloc.a -ldl -lm

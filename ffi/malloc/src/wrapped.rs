@@ -3,7 +3,7 @@
 use core::ffi::{CStr, c_char, c_int, c_ulong, c_void};
 
 use libc::{gid_t, uid_t};
-use ndalloc::entry::{register_fork_handlers, without_background_thread};
+use ndalloc::entry::without_background_thread;
 
 use crate::lookup::Function;
 
@@ -35,12 +35,7 @@ macro_rules! wrap {
     };
 }
 
-type Handler = Option<unsafe extern "C" fn()>;
-
 wrap! {
-    // What `pthread_atfork` calls.
-    __register_atfork(before: Handler, parent: Handler, child: Handler, library: *const c_void) by after_our_handlers;
-
     // The kernel refuses most of these to a process with a second thread.
     unshare(flags: c_int) by without_background_thread;
     setns(file: c_int, kind: c_int) by without_background_thread;
@@ -60,14 +55,6 @@ wrap! {
     capset(header: *mut c_void, sets: *const c_void) by without_background_thread;
     // `prctl` is variadic, but on our targets that does not change how integer arguments are passed.
     prctl(option: c_int, a: c_ulong, b: c_ulong, c: c_ulong, d: c_ulong) by |call| by_option(option, call);
-}
-
-/// Registers our fork handlers before the program's. Handlers run before a fork in reverse order of
-/// registration, so ours runs last. The program's handlers can then wait for threads that allocate,
-/// because the gate is still open.
-fn after_our_handlers(register: impl FnOnce() -> c_int) -> c_int {
-    register_fork_handlers();
-    register()
 }
 
 fn by_option(option: c_int, prctl: impl FnOnce() -> c_int) -> c_int {

@@ -100,6 +100,35 @@ static void signal_handler_may_fork_at_any_moment(void) {
     allocate_and_leave();
 }
 
+/* A crash reporter's child never returns to the call that the signal interrupted. */
+static void fork_and_stay_in_the_handler(int signal) {
+    int saved = errno;
+    (void)signal;
+    pid_t child = handler_forks % 2 ? fork() : (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+    if (child == 0) {
+        static char *blocks[600];
+        for (size_t i = 0; i < COUNT(blocks); i++) *(size_t *)(blocks[i] = malloc(8 << i % 16)) = i;
+        malloc_trim(0);
+        for (size_t i = 0; i < COUNT(blocks); i++) CHECK(*(size_t *)blocks[i] == i);
+        for (size_t i = 0; i < COUNT(blocks); i++) free(blocks[i]);
+        _exit(!malloc_trim(0) && !getenv("NDALLOC_CHECK"));
+    }
+    CHECK(finish_child(child) == 0);
+    handler_forks++;
+    errno = saved;
+}
+
+static void child_may_allocate_inside_the_signal_handler_that_forked(void) {
+    uint64_t state = 5;
+    CHECK(signal(SIGPROF, fork_and_stay_in_the_handler) != SIG_ERR);
+    CHECK(setitimer(ITIMER_PROF, &(struct itimerval){{0, 3000}, {0, 3000}}, NULL) == 0);
+    for (void *blocks[500]; handler_forks < 60;) {
+        for (size_t i = 0; i < COUNT(blocks); i++) blocks[i] = malloc(random_size(&state, 17));
+        for (size_t i = 0; i < COUNT(blocks); i++) free(blocks[i]);
+    }
+    _exit(0);
+}
+
 static void report_a_crash(int signal) {
     (void)signal;
     free(filled(MIB));
@@ -164,5 +193,6 @@ static void compiler_may_register_unwind_tables(void) {
 }
 
 RUN_TESTS(TEST(wrapped_system_calls_may_allocate), TEST(signal_handler_may_fork_at_any_moment),
+          TEST(child_may_allocate_inside_the_signal_handler_that_forked),
           TEST(abort_for_a_bad_pointer_leaves_no_lock_held), TEST(registering_fork_handlers_leaves_the_loader_alone),
           TEST(fork_does_not_wait_for_a_thread_that_registers_handlers), TEST(compiler_may_register_unwind_tables))

@@ -12,7 +12,7 @@ use crate::extent::{Age, Extent, Extents, RECORDS, State};
 use crate::meta::{self, Record};
 use crate::os::System;
 use crate::policy::{Evidence, Kind};
-use crate::sync::{Counter, Guard, Lock, constructor};
+use crate::sync::{Counter, Guard, Lock, Recover, constructor};
 
 /// Pages that have been taken.
 #[derive(Clone, Copy)]
@@ -31,12 +31,19 @@ struct Inner {
     evidence: [Evidence; Kind::COUNT],
 }
 
+impl Recover for Inner {
+    fn recover(&mut self) {
+        self.extents.recover();
+        self.evidence = [Evidence::NONE; Kind::COUNT];
+    }
+}
+
 pub(super) struct PageHeap {
     inner: Lock<Inner>,
     /// Copies of the extents' figures, which can be read without the lock.
     in_use: Counter,
     dirty: Counter,
-    dirty_mark: Mark,
+    pub(super) dirty_mark: Mark,
     /// Bytes freed while the heap's count of churns has been `freed_at`.
     freed: Counter,
     freed_at: Counter,

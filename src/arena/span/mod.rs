@@ -275,7 +275,6 @@ impl Span {
         })
     }
 
-    #[cfg(any(all(test, not(loom)), fuzzing))]
     pub(super) fn bits_set(&self) -> usize {
         self.bits
             .iter()

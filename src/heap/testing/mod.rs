@@ -3,6 +3,8 @@
 #![cfg(target_pointer_width = "64")]
 
 #[cfg(test)]
+mod forks;
+#[cfg(test)]
 mod policy;
 mod program;
 #[cfg(test)]

@@ -648,7 +648,7 @@ fn huge_pages_that_only_survivors_use_are_split_and_not_asked_for_again() {
 }
 
 #[test]
-fn a_parent_purges_whole_huge_pages_for_a_fork_and_its_child_the_rest() {
+fn a_parent_purges_whole_huge_pages_for_a_fork_and_sweeps_return_the_rest() {
     let mut driver = Driver::new(PAGE);
     driver.fill(16 * MIB, 2000);
     assert!(driver.advised() >= 8 * MIB);
@@ -660,7 +660,7 @@ fn a_parent_purges_whole_huge_pages_for_a_fork_and_its_child_the_rest() {
     driver.free_unmodelled();
     driver.heap.before_fork();
     assert!(driver.cached() <= loose + 4 * MIB);
-    driver.heap.in_child();
+    (0..2).for_each(|_| driver.sweep());
     assert_eq!(driver.cached(), driver.heap.pinned_bytes());
 }
 

@@ -1,16 +1,5 @@
 //! Fork handling for a fallback system that has `fork`. Separate heaps and the profile have locks,
-//! which must not be held in the child.
-
-use std::time::Duration;
-
-pub(super) fn now() -> Duration {
-    // SAFETY: all zeros is a valid `timespec`, and `clock_gettime` writes only to `time`.
-    unsafe {
-        let mut time: libc::timespec = std::mem::zeroed();
-        libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time);
-        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-    }
-}
+//! which a child must be able to take over.
 
 pub(crate) fn process_id() -> usize {
     std::process::id() as usize

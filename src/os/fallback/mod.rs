@@ -22,7 +22,8 @@ cfg_if::cfg_if! {
 pub(crate) mod tools;
 
 pub(crate) use super::absent::{
-    Privileges, find_symbol, has_lost_threads, map_wiped_by_fork, threads_fence_themselves,
+    Privileges, find_symbol, has_lost_threads, map_wiped_by_fork, thread_byte,
+    threads_fence_themselves,
 };
 use super::{System, Thread};
 use crate::address::{PAGE, Pages};
@@ -101,9 +102,9 @@ impl System for Os {
         None
     }
 
-    /// Only the timeouts around a fork read the clock on this port.
+    /// Nothing is swept on this port, so it needs no clock.
     fn now(&self) -> Duration {
-        forks::now()
+        Duration::ZERO
     }
 
     fn current_thread(&self) -> Thread {
@@ -178,6 +179,7 @@ impl ExitKey {
 
 pub(crate) mod spawn {
     pub(crate) const WATCHING_CLOSES_FILES: bool = false;
+    pub(crate) use crate::os::absent::has_closed_files;
     pub(crate) const LONGEST_WAIT: Option<std::time::Duration> = None;
 
     pub(crate) fn prepare() {}
@@ -205,11 +207,10 @@ macro_rules! never {
 }
 pub(crate) use never as at_exit;
 
-/// Defines `own_slot()` and `library_slot()`, which both give the calling thread's `$type`.
+/// Defines `own_slot()`, which gives the calling thread's `$type`.
 macro_rules! thread_slot {
     ($type:ty = $new:expr, $anchor:path) => {
         $crate::os::plain_thread_slot!($type = $new);
-        $crate::os::same_slot_in_libraries!();
     };
 }
 pub(crate) use thread_slot;

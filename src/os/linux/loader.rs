@@ -33,6 +33,55 @@ pub(crate) fn library_with(name: &CStr) -> Option<Range<usize>> {
     library_at(find_symbol(name)?.addr().get())
 }
 
+/// Whether the program or a library that comes before the one at `own` defines `name`. It takes the
+/// loader's locks.
+#[cfg(feature = "malloc")]
+pub(crate) fn is_interposed(name: &CStr, own: usize) -> bool {
+    let Some(first) = find_symbol(name) else {
+        return false;
+    };
+    // A program without PIE that takes a function's address has a stub for it, which `dlsym` finds.
+    if symbol_at(first).is_none_or(|symbol| symbol.st_shndx != 0) {
+        return library_at(first.addr().get()) != library_at(own);
+    }
+    let nth_library = |mut index: usize| {
+        let mut found = None;
+        each_library(&mut |library| {
+            found = (index == 0).then_some((library.dlpi_name, library.dlpi_phdr.addr()));
+            index = index.wrapping_sub(1);
+            found.is_some()
+        });
+        found.filter(|&(_, inside)| library_at(inside) != library_at(own))
+    };
+    // SAFETY: both names are C strings, and opening what is loaded already runs no code.
+    let defines = |(path, inside)| unsafe {
+        let library = libc::dlopen(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        let symbol = (!library.is_null()).then(|| libc::dlsym(library, name.as_ptr()));
+        libc::dlerror();
+        symbol.is_some_and(|symbol| library_at(symbol.addr()) == library_at(inside))
+    };
+    keeping_errno(|| (1..).map_while(nth_library).any(defines))
+}
+
+/// The dynamic symbol that starts at `address`.
+#[cfg(target_env = "gnu")]
+fn symbol_at(address: NonNull<c_void>) -> Option<libc::Elf64_Sym> {
+    const RTLD_DL_SYMENT: c_int = 1;
+    let mut symbol: *const libc::Elf64_Sym = ptr::null();
+    // SAFETY: all zeros is a valid `Dl_info`, and `dladdr1` writes only to `library` and `symbol`.
+    // A `symbol` that is not null points into a loaded symbol table.
+    unsafe {
+        let (mut library, entry) = (std::mem::zeroed(), (&raw mut symbol).cast());
+        libc::dladdr1(address.as_ptr(), &mut library, entry, RTLD_DL_SYMENT);
+        symbol.as_ref().copied()
+    }
+}
+
+#[cfg(all(feature = "malloc", not(target_env = "gnu")))]
+fn symbol_at(_: NonNull<c_void>) -> Option<libc::Elf64_Sym> {
+    None
+}
+
 /// The addresses of the program or library in which `address` lies. It takes the loader's locks.
 #[cfg(feature = "malloc")]
 pub(crate) fn library_at(address: usize) -> Option<Range<usize>> {
@@ -98,19 +147,10 @@ impl LoadLock {
     /// now owns. Returns `None` if the loader is laid out differently.
     #[cfg(target_env = "gnu")]
     pub(super) fn find() -> Option<Self> {
-        /// Asks `dladdr1` for the symbol's entry.
-        const RTLD_DL_SYMENT: c_int = 1;
         const SIZE: usize = size_of::<pthread_mutex_t>();
 
         let globals = find_symbol(c"_rtld_global")?;
-        let mut symbol: *const libc::Elf64_Sym = ptr::null();
-        // SAFETY: all zeros is a valid `Dl_info`, and `dladdr1` writes only to `library` and
-        // `symbol`. A `symbol` that is not null points into the loader's symbol table.
-        let bytes = unsafe {
-            let (mut library, entry) = (std::mem::zeroed(), (&raw mut symbol).cast());
-            libc::dladdr1(globals.as_ptr(), &mut library, entry, RTLD_DL_SYMENT);
-            symbol.as_ref()?.st_size as usize
-        };
+        let bytes = symbol_at(globals)?.st_size as usize;
         // SAFETY: every offset used below leaves room for a mutex inside `_rtld_global`, and any
         // bits are a valid `MutexFields`.
         let at = |offset| unsafe {

@@ -26,7 +26,7 @@ pub(crate) use privileges::Privileges;
 #[cfg(feature = "track")]
 pub(crate) use process::at_exit;
 pub(super) use process::write_error;
-pub(crate) use process::{ExitKey, at_load, map_wiped_by_fork, stay_loaded};
+pub(crate) use process::{ExitKey, at_load, map_wiped_by_fork, stay_loaded, thread_byte};
 pub(crate) use system::Os;
 pub(crate) use tls::thread_slot;
 

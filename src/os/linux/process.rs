@@ -3,7 +3,7 @@
 use super::{Os, keeping_errno};
 use crate::os::{System, unix};
 use std::ffi::c_void;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::AtomicU32;
 
 pub(crate) fn write_error(line: &[u8]) {
     // A raw system call, because libc's `write` is a cancellation point.
@@ -20,14 +20,36 @@ pub(crate) fn write_error(line: &[u8]) {
 
 /// Maps a zeroed word that the kernel zeroes again in each forked child (`MADV_WIPEONFORK`, Linux
 /// 4.14).
-pub(crate) fn map_wiped_by_fork() -> Option<&'static AtomicUsize> {
-    let bytes = size_of::<AtomicUsize>();
+pub(crate) fn map_wiped_by_fork() -> Option<&'static AtomicU32> {
+    let bytes = size_of::<AtomicU32>();
     let word = Os.map_metadata(bytes)?.first_block().as_ptr();
-    // SAFETY: the mapping is new, zeroed and never unmapped, and the advice changes nothing in this process.
+    // SAFETY: the mapping is new, zeroed and never unmapped, and no advice changes it in this process.
     keeping_errno(|| unsafe {
-        libc::madvise(word.cast(), bytes, libc::MADV_WIPEONFORK);
-        Some(&*word.cast())
+        let accepts = |advice| libc::madvise(word.cast(), bytes, advice) == 0;
+        // QEMU before 8.1 accepts any advice, and ignores it.
+        (accepts(libc::MADV_WIPEONFORK) && !accepts(-1)).then(|| &*word.cast())
     })
+}
+
+/// A byte for each thread, which can be read under a lock. A `thread_local!` cannot, because in a
+/// shared library that may call `malloc`.
+pub(crate) mod thread_byte {
+    use super::{ExitKey, c_void};
+    use std::sync::OnceLock;
+
+    static KEY: OnceLock<Option<ExitKey>> = OnceLock::new();
+
+    pub(crate) fn get() -> u8 {
+        (KEY.get().copied().flatten()).map_or(0, |key| key.get().addr() as u8)
+    }
+
+    pub(crate) fn set(value: u8) {
+        extern "C" fn at_exit(_: *mut c_void) {}
+        if let Some(key) = KEY.get_or_init(|| ExitKey::new(at_exit)) {
+            // SAFETY: `at_exit` accepts any value.
+            unsafe { key.set(std::ptr::without_provenance(value.into())) };
+        }
+    }
 }
 
 /// A pointer per thread, which is handed to a function when the thread exits.

@@ -115,13 +115,17 @@ pub(crate) fn has_had_threads() -> bool {
         .is_some_and(|facts| facts.single_threaded.is_none_or(has_had))
 }
 
+/// Whether the caller is the background thread, which may have no standard error.
+pub(crate) fn has_closed_files() -> bool {
+    LAST_THREAD.load(Relaxed) == thread_id() as u32
+}
+
 /// Runs `job` on a new thread that has all signals blocked. False if that cannot be done now.
 /// `pthread_create` allocates.
 pub(crate) fn spawn(job: fn(Privileges)) -> bool {
     // The background thread may call the heap as it exits. It must not start its successor, which
     // would inherit its empty table of file descriptors.
-    let is_ours = LAST_THREAD.load(Relaxed) == thread_id() as u32;
-    let Some(facts) = FACTS.get().filter(|_| !is_ours) else {
+    let Some(facts) = FACTS.get().filter(|_| !has_closed_files()) else {
         return false;
     };
     // Wait for the previous thread now, because `LAST_THREAD` remembers only one tid.
@@ -204,7 +208,7 @@ extern "C" fn begin(job: *mut c_void) -> *mut c_void {
 pub(crate) fn wait_until_gone() {
     let thread = LAST_THREAD.load(Relaxed);
     // SAFETY: signal 0 only asks whether the thread exists.
-    let exists = || unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, 0) == 0 };
+    let exists = || unsafe { libc::syscall(libc::SYS_tgkill, unix::process_id(), thread, 0) == 0 };
     if thread != 0 {
         let deadline = Os.now() + PATIENCE;
         while keeping_errno(exists) && Os.now() < deadline {

@@ -86,7 +86,7 @@ impl System for Os {
         // with more than 1,024 cores.
         keeping_errno(|| unsafe {
             let mut set: libc::cpu_set_t = std::mem::zeroed();
-            match libc::sched_getaffinity(libc::getpid(), size_of_val(&set), &mut set) {
+            match libc::sched_getaffinity(unix::process_id() as i32, size_of_val(&set), &mut set) {
                 0 => libc::CPU_COUNT(&set) as usize,
                 _ => libc::CPU_SETSIZE as usize,
             }
@@ -290,8 +290,9 @@ impl System for Os {
     }
 
     fn current_thread(&self) -> Thread {
-        // SAFETY: `getpid` and `gettid` take no arguments and cannot fail.
-        let (process, id) = unsafe { (libc::getpid(), libc::syscall(libc::SYS_gettid) as i32) };
+        // SAFETY: `gettid` takes no arguments and cannot fail.
+        let id = unsafe { libc::syscall(libc::SYS_gettid) as i32 };
+        let process = unix::process_id() as i32;
         Thread { process, id }
     }
 
@@ -300,7 +301,7 @@ impl System for Os {
         // parent's pid and tid, so the pid is checked too.
         // SAFETY: signal 0 only asks whether the thread exists.
         keeping_errno(|| unsafe {
-            thread.process == libc::getpid()
+            thread.process == unix::process_id() as i32
                 && libc::syscall(libc::SYS_tgkill, thread.process, thread.id, 0) != 0
                 && last_error_is(libc::ESRCH)
         })

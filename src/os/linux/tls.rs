@@ -1,29 +1,22 @@
 //! Fast TLS access for shared libraries. There, `thread_local!` costs a call to `__tls_get_addr`,
 //! and stable Rust cannot choose a faster TLS model, so this is assembly.
 
-/// Defines `own_slot()` and `library_slot()`, which each return a separate thread-local variable.
-/// Each starts as the address of the static `$anchor` and seven zero words, which must equal `$new`.
+/// Defines `own_slot()`, which gives the calling thread's `$type`. A Rust program has no need of
+/// assembly.
+#[cfg(not(all(
+    feature = "internal",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
 macro_rules! thread_slot {
     ($type:ty = $new:expr, $anchor:path) => {
         $crate::os::plain_thread_slot!($type = $new);
-
-        #[cfg(feature = "internal")]
-        $crate::os::library_thread_slot!($type, $anchor);
-    };
-}
-pub(crate) use thread_slot;
-
-#[cfg(all(
-    feature = "internal",
-    not(any(target_arch = "x86_64", target_arch = "aarch64"))
-))]
-macro_rules! library_thread_slot {
-    ($type:ty, $anchor:path) => {
-        use own_slot as library_slot;
     };
 }
 
-/// Uses a TLS descriptor, which works however the library is loaded. If there is static TLS to
+/// Defines `own_slot()` for the libraries in `ffi/`. The variable starts as the address of the
+/// static `$anchor` and seven zero words, which must equal `$new`.
+///
+/// It uses a TLS descriptor, which works however the library is loaded. If there is static TLS to
 /// spare, the loader points the descriptor at a two-instruction function, and otherwise at a slower
 /// one. The variable's symbol is named after the anchor, so that two copies of this crate in one
 /// program do not collide.
@@ -31,8 +24,8 @@ macro_rules! library_thread_slot {
     feature = "internal",
     any(target_arch = "x86_64", target_arch = "aarch64")
 ))]
-macro_rules! library_thread_slot {
-    ($type:ty, $anchor:path) => {
+macro_rules! thread_slot {
+    ($type:ty = $new:expr, $anchor:path) => {
         std::arch::global_asm!(
             ".pushsection .tdata.{anchor},\"awT\",@progbits",
             ".balign 8",
@@ -47,7 +40,7 @@ macro_rules! library_thread_slot {
         );
 
         #[inline(always)]
-        fn library_slot() -> *const $type {
+        fn own_slot() -> *const $type {
             let address;
             // SAFETY: this is the ABI's TLSDESC sequence. The call should preserve all other
             // registers, but glibc before 2.40 can overwrite vector registers, so those are
@@ -91,10 +84,9 @@ macro_rules! library_thread_slot {
 
     };
 }
-#[cfg(feature = "internal")]
-pub(crate) use library_thread_slot;
+pub(crate) use thread_slot;
 
-/// Defines `static_slot()`, which gives the same variable as `library_slot()` with no call, and
+/// Defines `static_slot()`, which gives the same variable as `own_slot()` with no call, and
 /// `first_word_of_static_slot()`. A library that uses either can be linked or preloaded, but `dlopen` may
 /// refuse it.
 #[cfg(feature = "malloc")]

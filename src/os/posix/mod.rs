@@ -9,7 +9,9 @@ mod memory;
 pub(crate) mod spawn;
 pub(crate) mod tls;
 
-pub(crate) use super::absent::{Privileges, has_lost_threads, map_wiped_by_fork, tools};
+pub(crate) use super::absent::{
+    Privileges, has_lost_threads, map_wiped_by_fork, thread_byte, tools,
+};
 #[cfg(feature = "track")]
 pub(crate) use super::unix::file_at;
 pub use super::unix::set_errno;

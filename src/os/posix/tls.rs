@@ -147,7 +147,7 @@ impl ExitKey {
     }
 }
 
-/// Defines `own_slot()` and `library_slot()`, which both give the calling thread's `$type`.
+/// Defines `own_slot()`, which gives the calling thread's `$type`.
 macro_rules! thread_slot {
     ($type:ty = $new:expr, $anchor:path) => {
         #[inline(always)]
@@ -158,7 +158,6 @@ macro_rules! thread_slot {
             let make = |room: *mut [usize; 8]| unsafe { room.cast::<$type>().write($new) };
             $crate::os::thread_local_block(make).slot.as_ptr().cast()
         }
-        $crate::os::same_slot_in_libraries!();
     };
 }
 pub(crate) use thread_slot;

@@ -8,7 +8,9 @@ pub(crate) mod tls;
 
 #[cfg(feature = "track")]
 pub(crate) use super::absent::at_exit;
-pub(crate) use super::absent::{Privileges, find_symbol, map_wiped_by_fork, on_fork, tools};
+pub(crate) use super::absent::{
+    Privileges, find_symbol, map_wiped_by_fork, on_fork, thread_byte, tools,
+};
 pub(crate) use environment::find_variable;
 pub(crate) use memory::Os;
 #[cfg(feature = "track")]

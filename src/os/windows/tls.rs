@@ -66,16 +66,15 @@ impl ExitKey {
     }
 }
 
-/// Defines `own_slot()` and `library_slot()`, which both give the calling thread's `$type`.
+/// Defines `own_slot()`, which gives the calling thread's `$type`.
 #[cfg(target_env = "msvc")]
 macro_rules! thread_slot {
     ($type:ty = $new:expr, $anchor:path) => {
         $crate::os::plain_thread_slot!($type = $new);
-        $crate::os::same_slot_in_libraries!();
     };
 }
 
-/// Defines the same two functions in assembly. With the GNU toolchain, `thread_local!` makes two
+/// Defines the same function in assembly. With the GNU toolchain, `thread_local!` makes two
 /// calls, allocates, and is freed before the thread's last allocations. A new slot is the address
 /// of the static `$anchor` and seven zero words. Its symbol is named after the anchor, so that two
 /// copies of this crate in one program do not collide.
@@ -115,7 +114,6 @@ macro_rules! thread_slot {
             }
             address
         }
-        $crate::os::same_slot_in_libraries!();
     };
 }
 pub(crate) use thread_slot;

@@ -5,9 +5,10 @@
 
 use super::damage;
 use super::report::{Fault, Finding};
-use crate::process::ForkSafe;
+use crate::meta::AddressTable;
+use crate::sync::{Guard, Lock, Recover};
 use crate::track::sites::{Origin, Site, Sites};
-use crate::track::table::{self, Table, has_room, insert, make_room, table};
+use crate::track::table::Mapped;
 
 /// What a quarantined block costs beyond its own bytes: its guards and its entry.
 const OVERHEAD: usize = 256;
@@ -37,17 +38,30 @@ impl Entry {
 }
 
 pub(in crate::track) struct Ledger {
-    entries: Table<usize, Entry>,
+    entries: AddressTable<Entry>,
     sites: Sites,
     oldest: usize,
     newest: usize,
     quarantined_bytes: usize,
 }
 
+/// Every block keeps its entry, but not its sites. Those in quarantine stay there.
+impl Recover for Ledger {
+    fn recover(&mut self) {
+        self.entries.recover();
+        self.entries.for_each_mut(|entry| {
+            entry.allocated_at = Site::UNKNOWN;
+            entry.freed_at = entry.freed_at.and(Some(Site::UNKNOWN));
+        });
+        std::mem::forget(std::mem::replace(&mut self.sites, Sites::new()));
+        (self.oldest, self.newest, self.quarantined_bytes) = (NOWHERE, NOWHERE, 0);
+    }
+}
+
 impl Ledger {
     pub(super) const fn new() -> Self {
         Self {
-            entries: table(),
+            entries: AddressTable::new(),
             sites: Sites::new(),
             oldest: NOWHERE,
             newest: NOWHERE,
@@ -55,36 +69,34 @@ impl Ledger {
         }
     }
 
-    /// Grows the tables if need be, and then runs `add`. If the system has no memory, `add` finds
-    /// them full. `None` if a fork is in the way.
-    pub(super) fn with_room<T>(ledger: &ForkSafe<Self>, add: impl Fn(&mut Self) -> T) -> Option<T> {
+    /// Locks the ledger, with room for one more entry and site unless the system has no memory.
+    pub(super) fn with_room(ledger: &Lock<Self>) -> Guard<'_, Self> {
+        let lock = || AddressTable::lock_with_room(ledger, |this| &mut this.entries, &Mapped);
         loop {
-            let try_add = |this: &mut Self| {
-                (has_room(&this.entries) && this.sites.has_room()).then(|| add(this))
-            };
-            if let Some(result) = ledger.change(try_add)? {
-                return Some(result);
+            if let Some(this) = Some(lock()).filter(|this| this.sites.has_room()) {
+                return this;
             }
-            if !make_room(ledger, |this| Some(&mut this.entries))
-                || !Sites::make_room(ledger, |this| Some(&mut this.sites))
-            {
-                return ledger.change(add);
+            if !Sites::make_room(ledger, |this| Some(&mut this.sites)) {
+                return lock();
             }
         }
     }
 
     /// The site and the size of each block that is live at this moment, and the sites' origins.
-    pub(super) fn live(ledger: &ForkSafe<Self>) -> (impl Iterator<Item = (Site, usize)>, Sites) {
-        let entries = table::copy(ledger, |this| Some(&this.entries)).into_values();
-        let live = entries.filter(|entry| entry.freed_at.is_none());
+    pub(super) fn live(ledger: &Lock<Self>) -> (impl Iterator<Item = (Site, usize)>, Sites) {
+        let entries = AddressTable::copy(ledger, |this| &this.entries, &Mapped);
+        let live = entries.iter().filter(|(_, entry)| entry.freed_at.is_none());
+        let live: Vec<_> = live.map(|(_, one)| (one.allocated_at, one.size)).collect();
+        // SAFETY: the copy's array came from `Mapped`.
+        unsafe { entries.destroy(&Mapped) };
         (
-            live.map(|entry| (entry.allocated_at, entry.size)),
+            live.into_iter(),
             Sites::copy(ledger, |this| Some(&this.sites)),
         )
     }
 
     pub(super) fn size_of(&self, address: usize) -> Option<usize> {
-        Some(self.entries.get(&address)?.size)
+        Some(self.entries.get(address)?.size)
     }
 
     /// Enters a block whose guards are written. `None` if there is no memory for that.
@@ -102,7 +114,7 @@ impl Ledger {
             freed_at: None,
             next_in_quarantine: None,
         };
-        insert(&mut self.entries, address, entry)
+        self.entries.insert(address, entry)
     }
 
     /// Marks a live, undamaged block as freed, and gives its size. The caller poisons it, with no lock
@@ -114,7 +126,7 @@ impl Ledger {
         size: Option<usize>,
         origin: &Origin,
     ) -> Result<usize, Finding> {
-        let Some(entry) = self.entries.get_mut(&address) else {
+        let Some(entry) = self.entries.get_mut(address) else {
             return Err(Finding::unknown(address));
         };
         let fault = match size {
@@ -132,12 +144,12 @@ impl Ledger {
     }
 
     pub(super) fn quarantine(&mut self, address: usize) {
-        let Some(entry) = self.entries.get_mut(&address) else {
+        let Some(entry) = self.entries.get_mut(address) else {
             return;
         };
         entry.next_in_quarantine = Some(NOWHERE);
         self.quarantined_bytes += entry.cost();
-        match self.entries.get_mut(&self.newest) {
+        match self.entries.get_mut(self.newest) {
             Some(newest) => newest.next_in_quarantine = Some(address),
             None => self.oldest = address,
         }
@@ -147,7 +159,7 @@ impl Ledger {
     /// Removes the oldest quarantined block, if at least `later_bytes` were freed after it.
     pub(super) fn take_oldest(&mut self, later_bytes: usize) -> Option<(usize, Entry)> {
         let address = self.oldest;
-        let entry = *self.entries.get(&address)?;
+        let entry = self.entries.get(address)?;
         let rest =
             Some(self.quarantined_bytes - entry.cost()).filter(|&rest| rest >= later_bytes)?;
         self.oldest = entry.next_in_quarantine?;
@@ -155,18 +167,18 @@ impl Ledger {
             self.newest = NOWHERE;
         }
         self.quarantined_bytes = rest;
-        self.entries.remove(&address);
+        self.entries.remove(address);
         Some((address, entry))
     }
 
     pub(super) fn examine_all(&self) -> Option<Finding> {
         // A long overrun goes on into the blocks above, so the lowest is the one to blame.
-        let damaged = self.entries.iter().filter_map(|(&address, entry)| {
+        let damaged = self.entries.iter().filter_map(|(address, entry)| {
             // SAFETY: a block that has an entry has not been given back to the heap.
-            unsafe { damage(address, entry) }.map(|fault| (address, entry, fault))
+            unsafe { damage(address, &entry) }.map(|fault| (address, entry, fault))
         });
         let (address, entry, fault) = damaged.min_by_key(|&(address, ..)| address)?;
-        Some(self.finding(fault, address, entry))
+        Some(self.finding(fault, address, &entry))
     }
 
     pub(super) fn finding(&self, fault: Fault, address: usize, entry: &Entry) -> Finding {

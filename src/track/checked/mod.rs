@@ -16,15 +16,12 @@ mod ledger;
 mod report;
 
 use super::flags::Flags;
-use super::sampler::ALIGN as NO_CLASS;
 use super::sites::Origin;
 use super::switch;
-use crate::address::Block;
-use crate::class::Class;
 use crate::policy::tracking::{CHECKED_DEPTH, GUARD_BYTES, QUARANTINE_BYTES};
 use crate::process::thread::{Slot, TrackState};
-use crate::process::{self, ForkSafe, host};
-use crate::sync::{AtomicBool, Ordering::Relaxed};
+use crate::process::{self, host};
+use crate::sync::Lock;
 use ledger::{Entry, Ledger};
 use report::Fault;
 use std::sync::OnceLock;
@@ -38,11 +35,7 @@ const FREED: u8 = 0xFD;
 const GUARD: u8 = 0xFB;
 
 /// No other lock is taken under this one.
-pub(super) static LEDGER: ForkSafe<Ledger> = ForkSafe::new(Ledger::new());
-
-/// Whether any block has been handed out without guards or an entry, because a fork kept its thread
-/// from the ledger. `Relaxed` is enough: a thread that receives such a block also sees this store.
-static HAS_UNCHECKED: AtomicBool = AtomicBool::new(false);
+pub(super) static LEDGER: Lock<Ledger> = Lock::new(Ledger::new());
 
 static PROVIDER: OnceLock<fn(&mut dyn fmt::Write)> = OnceLock::new();
 
@@ -58,7 +51,7 @@ pub fn is_checked() -> bool {
 /// it before and after an operation to learn whether that is the one that writes where it should not.
 pub fn check() {
     if process::is_checked() {
-        let finding = LEDGER.read(Ledger::examine_all);
+        let finding = LEDGER.lock().examine_all();
         if let Some(finding) = finding {
             finding.report(&here());
         }
@@ -66,7 +59,7 @@ pub fn check() {
 }
 
 crate::os::at_exit! {
-    let finding = process::is_checked().then(|| LEDGER.read(Ledger::examine_all));
+    let finding = process::is_checked().then(|| LEDGER.lock().examine_all());
     if let Some(finding) = finding.flatten() {
         finding.report(
             &Origin::written_by(|text| _ = text.write_str("exit")).unwrap_or(Origin::UNKNOWN),
@@ -119,74 +112,40 @@ pub(super) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> 
     };
     let origin = here();
     let address = block.expose_provenance();
-    let added = Ledger::with_room(&LEDGER, |ledger| ledger.add(address, size, front, &origin));
-    if added.flatten().is_some() {
+    let added = Ledger::with_room(&LEDGER).add(address, size, front, &origin);
+    if added.is_some() {
         return block;
     }
     // SAFETY: `start` is the block just allocated, and it has not been handed out.
     unsafe { process::free(slot, start) };
-    if added.is_some() {
-        return ptr::null_mut();
-    }
-    if let Some(host) = host::get() {
-        return (host.allocate)(size, align, zeroed);
-    }
-    HAS_UNCHECKED.store(true, Relaxed);
-    let block = process::heap().allocate_without_locks(size, align.max(NO_CLASS));
-    block.map_or(ptr::null_mut(), Block::as_ptr)
-}
-
-/// The size of a block that was handed out without an entry. A checked block cannot be mistaken for
-/// one, because it never starts where a block of the heap does.
-fn unchecked_size(block: *const u8) -> Option<usize> {
-    let (heap, block) = (process::heap(), Block::from_ptr(block));
-    let possible = HAS_UNCHECKED.load(Relaxed) && heap.page_map().class(block) == Class::NONE;
-    possible.then(|| heap.usable_size(block))?
+    ptr::null_mut()
 }
 
 pub(super) fn size_of(block: *const u8) -> Option<usize> {
-    let size = LEDGER.read(|ledger| ledger.size_of(block.addr()));
-    size.or_else(|| unchecked_size(block))
+    LEDGER.lock().size_of(block.addr())
 }
 
-/// False if a fork is in the way, and nothing has been done.
-///
 /// # Safety
-/// Unless this gives false, the caller gives up the block, if it is a live one.
-pub(super) unsafe fn free(slot: &Slot, block: *mut u8, size: Option<usize>) -> bool {
+/// The caller gives up the block, if it is a live one.
+pub(super) unsafe fn free(slot: &Slot, block: *mut u8, size: Option<usize>) {
     let origin = here();
-    #[expect(clippy::result_large_err, reason = "a box would allocate")]
-    let begin = |ledger: &mut Ledger| ledger.begin_free(block.addr(), size, &origin);
-    let is_anothers = || host::get().is_some() || unchecked_size(block).is_some();
-    match Ledger::with_room(&LEDGER, begin) {
-        None => return false,
-        Some(Ok(size)) => {
+    let begun = Ledger::with_room(&LEDGER).begin_free(block.addr(), size, &origin);
+    match begun {
+        Ok(size) => {
             // SAFETY: the ledger had a live block of this size here, and `begin_free` marked it as
             // freed, so no other thread can free it.
             unsafe { block.write_bytes(FREED, size) };
-            quarantine(block);
+            LEDGER.lock().quarantine(block.addr());
             // A host would list our quarantined blocks as leaks, so release them all. It has a
             // quarantine of its own.
             let is_listed = process::lists_leaks() && host::get().is_some();
             release_quarantined(slot, (!is_listed).then_some(QUARANTINE_BYTES));
         }
-        // SAFETY: the caller gives up `block`, which is an unchecked block or the host's. The host
-        // checks its own pointers.
-        Some(Err(finding)) if finding.fault == Fault::Unknown && is_anothers() => unsafe {
+        // SAFETY: the caller gives up `block`, which is the host's. The host checks its own pointers.
+        Err(finding) if finding.fault == Fault::Unknown && host::get().is_some() => unsafe {
             process::free(slot, block);
         },
-        Some(Err(finding)) => finding.report(&origin),
-    }
-    true
-}
-
-fn quarantine(block: *mut u8) {
-    if LEDGER
-        .change(|ledger| ledger.quarantine(block.addr()))
-        .is_none()
-    {
-        // SAFETY: the job is a safe function, so it is sound to call at any time.
-        unsafe { process::postpone(quarantine, block) };
+        Err(finding) => finding.report(&origin),
     }
 }
 
@@ -194,13 +153,13 @@ fn quarantine(block: *mut u8) {
 /// for `None`. False if it freed none.
 fn release_quarantined(slot: &Slot, later_bytes: Option<usize>) -> bool {
     let mut any = false;
-    let next = || LEDGER.change(|ledger| ledger.take_oldest(later_bytes.unwrap_or(0)))?;
+    let next = || LEDGER.lock().take_oldest(later_bytes.unwrap_or(0));
     while let Some((address, entry)) = next() {
         // SAFETY: we took the block out of the ledger, so no other thread can reach it, and the
         // heap has not been given it yet.
         unsafe {
             if let Some(fault) = damage(address, &entry) {
-                let finding = LEDGER.read(|ledger| ledger.finding(fault, address, &entry));
+                let finding = LEDGER.lock().finding(fault, address, &entry);
                 finding.report(&here());
             }
             let start = ptr::with_exposed_provenance_mut(address - entry.front);
