@@ -101,6 +101,8 @@ pub(crate) enum ChunkFlag {
     Committed = 1,
     /// It may be a huge page, or become one.
     Huge = 2,
+    /// It lies within a large block, and is on small pages for want of evidence.
+    Watched = 4,
 }
 
 #[repr(C)]

@@ -54,6 +54,12 @@ pub(crate) const SEARCH_LENGTH: usize = 8;
 /// An arena reports to the counters that all threads share in steps of this size.
 pub(crate) const REPORT_STEP: usize = 64 * KIB;
 
+/// How far an arena's live bytes may rise before all the `arenas` are summed for the peak. A sum reads memory
+/// that other threads write, so it must be rare. The peak's error stays well below what their caches hold.
+pub(crate) fn peak_step(arenas: usize) -> usize {
+    (arenas.saturating_sub(1) * 4 * REPORT_STEP).min(THREAD_CACHE / 4)
+}
+
 // Defaults
 
 /// Long enough that a loop's temporaries survive from one pass to the next. Short enough that
@@ -132,14 +138,20 @@ pub(crate) mod tracking {
 /// for a purge, and this much takes well under a millisecond.
 pub(crate) const PURGE_SLICE: usize = 4 * MIB;
 
+/// Under a limit on addresses, free pages that are still mapped are lost to the rest of the program. So the
+/// cache may take only one part in this many of that limit, and so may the spare room of a new region.
+pub(crate) const ADDRESS_SHARE: usize = 32;
+
+/// A shorter run of clean pages is not worth splitting a mapping for.
+pub(crate) const WORTH_UNMAPPING: usize = MIB;
+
 /// How much address space to reserve for a request of `bytes`. Extents merge only within a region, so
 /// regions grow with the heap and leave room for the next few blocks like this one.
-pub(crate) fn region_size(bytes: usize, mapped: usize, is_scarce: bool) -> usize {
+pub(crate) fn region_size(bytes: usize, mapped: usize, address_limit: Option<usize>) -> usize {
     const MOST_SPARE: usize = 1024 * MIB;
-    let spare = if is_scarce {
-        mapped / 16
-    } else {
-        (mapped / 2).max(2 * bytes)
+    let spare = match address_limit {
+        Some(limit) => (mapped / 16).min(limit / ADDRESS_SHARE),
+        None => (mapped / 2).max(2 * bytes),
     };
     round_up(bytes + spare.min(MOST_SPARE), HUGE_PAGE).max(2 * HUGE_PAGE)
 }
@@ -196,6 +208,10 @@ pub(crate) fn slack_after_borrowing(
     slack.max(slack_for_arenas(others, bytes, peak).min(slack + STACK_BYTES))
 }
 
+/// A call stops purging after this long, and leaves the rest to later calls and the background thread. With
+/// the step that is under way, that keeps it within a millisecond.
+pub(crate) const HOUSEKEEPING: Duration = Duration::from_micros(150);
+
 /// Purging spans to meet the cache limit takes at most one part in this many of the time.
 pub(crate) const ENFORCEMENT_SHARE: u32 = 5;
 
@@ -207,6 +223,9 @@ pub(crate) const HUGE_ON_TRUST: usize = 16 * MIB;
 
 /// Memory counts as filled if this much of it was touched.
 pub(crate) const FILLED_PERCENT: usize = 50;
+
+/// With less than this touched, it is cheaper to fault a block's pages in again than to clear them.
+pub(crate) const SPARSE_PERCENT: usize = 7;
 
 /// The heap splits huge pages to keep its peak down only when it is this far over the ceiling.
 pub(crate) const WORTH_SPLITTING: usize = HUGE_PAGE / 2;
@@ -242,6 +261,17 @@ impl Kind {
 /// more than that, so a wrong guess at worst about doubles the memory.
 pub(crate) fn credit_for(filled: usize) -> usize {
     (filled + (2 * filled).min(HUGE_ON_TRUST / 2)).min(LARGEST_GUESS)
+}
+
+/// The background thread is called to follow the writes to large blocks once this much is on small pages. A
+/// program fills less than this before the thread could help.
+pub(crate) const WORTH_WATCHING: usize = 16 * MIB;
+
+/// How long to wait before we next look for writes, if the last look took `taken` and nothing has changed for
+/// `quiet`. `None` is to give up. Small pages are filled at about a chunk each millisecond.
+pub(crate) fn next_look(taken: Duration, quiet: Duration) -> Option<Duration> {
+    let wait = Duration::from_micros(500).max(3 * taken).max(quiet / 8);
+    (quiet < DEFAULT_IDLE_TIME).then_some(wait)
 }
 
 /// Whether a program fills the fresh memory that it is given.
@@ -307,7 +337,9 @@ impl Evidence {
         trust: impl FnOnce(usize) -> bool,
     ) -> Pages {
         self.unjudged += chunks.bytes();
-        if self.credit >= chunks.bytes() || !self.was_sparse && trust(chunks.bytes()) {
+        // Take the next sample while there is still credit, or the next large block would have none.
+        let needed = chunks.bytes() * if kind == Kind::Shared { 1 } else { 2 };
+        if self.credit >= needed || !self.was_sparse && trust(chunks.bytes()) {
             self.credit = self.credit.saturating_sub(chunks.bytes());
             return chunks;
         }

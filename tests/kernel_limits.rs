@@ -11,16 +11,22 @@ fn block(size: usize) -> Option<Filled> {
     Filled::try_new(size, 8, false, 1)
 }
 
+/// Lets the figure that `/proc/self/status` calls `field` rise by `more` bytes.
+fn limit(resource: i64, field: &str, more: usize) {
+    let bytes = (common::status(field) * KIB + more) as u64;
+    let limit = libc::rlimit {
+        rlim_cur: bytes,
+        rlim_max: bytes,
+    };
+    // SAFETY: this only reads `limit`.
+    assert_eq!(unsafe { libc::setrlimit(resource as _, &limit) }, 0);
+}
+
 #[test]
+#[cfg_attr(ndalloc_posix, ignore = "macOS unmaps only whole regions")]
 fn when_the_kernel_refuses_addresses_ours_are_given_back() {
     alone(&[], || {
-        let bytes = (common::status("VmSize:") * KIB + 300 * MIB) as u64;
-        let limit = libc::rlimit {
-            rlim_cur: bytes,
-            rlim_max: bytes,
-        };
-        // SAFETY: this only reads `limit`.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
+        limit(libc::RLIMIT_AS.into(), "VmSize:", 300 * MIB);
         let mut survivors = Vec::new();
         survivors.extend(
             fill(1, 250 * MIB, 64 * KIB, 256 * KIB)
@@ -30,6 +36,39 @@ fn when_the_kernel_refuses_addresses_ours_are_given_back() {
         let _large = block(230 * MIB).unwrap();
         assert!(block(100 * MIB).is_none());
     });
+}
+
+#[cfg(not(ndalloc_posix))]
+fn check_that_others_can_map_what_is_freed(resource: i64, field: &str) {
+    alone(&[], || {
+        limit(resource, field, 300 * MIB);
+        for size in [200 * MIB, MIB, 20 * KIB] {
+            let freed = fill(1, 200 * MIB, size, size);
+            let _kept = block(2 * MIB);
+            drop(freed);
+            let (access, kind) = (
+                libc::PROT_READ | libc::PROT_WRITE,
+                libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+            );
+            // SAFETY: the kernel chooses a free place, and only that is unmapped.
+            unsafe {
+                let start = libc::mmap(std::ptr::null_mut(), 180 * MIB, access, kind, -1, 0);
+                assert_eq!(libc::munmap(start, 180 * MIB), 0, "{size}");
+            }
+        }
+    });
+}
+
+#[test]
+#[cfg(not(ndalloc_posix))]
+fn under_a_limit_on_addresses_others_can_map_what_is_freed() {
+    check_that_others_can_map_what_is_freed(libc::RLIMIT_AS.into(), "VmSize:");
+}
+
+#[test]
+#[cfg(not(ndalloc_posix))]
+fn so_they_can_under_a_limit_on_data() {
+    check_that_others_can_map_what_is_freed(libc::RLIMIT_DATA.into(), "VmData:");
 }
 
 #[test]

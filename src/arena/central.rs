@@ -252,9 +252,11 @@ impl Central {
 
     /// Purges the free pages of spans that were idle since the last sweep, or of all spans if `everything`,
     /// and returns the bytes purged. Free blocks hold no list pointers, so any free page can be purged.
+    /// It stops early once it `is_late`.
     pub(crate) fn sweep(
         &self,
         everything: bool,
+        is_late: impl Fn() -> bool,
         emptied: &mut List<Span>,
         backend: &impl SpanBackend,
     ) -> usize {
@@ -262,7 +264,7 @@ impl Central {
         for class in Self::classes() {
             // Visit each span once, and drop the lock after each.
             let spans = self.with_bin(class, backend, |bin| bin.active_spans);
-            for _ in 0..spans {
+            for _ in (0..spans).take_while(|_| !is_late()) {
                 returned += self.sweep_front(class, everything, emptied, backend);
             }
         }

@@ -3,7 +3,7 @@
 use super::pages::Claim;
 use super::{Arena, Arenas};
 use crate::address::{Block, PAGE, Pages, round_up};
-use crate::backend::{self, AllocError, whole_pages};
+use crate::backend::{self, AllocError, Deadline, whole_pages};
 use crate::class::Class;
 use crate::extent::{Age, Extent, Order};
 use crate::meta::Record;
@@ -304,7 +304,8 @@ impl<'a, S: System> LargeBlocks<'a, S> {
     /// already returned, but it counts as dirty until this call.
     pub(crate) fn purge_copied(&self, large: Large, bytes: usize) {
         if let Some(arena) = self.0.get(large.arena()).filter(|_| bytes >= REMAPPED) {
-            self.0.purge_arena(arena, bytes, Order::Largest);
+            self.0
+                .purge_arena(arena, bytes, Order::Largest, Deadline::NONE);
         }
     }
 

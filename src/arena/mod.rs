@@ -9,6 +9,7 @@ mod central;
 mod check;
 mod large;
 mod pages;
+mod purge;
 mod small;
 mod span;
 mod span_backend;
@@ -19,13 +20,13 @@ pub(crate) use small::SmallBlocks;
 pub(crate) use span::{Shape, Span};
 pub(crate) use span_backend::SpanBackend;
 
-use crate::address::{Block, HUGE_PAGE, PAGE};
+use crate::address::{Block, PAGE};
 use crate::backend::{AllocError, Backend, Direct};
 use crate::class::Class;
-use crate::extent::{Age, Order};
+use crate::extent::Age;
 use crate::os::System;
 use crate::pagemap::BYTES_PER_PAGE;
-use crate::policy::{ALWAYS_MAPPED, ARENAS_PER_CORE, Kind, REPORT_STEP, WORTH_SPLITTING};
+use crate::policy::{self, ARENAS_PER_CORE, Kind};
 use crate::sync::Ordering::{AcqRel, Acquire};
 use crate::sync::{AtomicPtr, Cell, Counter, MODEL, adopt_zeroed, array_of, constructor};
 use crossbeam_utils::CachePadded;
@@ -44,7 +45,7 @@ pub(crate) struct Arena {
     large: Counter,
     /// When its live bytes pass this, those of all arenas are summed for the peak.
     live_mark: Counter,
-    /// The size of the largest block under [`ALWAYS_MAPPED`] whose `madvise` flags were reset when it was
+    /// The size of the largest block under [`policy::ALWAYS_MAPPED`] whose `madvise` flags were reset when it was
     /// freed. Like glibc's mmap threshold, it only rises: new blocks up to this size need no reset.
     largest_reset: Counter,
     /// The arena to ask next for spare small blocks.
@@ -253,16 +254,17 @@ impl<S: System> Arenas<S> {
         self.all().for_each(|arena| arena.live_mark.set(0));
     }
 
-    /// Follows the peak of live bytes, after an allocation from `arena`. All arenas are summed only when
-    /// this one passes its own recent high, so a steady state reads nothing that other threads write.
+    /// Follows the peak of live bytes, after `added` bytes were allocated from `arena`. The arenas are
+    /// summed each time that one has risen by a [step](policy::peak_step) from its lowest since the last sum.
     #[inline]
     fn note_live(&self, arena: &Arena, added: usize) {
-        let (live, mark) = (arena.live(), arena.live_mark.get());
-        if live > mark || mark > live.saturating_sub(added) + 2 * ALWAYS_MAPPED {
+        let (live, step) = (arena.live(), policy::peak_step(self.count()));
+        let mut mark = arena.live_mark.get().min(live.saturating_sub(added) + step);
+        if live > mark {
             self.peak_live.raise(self.live());
-            let step = (self.count() - 1) * REPORT_STEP;
-            arena.live_mark.set(live + step);
+            mark = live + step;
         }
+        arena.live_mark.set(mark);
     }
 
     /// Takes pages for `home` once its own dirty ones have not sufficed.
@@ -292,90 +294,5 @@ impl<S: System> Arenas<S> {
             return Ok(claim);
         }
         (home.pages).take_fresh(home.id, bytes, align, kind, backend)
-    }
-
-    /// Raises the ceiling as far as the active memory calls for, and purges the dirty memory that is over
-    /// it. Call this when fresh pages have been taken, before they are touched.
-    #[cold]
-    pub(crate) fn hold_peak(&self) {
-        let usage = self.backend.usage();
-        usage.raise_peak(self.active());
-        self.peak_live.raise(self.live());
-        if usage.over_ceiling() > 0 {
-            let is_freeing = |arena: &Arena| arena.pages.freed_since(usage.churns()) >= HUGE_PAGE;
-            if let freeing @ 1.. = self.sum(|arena| is_freeing(arena).into()) {
-                usage.note_churn(freeing);
-            }
-            self.purge_without_splitting(usage.over_ceiling());
-            if let excess @ WORTH_SPLITTING.. = usage.over_ceiling() {
-                self.purge(excess, Order::Oldest);
-            }
-        }
-    }
-
-    /// Purges about `bytes` of dirty memory from a program that is at work, and may want it again.
-    /// Splitting a huge page slows every block that stays in it, so that comes last.
-    pub(crate) fn purge_cheapest(&self, bytes: usize) -> usize {
-        let returned = self.purge_without_splitting(bytes);
-        returned + self.purge(bytes.saturating_sub(returned), Order::Oldest)
-    }
-
-    fn purge_without_splitting(&self, bytes: usize) -> usize {
-        let returned = self.purge(bytes, Order::HugePages);
-        returned + self.purge(bytes.saturating_sub(returned), Order::SmallPages)
-    }
-
-    /// Purges about `bytes` of dirty memory, from the arena that has most and then from the others.
-    /// The result is the bytes that the system took.
-    pub(crate) fn purge(&self, bytes: usize, order: Order) -> usize {
-        let dirtiest = self.all().max_by_key(|arena| arena.pages.dirty());
-        let arenas = dirtiest.into_iter().chain(self.all());
-        arenas.fold(0, |returned, arena| {
-            returned + self.purge_arena(arena, bytes.saturating_sub(returned), order)
-        })
-    }
-
-    fn purge_arena(&self, arena: &Arena, bytes: usize, order: Order) -> usize {
-        // Bound the work, because other threads may keep freeing. The factor of 2 allows for
-        // unpurgeable extents.
-        let (mut left, mut returned) = (bytes.min(2 * arena.pages.dirty()), 0);
-        while left > 0
-            && let Some(purged) = arena.pages.purge(left, order, &self.backend)
-        {
-            left = left.saturating_sub(purged.dealt_with);
-            returned += purged.returned;
-        }
-        returned
-    }
-
-    /// Makes the heap's bounds on dirty and loose memory exact.
-    pub(crate) fn reset_marks(&self) {
-        for arena in self.all() {
-            arena.pages.reset_mark(&self.backend);
-            arena.central.reset_mark(&self.backend);
-        }
-    }
-
-    /// Returns what has lain unused since the last sweep, or `everything` that is free, and says how many
-    /// bytes the system took.
-    pub(crate) fn sweep(&self, everything: bool) -> usize {
-        let backend = &self.backend;
-        self.direct.sweep(backend);
-        let from_spans = self.small().sweep(everything);
-        let from_extents = self.sum(|arena| {
-            let idle = arena.pages.begin_sweep(everything, backend);
-            let returned = self.purge_arena(arena, idle, Order::Oldest);
-            arena.pages.end_sweep(backend);
-            arena.central.shrink_records(backend.system());
-            returned
-        });
-        backend.usage().begin_period();
-        from_spans + from_extents
-    }
-
-    /// Unmaps clean extents, for when the system has run out of address space.
-    pub(crate) fn unmap_clean(&self) {
-        self.all()
-            .for_each(|arena| arena.pages.unmap_clean(&self.backend));
     }
 }

@@ -4,7 +4,7 @@ use super::central::span_of;
 use super::span::Span;
 use super::{Arena, Arenas};
 use crate::address::{Block, PAGE};
-use crate::backend::AllocError;
+use crate::backend::{AllocError, Deadline};
 use crate::class::Class;
 use crate::extent::{Age, Extent};
 use crate::meta::{List, Record};
@@ -106,7 +106,10 @@ impl<'a, S: System> SmallBlocks<'a, S> {
             match backend.map().large(first) {
                 // SAFETY: the entry says that it is a direct block, which the caller gives up.
                 Some(Large::DIRECT) => unsafe { arenas.direct.free_later(first, backend) },
-                _ => backend.note_bad_block(first),
+                // SAFETY: the caller gives it up. It is an extent that shrank with no memory to move to,
+                // and was then freed by its new size.
+                Some(_) => unsafe { arenas.large().flush(&blocks[..1], age) },
+                None => backend.note_bad_block(first),
             }
             blocks = &blocks[1..];
         }
@@ -129,12 +132,15 @@ impl<'a, S: System> SmallBlocks<'a, S> {
     }
 
     /// Purges the free pages inside idle spans, or inside all, and says how many bytes the system took.
-    pub(crate) fn sweep(&self, everything: bool) -> usize {
+    pub(crate) fn sweep(&self, everything: bool, deadline: Deadline) -> usize {
         self.0.sum(|arena| {
             let mut emptied = List::new();
-            let returned = arena
-                .central
-                .sweep(everything, &mut emptied, &self.0.backend);
+            let returned = arena.central.sweep(
+                everything,
+                || deadline.has_passed(self.0.backend.system()),
+                &mut emptied,
+                &self.0.backend,
+            );
             self.release(arena, emptied, Age::Young);
             returned
         })

@@ -6,13 +6,21 @@
 use crate::address::{HUGE_PAGE, Pages};
 use crate::os::System;
 use crate::pagemap::{ChunkFlag, PageMap};
-use crate::policy::{Evidence, HUGE_ON_TRUST, Kind};
+use crate::policy::{self, Evidence, HUGE_ON_TRUST, Kind, WORTH_WATCHING};
 use crate::sync::Counter;
+use std::time::Duration;
 
 pub(crate) struct HugePages {
     allowed: Counter,
     /// Bytes of huge pages that were given with no evidence: for large blocks, and for other memory.
     trusted: [Counter; 2],
+    /// The addresses around all [watched](ChunkFlag::Watched) chunks. The start is inverted, so that both
+    /// only rise, and both are 0 if there are none.
+    watched: [Counter; 2],
+    /// The bytes that have been put under watch since the last look.
+    newly_watched: Counter,
+    /// When chunks were last put under watch or found filled, in microseconds.
+    last_news: Counter,
 }
 
 impl HugePages {
@@ -20,6 +28,9 @@ impl HugePages {
         Self {
             allowed: Counter::new(),
             trusted: [Counter::new(), Counter::new()],
+            watched: [Counter::new(), Counter::new()],
+            newly_watched: Counter::new(),
+            last_news: Counter::new(),
         }
     }
 
@@ -59,6 +70,83 @@ impl HugePages {
             map.set_flag(chunks, ChunkFlag::Huge);
         }
     }
+
+    /// Puts the chunks within `pages` under watch. They are part of a new block, and have not been given
+    /// huge pages. True if enough are waiting to be worth a [look](Self::follow_writes).
+    pub(crate) fn watch(&self, pages: Pages, map: &PageMap) -> bool {
+        let chunks = pages.inner(HUGE_PAGE);
+        if chunks.is_empty() {
+            return false;
+        }
+        map.set_flag(chunks, ChunkFlag::Watched);
+        self.watched[0].raise(!chunks.start);
+        self.watched[1].raise(chunks.end);
+        self.newly_watched.add(chunks.bytes());
+        self.newly_watched.get() >= WORTH_WATCHING
+    }
+
+    pub(crate) fn is_watching(&self) -> bool {
+        self.watched[1].get() != 0
+    }
+
+    /// Looks for watched chunks that the program has filled, and asks for huge pages just ahead of them. So
+    /// even a first block gets huge pages, while it is being filled. Only the background thread calls this.
+    /// The result is how long to wait before the next look.
+    pub(crate) fn follow_writes(&self, map: &PageMap, system: &impl System) -> Duration {
+        if !self.is_watching() {
+            return Duration::MAX;
+        }
+        let (start, resident) = (system.now(), system.residency());
+        let (mut has_news, mut ahead) = (self.newly_watched.swap(0) > 0, Pages::NONE);
+        // `filled` is the length of the run of filled chunks that ends here. The program has been
+        // through the huge pages in it, if it has filled a chunk that follows them.
+        let (mut filled, mut credit_ends, mut is_any_left) = (0, 0, false);
+        for start in Pages::between(!self.watched[0].get(), self.watched[1].get()).steps(HUGE_PAGE)
+        {
+            let chunk = Pages::at(start, HUGE_PAGE);
+            if map.has_flag(start, ChunkFlag::Huge) {
+                filled += HUGE_PAGE;
+            } else if map.has_flag(start, ChunkFlag::Watched) {
+                let touched = resident(chunk);
+                let is_filled = touched >= HUGE_PAGE / 8 * 7;
+                filled = if is_filled { filled + HUGE_PAGE } else { 0 };
+                if is_filled {
+                    (has_news, credit_ends) = (true, chunk.end + policy::credit_for(filled));
+                }
+                if is_filled || touched == 0 && chunk.end <= credit_ends {
+                    ahead = ahead.hull(chunk);
+                    continue;
+                }
+                is_any_left = true;
+            }
+            self.ask_for_watched(std::mem::replace(&mut ahead, Pages::NONE), map, system);
+        }
+        self.ask_for_watched(ahead, map, system);
+
+        if has_news {
+            self.last_news.set(start.as_micros() as usize);
+        }
+        let quiet = start.saturating_sub(Duration::from_micros(self.last_news.get() as u64));
+        policy::next_look(system.now().saturating_sub(start), quiet)
+            .filter(|_| is_any_left)
+            .unwrap_or_else(|| {
+                self.watched.iter().for_each(|end| end.set(0));
+                Duration::MAX
+            })
+    }
+
+    /// The chunks' owner may free them, and they may be purged, while we ask. A purge ends the watch, so
+    /// we look afterwards and take the advice back. Advice never changes what memory holds.
+    fn ask_for_watched(&self, chunks: Pages, map: &PageMap, system: &impl System) {
+        self.ask(chunks, map, system);
+        for start in chunks
+            .steps(HUGE_PAGE)
+            .filter(|&start| !map.has_flag(start, ChunkFlag::Watched))
+        {
+            withdraw(Pages::at(start, HUGE_PAGE), map, system);
+        }
+        map.clear_flag(chunks, ChunkFlag::Watched);
+    }
 }
 
 /// How much of `pages` the program has touched, going by a few evenly spread chunks' worth.
@@ -79,6 +167,7 @@ pub(crate) fn percent_touched(pages: Pages, system: &impl System) -> usize {
 /// page that they cover only in part. Otherwise the RSS would fall, but the kernel would keep the whole page.
 pub(super) fn withdraw(pages: Pages, map: &PageMap, system: &impl System) {
     let (chunks, covered) = (pages.outer(HUGE_PAGE), pages.inner(HUGE_PAGE));
+    map.clear_flag(pages, ChunkFlag::Watched);
     let is_huge = |&chunk: &usize| map.has_flag(chunk, ChunkFlag::Huge);
     // A chunk without the flag may be partly outside our heap, so advise only runs of flagged chunks.
     for start in chunks.steps(HUGE_PAGE).filter(is_huge) {

@@ -4,12 +4,14 @@
 //! It has no lock. **No caller may hold one either**: it takes pages out of its lists, unlocks, calls here,
 //! and locks again.
 
+mod deadline;
 mod direct;
 mod huge;
 mod overdraft;
 mod usage;
 mod zero;
 
+pub(crate) use deadline::Deadline;
 pub(crate) use overdraft::Overdraft;
 pub(crate) use usage::{AllocError, Mark, Usage};
 pub(crate) use zero::copy;
@@ -32,6 +34,8 @@ pub(crate) struct Backend<S> {
     mapped: Counter,
     /// Whether the last very large zeroed block to be reused had been filled.
     zeroed_was_dense: Counter,
+    /// Set when the background thread has work that should not wait for its next look.
+    pub(crate) summons: Counter,
     /// An address that was found not to be a block in use, or 0.
     bad_block: CachePadded<Counter>,
 }
@@ -56,6 +60,7 @@ impl<S: System> Backend<S> {
                 huge_pages: HugePages::new(),
                 mapped: Counter::new(),
                 zeroed_was_dense: Counter::new(),
+                summons: Counter::new(),
                 bad_block: CachePadded::new(Counter::new()),
             }
         }
@@ -96,7 +101,7 @@ impl<S: System> Backend<S> {
         let least = round_up(bytes, system.page_size());
         let first = match MODEL {
             true => least,
-            false => policy::region_size(least, mapped, system.address_space_is_scarce()),
+            false => policy::region_size(least, mapped, self.read_address_limit()),
         };
         let smaller = |&size: &usize| {
             (size > least).then(|| round_up(size / 2, system.page_size()).max(least))
@@ -111,6 +116,13 @@ impl<S: System> Backend<S> {
         self.map.set_owned(pages, true);
         self.mapped.add(pages.bytes());
         Some(pages)
+    }
+
+    /// Asks the system, as the program may change the limit at any time.
+    pub(crate) fn read_address_limit(&self) -> Option<usize> {
+        let limit = self.system.address_limit();
+        self.usage.set_address_limit(limit);
+        limit
     }
 
     /// Makes clean pages usable.
@@ -172,6 +184,7 @@ impl<S: System> Backend<S> {
     /// The page map must forget addresses before the system does, as another `mmap` may get them at once.
     fn disown(&self, pages: Pages) {
         self.map.set_owned(pages, false);
+        self.map.clear_flag(pages, ChunkFlag::Watched);
         self.map.clear_flag(pages, ChunkFlag::Committed);
     }
 
@@ -226,7 +239,8 @@ impl<S: System> Backend<S> {
     #[inline]
     #[must_use]
     pub(crate) unsafe fn make_zero(&self, stale: Pages, size: usize) -> bool {
-        let may_drop = size > REMAPPED / 2 && stale.bytes() >= SOMETIMES_MAPPED;
+        let may_drop = stale.bytes() >= SOMETIMES_MAPPED
+            && (size > REMAPPED / 2 || !self.system.has_zero_page());
         // SAFETY: the pages are the caller's alone, and it wants none of their contents.
         unsafe {
             if !(may_drop && self.drop_if_sparse(stale, size)) {
@@ -234,13 +248,13 @@ impl<S: System> Backend<S> {
                 return true;
             }
         }
-        !self.system.purge_is_lazy() || self.commit(stale).is_ok()
+        !self.system.purge_is_lazy() || self.commit(stale.inner(self.system.page_size())).is_ok()
     }
 
     /// Zeroes `pages` by purging them, if they look little used. False if the caller must still clear them.
     ///
     /// Purging costs a fault for each page that is used again, while clearing costs a little for
-    /// every page. From [`ALWAYS_MAPPED`], programs expect to pay only for what they touch. So such
+    /// every page. Without a shared page of zeros, clearing also makes every page resident. From [`ALWAYS_MAPPED`], programs expect to pay only for what they touch. So such
     /// a block is purged, unless it is under [`LARGEST_GUESS`] and the program filled the last two.
     ///
     /// # Safety
@@ -254,7 +268,13 @@ impl<S: System> Backend<S> {
             if size >= ALWAYS_MAPPED {
                 let is_dense = percent >= policy::FILLED_PERCENT && zero::looks_dense(pages);
                 is_habit = self.zeroed_was_dense.swap(is_dense.into()) != 0 && is_dense;
-            } else if percent > 100 / 16 {
+            } else if percent
+                >= if system.has_zero_page() {
+                    policy::SPARSE_PERCENT
+                } else {
+                    policy::FILLED_PERCENT
+                }
+            {
                 return false;
             }
             if is_habit && size < LARGEST_GUESS {

@@ -71,6 +71,8 @@ pub(crate) struct Usage {
     checked_at: Counter,
     limit: Counter,
     cache_limit: Counter,
+    /// 0 if there is none.
+    address_limit: Counter,
     /// How many requests have failed.
     pub(crate) refusals: Counter,
     /// The most active memory lately, as seen each time that `resident` passed the ceiling.
@@ -96,6 +98,7 @@ impl Usage {
             checked_at: Counter::new(),
             limit: Counter::new(),
             cache_limit: Counter::new(),
+            address_limit: Counter::new(),
             refusals: Counter::new(),
             peak: Counter::new(),
             slack: Counter::new(),
@@ -120,7 +123,20 @@ impl Usage {
 
     #[inline]
     pub(crate) fn cache_limit(&self) -> usize {
-        self.cache_limit.get()
+        match self.address_limit.get() {
+            0 => self.cache_limit.get(),
+            limit => self.cache_limit.get().min(limit / policy::ADDRESS_SHARE),
+        }
+    }
+
+    pub(crate) fn addresses_are_limited(&self) -> bool {
+        self.address_limit.get() != 0
+    }
+
+    pub(super) fn set_address_limit(&self, bytes: Option<usize>) {
+        if bytes.unwrap_or(0) != self.address_limit.get() {
+            self.address_limit.set(bytes.unwrap_or(0));
+        }
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! Clears and copies memory without writing to pages that were never used.
 //!
-//! Reading a page that was never written costs no memory, and after the first time no fault. Writing to it
-//! would make it resident for as long as the block lives.
+//! On Linux, reading a page that was never written costs no memory, and after the first time no fault. Writing
+//! to it would make it resident for as long as the block lives.
 
 use crate::address::{Block, HUGE_PAGE, PAGE, Pages};
 use crate::policy::{SEARCH_LENGTH, SOMETIMES_MAPPED};

@@ -133,7 +133,11 @@ pub(super) unsafe extern "C" fn reallocate_or<D: EntryPoint>(
         return foreign(block, size);
     }
     // SAFETY: the block is ours, and the caller owns it.
-    unsafe { reallocate::<D>(block, size, align) }
+    match unsafe { reallocate::<D>(block, size, align) } {
+        // `malloc` never frees by size, so a block that cannot move to a smaller one may stay.
+        new if new.is_null() && super::usable_size(block) >= Some(size) => block,
+        new => new,
+    }
 }
 
 /// For a block that is not in the fast paths' page map: a checked block, a forwarded one, or a host's.

@@ -5,7 +5,7 @@
 //! Always: a bin's bit in `occupied` is set exactly when the bin is not empty.
 
 use super::record::{BY_SIZE, Extent};
-use crate::address::PAGE;
+use crate::address::{PAGE, round_up};
 use crate::meta::{List, Record};
 use crate::pagemap::ADDRESS_SPACE;
 use crate::policy::SEARCH_LENGTH;
@@ -53,7 +53,7 @@ impl Bins {
     /// Tries a few extents in the request's own bin. Failing that, takes one from the next occupied
     /// bin, where all fit.
     #[inline]
-    pub(super) fn best_fit(&self, bytes: usize) -> Option<Record<Extent>> {
+    fn best_fit(&self, bytes: usize) -> Option<Record<Extent>> {
         let bin = bin_of(bytes);
         let mut best: Option<Record<Extent>> = None;
         for extent in self.bins.get(bin)?.iter().take(SEARCH_LENGTH) {
@@ -65,6 +65,24 @@ impl Bins {
             }
         }
         best.or_else(|| self.bins[self.first_occupied_after(bin)?].front())
+    }
+
+    /// As [`Bins::best_fit`], for `bytes` that start at a multiple of `align`. An extent with room for any
+    /// padding is sure to do. But a freed aligned block leaves a shorter one, so those are tried first.
+    #[inline]
+    pub(super) fn aligned_fit(&self, bytes: usize, align: usize) -> Option<Record<Extent>> {
+        if align <= PAGE {
+            return self.best_fit(bytes);
+        }
+        let padded = bytes + (align - PAGE);
+        let bins =
+            std::iter::successors(Some(bin_of(bytes)), |&bin| self.first_occupied_after(bin));
+        let bins = bins.take_while(|&bin| bin <= bin_of(padded).min(BINS - 1));
+        let fits = |extent: &Record<Extent>| {
+            round_up(extent.pages().start, align) + bytes <= extent.pages().end
+        };
+        let mut shorter = bins.flat_map(|bin| self.bins[bin].iter().take(4 * SEARCH_LENGTH));
+        shorter.find(fits).or_else(|| self.best_fit(padded))
     }
 
     #[inline]

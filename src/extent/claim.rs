@@ -93,7 +93,7 @@ impl Extents {
     /// Takes `bytes`, a multiple of [`PAGE`], from the dirty extent that fits best.
     #[inline(always)]
     pub(crate) fn take_dirty(&mut self, bytes: usize, align: usize) -> Option<Record<Extent>> {
-        let extent = self.cached.best_fit(bytes + align.saturating_sub(PAGE))?;
+        let extent = self.cached.aligned_fit(bytes, align)?;
         let wanted = Pages::at(round_up(extent.pages().start, align), bytes);
         self.unlist(extent);
         self.split(extent, wanted, State::Dirty, Age::Young);
@@ -101,12 +101,13 @@ impl Extents {
         Some(extent)
     }
 
-    /// A site of `bytes` that uses as much dirty memory as is easily found.
-    pub(crate) fn find(&self, bytes: usize) -> Option<Site> {
+    /// A site for `bytes` at a multiple of `align`, which uses as much dirty memory as is easily found.
+    pub(crate) fn find(&self, bytes: usize, align: usize) -> Option<Site> {
         let mut largest = self.cached.largest().take(SEARCH_LENGTH / 2);
-        let around_dirty = largest.find_map(|extent| Site::around(extent, bytes));
+        let padded = bytes + align.saturating_sub(PAGE);
+        let around_dirty = largest.find_map(|extent| Site::around(extent, padded));
         around_dirty.or_else(|| {
-            let clean = self.clean.best_fit(bytes)?;
+            let clean = self.clean.aligned_fit(bytes, align)?;
             let dirty = clean.before().filter(|before| before.is_cached());
             Some(Site::at(dirty.unwrap_or(clean)))
         })

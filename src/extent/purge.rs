@@ -1,9 +1,9 @@
 //! Chooses the free pages that go back to the system, and makes them busy while they do.
 
 use super::{Age, Extent, Extents, State};
-use crate::address::{HUGE_PAGE, Pages, round_down};
+use crate::address::{HUGE_PAGE, Pages, round_down, round_up};
 use crate::meta::Record;
-use crate::policy::SEARCH_LENGTH;
+use crate::policy::{SEARCH_LENGTH, WORTH_UNMAPPING};
 
 /// Which dirty memory goes first.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +46,7 @@ impl Extents {
         can_cut: bool,
         is_huge: impl Fn(usize) -> bool,
     ) -> Option<Result<Record<Extent>, usize>> {
-        let extent = self.choose(order, is_huge)?;
+        let extent = self.choose(order, &is_huge)?;
         let (unit, tail) = match order {
             Order::HugePages => (HUGE_PAGE, State::Dirty),
             _ => (page, State::Unpurgeable),
@@ -54,6 +54,12 @@ impl Extents {
         let (all, whole) = (extent.pages(), extent.pages().inner(unit));
         let grain = if bytes >= HUGE_PAGE { HUGE_PAGE } else { unit };
         let start = round_down(whole.end.saturating_sub(bytes), grain);
+        // Splitting a huge page takes half a millisecond, so do only one end at a time.
+        let next_chunk = round_up(start.max(whole.start), HUGE_PAGE);
+        let splits_both = next_chunk < whole.end
+            && !whole.end.is_multiple_of(HUGE_PAGE)
+            && is_huge(next_chunk - 1);
+        let start = if splits_both { next_chunk } else { start };
         let slice = whole.overlap(Pages::between(if can_cut { start } else { 0 }, whole.end));
 
         self.unlist(extent);
@@ -74,10 +80,19 @@ impl Extents {
         }
     }
 
-    /// Makes `extent` busy, to be unmapped, if it is clean and all that is left of its region.
-    pub(crate) fn take_empty_region(&mut self, extent: Record<Extent>) -> Option<Record<Extent>> {
-        let is_alone = extent.before().is_none() && extent.after().is_none();
-        (is_alone && extent.state() == State::Clean).then(|| self.make_busy(extent))
+    /// Makes a clean `extent` busy, to be unmapped, if it is all that is left of its region. If addresses are
+    /// `scarce`, it is enough that it is long, or lies at an end of its region.
+    pub(crate) fn take_to_unmap(
+        &mut self,
+        extent: Record<Extent>,
+        scarce: bool,
+    ) -> Option<Record<Extent>> {
+        let is_worth_it = match (extent.before(), extent.after()) {
+            (None, None) => true,
+            (Some(_), Some(_)) => scarce && extent.bytes() >= WORTH_UNMAPPING,
+            _ => scarce,
+        };
+        (is_worth_it && extent.state() == State::Clean).then(|| self.make_busy(extent))
     }
 
     /// Makes the largest clean extent busy, to be unmapped, if it has at least `bytes`.

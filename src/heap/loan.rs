@@ -5,6 +5,7 @@
 
 use super::MainHeap;
 use crate::address::{Block, Pages};
+use crate::backend::Deadline;
 use crate::cache::Cache;
 use crate::class::{Class, MAX_SMALL};
 use crate::extent::Order;
@@ -103,7 +104,7 @@ impl<S: System> MainHeap<S> {
 
     /// Purges about `bytes` of dirty memory, and says how many the system took.
     pub(crate) fn purge_dirty(&self, bytes: usize) -> usize {
-        let returned = self.arenas().purge(bytes, Order::Largest);
+        let returned = self.arenas().purge(bytes, Order::Largest, Deadline::NONE);
         self.arenas().reset_marks();
         returned
     }

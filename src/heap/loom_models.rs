@@ -58,10 +58,6 @@ impl System for Model {
         1
     }
 
-    fn address_space_is_scarce(&self) -> bool {
-        false
-    }
-
     fn reserve(&self, bytes: usize) -> Option<Pages> {
         Some(Pages::at(self.mapped.fetch_add(bytes, Relaxed), bytes))
     }
@@ -88,22 +84,10 @@ impl System for Model {
         true
     }
 
-    unsafe fn remap(&self, _: Pages, _: usize) -> Option<Pages> {
-        None
-    }
-
     unsafe fn purge(&self, pages: Pages) -> bool {
         self.cells(pages).for_each(|cell| cell.set(()));
         true
     }
-
-    fn advise_huge(&self, _: Pages, _: bool) -> bool {
-        false
-    }
-
-    fn split_huge_page(&self, _: Pages) {}
-
-    fn reset_advice(&self, _: Pages) {}
 
     fn residency(&self) -> impl Fn(Pages) -> usize {
         |_| 0
@@ -114,10 +98,6 @@ impl System for Model {
     }
 
     unsafe fn process_resident(&self) -> Option<usize> {
-        None
-    }
-
-    fn container_use(&self) -> Option<(usize, usize)> {
         None
     }
 

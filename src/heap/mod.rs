@@ -300,7 +300,13 @@ impl<S: System> MainHeap<S> {
                 (class, None) if class.is_small() => {
                     (self.arenas().small()).flush(class, &[Cell::new(block)], Age::Young)
                 }
-                _ => self.arenas().large().free(block, self.large_entry(block)),
+                _ => {
+                    let (large, bytes) =
+                        (self.large_entry(block), self.page_map().large_size(block));
+                    self.arenas().large().free(block, large);
+                    self.after_slow_path(cache);
+                    return self.purge_freed(bytes);
+                }
             }
             self.after_slow_path(cache);
         }

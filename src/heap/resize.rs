@@ -3,6 +3,7 @@
 use super::MainHeap;
 use crate::address::{Block, PAGE, Pages, round_up};
 use crate::arena::Resized;
+use crate::backend::Overdraft;
 use crate::cache::Cache;
 use crate::class::{Class, MAX_EXACT, MAX_MEDIUM, MAX_SMALL};
 use crate::os::System;
@@ -29,7 +30,55 @@ impl<S: System> MainHeap<S> {
     ///
     /// # Safety
     /// The caller owns `cache` and the block, and gives the block up on success.
+    #[inline]
     pub(crate) unsafe fn reallocate(
+        &self,
+        cache: Option<&Cache>,
+        block: Block,
+        size: usize,
+        align: usize,
+    ) -> Option<Block> {
+        // SAFETY: the caller owns the cache and the block, which a failure leaves as it was.
+        unsafe {
+            (self.resize(cache, block, size, align))
+                .or_else(|| self.shrink_without_memory(cache, block, size, align))
+        }
+    }
+
+    /// Shrinks a block when a smaller one was refused. The block stays where it is, unless a free by size
+    /// would put it in a stack for which it may not be aligned. Then it moves, even past the limit.
+    ///
+    /// # Safety
+    /// As for [`MainHeap::reallocate`].
+    #[cold]
+    unsafe fn shrink_without_memory(
+        &self,
+        cache: Option<&Cache>,
+        block: Block,
+        size: usize,
+        align: usize,
+    ) -> Option<Block> {
+        let fits = |&old: &usize| size <= old && block.0.is_multiple_of(align);
+        let old_size = self.usable_size(block).filter(fits)?;
+        // SAFETY: the caller owns the cache and the block. An extent that stays one is cut in place.
+        unsafe {
+            if old_size > 2 * MAX_SMALL {
+                self.resize(cache, block, size.max(MAX_SMALL + 1), align);
+            }
+            if self.page_map().large(block).is_some() || Class::exact(size.max(1), align).is_none()
+            {
+                return Some(block);
+            }
+            let outer = Overdraft::Allowed.replace();
+            let new = self.resize(cache, block, size, align);
+            outer.replace();
+            new
+        }
+    }
+
+    /// # Safety
+    /// As for [`MainHeap::reallocate`].
+    unsafe fn resize(
         &self,
         cache: Option<&Cache>,
         block: Block,

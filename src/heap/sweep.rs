@@ -5,16 +5,23 @@
 
 use super::MainHeap;
 use crate::address::HUGE_PAGE;
+use crate::backend::Deadline;
 use crate::cache::Cache;
 use crate::extent::Order;
 use crate::os::System;
-use crate::policy::{self, ENFORCEMENT_SHARE, Reading, RssWatch, THREAD_CACHE};
+use crate::policy::{self, ENFORCEMENT_SHARE, PURGE_SLICE, Reading, RssWatch, THREAD_CACHE};
 use crate::settings::Setting;
 use crate::sync::{Counter, Lock, Recover, constructor};
 use std::time::Duration;
 
 /// Stands for no limit, and for never.
 const NONE: usize = usize::MAX;
+
+/// The kinds of housekeeping: to meet the limits, to hold the ceiling, and to sweep. Each includes those
+/// before it.
+const LIMITS: usize = 1;
+const CEILING: usize = 2;
+const SWEEP: usize = 3;
 
 fn micros(time: Duration) -> usize {
     time.as_micros().try_into().unwrap_or(NONE)
@@ -25,6 +32,10 @@ pub(super) struct Sweeper {
     idle_time: Counter,
     /// The cache limit as the user set it. An idle time of zero overrides it.
     cache_limit: Counter,
+    /// Whether the background thread is allowed.
+    has_helper: Counter,
+    /// The kind of housekeeping that a deadline has cut short, or 0.
+    backlog: Counter,
     no_enforcement_until: Counter,
     container_checked_at: Counter,
     /// See [`MainHeap::note_peak_rss`]. 0 if there is none.
@@ -45,6 +56,8 @@ impl Sweeper {
             Self {
                 idle_time: Counter::new(),
                 cache_limit: Counter::new(),
+                has_helper: Counter::new(),
+                backlog: Counter::new(),
                 no_enforcement_until: Counter::new(),
                 container_checked_at: Counter::new(),
                 peak_rss: Counter::new(),
@@ -62,7 +75,10 @@ impl<S: System> MainHeap<S> {
             Setting::Limit(limit) => backend.usage().set_limit(limit.unwrap_or(NONE)),
             Setting::CacheLimit(limit) => sweeper.cache_limit.set(limit.unwrap_or(NONE)),
             Setting::IdleTime(time) => sweeper.idle_time.set(time.map_or(NONE, micros)),
-            Setting::HelperThread(allowed) => self.caches.allow_medium_stacks(allowed),
+            Setting::HelperThread(allowed) => {
+                sweeper.has_helper.set(allowed.into());
+                self.caches.allow_medium_stacks(allowed);
+            }
             Setting::HugePages(on) => backend
                 .huge_pages()
                 .allow(on && backend.system().has_huge_pages()),
@@ -84,13 +100,11 @@ impl<S: System> MainHeap<S> {
             Setting::CacheLimit(Some(limit)) => self.reclaimable() > limit,
             _ => false,
         };
-        // SAFETY: the caller owns the cache.
-        unsafe {
-            if is_passed {
-                self.trim(cache);
-            }
-            self.after_slow_path(cache);
+        if is_passed {
+            // SAFETY: the caller owns the cache.
+            unsafe { self.trim(cache) };
         }
+        self.housekeep(LIMITS, Deadline::NONE);
     }
 
     /// How long memory lies unused before it is returned. `None` is for ever.
@@ -118,69 +132,144 @@ impl<S: System> MainHeap<S> {
     /// The caller owns `cache`.
     #[inline]
     pub(super) unsafe fn after_slow_path(&self, cache: Option<&Cache>) {
-        let usage = self.backend().usage();
         self.backend().stop_at_bad_block();
-        if usage.take_growth() {
+        let has_grown = self.backend().usage().take_growth();
+        if has_grown {
             if let Some(cache) = cache {
                 // SAFETY: the caller owns the cache.
                 unsafe { self.caches.shrink_before_peak(cache) };
             }
-            self.arenas().hold_peak();
+            self.arenas().raise_ceiling();
         }
-        if self.reclaimable() > usage.cache_limit() || usage.resident() > usage.limit() {
-            self.enforce_limits();
+        if has_grown || self.sweeper.backlog.get() != 0 || self.is_over_a_limit() {
+            self.housekeep(if has_grown { CEILING } else { LIMITS }, self.deadline());
         }
     }
 
-    /// Purges down to the cache limit and the memory limit. Dirty pages are the cheapest to return,
-    /// so they go first. But they may always use half of the cache limit. Otherwise a heap with
-    /// many free blocks inside spans would purge every span as soon as it empties.
+    #[inline]
+    fn is_over_a_limit(&self) -> bool {
+        let usage = self.backend().usage();
+        self.reclaimable() > usage.cache_limit() || usage.resident() > usage.limit()
+    }
+
+    /// The deadline for one of the program's calls. There is none if no background thread could finish the work.
+    fn deadline(&self) -> Deadline {
+        match self.sweeper.has_helper.get() != 0 && self.idle_time().is_some() {
+            true => Deadline::soon(self.backend().system()),
+            false => Deadline::NONE,
+        }
+    }
+
+    /// Does some `work`, and any backlog. What the deadline leaves is the new backlog.
     #[cold]
-    fn enforce_limits(&self) {
-        let (arenas, usage) = (self.arenas(), self.backend().usage());
+    fn housekeep(&self, work: usize, deadline: Deadline) {
+        let work = work.max(self.sweeper.backlog.take());
+        if work >= CEILING {
+            self.arenas().hold_ceiling(deadline);
+        }
+        if work >= SWEEP {
+            self.arenas().sweep(false, deadline);
+        }
+        if self.is_over_a_limit() {
+            self.enforce_limits(deadline);
+        }
+        if deadline.has_passed(self.backend().system()) {
+            self.sweeper.backlog.raise(work);
+            self.backend().summons.set(1);
+        }
+    }
+
+    /// Lets the free of a large block purge as many `bytes` as it freed, however long that takes. It
+    /// would take glibc as long, and the program may count on having the memory back.
+    #[inline]
+    pub(super) fn purge_freed(&self, bytes: usize) {
+        if bytes >= PURGE_SLICE && self.sweeper.backlog.get() != 0 {
+            self.arenas().purge(
+                bytes.min(self.over_limits()),
+                Order::Largest,
+                Deadline::NONE,
+            );
+        }
+    }
+
+    /// How much dirty memory to purge, to meet the cache limit and the memory limit. Dirty pages may
+    /// always use half of the cache limit. Otherwise a heap with many free blocks inside spans would purge
+    /// every span as soon as it empties.
+    fn over_limits(&self) -> usize {
+        let usage = self.backend().usage();
         let (limit, others) = (
             usage.cache_limit(),
             usage.loose.get() + self.caches.granted(),
         );
-        let (dirty, room) = (arenas.dirty(), limit - others.min(limit / 2));
-        let over_cache_limit = match dirty.checked_sub(room) {
+        let over_cache_limit = match self
+            .arenas()
+            .dirty()
+            .checked_sub(limit - others.min(limit / 2))
+        {
             // A little more, so that the next few frees need no purge.
             Some(excess @ 1..) => excess + (limit / 8).min(HUGE_PAGE),
             _ => 0,
         };
-        let excess = over_cache_limit.max(usage.resident().saturating_sub(usage.limit()));
-        if excess > 0 && dirty > 0 {
-            arenas.purge(excess, Order::Oldest);
-        }
-        arenas.reset_marks();
-        if usage.loose.get() >= THREAD_CACHE && self.reclaimable() > limit {
-            self.purge_spans_now_and_then();
-        }
+        over_cache_limit.max(usage.resident().saturating_sub(usage.limit()))
     }
 
-    fn purge_spans_now_and_then(&self) {
+    /// Dirty pages are the cheapest to return, so they go first, and then the free pages inside spans.
+    fn enforce_limits(&self, deadline: Deadline) {
+        let (arenas, usage) = (self.arenas(), self.backend().usage());
+        arenas.purge(self.over_limits(), Order::Oldest, deadline);
+        arenas.reset_marks();
+        if usage.loose.get() < THREAD_CACHE || self.reclaimable() <= usage.cache_limit() {
+            return;
+        }
         let (system, until) = (self.backend().system(), &self.sweeper.no_enforcement_until);
         let start = system.now();
         // The swap lets only one thread do the work. The others read back a time in the future.
         if micros(start) >= until.get()
             && micros(start) >= until.swap(micros(start + Duration::from_secs(1)))
         {
-            self.arenas().small().sweep(true);
-            until.set(micros(
-                start + system.now().saturating_sub(start) * ENFORCEMENT_SHARE,
-            ));
+            arenas.small().sweep(true, deadline);
+            let pause = system.now().saturating_sub(start) * ENFORCEMENT_SHARE;
+            until.set(if deadline.has_passed(system) {
+                0
+            } else {
+                micros(start + pause)
+            });
         }
     }
 
     /// One periodic sweep. Caches go before arenas, so that the blocks which they give up can be
-    /// purged in the same sweep.
-    pub(crate) fn sweep(&self) {
+    /// purged in the same sweep. Within one of the program's calls, it must be `brief`.
+    pub(crate) fn sweep(&self, brief: bool) {
+        let deadline = if brief {
+            self.deadline()
+        } else {
+            Deadline::NONE
+        };
         self.caches.sweep();
-        self.arenas().sweep(false);
         self.sweeper.watch.lock().0.begin_period();
-        if self.reclaimable() > self.backend().usage().cache_limit() {
-            self.enforce_limits();
+        self.housekeep(SWEEP, deadline);
+    }
+
+    /// Whether the background thread has been given urgent work since this last returned true.
+    #[inline]
+    pub(crate) fn take_summons(&self) -> bool {
+        self.backend().summons.take() != 0
+    }
+
+    /// Whether the background thread should stay for [`MainHeap::catch_up`], though little may be cached.
+    pub(crate) fn is_watching_blocks(&self) -> bool {
+        self.backend().huge_pages().is_watching()
+    }
+
+    /// The background thread's urgent work. The result is how long to wait before the next call.
+    pub(crate) fn catch_up(&self) -> Duration {
+        let backend = self.backend();
+        if self.sweeper.backlog.get() != 0 || self.is_over_a_limit() {
+            self.housekeep(LIMITS, Deadline::NONE);
         }
+        backend
+            .huge_pages()
+            .follow_writes(backend.map(), backend.system())
     }
 
     /// Returns all that is cached, and says how many bytes the system took.
@@ -192,7 +281,7 @@ impl<S: System> MainHeap<S> {
         // SAFETY: the caller owns the cache.
         unsafe { self.caches.trim(cache) };
         self.backend().stop_at_bad_block();
-        self.arenas().sweep(true)
+        self.arenas().sweep(true, Deadline::NONE)
     }
 
     /// Purges before a fork. After it, reusing a dirty page costs a fault and a copy, which is more
@@ -203,7 +292,8 @@ impl<S: System> MainHeap<S> {
             // SAFETY: we pass no cache, so even the caller's is drained like another thread's. That
             // is safe in a signal handler.
             unsafe { self.caches.trim(None) };
-            self.arenas().purge(usize::MAX, Order::HugePages);
+            self.arenas()
+                .purge(usize::MAX, Order::HugePages, Deadline::NONE);
             self.arenas().reset_marks();
         }
     }

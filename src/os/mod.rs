@@ -75,9 +75,16 @@ pub(crate) trait System: Sync + 'static {
     /// How many cores the process may run on.
     fn cores(&self) -> usize;
 
-    /// Whether unused reservations count against a limit, such as `RLIMIT_AS`, that the rest of the
-    /// program shares.
-    fn address_space_is_scarce(&self) -> bool;
+    /// A limit, such as `RLIMIT_AS`, that the rest of the program shares, and against which our free
+    /// pages count for as long as they are mapped.
+    fn address_limit(&self) -> Option<usize> {
+        None
+    }
+
+    /// Whether it is possible, and harmless, to unmap a part of a reservation.
+    fn unmaps_parts(&self) -> bool {
+        true
+    }
 
     /// Reserves addresses for blocks. They read as zero once committed, use small pages, and cost
     /// no memory, even under `mlockall`. On a system with huge pages, a reservation whose size is a
@@ -87,7 +94,7 @@ pub(crate) trait System: Sync + 'static {
     /// Makes pages of one reservation usable. It can fail, and committing twice is harmless.
     fn commit(&self, pages: Pages) -> bool;
 
-    /// Makes pages as they were when they were reserved, even if they are locked.
+    /// Gives the memory back, even if it is locked. The pages read as zero once they are committed again.
     ///
     /// # Safety
     /// The pages are mapped, nothing needs their contents, and they are committed before they are used.
@@ -118,8 +125,13 @@ pub(crate) trait System: Sync + 'static {
     unsafe fn purge(&self, pages: Pages) -> bool;
 
     /// Whether purged pages may keep their contents, and still count against the system's limit. Then
-    /// only [`System::decommit`] makes pages clean. Such a system has pages of 4 KiB.
+    /// only [`System::decommit`] makes pages clean.
     fn purge_is_lazy(&self) -> bool {
+        false
+    }
+
+    /// Whether reading a page that was never written costs no memory, as the system maps a shared page of zeros.
+    fn has_zero_page(&self) -> bool {
         false
     }
 

@@ -33,6 +33,28 @@ pub(super) fn now() -> Duration {
     }
 }
 
+/// `None` if the resource is unlimited.
+pub(super) fn resource_limit(resource: c_int) -> Option<usize> {
+    // SAFETY: all zeros is a valid `rlimit`, and the call writes only to `limit`.
+    keeping_errno(|| unsafe {
+        let mut limit: libc::rlimit = std::mem::zeroed();
+        let is_known = libc::getrlimit(resource as _, &mut limit) == 0;
+        (is_known && limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur as usize)
+    })
+}
+
+/// `ru_maxrss`, which the system gives in multiples of `unit`.
+pub(super) fn peak_rss(who: c_int, unit: usize) -> usize {
+    // SAFETY: all zeros is a valid `rusage`, and the call writes only to `usage`.
+    keeping_errno(|| unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        match libc::getrusage(who, &mut usage) {
+            0 => usage.ru_maxrss as usize * unit,
+            _ => usize::MAX,
+        }
+    })
+}
+
 /// An id, greater than 2, that no other live thread has. Unlike a tid, it stays the same across a
 /// fork.
 pub(crate) fn thread_name() -> usize {

@@ -96,10 +96,14 @@ impl World for Process<'_> {
         heap().reclaimable() + borrowers::reclaimable()
     }
 
+    fn has_other_work(&self) -> bool {
+        heap().is_watching_blocks()
+    }
+
     fn sweep(&self) {
         self.in_heap(|_| {
             borrowers::sweep(false);
-            heap().sweep();
+            heap().sweep(self.own.is_none());
         });
     }
 
@@ -112,13 +116,14 @@ impl World for Process<'_> {
     }
 
     fn watch_outside_growth(&self) -> Duration {
+        let urgent = self.in_heap(|_| heap().catch_up()).unwrap_or(Duration::MAX);
         if !(self.own).is_some_and(|own| own.is_never_last || !spawn::WATCHING_CLOSES_FILES) {
-            return Duration::MAX;
+            return urgent;
         }
         // SAFETY: `own` is set only on the background thread. If watching closes its file
         // descriptors, it is never the last thread, so `exit` will not need them.
         let wait = self.in_heap(|_| unsafe { heap().watch_outside_growth() });
-        wait.unwrap_or(Duration::MAX)
+        wait.map_or(urgent, |wait| wait.min(urgent))
     }
 
     fn fence_all_threads(&self) {
@@ -175,6 +180,9 @@ fn run(privileges: Privileges) {
 
 #[inline(always)]
 pub(super) fn after_call(slot: Option<&Slot>) {
+    if heap().take_summons() {
+        BACKGROUND.summon(&Process::of(slot));
+    }
     BACKGROUND.after_call(&Process::of(slot));
 }
 

@@ -41,6 +41,12 @@ impl Counter {
         self.written().swap(value, Relaxed)
     }
 
+    /// Sets it to 0, with no write if it is 0 already. The result is the old value.
+    #[inline]
+    pub(crate) fn take(&self) -> usize {
+        if self.get() == 0 { 0 } else { self.swap(0) }
+    }
+
     /// Adds `new - old`, which may be negative.
     #[inline]
     pub(crate) fn shift(&self, old: usize, new: usize) {

@@ -21,7 +21,7 @@ impl PageHeap {
     ) -> Result<Claim, AllocError> {
         let (system, room) = (backend.system(), bytes + align.saturating_sub(PAGE));
         let inner = self.lock_with_room(system)?;
-        if let Some(site) = inner.extents.find(room) {
+        if let Some(site) = inner.extents.find(bytes, align) {
             return self.claim(inner, site, bytes, align, kind, backend);
         }
         let mapped = inner.extents.mapped();
@@ -113,6 +113,11 @@ impl PageHeap {
             resident = lease.touched;
         }
         huge_pages.ask(huge.overlap(resident), backend.map(), backend.system());
+        if kind != Kind::Shared
+            && huge_pages.watch(Pages::between(huge.end, block.end), backend.map())
+        {
+            backend.summons.set(1);
+        }
         Ok(resident)
     }
 

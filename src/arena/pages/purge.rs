@@ -1,13 +1,12 @@
 //! Gives a page heap's free pages, addresses and records back to the system.
 
 use super::{Inner, PageHeap};
-use crate::address::{MIB, Pages};
+use crate::address::Pages;
 use crate::backend::{Backend, percent_touched};
 use crate::extent::{Age, Extent, Order, State};
 use crate::meta::{self, Record};
 use crate::os::System;
 use crate::pagemap::ChunkFlag;
-use crate::policy::PURGE_SLICE;
 use crate::sync::Guard;
 
 /// What one step of purging did.
@@ -28,13 +27,15 @@ impl PageHeap {
     ) -> Option<Purged> {
         let (system, usage) = (backend.system(), backend.usage());
         let (mut inner, can_cut) = self.lock_maybe_with_room(system);
-        let bytes = bytes.min(16 * PURGE_SLICE);
         let is_huge = |address| backend.map().has_flag(address, ChunkFlag::Huge);
         let begun =
             (inner.extents).begin_purge(bytes, order, system.page_size(), can_cut, is_huge)?;
         // Uncharge before the purge, so that a thread at the memory limit does not have to wait for it.
         usage.uncharge(begun.map_or(0, |extent| extent.bytes()));
         let pages = begun.map_or(Pages::NONE, |extent| extent.pages());
+        if order == Order::Oldest {
+            inner.idle = inner.idle.saturating_sub(pages.bytes());
+        }
         let samples = inner.evidence.map(|evidence| evidence.sample_within(pages));
         self.publish(inner, backend);
         for (kind, sample) in samples.into_iter().enumerate() {
@@ -87,15 +88,16 @@ impl PageHeap {
         backend.usage().dirty.reset(&self.dirty_mark, &self.dirty);
     }
 
-    /// As [`PageHeap::publish`], and then unmaps those of `extents` that are empty regions. Such a region
-    /// still counts against `ulimit -v`, and can make `fork` fail.
+    /// As [`PageHeap::publish`], and then unmaps those of `extents` that are worth it. Even an empty
+    /// region can make `fork` fail.
     pub(super) fn publish_and_unmap(
         &self,
         mut inner: Guard<Inner>,
         extents: [Option<Record<Extent>>; 2],
         backend: &Backend<impl System>,
     ) {
-        let empty = extents.map(|extent| inner.extents.take_empty_region(extent?));
+        let scarce = backend.usage().addresses_are_limited();
+        let empty = extents.map(|extent| inner.extents.take_to_unmap(extent?, scarce));
         self.publish(inner, backend);
         for region in empty.into_iter().flatten() {
             self.unmap(region, backend);
@@ -117,18 +119,19 @@ impl PageHeap {
     }
 
     /// Unmaps clean extents of at least `smallest` bytes, largest first, until `kept` bytes are left.
-    pub(super) fn unmap_holes(&self, smallest: usize, kept: usize, backend: &Backend<impl System>) {
+    pub(in crate::arena) fn unmap_holes(
+        &self,
+        smallest: usize,
+        kept: usize,
+        backend: &Backend<impl System>,
+    ) {
         let next = || {
             let extents = &mut self.inner.lock().extents;
             (extents.bytes(State::Clean) > kept).then(|| extents.take_hole(smallest))?
         };
-        while next().is_some_and(|hole| self.unmap(hole, backend)) {}
-    }
-
-    /// Unmaps clean extents, for when the system has run out of address space. Small ones are not
-    /// worth splitting a mapping for.
-    pub(in crate::arena) fn unmap_clean(&self, backend: &Backend<impl System>) {
-        self.unmap_holes(MIB, 0, backend);
+        while backend.system().unmaps_parts()
+            && next().is_some_and(|hole| self.unmap(hole, backend))
+        {}
     }
 
     /// The bytes that a sweep should purge: those that lay idle since the last, or else all.

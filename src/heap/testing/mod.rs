@@ -12,6 +12,8 @@ mod reuse;
 #[cfg(test)]
 mod scale;
 #[cfg(test)]
+mod stalls;
+#[cfg(test)]
 mod windows;
 
 #[cfg(fuzzing)]
@@ -142,7 +144,7 @@ impl Driver {
     }
 
     fn sweep(&mut self) {
-        self.heap.sweep();
+        self.heap.sweep(false);
     }
 
     /// A block by way of the fast paths, as `entry` would get it. The model does not know of it.
@@ -223,8 +225,13 @@ impl Driver {
     fn free(&mut self, index: usize) {
         let live = self.live.swap_remove(index);
         live.verify(live.size);
+        let exact = Class::exact(live.size, live.align);
+        let has_shrunk_in_place =
+            exact.is_some() && self.heap.page_map().large(live.block).is_some();
         // SAFETY: the block has left the model.
-        unsafe { self.release(live.block, Class::exact(live.size, live.align)) };
+        unsafe { self.release(live.block, exact) };
+        // The checker expects only small blocks in a stack of small blocks.
+        has_shrunk_in_place.then(|| self.trim());
     }
 
     pub(crate) fn free_all(&mut self) {
@@ -241,7 +248,8 @@ impl Driver {
             assert!(usable >= live.size);
             live_bytes += usable;
             let class = self.heap.page_map().class(live.block);
-            assert!(Class::exact(live.size.max(1), live.align).is_none_or(|exact| exact == class));
+            let exact = Class::exact(live.size.max(1), live.align);
+            assert!(exact.is_none_or(|exact| exact == class || !class.is_small()));
             match class {
                 class if class.is_small() => small.push((live.block, class)),
                 _ => large.push(live.block),

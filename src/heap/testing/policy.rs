@@ -20,7 +20,7 @@ impl Driver {
     }
 
     /// A block that the model does not know of, whose first `touched` bytes are written.
-    fn use_block(&mut self, size: usize, zeroed: bool, touched: usize) -> Block {
+    pub(super) fn use_block(&mut self, size: usize, zeroed: bool, touched: usize) -> Block {
         let block = self.obtain(size, 8, zeroed).expect("memory");
         // SAFETY: the block is new and this long.
         unsafe {
@@ -31,7 +31,7 @@ impl Driver {
         block
     }
 
-    fn free_unmodelled(&mut self) {
+    pub(super) fn free_unmodelled(&mut self) {
         for block in std::mem::take(&mut self.unmodelled) {
             // SAFETY: the block has left the list.
             unsafe { self.release(block, None) };
@@ -308,6 +308,64 @@ fn when_addresses_run_out_the_holes_between_survivors_are_unmapped() {
 }
 
 #[test]
+fn under_a_limit_on_addresses_what_is_freed_is_unmapped() {
+    for size in [60 * MIB, MIB, 100 * KIB, 2000] {
+        let mut driver = Driver::new(PAGE);
+        driver.system().address_limit = Some(128 * MIB);
+        driver.fill(60 * MIB, size);
+        let doomed = driver.live.len();
+        driver.fill(2 * MIB, MIB);
+        (0..doomed).rev().for_each(|index| driver.free(index));
+        assert!(driver.system().mapped_for_blocks() <= 14 * MIB, "{size}");
+        driver.finish();
+    }
+}
+
+#[test]
+fn a_block_shrinks_though_no_memory_is_left() {
+    let steps = [
+        (9 * MIB, 1000),
+        (MIB, 20_000),
+        (100_000, 3000),
+        (20_000, 10_000),
+        (2000, 200),
+    ];
+    for (is_limit, (from, to)) in [true, false]
+        .into_iter()
+        .flat_map(|is| steps.map(|step| (is, step)))
+    {
+        let mut driver = Driver::new(PAGE);
+        driver.allocate(from, 8, false);
+        match is_limit {
+            true => driver.configure(Setting::Limit(Some(0))),
+            // Only `malloc` can leave this one where it is, as it never frees by size.
+            false if from == 2000 => continue,
+            false => driver.system().broken = vec![Call::Reserve, Call::Commit],
+        }
+        while driver.allocate(to, 8, false).is_some() {}
+        assert!(driver.resize(0, to, 8).is_some(), "{from} to {to}");
+        driver.check();
+        driver.finish();
+    }
+}
+
+#[test]
+fn a_peak_is_seen_though_each_thread_has_held_more_before() {
+    let mut driver = Driver::new(PAGE);
+    for thread in 0..3 {
+        driver.thread = thread;
+        driver.fill(20 * MIB, MIB);
+        driver.free_all();
+    }
+    for thread in 0..3 {
+        driver.thread = thread;
+        driver.fill(15 * MIB, MIB);
+    }
+    driver.free_all();
+    assert!((44 * MIB..=45 * MIB).contains(&driver.heap.stats().peak_live_bytes));
+}
+
+#[test]
 fn zeroed_block_is_zero_after_a_failed_purge() {
     for size in [200 * KIB, 40 * MIB] {
         let mut driver = Driver::new(PAGE);
@@ -442,6 +500,30 @@ fn a_long_block_gets_huge_pages_for_about_as_much_as_was_filled_before() {
             driver.use_block(500 * MIB, zeroed, 1);
             assert!(expected.contains(&(driver.advised() / MIB)), "{touched}");
         }
+    }
+}
+
+#[test]
+fn huge_pages_follow_a_first_block_as_it_is_filled_and_not_as_it_is_barely_used() {
+    for (step, expected) in [(PAGE, 100..=128), (64 * KIB, 0..=0)] {
+        let mut driver = Driver::new(PAGE);
+        let block = driver.use_block(128 * MIB, false, 0);
+        assert!(driver.heap.take_summons());
+        let mut on_huge_pages = 0;
+        for chunk in Pages::at(block.0, 128 * MIB).steps(2 * MIB) {
+            driver.heap.catch_up();
+            on_huge_pages += 2 * usize::from(driver.system().advised.contains(&chunk));
+            assert!(driver.advised() <= 2 * (chunk - block.0) + 8 * MIB);
+            // SAFETY: the addresses lie within the block.
+            (Pages::at(chunk, 2 * MIB).steps(step))
+                .for_each(|at| unsafe { Block(at).as_ptr().write(1) });
+        }
+        assert!(expected.contains(&on_huge_pages), "{on_huge_pages}");
+        driver.system().now += Duration::from_secs(2);
+        driver.heap.catch_up();
+        assert!(!driver.heap.is_watching_blocks());
+        driver.free_unmodelled();
+        driver.finish();
     }
 }
 

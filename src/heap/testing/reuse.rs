@@ -103,6 +103,29 @@ fn a_thread_caches_medium_blocks_by_how_often_it_needs_them() {
 }
 
 #[test]
+fn the_holes_that_aligned_blocks_leave_are_used_again() {
+    for (size, align) in [
+        (64 * KIB, 64 * KIB),
+        (300 * KIB, 16 * KIB),
+        (2 * MIB, 2 * MIB),
+    ] {
+        for is_purged in [false, true] {
+            let mut driver = Driver::new(PAGE);
+            let first: Vec<_> = (0..60)
+                .map(|_| driver.allocate(size, align, false))
+                .collect();
+            driver.free_all_but_one_in(2);
+            is_purged.then(|| driver.trim());
+            let again = (0..20).map(|_| driver.allocate(size, align, false));
+            assert!(
+                again.filter(|block| first.contains(block)).count() >= 18,
+                "{size}"
+            );
+        }
+    }
+}
+
+#[test]
 fn a_loop_of_temporaries_uses_no_more_addresses_than_it_needs_at_once() {
     for size in [800, 8 * KIB, 80 * KIB, 800 * KIB, 8 * MIB] {
         let mut driver = Driver::new(PAGE);

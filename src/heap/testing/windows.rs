@@ -22,6 +22,17 @@ fn at_rest_the_commit_charge_is_little_more_than_what_is_in_use() {
 }
 
 #[test]
+fn zeroing_a_barely_used_block_does_not_touch_it() {
+    for size in [200 * KIB, MIB, 4 * MIB] {
+        let mut driver = Driver::like_windows();
+        let first = driver.use_block(size, true, 1);
+        driver.free_unmodelled();
+        assert_eq!(driver.use_block(size, true, 1), first);
+        assert_eq!(driver.system().count(Call::Decommit), 1);
+    }
+}
+
+#[test]
 fn a_refused_commit_is_null_and_loses_nothing() {
     let mut driver = Driver::like_windows();
     driver.allocate(5 * MIB, 8, false).unwrap();

@@ -95,6 +95,8 @@ pub(crate) struct State {
     pub(crate) rss: Option<usize>,
     pub(crate) container: Option<(usize, usize)>,
     pub(crate) now: Duration,
+    /// How far each system call moves the clock.
+    pub(crate) call_time: Duration,
     pub(crate) thread: i32,
     pub(crate) gone: BTreeSet<i32>,
     /// The chunks that are now advised to use huge pages.
@@ -171,6 +173,7 @@ impl Fake {
         assert_eq!(audit::locks_held(), 0, "{call:?} under a lock");
         let mut state = self.state();
         state.calls.push(call);
+        state.now = state.now + state.call_time;
         state.fail_at != Some(state.calls.len() - 1) && !state.broken.contains(&call)
     }
 
@@ -243,9 +246,9 @@ impl System for Fake {
         self.state().cores
     }
 
-    fn address_space_is_scarce(&self) -> bool {
+    fn address_limit(&self) -> Option<usize> {
         self.call(Call::Query);
-        self.state().address_limit.is_some()
+        self.state().address_limit
     }
 
     fn reserve(&self, bytes: usize) -> Option<Pages> {
@@ -330,6 +333,10 @@ impl System for Fake {
 
     fn purge_is_lazy(&self) -> bool {
         self.state().is_like_windows
+    }
+
+    fn has_zero_page(&self) -> bool {
+        !self.state().is_like_windows
     }
 
     fn has_huge_pages(&self) -> bool {

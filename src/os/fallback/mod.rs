@@ -56,10 +56,6 @@ impl System for Os {
         1
     }
 
-    fn address_space_is_scarce(&self) -> bool {
-        true
-    }
-
     fn reserve(&self, _bytes: usize) -> Option<Pages> {
         None
     }

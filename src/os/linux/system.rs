@@ -6,7 +6,6 @@ use super::{container, keeping_errno};
 use crate::address::{HUGE_PAGE, KIB, PAGE, Pages, round_up};
 use crate::os::{System, Thread, unix};
 use libc::{c_int, c_void};
-use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 use std::{io, ptr};
@@ -93,15 +92,13 @@ impl System for Os {
         })
     }
 
-    fn address_space_is_scarce(&self) -> bool {
-        let mut limit = MaybeUninit::uninit();
-        // SAFETY: the call fills `limit` if it succeeds.
-        let mut is_limited = || unsafe {
-            libc::getrlimit(libc::RLIMIT_AS, limit.as_mut_ptr()) == 0
-                && limit.assume_init().rlim_cur != libc::RLIM_INFINITY
-        };
+    fn address_limit(&self) -> Option<usize> {
+        let limits =
+            [libc::RLIMIT_AS, libc::RLIMIT_DATA].map(|name| unix::resource_limit(name as c_int));
         // Under `mlockall`, reserved addresses count against `RLIMIT_MEMLOCK`.
-        keeping_errno(|| is_limited() || container::commits_strictly() || try_purge().is_none())
+        let is_counted = container::commits_strictly() || try_purge().is_none();
+        let machine = is_counted.then(|| keeping_errno(container::machine_memory));
+        limits.into_iter().chain([machine]).flatten().min()
     }
 
     fn reserve(&self, bytes: usize) -> Option<Pages> {
@@ -193,6 +190,10 @@ impl System for Os {
         purge_works() && unsafe { advise(pages, libc::MADV_DONTNEED) }
     }
 
+    fn has_zero_page(&self) -> bool {
+        true
+    }
+
     fn has_huge_pages(&self) -> bool {
         self.page_size() == PAGE
     }
@@ -243,14 +244,7 @@ impl System for Os {
     }
 
     fn process_peak(&self) -> usize {
-        // SAFETY: all zeros is a valid `rusage`, and the call writes only to `usage`.
-        keeping_errno(|| unsafe {
-            let mut usage: libc::rusage = std::mem::zeroed();
-            match libc::getrusage(libc::RUSAGE_THREAD, &mut usage) {
-                0 => usage.ru_maxrss as usize * KIB,
-                _ => usize::MAX,
-            }
-        })
+        unix::peak_rss(libc::RUSAGE_THREAD, KIB)
     }
 
     unsafe fn process_resident(&self) -> Option<usize> {

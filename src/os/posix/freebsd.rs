@@ -5,6 +5,8 @@ use std::ffi::c_char;
 pub(super) use super::memory::real::{map, page_size};
 pub(crate) use libc::__error as errno_location;
 
+pub(super) const ADVICE: Option<super::memory::Advice> = None;
+
 /// The unit of `ru_maxrss`, in bytes.
 pub(super) const PEAK_UNIT: usize = 1024;
 

@@ -1,9 +1,15 @@
 //! What is particular to macOS.
 
+use super::memory::Advice;
 use std::ffi::c_char;
 
 pub(super) use super::memory::real::{map, page_size};
 pub(crate) use libc::__error as errno_location;
+
+pub(super) const ADVICE: Option<Advice> = Some(Advice {
+    free: libc::MADV_FREE_REUSABLE,
+    reuse: libc::MADV_FREE_REUSE,
+});
 
 /// The unit of `ru_maxrss`, in bytes.
 pub(super) const PEAK_UNIT: usize = 1;
@@ -20,13 +26,12 @@ pub(super) fn name_thread(name: &std::ffi::CStr) {
 
 /// The memory that the process has resident, if the system says.
 pub fn resident_size() -> Option<usize> {
-    let size = size_of::<libc::proc_taskinfo>() as i32;
-    // SAFETY: all zeros is a valid `proc_taskinfo`, and the call writes at most `size` bytes to
-    // `info`.
+    // This is the footprint. The RSS also counts the pages that we have freed, until the system needs them.
+    // SAFETY: all zeros is a valid `rusage_info_v0`, and the call writes only to `info`.
     super::keeping_errno(|| unsafe {
-        let mut info: libc::proc_taskinfo = std::mem::zeroed();
-        let place = (&raw mut info).cast();
-        let written = libc::proc_pidinfo(libc::getpid(), libc::PROC_PIDTASKINFO, 0, place, size);
-        (written == size).then_some(info.pti_resident_size as usize)
+        let mut info: libc::rusage_info_v0 = std::mem::zeroed();
+        let status =
+            libc::proc_pid_rusage(libc::getpid(), libc::RUSAGE_INFO_V0, (&raw mut info).cast());
+        (status == 0).then_some(info.ri_phys_footprint as usize)
     })
 }

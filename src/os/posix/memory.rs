@@ -11,6 +11,17 @@ pub(crate) struct Os;
 const USABLE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 const PRIVATE: c_int = libc::MAP_PRIVATE | libc::MAP_ANON;
 
+/// How to give pages back on a system where mapping over them frees nothing.
+///
+/// XNU keeps a page until no part of its *VM object*, of up to 128 MiB, is mapped. It also ignores the advice
+/// to free a page once the object has two mappings. So a touched mapping must never be split there.
+#[derive(Clone, Copy)]
+pub(super) struct Advice {
+    pub(super) free: c_int,
+    /// Makes freed pages count as the process's again.
+    pub(super) reuse: c_int,
+}
+
 /// The calls whose results [`flavor`] may simulate.
 pub(super) mod real {
     use super::{PRIVATE, Pages, c_int};
@@ -38,8 +49,7 @@ fn map(bytes: usize, access: c_int) -> Option<Pages> {
     keeping_errno(|| flavor::map(round_up(bytes, Os.page_size()), access))
 }
 
-/// Maps fresh pages over these, in one step. No other call both zeroes pages and lowers the RSS on
-/// every system: on macOS, `MADV_DONTNEED` succeeds and does neither.
+/// Maps fresh pages over these, in one step.
 ///
 /// # Safety
 /// The pages are ours, and nothing needs their contents.
@@ -49,6 +59,30 @@ unsafe fn replace(pages: Pages, access: c_int) -> bool {
     // SAFETY: nothing needs what is replaced, as this function requires.
     let map = || unsafe { libc::mmap(pointer(pages), pages.bytes(), access, flags, -1, 0) };
     keeping_errno(map) != libc::MAP_FAILED
+}
+
+/// # Safety
+/// `advice` discards nothing that is still needed in these pages.
+unsafe fn advise(pages: Pages, advice: c_int) -> bool {
+    // SAFETY: `advice` discards nothing that is still needed, as this function requires.
+    keeping_errno(|| unsafe { libc::madvise(pointer(pages), pages.bytes(), advice) }) == 0
+}
+
+/// The first 2 MiB's worth of the real pages in `pages` that have memory, or swap on macOS. If the system
+/// does not say, it is all of them.
+fn pages_with_contents(pages: Pages) -> impl Iterator<Item = Pages> {
+    /// `MINCORE_INCORE`, and macOS's `MINCORE_PAGED_OUT`.
+    const HAS_CONTENTS: u8 = if cfg!(target_os = "macos") { 0x21 } else { 1 };
+    let (mut states, page) = ([HAS_CONTENTS; HUGE_PAGE / PAGE], real::page_size());
+    let pages = Pages::at(pages.start, pages.bytes().min(HUGE_PAGE)).inner(Os.page_size());
+    // SAFETY: the call writes one byte for each page, and there is room for that.
+    keeping_errno(|| unsafe {
+        libc::mincore(pointer(pages), pages.bytes(), states.as_mut_ptr().cast())
+    });
+    let states = pages.steps(page).zip(states);
+    states.filter_map(move |(start, state)| {
+        (state & HAS_CONTENTS != 0).then_some(Pages::at(start, page))
+    })
 }
 
 fn configured(name: c_int) -> Option<usize> {
@@ -63,16 +97,6 @@ pub(crate) fn memory_size() -> usize {
     configured(libc::_SC_PHYS_PAGES).map_or(usize::MAX, |pages| pages * real::page_size())
 }
 
-fn resident_bytes(pages: Pages) -> usize {
-    let mut states = [0_u8; HUGE_PAGE / PAGE];
-    let pages = Pages::at(pages.start, pages.bytes().min(HUGE_PAGE)).inner(Os.page_size());
-    // SAFETY: the call writes one byte for each page, and there is room for that.
-    keeping_errno(|| unsafe {
-        libc::mincore(pointer(pages), pages.bytes(), states.as_mut_ptr().cast())
-    });
-    states.iter().filter(|&state| state & 1 == 1).count() * real::page_size()
-}
-
 impl System for Os {
     fn page_size(&self) -> usize {
         flavor::page_size()
@@ -82,13 +106,8 @@ impl System for Os {
         configured(libc::_SC_NPROCESSORS_ONLN).unwrap_or(1)
     }
 
-    fn address_space_is_scarce(&self) -> bool {
-        // SAFETY: all zeros is a valid `rlimit`, and the call writes only to `limit`.
-        keeping_errno(|| unsafe {
-            let mut limit: libc::rlimit = std::mem::zeroed();
-            libc::getrlimit(libc::RLIMIT_AS, &mut limit) == 0
-                && limit.rlim_cur != libc::RLIM_INFINITY
-        })
+    fn address_limit(&self) -> Option<usize> {
+        unix::resource_limit(libc::RLIMIT_AS as c_int)
     }
 
     fn reserve(&self, bytes: usize) -> Option<Pages> {
@@ -97,13 +116,30 @@ impl System for Os {
 
     fn commit(&self, pages: Pages) -> bool {
         // SAFETY: making pages readable and writable changes no contents, and invalidates no
-        // reference.
-        keeping_errno(|| unsafe { libc::mprotect(pointer(pages), pages.bytes(), USABLE) }) == 0
+        // reference. Nor does the advice.
+        unsafe {
+            let is_usable =
+                keeping_errno(|| libc::mprotect(pointer(pages), pages.bytes(), USABLE)) == 0;
+            flavor::ADVICE.map(|advice| advise(pages, advice.reuse));
+            is_usable
+        }
     }
 
     unsafe fn decommit(&self, pages: Pages) -> bool {
-        // SAFETY: nothing needs the contents, as this function requires.
-        unsafe { replace(pages, libc::PROT_NONE) }
+        // SAFETY: nothing needs the contents, as this function requires, and the pages are writable.
+        unsafe {
+            if !self.purge_is_lazy() {
+                return replace(pages, libc::PROT_NONE);
+            }
+            // The system may leave the pages as they are, so they are zeroed first.
+            let chunks = pages
+                .steps(HUGE_PAGE)
+                .map(|start| Pages::between(start, pages.end));
+            for page in chunks.flat_map(pages_with_contents) {
+                page.first_block().as_ptr().write_bytes(0, page.bytes());
+            }
+            self.purge(pages)
+        }
     }
 
     fn map_metadata(&self, bytes: usize) -> Option<Pages> {
@@ -118,7 +154,20 @@ impl System for Os {
 
     unsafe fn purge(&self, pages: Pages) -> bool {
         // SAFETY: nothing needs the contents, as this function requires.
-        unsafe { replace(pages, USABLE) }
+        unsafe {
+            flavor::ADVICE.map_or_else(
+                || replace(pages, USABLE),
+                |advice| advise(pages, advice.free),
+            )
+        }
+    }
+
+    fn purge_is_lazy(&self) -> bool {
+        flavor::ADVICE.is_some()
+    }
+
+    fn unmaps_parts(&self) -> bool {
+        flavor::ADVICE.is_none()
     }
 
     fn reset_advice(&self, pages: Pages) {
@@ -126,18 +175,11 @@ impl System for Os {
     }
 
     fn residency(&self) -> impl Fn(Pages) -> usize {
-        resident_bytes
+        |pages| pages_with_contents(pages).map(Pages::bytes).sum()
     }
 
     fn process_peak(&self) -> usize {
-        // SAFETY: all zeros is a valid `rusage`, and the call writes only to `usage`.
-        keeping_errno(|| unsafe {
-            let mut usage: libc::rusage = std::mem::zeroed();
-            match libc::getrusage(libc::RUSAGE_SELF, &mut usage) {
-                0 => usage.ru_maxrss as usize * flavor::PEAK_UNIT,
-                _ => usize::MAX,
-            }
-        })
+        unix::peak_rss(libc::RUSAGE_SELF, flavor::PEAK_UNIT)
     }
 
     unsafe fn process_resident(&self) -> Option<usize> {

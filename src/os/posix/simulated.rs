@@ -1,10 +1,15 @@
 //! Simulates Arm macOS, with its 16 KiB pages, on Linux, so that this port can be tested there.
 
-use super::memory::real;
+use super::memory::{Advice, real};
 use crate::address::{KIB, Pages, round_up};
 use std::ffi::{c_char, c_int};
 
 pub(crate) use libc::__errno_location as errno_location;
+
+pub(super) const ADVICE: Option<Advice> = Some(Advice {
+    free: libc::MADV_DONTNEED,
+    reuse: libc::MADV_NORMAL,
+});
 
 /// The unit of `ru_maxrss`, in bytes.
 pub(super) const PEAK_UNIT: usize = KIB;

@@ -70,7 +70,7 @@ impl System for Os {
         keeping_errno(|| unsafe { GetActiveProcessorCount(ALL_PROCESSOR_GROUPS) }).max(1) as usize
     }
 
-    fn address_space_is_scarce(&self) -> bool {
+    fn unmaps_parts(&self) -> bool {
         false
     }
 

@@ -58,6 +58,10 @@ pub(super) trait World {
     fn now(&self) -> Duration;
     fn idle_time(&self) -> Option<Duration>;
     fn reclaimable(&self) -> usize;
+    /// Whether the thread should stay, however little there is to return.
+    fn has_other_work(&self) -> bool {
+        false
+    }
     fn sweep(&self);
     fn trim(&self);
     /// Purges our cache if memory from other allocators is raising the RSS. Returns how soon to
@@ -138,6 +142,16 @@ impl Background {
         }
     }
 
+    /// Wakes the thread for urgent work. It starts one only if that costs the process nothing lasting.
+    #[cold]
+    pub(super) fn summon(&self, world: &impl World) {
+        if self.is_alive() {
+            self.wake();
+        } else if world.has_had_threads() && world.idle_time().is_some() {
+            self.try_start(world);
+        }
+    }
+
     pub(super) fn is_alive(&self) -> bool {
         self.flags.load(Relaxed) & ALIVE != 0
     }
@@ -208,9 +222,8 @@ impl Background {
             // If the program made no call for a whole period since the last sweep, all that is cached has
             // lain unused for long enough, and there may be no later call to return it.
             let rested = last_call >= last_sweep && now >= last_call.saturating_add(period);
+            world.sweep();
             if rested && !last_call.is_zero() {
-                world.trim();
-            } else {
                 world.sweep();
             }
         }
@@ -304,7 +317,11 @@ impl Background {
             let sight = Sight {
                 now: world.now(),
                 next_sweep: period.map(|period| self.last_sweep.get().saturating_add(period)),
-                reclaimable: world.reclaimable(),
+                reclaimable: world.reclaimable().max(if world.has_other_work() {
+                    WORTH_SWEEPING
+                } else {
+                    0
+                }),
                 is_unwelcome: world.is_unwelcome(),
             };
             match schedule.next(&sight) {

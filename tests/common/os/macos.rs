@@ -17,7 +17,16 @@ fn task() -> libc::proc_taskinfo {
 pub const EMULATED: bool = false;
 
 pub fn resident() -> usize {
-    task().pti_resident_size as usize
+    // SAFETY: zeros are a valid `rusage_info_v0`, and the call writes only that.
+    unsafe {
+        let mut info: libc::rusage_info_v0 = std::mem::zeroed();
+        let place = (&raw mut info).cast();
+        assert_eq!(
+            libc::proc_pid_rusage(libc::getpid(), libc::RUSAGE_INFO_V0, place),
+            0
+        );
+        info.ri_phys_footprint as usize
+    }
 }
 
 pub fn threads() -> usize {

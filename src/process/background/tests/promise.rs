@@ -146,7 +146,7 @@ impl Program for OnFakeSystem {
     }
 
     fn sweep(&mut self) {
-        self.0.heap.sweep();
+        self.0.heap.sweep(false);
     }
 
     fn wake_the_thread(&mut self) {

@@ -1,0 +1,77 @@
+//! No call of the program's does more than a millisecond of housekeeping, on a clock that system calls move.
+
+use super::Driver;
+use crate::address::{KIB, MIB, PAGE};
+use crate::settings::Setting;
+use std::time::Duration;
+
+impl Driver {
+    fn with_slow_system(total: usize, size: usize) -> Self {
+        let mut driver = Self::new(PAGE);
+        driver.fill(total, size);
+        driver.system().call_time = Duration::from_micros(20);
+        driver
+    }
+
+    fn briefly(&mut self, call: impl FnOnce(&mut Self)) {
+        let start = self.system().now;
+        call(self);
+        let taken = self.system().now - start;
+        assert!(taken <= Duration::from_millis(1), "{taken:?}");
+    }
+}
+
+#[test]
+fn frees_over_the_cache_limit_leave_the_rest_to_the_background_thread() {
+    let mut driver = Driver::with_slow_system(64 * MIB, 4 * KIB);
+    driver.configure(Setting::CacheLimit(Some(8 * MIB)));
+    for index in (0..driver.live.len()).rev().filter(|index| index % 4 > 0) {
+        driver.briefly(|driver| driver.free(index));
+    }
+    assert!(driver.heap.take_summons());
+    driver.system().now += Duration::from_secs(1);
+    driver.heap.catch_up();
+    // Of the 48 MiB, dirty pages may keep half of the limit, and spans less than 8 MiB.
+    assert!(driver.heap.stats().cached_bytes <= 12 * MIB);
+    driver.finish();
+}
+
+#[test]
+fn so_does_an_allocation_that_passes_the_ceiling() {
+    let mut driver = Driver::with_slow_system(64 * MIB, 64 * KIB);
+    driver.free_all_but_one_in(2);
+    driver.briefly(|driver| driver.fill(30 * MIB, 30 * MIB));
+    assert!(driver.heap.take_summons() && driver.heap.resident() > 80 * MIB);
+    driver.heap.catch_up();
+    assert!(driver.heap.resident() <= 72 * MIB);
+    driver.finish();
+}
+
+#[test]
+fn later_calls_finish_a_sweep_that_one_call_began() {
+    let mut driver = Driver::with_slow_system(40 * MIB, 400 * KIB);
+    driver.free_all_but_one_in(2);
+    (0..2).for_each(|_| driver.briefly(|driver| driver.heap.sweep(true)));
+    assert!(driver.heap.stats().cached_bytes > 10 * MIB);
+    for _ in 0..30 {
+        driver.briefly(|driver| _ = driver.allocate(usize::MAX, 8, false));
+    }
+    assert_eq!(driver.heap.stats().cached_bytes, 0);
+}
+
+#[test]
+fn the_free_of_a_large_block_meets_the_cache_limit_by_itself() {
+    let mut driver = Driver::with_slow_system(400 * MIB, 400 * MIB);
+    driver.configure(Setting::CacheLimit(Some(8 * MIB)));
+    driver.free_all();
+    assert!(driver.heap.stats().cached_bytes <= 8 * MIB);
+}
+
+#[test]
+fn with_the_thread_forbidden_a_call_finishes_its_work() {
+    let mut driver = Driver::with_slow_system(64 * MIB, 64 * KIB);
+    driver.configure(Setting::HelperThread(false));
+    driver.free_all_but_one_in(2);
+    driver.fill(30 * MIB, 30 * MIB);
+    assert!(driver.heap.resident() <= 72 * MIB);
+}
