@@ -175,6 +175,53 @@ static void sparse_loop_after_dense(size_t size) {
     sparse_loop(size);
 }
 
+static double slowest;
+
+static void note_call_since(double start) {
+    double taken = cpu_time() - start;
+    if (taken > slowest) slowest = taken;
+}
+
+static char *timed_block(size_t size) {
+    double start = cpu_time();
+    char *block = allocated(size);
+    note_call_since(start);
+    return memset(block, 1, size);
+}
+
+/* Fills a cache of `total` bytes with entries of about `size`, and evicts nine tenths of them at random. */
+static void evict(size_t total, size_t size) {
+    size_t count = total / size + 1;
+    char **entries = mapped(count * sizeof *entries);
+    uint64_t random = 1;
+    for (size_t i = 0; i < count; i++) entries[i] = timed_block(size / 2 + random_below(&random, size));
+    for (size_t left = count; left > count / 10; left--) {
+        size_t victim = random_below(&random, left);
+        double start = cpu_time();
+        free(entries[victim]);
+        note_call_since(start);
+        entries[victim] = entries[left - 1];
+    }
+}
+
+static void report_slowest(void) {
+    printf("{\"slowest\": %g, \"peak\": %zu}\n", slowest, status_bytes("VmHWM:"));
+}
+
+/* The blocks that follow fit none of the holes. */
+static void evict_then_grow(size_t size) {
+    evict(400 * MIB, size);
+    for (int i = 0; i < 4; i++) timed_block(80 * MIB);
+    report_slowest();
+}
+
+/* Too little is freed for a background thread, so the calls that follow must return it. */
+static void evict_a_little(size_t size) {
+    evict(20 * MIB, size);
+    for (int i = 0; i < 250; i++, usleep(10000)) timed_block(40 * KIB);
+    report_slowest();
+}
+
 static const struct {
     const char *name;
     void (*run)(void);
@@ -189,6 +236,8 @@ static const struct {
     {"sleeping-threads", .run = sleeping_threads},
     {"fork-scattered", .run = fork_scattered},
     {"fork-runs", .run = fork_runs},
+    {"evict-then-grow", .run_with_size = evict_then_grow},
+    {"evict-a-little", .run_with_size = evict_a_little},
     {"calloc", .run_with_size = sparse_loop},
     {"calloc-after-dense", .run_with_size = sparse_loop_after_dense},
 };

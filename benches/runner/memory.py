@@ -29,6 +29,10 @@ FORK = [
     Figure("time", "CPU time of the fork, ms", 1e-3, 1, ratios=True, speed=True),
     *_both("child", "in the child, MiB", MIB, 0),
 ]
+SLOWEST = [
+    Figure("slowest", "CPU time of the slowest call, µs", 1e-6),
+    Figure("peak", "Peak resident memory, MiB", MIB),
+]
 START = [Figure("resident", "Resident, KiB", 1024), Figure("mapped", "Address space, MiB", MIB, 1)]
 BURSTS = [
     *_both("peak", "at the peak, MiB", MIB, 0),
@@ -69,6 +73,11 @@ C_FOOTPRINTS = [
 ]
 C_SPARSE = _sparse("calloc")
 C_FORKS = [Case("fork-scattered", "fork"), Case("fork-runs", "fork")]
+C_STALLS = [
+    Case(f"evict-{what}/{size}", "stalls")
+    for what in ("then-grow", "a-little")
+    for size in ("1500", "20k", "200k")
+]
 
 # A process may keep 1 GiB, so this bounds the memory that the comparison needs.
 SIDE_BY_SIDE = 8
@@ -92,7 +101,7 @@ def build(options: Options) -> None:
 
 
 def _wants_c(options: Options) -> bool:
-    return any(map(options.wants_case, C_FOOTPRINTS + C_SPARSE + C_FORKS))
+    return any(map(options.wants_case, C_FOOTPRINTS + C_SPARSE + C_FORKS + C_STALLS))
 
 
 def _wants_numpy(options: Options) -> bool:
@@ -111,6 +120,12 @@ def _in_numpy(case: Case, allocator: Allocator, *more: str, launcher: Sequence[s
 
 def _in_c(case: Case, allocator: Allocator) -> Sample:
     return footprint.observed(PROGRAM, *case.name.split("/"), env=allocator.env)
+
+
+def _in_container(case: Case, allocator: Allocator) -> Sample:
+    """With the cache limit that is the default in a container of 1 GiB."""
+    env = {**allocator.env, "NDALLOC_CACHE_LIMIT": "128MiB"}
+    return footprint.observed(PROGRAM, *case.name.split("/"), env=env)
 
 
 def _bursts(case: Case, allocator: Allocator) -> Sample:
@@ -165,6 +180,7 @@ def comparisons(options: Options) -> list[Comparison]:
         Comparison("Sparse calloc", C_SPARSE, few, _in_c, ROUND),
         Comparison("Sparse zeros", NUMPY_SPARSE, [*few, arrays.INSTALLED], _in_numpy, ROUND, 1),
         Comparison("Fork after many frees", C_FORKS, few, _in_c, FORK),
+        Comparison("Slowest call in a container", C_STALLS, few, _in_container, SLOWEST),
         Comparison("At the start", [Case("hello-world")], HELLO, _hello, START, repeats=21),
         Comparison("Over time", [Case("bursts")], rust.ALLOCATORS, _bursts, BURSTS, **together),
         Comparison("While 1 GiB is returned", [Case("slowest-call")], *in_rust, STALLS),

@@ -1,5 +1,5 @@
 # libndalloc_malloc.so, preloaded. `ffi/malloc/tests/programs` runs more programs, for longer.
-need_debian sqlite3
+need_debian sqlite3 systemd libseccomp2
 source ffi/c/tests/common.sh
 tests=$root/ffi/malloc/tests
 library=$built/libndalloc_malloc.so
@@ -29,8 +29,11 @@ compile -fPIE -pie "$tests/family.c" -o family -ldl
 compile "$tests/threads.c" -o threads -ldl
 compile "$tests/forks.c" -o forks ./early.so -ldl
 LIBRARY=$built/libndalloc.so preloaded ./family
-preloaded ./threads
-preloaded ./forks
+# These run under systemd's usual filter, and so does `footprint` below.
+filtered() { python3 "$tests/filtered.py" env LD_PRELOAD="$library" "$@"; }
+filtered ./threads
+same "a forbidden call" 159 "$(filtered python3 -c 'import ctypes; ctypes.CDLL(None).mincore(0, 0, 0)' 2>/dev/null || echo $?)"
+filtered ./forks
 compile "$tests/own_allocator.c" -o own_allocator -ldl
 preloaded ./own_allocator
 "$root/ffi/c/install" --prefix prefix --from "$built" >/dev/null
@@ -77,7 +80,7 @@ fi
 echo "-- as small as on glibc, and zeros whatever a purge does"
 compile "$root/ffi/c/tests/footprint.c" -o footprint
 compile "$tests/idle_purge.c" -o idle_purge -rdynamic
-preloaded ./footprint
+filtered ./footprint
 preloaded ./idle_purge
 
 echo "-- real programs give the same results"

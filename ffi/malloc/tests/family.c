@@ -3,6 +3,7 @@
 #include "check.h"
 #include <dlfcn.h>
 #include <malloc.h>
+#include <sys/resource.h>
 
 void *__libc_malloc(size_t size);
 __attribute__((weak)) void cfree(void *block), free_sized(void *block, size_t size),
@@ -120,6 +121,20 @@ static void loaded_c_library_shares_the_heap(void) {
     CHECK(malloc(8 * MIB));
 }
 
+static void shrinking_needs_no_memory(void) {
+    const size_t from[] = {64 * MIB, MIB, 100000, 20000, 2000}, to[] = {1000, 20000, 3000, 10000, 200};
+    void *blocks[COUNT(from)];
+    for (size_t i = 0; i < COUNT(from); i++) blocks[i] = memset(malloc(from[i]), 7, to[i]);
+    CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){300 * MIB, 300 * MIB}) == 0);
+    for (size_t i = COUNT(from); i--;) {
+        for (size_t size = MIB; size >= 128; size /= 2)
+            while (malloc(size)) {}
+        while (malloc(to[i])) {}
+        CHECK((blocks[i] = realloc(blocks[i], to[i])) && is_filled(blocks[i], 7, to[i]));
+        free(blocks[i]);
+    }
+}
+
 static size_t twice_size, calls_before;
 
 static void free_twice(void) {
@@ -145,4 +160,5 @@ RUN_TESTS(TEST(every_function_uses_our_heap_and_not_glibcs), TEST(block_from_gli
           TEST(block_from_a_deep_bound_library_goes_back_to_glibc), TEST(foreign_free_leaves_dlerror_alone),
           TEST(trim_says_whether_it_returned_memory), TEST(reports_describe_our_heap),
           TEST(glibcs_idle_heap_may_first_be_reached_by_two_threads_at_once),
-          TEST(loaded_c_library_shares_the_heap), TEST(double_free_stops_the_program))
+          TEST(loaded_c_library_shares_the_heap), TEST(shrinking_needs_no_memory),
+          TEST(double_free_stops_the_program))
