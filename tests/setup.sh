@@ -1,5 +1,9 @@
 # What suites and benchmarks call to get their tools. Source it from the repository's root.
 
+# Python packages are the newest that were out on this date, so that a later release cannot break the
+# tests. `tests/matrix newest` tries today's; move the date when that passes.
+export UV_EXCLUDE_NEWER=${UV_EXCLUDE_NEWER:-2027-01-01T00:00:00Z}
+
 # alone NAME COMMAND...: suites run side by side, but must install one at a time.
 alone() {
     mkdir -p target
@@ -24,7 +28,7 @@ need_debian() {
 
 # need_python ARGUMENT...: activates target/venv, and installs into it with `uv pip install`.
 need_python() {
-    alone venv sh -c '[ -x target/venv/bin/uv ] || { python3 -m venv target/venv && target/venv/bin/pip install --quiet uv; }'
+    alone venv sh -c '[ -x target/venv/bin/uv ] || { python3 -m venv target/venv && target/venv/bin/pip install --quiet uv==0.14.0; }'
     export VIRTUAL_ENV="$PWD/target/venv" PATH="$PWD/target/venv/bin:$PATH"
     uv pip install --quiet "$@"
 }

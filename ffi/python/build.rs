@@ -12,6 +12,7 @@ const LIBRARY: &str = "libndalloc_malloc.so";
 const FOR_A_WHEEL: &str = "PYO3_BUILD_EXTENSION_MODULE";
 
 fn main() {
+    pyo3_build_config::use_pyo3_cfgs();
     println!("cargo::rerun-if-env-changed={FOR_A_WHEEL}");
     let is = |name, value| env::var(name).is_ok_and(|found| found == value);
     let has_glibc = is("CARGO_CFG_TARGET_OS", "linux") && is("CARGO_CFG_TARGET_ENV", "gnu");

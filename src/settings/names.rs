@@ -6,7 +6,7 @@ const PREFIX: &str = "NDALLOC_";
 
 /// The variables of all our libraries, without the prefix. Each library accepts them all, because
 /// child processes inherit them.
-const KNOWN: [&str; 7] = [
+const KNOWN: [&str; 8] = [
     "LIMIT",
     "CACHE_LIMIT",
     "IDLE_MS",
@@ -14,6 +14,7 @@ const KNOWN: [&str; 7] = [
     "HUGE_PAGES",
     "CHECK",
     "INSTALL",
+    "SMALL_ARRAYS",
 ];
 
 /// Only this many letters of a name are compared. Every known name is shorter.

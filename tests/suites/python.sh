@@ -11,7 +11,7 @@ also_on() {
     uv venv --quiet --clear --no-project --python "$1" "$venv"
     uv pip install --quiet --python "$venv/bin/python" pytest "$2" "$wheel"
     "$venv/bin/pytest" -q -p no:cacheprovider \
-        ffi/python/tests/test_{install,handler,constructors,from_scalar,preloaded,profile,reach}.py \
+        ffi/python/tests/test_{install,handler,constructors,from_scalar,small,small_differential,preloaded,profile,reach}.py \
         ffi/python/tests/test_memory.py::test_fork_does_not_warn_of_the_helper_thread
 }
 
@@ -21,7 +21,7 @@ other_versions() {
         export PYENV_VERSION
     fi
     also_on 3.10 'numpy==1.26.*'
-    also_on 3.13 numpy
+    also_on 3.13 'numpy==2.6.*'
     python ffi/python/tests/numpy_suite.py --quick
 }
 

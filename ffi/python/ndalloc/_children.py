@@ -28,9 +28,9 @@ def check_possible() -> None:
 
 def obey(value: str) -> None:
     """Act on a value of the variable, and leave it to the program to import each library."""
-    word = value.strip().lower()
-    if word not in ("", "0", "false", "no", "off"):
-        _serving.begin(_names.choose(None if word in ("1", "true", "yes", "on") else word))
+    is_on = _names.switch(value)
+    if value.strip() and is_on is not False:
+        _serving.begin(_names.choose(None if is_on else value.strip().lower()))
 
 
 def include(value: str) -> None:

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from ndalloc import _children, _names, _native, _serving
+from ndalloc import _children, _names, _serving, _small
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
 
-def install(libraries: str | Iterable[str] | None = None, *, children: bool = False) -> None:
+def install(
+    libraries: str | Iterable[str] | None = None,
+    *,
+    children: bool = False,
+    small_arrays: bool = True,
+) -> None:
     """Use ndalloc for what NumPy, Numba, PyTorch and Arrow allocate from now on, on every thread.
 
     They may be imported before or after. `libraries` names the only ones to serve, such as
     `["numpy", "torch"]`; "auto" among them stands for the rest. While a limit is set, PyTorch and
     Arrow are served only if they are named. `reach()` tells what was served.
+
+    NumPy's calls on small arrays take short cuts, unless `small_arrays` is false or
+    NDALLOC_SMALL_ARRAYS is 0.
 
     With `children`, the Python processes started from now on do the same. Older data stays valid,
     and functions that Numba has already compiled keep its allocator. A further call adds to this.
@@ -22,8 +30,9 @@ def install(libraries: str | Iterable[str] | None = None, *, children: bool = Fa
     choice = _names.choose(libraries)
     if children:
         _children.check_possible()
+    _small.wanted = small_arrays
     if "numpy" in choice:
-        _native.install()
+        _small.install()
     _serving.begin(choice)
     if children:
         _children.include(_names.spell(_serving.chosen))

@@ -67,3 +67,14 @@ def spell(choice: Choice) -> str:
     if not named:
         return "1"
     return ",".join(named if all(choice.values()) else ["auto", *named])
+
+
+SWITCHES = "expected 1 or 0 (or on, off, true, false, yes, no)"
+
+
+def switch(value: str) -> bool | None:
+    """Read a variable that is on or off. None if it says neither."""
+    word = value.strip().lower()
+    if word in ("1", "true", "yes", "on"):
+        return True
+    return False if word in ("0", "false", "no", "off") else None

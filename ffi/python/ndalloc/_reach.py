@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ndalloc import _imports, _native
+from ndalloc import _imports, _native, _small
 from ndalloc._linking import USE_MALLOC
 from ndalloc._names import BUILT_ON, OUT_OF_REACH, SERVED
 from ndalloc._serving import chosen, obstacles
@@ -50,6 +50,8 @@ def reach() -> Reach:
     """
     known = dict.fromkeys([*SERVED, *BUILT_ON, *OUT_OF_REACH])
     imported = [name for name in known if sys.modules.get(name) is not None]
+    if "numpy" in imported:
+        imported.insert(imported.index("numpy") + 1, "small arrays")
     return Reach({name: _describe(name) for name in (*imported, "python")})
 
 
@@ -58,6 +60,11 @@ def _describe(name: str) -> Library:
         return Library(False, OUT_OF_REACH[name])
     if name == "python":
         return _python()
+    if name == "small arrays":
+        obstacle = _small.obstacle()
+        return (
+            Library(False, *obstacle) if obstacle else Library(True, "their calls take short cuts")
+        )
     if name in BUILT_ON:
         return _built_on_numpy(name)
     library = _with_own_allocator(name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ndalloc import _imports, _linking, _native
+from ndalloc import _imports, _linking, _native, _small
 from ndalloc._linking import Obstacle
 from ndalloc._names import SERVED, Choice
 
@@ -59,7 +59,7 @@ def _serve(name: str) -> None:
 
 def _serve_numpy() -> None:
     try:
-        _native.install()
+        _small.install()
         obstacles.pop("numpy", None)
     except (ImportError, RuntimeError) as error:
         obstacles["numpy"] = Obstacle(str(error))

@@ -3,15 +3,15 @@
 import os
 import sys
 
-from ndalloc import _children
+from ndalloc import _children, _names
 
 if _value := os.environ.get(_children.VARIABLE):
     try:
         _children.obey(_value)
     except ValueError as _error:
         print(
-            f"ndalloc: ignoring {_children.VARIABLE}={_value!r}: expected 1 or 0 "
-            f"(or on, off, true, false, yes, no), or names of libraries: {_error}",
+            f"ndalloc: ignoring {_children.VARIABLE}={_value!r}: {_names.SWITCHES}, "
+            f"or names of libraries: {_error}",
             file=sys.stderr,
         )
 

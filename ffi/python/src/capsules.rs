@@ -26,10 +26,11 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyCapsule;
 
 use crate::handler::{HEAP, Handler, STOCK, UNINSTALLED};
-use crate::heap::{Heap, is_in_scope};
+use crate::heap::Heap;
 use crate::numpy::NumPy;
 use crate::observer::OBSERVED;
 use crate::profile;
+use crate::small::{self, Obstacle};
 
 fn heap() -> &'static Handler {
     match profile::is_running() || entry::guards_blocks() {
@@ -92,6 +93,8 @@ pub(crate) fn select(py: Python<'_>, install: Option<bool>) -> PyResult<()> {
         // capsule.
         unsafe { ffi::PyCapsule_SetPointer(capsule.as_ptr(), ptr::from_ref(handler) as _) };
     }
+    small::set(py, Obstacle::Observed, !ptr::eq(heap(), &HEAP));
+    small::set(py, Obstacle::NotInstalled, !*installed || default.is_none());
     Ok(())
 }
 
@@ -111,24 +114,11 @@ fn points_inside_our_blocks(handler: &Handler) -> bool {
     }
 }
 
-/// Runs `make` with the heap as this context's handler, unless a separate heap is.
-pub(crate) fn on_heap<T>(py: Python<'_>, make: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
-    let (numpy, own) = (NumPy::get(py)?, own_capsule(py)?);
-    if is_in_scope(py, numpy)
-        || Handler::in_capsule(&numpy.handler(py)?)? == Handler::in_capsule(own)?
-    {
-        return make();
-    }
-    let previous = numpy.replace_handler(own)?;
-    let made = make();
-    numpy.replace_handler(&previous)?;
-    made
-}
-
 #[pyfunction]
 pub(crate) fn install(py: Python<'_>) -> PyResult<()> {
     NumPy::get(py)?.follow_huge_page_switch(py)?;
     claim_default_capsule(py)?;
+    small::prepare(py)?;
     select(py, Some(true))
 }
 

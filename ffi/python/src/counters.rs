@@ -2,6 +2,8 @@
 
 use pyo3::prelude::*;
 
+use crate::small::lists;
+
 /// The bytes that one thread has allocated and freed since it began, with blocks at their rounded sizes.
 #[pyclass(module = "ndalloc", frozen, get_all)]
 pub(crate) struct ThreadStats {
@@ -47,10 +49,10 @@ impl SizeStats {
 /// To measure a piece of work, subtract a reading taken before it.
 #[pyfunction]
 pub(crate) fn thread_stats() -> ThreadStats {
-    let stats = ndalloc::thread_stats();
+    let (stats, [taken, kept]) = (ndalloc::thread_stats(), lists::traffic());
     ThreadStats {
-        allocated_bytes: stats.allocated_bytes,
-        freed_bytes: stats.freed_bytes,
+        allocated_bytes: stats.allocated_bytes + taken,
+        freed_bytes: stats.freed_bytes.wrapping_add(kept),
     }
 }
 
@@ -59,6 +61,7 @@ pub(crate) fn thread_stats() -> ThreadStats {
 /// A size with many free bytes and few live ones is fragmented.
 #[pyfunction]
 pub(crate) fn stats_by_size(py: Python<'_>) -> Vec<SizeStats> {
+    lists::clear(py);
     let rows = py.detach(ndalloc::stats_by_size).into_iter();
     rows.map(|row| SizeStats {
         size: row.size,

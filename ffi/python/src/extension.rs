@@ -95,7 +95,7 @@ unsafe extern "C" fn ndarray_empty(
         let made = DType::ALL
             .get(dtype as usize)
             .and_then(|&dtype| empty(Python::assume_attached(), dtype, lengths?));
-        let array = made.map_or_else(|| empty_by_buffer(dtype, ndim, shape), NonNull::as_ptr);
+        let array = made.unwrap_or_else(|| empty_by_buffer(dtype, ndim, shape));
         if let Some(data) = data.as_mut() {
             *data = array
                 .cast::<Array>()

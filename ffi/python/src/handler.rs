@@ -56,22 +56,26 @@ pub(crate) const fn padded(name: &[u8]) -> [u8; 127] {
     padded
 }
 
+/// A cache line speeds up vector code. For small data the gain is less than the padding costs.
+#[inline(always)]
+pub(crate) const fn data_align(size: usize) -> usize {
+    if size >= 512 { 64 } else { 16 }
+}
+
 extern "C" fn malloc(_: Context, size: usize) -> *mut u8 {
     /// Every scalar result fits this. With a constant size, the class is worked out at compile time.
-    const SMALLEST: usize = entry::array_align(0);
+    const SMALLEST: usize = data_align(0);
     let size = spaced(size);
     if size <= SMALLEST {
         return entry::allocate::<Loadable>(SMALLEST, SMALLEST);
     }
-    entry::with_huge_pages(size, || {
-        entry::allocate::<Loadable>(size, entry::array_align(size))
-    })
+    entry::with_huge_pages(size, || entry::allocate::<Loadable>(size, data_align(size)))
 }
 
 extern "C" fn calloc(_: Context, count: usize, size: usize) -> *mut u8 {
     let size = spaced(count.saturating_mul(size));
     entry::with_huge_pages(size, || {
-        entry::allocate_zeroed::<Loadable>(size, entry::array_align(size))
+        entry::allocate_zeroed::<Loadable>(size, data_align(size))
     })
 }
 
@@ -82,7 +86,7 @@ unsafe extern "C" fn realloc(context: Context, block: *mut u8, size: usize) -> *
     } else if entry::owns(block) {
         let size = spaced(size);
         // SAFETY: NumPy passes a live block, and it is the heap's.
-        unsafe { entry::reallocate::<Loadable>(block, size, entry::array_align(size)) }
+        unsafe { entry::reallocate::<Loadable>(block, size, data_align(size)) }
     } else {
         // The stock handler must resize it, because we do not know how many bytes to copy.
         // SAFETY: a live block that is not the heap's was made by the stock handler.

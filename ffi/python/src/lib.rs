@@ -18,6 +18,7 @@ mod own_memory;
 mod reach;
 mod recording;
 mod settings;
+mod small;
 mod spacing;
 mod stats;
 
@@ -42,6 +43,7 @@ mod _native {
         },
         recording::{profile_reach_numpy, profile_select_handler},
         settings::{set_cache_limit, set_helper_thread, set_huge_pages, set_idle_time, set_limit},
+        small::{add_short_cuts, allow_short_cuts, patch::short_cuts_taken, short_cut_obstacle},
         stats::{
             Stats, owns_address, owns_array, pinned_bytes, reset_peak, resident_bytes, stats, trim,
         },

@@ -9,7 +9,8 @@ use pyo3::prelude::*;
 
 /// An action for `_imports.when_imported`.
 #[pyfunction]
-pub(crate) fn serve_memray(_name: &str) {
+pub(crate) fn serve_memray(py: Python<'_>, _name: &str) {
+    crate::small::set(py, crate::small::Obstacle::Memray, true);
     ndalloc::entry::watch_for_profiler();
 }
 
@@ -17,7 +18,7 @@ pub(crate) fn serve_if_imported(py: Python<'_>) -> PyResult<()> {
     // SAFETY: the thread is attached, and the result is borrowed from the interpreter.
     let modules = unsafe { Bound::from_borrowed_ptr(py, pyo3::ffi::PyImport_GetModuleDict()) };
     if modules.contains(intern!(py, "memray"))? {
-        ndalloc::entry::watch_for_profiler();
+        serve_memray(py, "memray");
     }
     Ok(())
 }

@@ -6,7 +6,6 @@
 use std::ffi::{c_int, c_uint, c_void};
 use std::mem::transmute_copy;
 
-use ndalloc::array::Order;
 use pyo3::exceptions::PyImportError;
 use pyo3::ffi::{PyObject, PyTypeObject};
 use pyo3::prelude::*;
@@ -29,13 +28,6 @@ pub(crate) struct Array {
     pub handler: *mut PyObject,
 }
 
-/// NumPy's `PyArray_Dims`.
-#[repr(C)]
-pub(crate) struct Lengths {
-    pub start: *mut isize,
-    pub count: c_int,
-}
-
 /// The bits of [`Array::flags`].
 pub(crate) mod flag {
     use std::ffi::c_int;
@@ -48,17 +40,18 @@ pub(crate) mod flag {
 }
 
 /// Places in NumPy's function table.
-mod slot {
+pub(crate) mod slot {
     pub const ABI_VERSION: usize = 0;
     pub const NEW_FROM_DESCR: usize = 94;
-    pub const DESCR_CONVERTER: usize = 174;
-    pub const INTP_CONVERTER: usize = 176;
-    pub const ZEROS: usize = 183;
-    pub const EMPTY: usize = 184;
     pub const SET_BASE_OBJECT: usize = 282;
     pub const SET_HANDLER: usize = 304;
     pub const GET_HANDLER: usize = 305;
     pub const DEFAULT_HANDLER: usize = 306;
+    /// From NumPy 2 on.
+    pub const DTYPE_FUNCTIONS: usize = 365;
+    /// These two are in the table for ufuncs. The second is there from NumPy 2 on.
+    pub const TAKE_FLAGS: usize = 28;
+    pub const REPORT_FLAGS: usize = 46;
 }
 
 const OLDEST_RELEASE: Release = (1, 26);
@@ -78,20 +71,11 @@ type NewFromDescr = unsafe extern "C" fn(
     parent: *mut PyObject,
 ) -> *mut PyObject;
 
-/// Gives 0 with an exception set if it cannot convert the object.
-type Converter<T> = unsafe extern "C" fn(object: *mut PyObject, result: *mut T) -> c_int;
-
-/// `PyArray_Empty` or `PyArray_Zeros`, which take over the reference to the dtype.
-type NewArray = unsafe extern "C" fn(
-    rank: c_int,
-    shape: *const isize,
-    dtype: *mut PyObject,
-    is_fortran: c_int,
-) -> *mut PyObject;
-
 pub(crate) struct NumPy {
     pub release: Release,
     pub module: Py<PyModule>,
+    /// The module that is written in C.
+    pub core: Py<PyModule>,
     pub array_type: Py<PyType>,
     /// The capsule that every context uses unless it has been given another.
     pub default_capsule: Py<PyCapsule>,
@@ -99,12 +83,7 @@ pub(crate) struct NumPy {
     new_from_descr: NewFromDescr,
     /// `PyArray_SetBaseObject`, which takes over the reference to the base.
     set_base: unsafe extern "C" fn(array: *mut PyObject, base: *mut PyObject) -> c_int,
-    descr_converter: Converter<*mut PyObject>,
-    intp_converter: Converter<Lengths>,
-    empty: NewArray,
-    zeros: NewArray,
-    /// The type of `numpy.dtype` and of the classes in `numpy.dtypes`.
-    dtype_metaclass: Py<PyType>,
+    table: usize,
     set_handler: unsafe extern "C" fn(capsule: *mut PyObject) -> *mut PyObject,
     get_handler: unsafe extern "C" fn() -> *mut PyObject,
     wants_huge_pages: Py<PyAny>,
@@ -168,15 +147,12 @@ impl NumPy {
                     .unbind(),
                 new_from_descr: read(table, slot::NEW_FROM_DESCR),
                 set_base: read(table, slot::SET_BASE_OBJECT),
-                descr_converter: read(table, slot::DESCR_CONVERTER),
-                intp_converter: read(table, slot::INTP_CONVERTER),
-                empty: read(table, slot::EMPTY),
-                zeros: read(table, slot::ZEROS),
-                dtype_metaclass: module.getattr("dtype")?.get_type().unbind(),
+                table: table.as_ptr().expose_provenance(),
                 set_handler: read(table, slot::SET_HANDLER),
                 get_handler: read(table, slot::GET_HANDLER),
                 wants_huge_pages: core.getattr("_get_madvise_hugepage")?.unbind(),
                 module: module.unbind(),
+                core: core.unbind(),
             })
         }
     }
@@ -209,91 +185,47 @@ impl NumPy {
         Ok(())
     }
 
-    /// Reads a shape as `numpy.empty` does. The caller must free the result's block.
-    #[inline]
-    pub fn convert_shape(&self, shape: Borrowed<'_, '_, PyAny>) -> PyResult<Lengths> {
-        let mut lengths = Lengths {
-            start: std::ptr::null_mut(),
-            count: 0,
-        };
-        // SAFETY: we are attached, and it takes any object.
-        match unsafe { (self.intp_converter)(shape.as_ptr(), &mut lengths) } {
-            0 => Err(PyErr::fetch(shape.py())),
-            _ => Ok(lengths),
-        }
-    }
-
-    /// Reads a dtype as `numpy.empty` does, unless it [is a class of dtypes](Self::is_dtype_class).
-    #[inline]
-    pub fn convert_dtype<'py>(
-        &self,
-        dtype: Borrowed<'_, 'py, PyAny>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let mut result = std::ptr::null_mut();
-        // SAFETY: we are attached, it takes any object, and on success it gives a new reference.
+    /// # Safety
+    /// This release has a function of type `F` in that slot.
+    pub unsafe fn function<F>(&self, slot: usize) -> F {
+        // SAFETY: the table is static, and has that slot, as this function requires.
         unsafe {
-            match (self.descr_converter)(dtype.as_ptr(), &mut result) {
-                0 => Err(PyErr::fetch(dtype.py())),
-                _ => Ok(Bound::from_owned_ptr(dtype.py(), result)),
-            }
+            std::ptr::with_exposed_provenance::<F>(self.table)
+                .add(slot)
+                .read()
         }
     }
 
-    /// Whether `object` is a class such as `numpy.dtypes.StringDType`.
-    #[inline]
-    pub fn is_dtype_class(&self, object: Borrowed<'_, '_, PyAny>) -> bool {
-        let metaclass = self.dtype_metaclass.as_ptr().cast();
-        // SAFETY: both are live objects, and the second is a type.
-        object.is_instance_of::<PyType>()
-            && unsafe { pyo3::ffi::PyObject_TypeCheck(object.as_ptr(), metaclass) } != 0
-    }
-
-    /// What `numpy.empty` or `numpy.zeros` does once it has read its arguments.
+    /// A new array with no base, or null with an exception set. With no `data`, NumPy allocates it.
+    /// With no `strides`, the array is contiguous, in Fortran order if `flags` has only that one.
     ///
     /// # Safety
-    /// `dtype` is a `numpy.dtype`.
-    pub unsafe fn new_array<'py>(
-        &self,
-        dtype: &Bound<'py, PyAny>,
-        shape: &[isize],
-        order: Order,
-        zeroed: bool,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let make = if zeroed { self.zeros } else { self.empty };
-        let (rank, is_fortran) = (shape.len() as c_int, matches!(order, Order::F).into());
-        // SAFETY: the call is given the reference to a dtype that it takes over, and checks the
-        // shape. It returns a new reference or sets an error.
-        unsafe {
-            let array = make(rank, shape.as_ptr(), dtype.clone().into_ptr(), is_fortran);
-            Bound::from_owned_ptr_or_err(dtype.py(), array)
-        }
-    }
-
-    /// An array on `data`, with no base yet; or null with an exception set.
-    ///
-    /// # Safety
-    /// Each item that `shape` and `strides` (in bytes) reach from `data` is one of `dtype`, for as
-    /// long as the array lives. The two slices are equally long.
+    /// `strides` is null or as long as `shape`. If there is `data`, each item that they reach from it
+    /// is one of `dtype`, for as long as the array lives.
     #[inline]
-    pub unsafe fn array_on(
+    pub unsafe fn new_array(
         &self,
-        data: *mut u8,
         dtype: &Py<PyAny>,
         shape: &[isize],
-        strides: &[isize],
-        writeable: bool,
+        strides: *const isize,
+        data: *mut u8,
+        flags: c_int,
     ) -> *mut PyObject {
-        // SAFETY: `data` outlives the array and fits `shape` and `strides`, as this function
-        // requires. The call takes over a reference to the dtype, so it is given a new one.
+        // SAFETY: the items are as this function requires. The call takes over a reference to the
+        // dtype, so it is given a new one.
         unsafe {
-            (self.new_from_descr)(
+            let (class, dtype) = (
                 self.array_type.as_ptr().cast(),
                 pyo3::ffi::Py_NewRef(dtype.as_ptr()),
+            );
+            (self.new_from_descr)(
+                class,
+                dtype,
                 shape.len() as c_int,
                 shape.as_ptr(),
-                strides.as_ptr(),
+                strides,
                 data,
-                if writeable { flag::WRITEABLE } else { 0 },
+                flags,
                 std::ptr::null_mut(),
             )
         }
@@ -302,7 +234,7 @@ impl NumPy {
     /// Returns `array`, which now keeps `base` alive; or null with an exception set.
     ///
     /// # Safety
-    /// `array` is a result of [`Self::array_on`], which the caller gives up.
+    /// `array` is a result of [`Self::new_array`], which the caller gives up.
     #[inline]
     pub unsafe fn with_base(&self, array: *mut PyObject, base: Bound<'_, PyAny>) -> *mut PyObject {
         // SAFETY: `array` is null or a new array that is ours to drop, as this function requires.

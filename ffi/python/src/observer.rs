@@ -3,7 +3,7 @@
 use ndalloc::entry::{self, Loadable};
 
 use crate::checked::named;
-use crate::handler::{Context, HEAP, Handler};
+use crate::handler::{Context, HEAP, Handler, data_align};
 use crate::profile::{self, Kind::Array};
 use crate::spacing::spaced;
 
@@ -18,7 +18,7 @@ pub(crate) static OBSERVED: Handler = Handler {
 unsafe extern "C" fn malloc(_: Context, size: usize) -> *mut u8 {
     // The heap's own handler rounds the smallest sizes up, which would hide a write just past the data.
     profile::allocate(Array, size, || {
-        named(|| entry::allocate::<Loadable>(spaced(size), entry::array_align(size)))
+        named(|| entry::allocate::<Loadable>(spaced(size), data_align(size)))
     })
 }
 

@@ -4,6 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyType;
 
 use crate::numpy::NumPy;
+use crate::small::lists;
 
 /// The heap's figures at one moment, in bytes.
 #[pyclass(module = "ndalloc", frozen)]
@@ -113,8 +114,11 @@ pub(crate) fn resident_bytes() -> Option<usize> {
 
 /// Return the heap's figures at this moment.
 #[pyfunction]
-pub(crate) fn stats() -> Stats {
-    Stats::of(ndalloc::stats(), resident_bytes())
+pub(crate) fn stats(py: Python<'_>) -> Stats {
+    let (listed, mut stats) = (lists::cached_bytes(py), ndalloc::stats());
+    stats.live_bytes = stats.live_bytes.saturating_sub(listed);
+    stats.cached_bytes += listed;
+    Stats::of(stats, resident_bytes())
 }
 
 /// How much of `stats().cached_bytes` shares its pages with live blocks, so that `trim()` cannot return it.
@@ -132,6 +136,7 @@ pub(crate) fn reset_peak() {
 /// Give all cached memory, of every thread, back to the system. Return how many bytes that was.
 #[pyfunction]
 pub(crate) fn trim(py: Python<'_>) -> usize {
+    lists::clear(py);
     py.detach(ndalloc::trim)
 }
 

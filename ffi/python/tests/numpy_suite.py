@@ -16,7 +16,9 @@ import pytest
 
 NUMPY = Path(np.__file__).parent
 CORE = NUMPY / ("core" if np.__version__.startswith("1.") else "_core")
-WHOLE = [CORE, NUMPY / "lib"]
+# These test build tools and type stubs.
+LEFT_OUT = {"f2py", "typing", "distutils", "_pyinstaller"}
+WHOLE = [tests for tests in sorted(NUMPY.glob("**/tests")) if tests.parent.name not in LEFT_OUT]
 # These resize, pickle, sort and parse text, which makes the less usual calls of a handler.
 QUICK = [
     CORE / "tests/test_regression.py",

@@ -92,6 +92,10 @@ def address(array):
     return array.__array_interface__["data"][0]
 
 
+def is_aligned(array):
+    return address(array) % (64 if array.nbytes >= 512 else 16) == 0
+
+
 def advised_ranges():
     """The addresses for which huge pages have been asked."""
     mapping = r"^(\w+)-(\w+) .*?^VmFlags:([^\n]*)"

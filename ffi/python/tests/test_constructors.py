@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import ndalloc
 import numpy as np
 import pytest
-from support import address, isolated, pose_as_numpy
+from support import address, is_aligned, isolated, pose_as_numpy
 
 PAIRS = [(ndalloc.empty, np.empty), (ndalloc.zeros, np.zeros)]
 NUMERIC = [np.dtype(code) for code in "?bBhHiIlLqQefdgFDG"]
@@ -81,10 +81,13 @@ def describe(array):
     )
 
 
-def is_inline(array):
-    return 0 < address(array) - id(array) < 200 and not ndalloc.owns(array)
+@pytest.fixture(params=["plain", "installed"])
+def either_way(request):
+    if request.param == "installed":
+        request.getfixturevalue("installed")
 
 
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize(("ours", "numpys"), PAIRS)
 @pytest.mark.parametrize("order", ["C", "F", "f", None])
 def test_arrays_are_like_numpys(ours, numpys, order):
@@ -92,8 +95,8 @@ def test_arrays_are_like_numpys(ours, numpys, order):
         for shape in SHAPES:
             array, expected = ours(shape, dtype, order), numpys(shape, dtype, order)
             assert describe(array) == describe(expected), (shape, dtype)
-            assert is_inline(array) or ndalloc.owns(array)
-            assert address(array) % (64 if array.nbytes >= 64 else 16) == 0
+            assert ndalloc.owns(array) or not ndalloc.is_installed()
+            assert is_aligned(array) or not ndalloc.owns(array)
             if expected.dtype.hasobject or expected.dtype.kind == "U":
                 assert np.array_equal(array, expected)
             elif ours is ndalloc.zeros:
@@ -103,11 +106,11 @@ def test_arrays_are_like_numpys(ours, numpys, order):
                 ctypes.memset(address(array), 1, array.nbytes)
 
 
-def test_small_data_is_in_the_objects_block():
+def test_numbers_are_on_the_heap_without_install():
     for dtype in PLAIN_DTYPES:
-        assert is_inline(ndalloc.empty(3, dtype)), dtype
-    assert is_inline(ndalloc.zeros(order="F", dtype=np.uint8, shape=(16, 16)))
-    assert ndalloc.owns(ndalloc.zeros(257, np.uint8))
+        for shape in (), 3, [20, 30], 100_000:
+            assert ndalloc.owns(ndalloc.empty(shape, dtype)), dtype
+    assert ndalloc.owns(ndalloc.zeros(order="F", dtype=np.uint8, shape=(16, 16)))
 
 
 def test_the_general_path_leaves_the_contexts_handler_as_it_was():
@@ -118,11 +121,11 @@ def test_the_general_path_leaves_the_contexts_handler_as_it_was():
 
 
 @pytest.mark.parametrize("dtype", [None, "S3", "U2", ">f8", "M8[s]", "i2,f8", object])
-def test_most_of_the_general_path_sets_no_context_variable(dtype):
+def test_no_path_sets_no_context_variable(dtype):
     """Setting NumPy's handler and setting it back would take longer than making the array."""
     context = contextvars.Context()
     for shape in [2, 3], 0, np.int8(4):
-        assert ndalloc.owns(context.run(ndalloc.zeros, shape, dtype, "f"))
+        assert context.run(ndalloc.zeros, shape, dtype, "F").dtype == np.dtype(dtype)
     assert not context
 
 
@@ -136,6 +139,7 @@ def test_a_length_is_read_once(dtype):
     assert ndalloc.empty([Growing()], dtype).shape == (1,)
 
 
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize(("ours", "numpys"), PAIRS)
 @pytest.mark.parametrize(
     "arguments",
@@ -175,14 +179,16 @@ def test_arguments_are_bound_as_by_a_python_function():
     assert ndalloc.empty(3, **{built: "".join(["i", "2"])}).dtype == np.int16
     assert list(inspect.signature(ndalloc.zeros).parameters) == ["shape", "dtype", "order"]
     assert pickle.loads(pickle.dumps(ndalloc.zeros)) is ndalloc.zeros
-    for message, call in {
-        "missing required argument 'shape'": lambda: ndalloc.empty(dtype=int),
-        "at most 3 arguments": lambda: ndalloc.empty(1, int, "C", 4),
-        "multiple values": lambda: ndalloc.empty(1, shape=1),
-        "unexpected keyword argument 'size'": lambda: ndalloc.empty(1, size=1),
-    }.items():
-        with pytest.raises(TypeError, match=message):
-            call()
+    for arguments, options in [
+        ((), {"dtype": int}),
+        ((1, int, "C", 4), {}),
+        ((1,), {"shape": 1}),
+        ((1,), {"size": 1}),
+    ]:
+        with pytest.raises(TypeError) as expected:
+            np.empty(*arguments, **options)
+        with pytest.raises(TypeError, match=re.escape(str(expected.value))):
+            ndalloc.empty(*arguments, **options)
 
 
 def test_a_view_keeps_its_array_alive():
@@ -232,8 +238,7 @@ def test_any_life_of_an_array_matches_numpys_and_leaks_nothing():
             assert np.array_equal(step(array), step(model))
             assert np.array_equal(array, model)
             assert (array.strides, array.flags.num) == (model.strides, model.flags.num)
-            if ndalloc.owns(array) and array.nbytes >= 64:
-                assert address(array) % 64 == 0
+            assert is_aligned(array) or not ndalloc.owns(array)
     del array
     assert ndalloc.stats().live_bytes == 0
 
@@ -303,15 +308,13 @@ def test_arrays_may_die_on_another_thread():
 
 
 @isolated()
-def test_an_untested_numpy_gets_its_own_constructor():
+def test_they_work_with_an_untested_numpy():
     pose_as_numpy("2.99.0.dev0")
     for array in ndalloc.zeros(3), ndalloc.zeros(()), ndalloc.from_scalar(0.0):
         assert ndalloc.owns(array)
         assert not array.any()
-    number = float("1.5")
-    assert ndalloc.from_scalar(number, writeable=False).base is number
 
 
 @isolated()
 def test_the_first_call_is_like_the_rest():
-    assert is_inline(ndalloc.empty(1))
+    assert ndalloc.owns(ndalloc.empty(1))

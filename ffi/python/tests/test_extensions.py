@@ -255,7 +255,7 @@ def test_under_an_untested_numpy_the_data_is_still_not_copied(probe):
         from support import pose_as_numpy
         pose_as_numpy("2.99.0")
         data, array = probe.data(buffer), probe.to_ndarray(buffer)
-        assert (array.ctypes.data, array.flags.owndata) == (data, False)
+        assert (array.ctypes.data, array.flags.owndata) == (data, True)
         array, data = probe.empty({FLOAT64}, (3,))
         assert (array.ctypes.data, array.shape) == (data, (3,))
         """,

@@ -1,14 +1,13 @@
 """from_scalar() against numpy.array()."""
 
+import contextlib
 import enum
 import pickle
-import sys
 from fractions import Fraction
 
 import ndalloc
 import numpy as np
 import pytest
-from support import address
 
 
 class Celsius(float):
@@ -23,21 +22,21 @@ class Colour(enum.IntEnum):
     RED = 1
 
 
-VIEWABLE = [
+NUMBERS = [
     1.5,
     -0.0,
     float("inf"),
     1 - 2j,
     *(np.dtype(code).type(1) for code in "?bBhHiIlLqQefdgFDG"),
 ]
-VIEWABLE += [np.clongdouble(1 + 2j) / 3]
+NUMBERS += [np.clongdouble(1 + 2j) / 3]
 OTHERS = [True, False, 0, -1, 2**63 - 1, -(2**63), 2**63, 2**64, Celsius(3), Single(3), Colour.RED]
 OTHERS += ["text", b"bytes", None, Fraction(1, 3), np.datetime64("2020-01-01"), np.array(2.5)]
 
 
 @pytest.mark.parametrize("writeable", [True, False, 1, 0])
 def test_it_equals_numpys_array(writeable):
-    for x in VIEWABLE + OTHERS:
+    for x in NUMBERS + OTHERS:
         array, expected = ndalloc.from_scalar(x, writeable), np.array(x)
         assert (type(array), array.shape, array.dtype.type) == (np.ndarray, (), expected.dtype.type)
         assert repr(array) == repr(expected)
@@ -46,7 +45,7 @@ def test_it_equals_numpys_array(writeable):
 
 
 def test_a_writeable_one_is_a_copy():
-    for x in [*VIEWABLE, True, 7, np.array(2.5)]:
+    for x in [*NUMBERS, True, 7, np.array(2.5)]:
         before, array = repr(x), ndalloc.from_scalar(x)
         assert array.flags.num == np.array(x).flags.num
         array[()] = 0
@@ -55,25 +54,16 @@ def test_a_writeable_one_is_a_copy():
         assert repr(x) == before
 
 
-def test_a_read_only_one_is_the_scalar_itself_and_stays_read_only():
-    for x in VIEWABLE:
-        array = ndalloc.from_scalar(x=x, writeable=False)
-        assert array.base is x
-        assert id(x) < address(array) <= id(x) + type(x).__basicsize__ - array.itemsize
+def test_a_read_only_one_is_a_copy_too():
+    for x in NUMBERS:
+        before, array = repr(x), ndalloc.from_scalar(x=x, writeable=False)
+        assert array.base is None and memoryview(array).readonly
         with pytest.raises(ValueError, match="read-only"):
             array[()] = 0
-        with pytest.raises(ValueError, match="WRITEABLE"):
-            array.flags.writeable = True
-        assert memoryview(array).readonly
-
-
-def test_a_view_holds_one_reference_to_its_scalar():
-    x = float("2.5")
-    before = sys.getrefcount(x)
-    array = ndalloc.from_scalar(x, False)
-    assert sys.getrefcount(x) == before + 1
-    del array
-    assert sys.getrefcount(x) == before
+        # Before 2.5, `at` ignores the flag.
+        with contextlib.suppress(ValueError):
+            np.add.at(array, (), array)
+        assert repr(x) == before
 
 
 def test_making_an_array_read_only_leaves_the_argument_writeable():

@@ -9,15 +9,11 @@ from pathlib import Path
 import ndalloc
 import numpy as np
 import pytest
-from support import MIB, SPARE, address, needs_huge_pages, only_with_glibc, run_python
+from support import MIB, SPARE, address, is_aligned, needs_huge_pages, only_with_glibc, run_python
 
 pytestmark = pytest.mark.usefixtures("installed")
 
 SIZES = [*range(260), 1000, 1024, 5000, 32 << 10, 100_001, 3 * MIB + 1]
-
-
-def is_aligned(array):
-    return address(array) % (64 if array.nbytes >= 64 else 16) == 0
 
 
 @pytest.mark.parametrize("make", [np.empty, np.zeros])
@@ -148,7 +144,7 @@ def test_huge_pages_follow_numpys_switch_and_ours(code, switch, advised):
     output = run_python(
         f"""
         import numpy as np, ndalloc
-        from support import address, advised_ranges, multiarray
+        from support import address, advised_ranges, is_aligned, multiarray
         {code}
         array = np.ones(4 << 20)
         assert ndalloc.owns(array)

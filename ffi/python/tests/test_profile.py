@@ -233,7 +233,7 @@ def test_it_counts_scopes_and_the_constructors_heap_data():
             np.empty(1000)
         ndalloc.zeros(2000)
         ndalloc.empty(3)
-    assert [each.allocated_bytes for each in p.top()] == [16_000, 8000]
+    assert [each.allocated_bytes for each in p.top()] == [16_000, 8000, 24]
 
 
 @pytest.mark.parametrize("before", [ndalloc.install, ndalloc.uninstall])

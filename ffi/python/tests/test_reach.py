@@ -19,14 +19,15 @@ objects_are_glibc_s = pytest.mark.skipif(
 
 @isolated()
 def test_reach_follows_install_and_uninstall():
-    assert list(ndalloc.reach()) == ["numpy", "python"]
+    assert list(ndalloc.reach()) == ["numpy", "small arrays", "python"]
     for switch, installed in (int, False), (ndalloc.install, True), (ndalloc.uninstall, False):
         switch()
         numpy = ndalloc.reach()["numpy"]
         assert ndalloc.is_installed() == numpy.served == bool(numpy) == installed
         assert ("install()" in numpy.advice) != installed
     assert repr(ndalloc.reach()).splitlines()[0] == (
-        "numpy   not served: ndalloc is not installed. To change that, call ndalloc.install()."
+        "numpy         not served: ndalloc is not installed. "
+        "To change that, call ndalloc.install()."
     )
 
 
@@ -89,7 +90,9 @@ def test_reach_notices_an_import_that_went_past_us():
 
 @only_with_glibc
 def test_under_malloc_reach_says_that_python_is_served():
-    source = "import numpy, ndalloc; print(*map(bool, ndalloc.reach().values()))"
+    source = (
+        "import numpy, ndalloc; print(*(ndalloc.reach()[n].served for n in ['numpy', 'python']))"
+    )
     assert output(*RUN, "-c", source) == "True False"
     assert output(*RUN, "--malloc", "-c", source) == f"True {not FREE_THREADED}"
 

@@ -42,8 +42,8 @@ def test_it_imports_only_the_package(tmp_path, options, program):
     # With no options, the command does not even load the package.
     assert ("ndalloc._cli" in added) == bool(options)
     others = {name for name in added if not name.startswith(("ndalloc", "_ndalloc"))}
-    # From 3.13 on, `-c` imports linecache.
-    assert others <= {"__future__", "linecache"}
+    # From 3.13 on, `-c` imports linecache. `_tracemalloc` is built into the interpreter.
+    assert others <= {"__future__", "_tracemalloc", "linecache"}
 
 
 @not_on_windows

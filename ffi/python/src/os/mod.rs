@@ -1,5 +1,8 @@
 //! What this module needs of the system, beyond what the allocator asks of it.
 
+mod float_flags;
+
+pub(crate) use float_flags::may_have_float_flags;
 pub(crate) use ndalloc_profile::python_symbol;
 
 cfg_if::cfg_if! {

@@ -1,0 +1,1 @@
+"""NumPy's calls on small arrays, and programs that mostly make such calls."""

@@ -1,0 +1,402 @@
+//! NumPy's answers about which loop a ufunc runs for which operands, asked once and remembered.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::hash::BuildHasher;
+use std::sync::OnceLock;
+use std::{ptr, slice};
+
+use pyo3::exceptions::PyKeyboardInterrupt;
+use pyo3::ffi::{self, PyObject};
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyCapsule, PyComplex, PyDict, PyFloat, PyInt, PyTuple};
+use rustc_hash::FxBuildHasher;
+
+use super::call::require;
+use super::dtypes::{Dtype, Kind};
+use super::known::known;
+use super::object::{Object, Owned, Raised};
+use super::operand::Class;
+
+/// NumPy lets other threads run during a loop over more items than this.
+const MOST_WITH_GIL: isize = 500;
+
+/// NumPy's `PyUFuncObject`.
+#[repr(C)]
+pub(super) struct Ufunc {
+    object: PyObject,
+    pub inputs: c_int,
+    pub outputs: c_int,
+    operands: c_int,
+    _identity: c_int,
+    functions: *const usize,
+    _data: usize,
+    function_count: c_int,
+    _flags: c_int,
+    name: *const c_char,
+    /// The type numbers of each function's operands.
+    types: *const u8,
+    _unused: [usize; 4],
+    pub has_core: c_int,
+    pub core_name_count: c_int,
+    pub core_ranks: *const c_int,
+    pub core_names: *const c_int,
+    _core_offsets: [usize; 4],
+    pub vectorcall: usize,
+    _iterator: [usize; 3],
+    pub core_lengths: *const isize,
+    pub core_flags: *const u32,
+    _dispatch: [usize; 3],
+    /// From NumPy 2.1 on.
+    pub process_core_lengths: usize,
+}
+
+/// The start of what `ufunc._get_strided_loop` fills in.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct CallInfo {
+    function: unsafe extern "C" fn(
+        *mut c_void,
+        *const *mut u8,
+        *const isize,
+        *const isize,
+        *mut c_void,
+    ) -> c_int,
+    context: *mut c_void,
+    auxiliary: *mut c_void,
+    needs_python: bool,
+    sets_no_flags: bool,
+}
+
+/// How a loop is to be used, which also decides NumPy's choice of it.
+#[derive(Clone, Copy)]
+pub(super) enum Usage<'a> {
+    Call,
+    /// With the argument `signature`, such as "dd->d".
+    Signature(Object<'a>),
+    /// With the argument `dtype`.
+    Reduce(Option<&'static Dtype>),
+}
+
+pub(super) struct Loop {
+    call: CallInfo,
+    name: *const c_char,
+    /// Where the ufunc keeps the loop, and what was there. Libraries such as mkl_umath replace it.
+    origin: (*const usize, usize),
+    /// Another library's loop may do more than compute, such as warn.
+    is_numpys: bool,
+    pub inputs: [&'static Dtype; 3],
+    pub output: &'static Dtype,
+    /// For a reduction, the item that it starts from. With none, it starts from the first.
+    pub identity: Option<Box<[u8]>>,
+}
+
+// SAFETY: the pointers are to NumPy's data, which we keep alive, and which loops only read.
+unsafe impl Sync for Loop {}
+// SAFETY: as for `Sync`.
+unsafe impl Send for Loop {}
+
+impl Loop {
+    #[inline(always)]
+    pub fn find<const N: usize>(
+        ufunc: Object<'_>,
+        operands: [Class; N],
+        usage: Usage<'_>,
+    ) -> Option<&'static Self> {
+        static LOOPS: Answers<Loop> = Answers::new();
+        let mut key = match usage {
+            Usage::Call => 0,
+            Usage::Reduce(dtype) => 1 << 44 | dtype.map_or(0, |dtype| 1 + u64::from(dtype.number)),
+            // Five characters and two operands fit the key.
+            Usage::Signature(text) => {
+                let text = text.text().filter(|text| (4..=5).contains(&text.len()))?;
+                text.iter().fold(1, |key, &byte| key << 8 | u64::from(byte))
+            }
+        };
+        for operand in operands {
+            key = key << 6 | u64::from(operand.0);
+        }
+        let found = LOOPS.get(ufunc, key, move || {
+            Self::ask(&ufunc.bound(), &operands, usage)
+        })?;
+        // SAFETY: the table of answers keeps the ufunc alive, and the ufunc its functions.
+        (unsafe { *found.origin.0 } == found.origin.1).then_some(found)
+    }
+
+    #[cold]
+    fn ask(
+        ufunc: &Bound<'_, PyAny>,
+        operands: &[Class],
+        usage: Usage<'_>,
+    ) -> PyResult<Option<Self>> {
+        let (py, known) = (ufunc.py(), known());
+        let options = PyDict::new(py);
+        let mut dtypes: Vec<_> = operands
+            .iter()
+            .map(|&operand| stand_in(py, operand))
+            .collect();
+        match usage {
+            Usage::Call => {}
+            Usage::Signature(text) => options.set_item("signature", text.bound())?,
+            Usage::Reduce(dtype) => {
+                dtypes.insert(0, py.None().into_bound(py));
+                options.set_item("reduction", true)?;
+                options.set_item("casting", "unsafe")?;
+                options.set_item(
+                    "signature",
+                    (dtype.map(|dtype| &dtype.object), py.None(), py.None()),
+                )?;
+            }
+        }
+        dtypes.push(py.None().into_bound(py));
+        let answer = ufunc.call_method(
+            "_resolve_dtypes_and_context",
+            (PyTuple::new(py, dtypes)?,),
+            Some(&options),
+        )?;
+        let (dtypes, capsule): (Vec<Bound<'_, PyAny>>, Bound<'_, PyCapsule>) = answer.extract()?;
+        ufunc.call_method1("_get_strided_loop", (&capsule,))?;
+        let call = capsule.pointer_checked(Some(c"numpy_1.24_ufunc_call_info"))?;
+        let dtypes: Option<Vec<_>> = dtypes
+            .iter()
+            .map(|dtype| known.dtypes.named(Object::of(dtype)))
+            .collect();
+        let Some(dtypes @ [.., output]) = dtypes.as_deref() else {
+            return Ok(None);
+        };
+
+        // SAFETY: a capsule of that name holds a `CallInfo`, and the ufunc has a row of types for
+        // each of its functions.
+        let (call, name, origin) = unsafe {
+            let fields = &*ufunc.as_ptr().cast::<Ufunc>();
+            let types = slice::from_raw_parts(
+                fields.types,
+                (fields.function_count * fields.operands) as usize,
+            );
+            let numbers: Vec<_> = dtypes.iter().map(|dtype| dtype.number).collect();
+            let Some(row) = types.chunks(numbers.len()).position(|row| row == numbers) else {
+                return Ok(None);
+            };
+            (
+                call.cast::<CallInfo>().read(),
+                fields.name,
+                (fields.functions.add(row), *fields.functions.add(row)),
+            )
+        };
+        let mut identity = None;
+        if let Usage::Reduce(_) = usage {
+            let options = PyDict::new(py);
+            options.set_item("axis", (1, 2))?;
+            options.set_item("dtype", &output.object)?;
+            // Our own short cut declines arrays that have no items, so it does not come back here.
+            let reduce = |shape: (u8, u8, u8)| {
+                let zeros = known
+                    .numpy
+                    .module
+                    .bind(py)
+                    .call_method1("zeros", (shape, &output.object))?;
+                ufunc.call_method("reduce", (zeros,), Some(&options))
+            };
+            // This fails if the order of the items matters, as for `subtract`.
+            reduce((0, 1, 1))?;
+            if let Ok(start) = reduce((1, 0, 0)) {
+                identity = Some(
+                    start
+                        .call_method0("tobytes")?
+                        .cast::<PyBytes>()?
+                        .as_bytes()
+                        .into(),
+                );
+            }
+        }
+        let namesake = known
+            .numpy
+            .core
+            .bind(py)
+            .getattr_opt(ufunc.getattr("__name__")?.str()?)?;
+        let is_numpys = namesake.is_some_and(|namesake| namesake.is(ufunc));
+        std::mem::forget(capsule);
+        let inputs = std::array::from_fn(|index| *dtypes.get(index).unwrap_or(output));
+        Ok((!call.needs_python).then_some(Self {
+            call,
+            name,
+            origin,
+            is_numpys,
+            inputs,
+            output,
+            identity,
+        }))
+    }
+
+    /// One call of the loop. It never fails here, because it needs no Python.
+    ///
+    /// # Safety
+    /// The three are as NumPy documents for a loop, and describe items of this loop's dtypes.
+    #[inline(always)]
+    pub unsafe fn run<const N: usize>(
+        &self,
+        mut data: [*mut u8; N],
+        lengths: &[isize],
+        steps: &[isize],
+    ) {
+        let CallInfo {
+            function,
+            context,
+            auxiliary,
+            ..
+        } = self.call;
+        // SAFETY: the arguments are valid, as this function requires. Some loops advance `data`.
+        unsafe {
+            function(
+                context,
+                data.as_mut_ptr(),
+                lengths.as_ptr(),
+                steps.as_ptr(),
+                auxiliary,
+            )
+        };
+    }
+
+    /// Does `work`, which runs the loop over `count` items, and returns the floating-point flags
+    /// that it set. A few loops set an exception, such as that of `power` for integers.
+    #[inline(always)]
+    pub fn watch(
+        &self,
+        count: isize,
+        keeps_inputs: bool,
+        mut work: impl FnMut(),
+    ) -> Result<c_int, Raised> {
+        // SAFETY: the thread is attached, and `work` touches no Python object.
+        unsafe {
+            let state = if count > MOST_WITH_GIL {
+                ffi::PyEval_SaveThread()
+            } else {
+                ptr::null_mut()
+            };
+            let flags = match self.call.sets_no_flags {
+                true => {
+                    work();
+                    0
+                }
+                false => known().flags_of(keeps_inputs && self.is_numpys && state.is_null(), work),
+            };
+            if !state.is_null() {
+                ffi::PyEval_RestoreThread(state);
+            }
+            if ffi::PyErr_Occurred().is_null() {
+                Ok(flags)
+            } else {
+                Err(Raised)
+            }
+        }
+    }
+
+    /// Returns `result`, once NumPy has warned of `flags`, unless it raises for them.
+    #[inline(always)]
+    pub fn report(&self, flags: c_int, result: Owned) -> Result<Owned, Raised> {
+        // SAFETY: loops are used only with NumPy 2, and a ufunc's name is a C string.
+        match flags == 0 || unsafe { known().report_flags(self.name, flags) } {
+            true => Ok(result),
+            false => Err(Raised),
+        }
+    }
+}
+
+/// What `numpy.result_type` gives for these two.
+#[inline]
+pub(super) fn result_type(one: Class, other: Class) -> Option<&'static Dtype> {
+    static TYPES: Answers<&'static Dtype> = Answers::new();
+    let key = u64::from(one.0) << 6 | u64::from(other.0);
+    let (py, known) = (Object::none().py(), known());
+    let ask = || {
+        // It takes a number itself, where a ufunc's resolution takes its type.
+        let value = |operand: Class| match stand_in(py, operand) {
+            class if operand.dtype().1 => class.call0(),
+            dtype => Ok(dtype),
+        };
+        let dtype = known
+            .numpy
+            .core
+            .bind(py)
+            .call_method1("result_type", (value(one)?, value(other)?))?;
+        Ok(known.dtypes.named(Object::of(&dtype)))
+    };
+    TYPES.get(Object::none(), key, ask).copied()
+}
+
+/// How an operand is described to NumPy.
+fn stand_in(py: Python<'_>, operand: Class) -> Bound<'_, PyAny> {
+    let (dtype, is_weak) = operand.dtype();
+    match dtype.kind {
+        _ if !is_weak => dtype.object.bind(py).clone(),
+        Kind::Real => py.get_type::<PyFloat>().into_any(),
+        Kind::Complex => py.get_type::<PyComplex>().into_any(),
+        _ => py.get_type::<PyInt>().into_any(),
+    }
+}
+
+/// A hash table that only grows, so that reading it takes no lock.
+struct Answers<T: 'static>([Chain<T>; 512]);
+
+type Chain<T> = OnceLock<&'static Answer<T>>;
+
+struct Answer<T: 'static> {
+    question: (usize, u64),
+    /// None if such calls are left to NumPy.
+    value: Option<T>,
+    next: Chain<T>,
+}
+
+impl<T> Answers<T> {
+    const fn new() -> Self {
+        Self([const { OnceLock::new() }; 512])
+    }
+
+    #[inline(always)]
+    fn get(
+        &'static self,
+        subject: Object<'_>,
+        key: u64,
+        ask: impl FnOnce() -> PyResult<Option<T>>,
+    ) -> Option<&'static T> {
+        let question = (subject.ptr().addr(), key);
+        let mut chain = &self.0[FxBuildHasher.hash_one(question) as usize % self.0.len()];
+        while let Some(answer) = chain.get() {
+            if answer.question == question {
+                return answer.value.as_ref();
+            }
+            chain = &answer.next;
+        }
+        Self::add(chain, subject, key, ask)
+    }
+
+    /// If another thread fills `chain` first, the next call asks again.
+    #[cold]
+    #[inline(never)]
+    fn add(
+        chain: &Chain<T>,
+        subject: Object<'_>,
+        key: u64,
+        ask: impl FnOnce() -> PyResult<Option<T>>,
+    ) -> Option<&'static T> {
+        // SAFETY: the interpreter is running, since it called us, and the signal's handler needs
+        // nothing. NumPy runs Python code to word a refusal, so Ctrl-C can arrive here.
+        let value = unsafe {
+            Python::attach_unchecked(|py| {
+                ask().unwrap_or_else(|error| {
+                    if error.is_instance_of::<PyKeyboardInterrupt>(py) {
+                        ffi::PyErr_SetInterrupt();
+                    }
+                    None
+                })
+            })
+        };
+        let question = (subject.own().into_ptr().addr(), key);
+        let answer = &*Box::leak(Box::new(Answer {
+            question,
+            value,
+            next: OnceLock::new(),
+        }));
+        require(chain.set(answer).is_ok())?;
+        answer.value.as_ref()
+    }
+}
