@@ -54,10 +54,13 @@ pub(crate) const SEARCH_LENGTH: usize = 8;
 /// An arena reports to the counters that all threads share in steps of this size.
 pub(crate) const REPORT_STEP: usize = 64 * KIB;
 
-/// How far an arena's live bytes may rise before all the `arenas` are summed for the peak. A sum reads memory
-/// that other threads write, so it must be rare. The peak's error stays well below what their caches hold.
-pub(crate) fn peak_step(arenas: usize) -> usize {
-    (arenas.saturating_sub(1) * 4 * REPORT_STEP).min(THREAD_CACHE / 4)
+/// How far an arena's live bytes may rise before all the `arenas` are summed again, if the last sum was `room`
+/// below the peak. A sum reads memory that other threads write, so it must be rare. The peak's error stays
+/// well below what their caches can hold.
+pub(crate) fn peak_step(arenas: usize, room: usize) -> usize {
+    (room / arenas)
+        .max((arenas - 1) * REPORT_STEP)
+        .min(THREAD_CACHE / 4)
 }
 
 // Defaults
@@ -226,6 +229,9 @@ pub(crate) const FILLED_PERCENT: usize = 50;
 
 /// With less than this touched, it is cheaper to fault a block's pages in again than to clear them.
 pub(crate) const SPARSE_PERCENT: usize = 7;
+
+/// Up to this size, reading a block to find what to clear is about as quick as asking the system.
+pub(crate) const QUICK_TO_SCAN: usize = MIB;
 
 /// The heap splits huge pages to keep its peak down only when it is this far over the ceiling.
 pub(crate) const WORTH_SPLITTING: usize = HUGE_PAGE / 2;

@@ -45,6 +45,8 @@ pub(crate) struct Arena {
     large: Counter,
     /// When its live bytes pass this, those of all arenas are summed for the peak.
     live_mark: Counter,
+    /// How far the mark lies above the lowest live bytes since that sum.
+    live_step: Counter,
     /// The size of the largest block under [`policy::ALWAYS_MAPPED`] whose `madvise` flags were reset when it was
     /// freed. Like glibc's mmap threshold, it only rises: new blocks up to this size need no reset.
     largest_reset: Counter,
@@ -60,6 +62,7 @@ impl Arena {
             central: Central::new(),
             large: Counter::new(),
             live_mark: Counter::new(),
+            live_step: Counter::new(),
             largest_reset: Counter::new(),
             donor: Counter::new(),
         }
@@ -258,11 +261,14 @@ impl<S: System> Arenas<S> {
     /// summed each time that one has risen by a [step](policy::peak_step) from its lowest since the last sum.
     #[inline]
     fn note_live(&self, arena: &Arena, added: usize) {
-        let (live, step) = (arena.live(), policy::peak_step(self.count()));
-        let mut mark = arena.live_mark.get().min(live.saturating_sub(added) + step);
+        let live = arena.live();
+        let mut mark =
+            (arena.live_mark.get()).min(live.saturating_sub(added) + arena.live_step.get());
         if live > mark {
-            self.peak_live.raise(self.live());
-            mark = live + step;
+            let total = self.live();
+            let room = self.peak_live.raise(total).saturating_sub(total);
+            arena.live_step.set(policy::peak_step(self.count(), room));
+            mark = live + arena.live_step.get();
         }
         arena.live_mark.set(mark);
     }

@@ -4,7 +4,7 @@
 //! whole chunk resident, and `khugepaged` refills any hole in it, so all of it must be counted.
 
 use crate::address::{HUGE_PAGE, Pages};
-use crate::os::System;
+use crate::os::{System, Touch};
 use crate::pagemap::{ChunkFlag, PageMap};
 use crate::policy::{self, Evidence, HUGE_ON_TRUST, Kind, WORTH_WATCHING};
 use crate::sync::Counter;
@@ -52,7 +52,7 @@ impl HugePages {
         system: &impl System,
     ) -> Pages {
         if let Some(sample) = evidence.due(chunks) {
-            evidence.judge(percent_touched(sample, system));
+            evidence.judge(percent_touched(sample, Touch::Written, system));
         }
         let trusted = &self.trusted[usize::from(kind == Kind::Shared)];
         let trust = |bytes| trusted.add_within(bytes, HUGE_ON_TRUST);
@@ -96,7 +96,7 @@ impl HugePages {
         if !self.is_watching() {
             return Duration::MAX;
         }
-        let (start, resident) = (system.now(), system.residency());
+        let (start, resident) = (system.now(), system.residency(Touch::Written));
         let (mut has_news, mut ahead) = (self.newly_watched.swap(0) > 0, Pages::NONE);
         // `filled` is the length of the run of filled chunks that ends here. The program has been
         // through the huge pages in it, if it has filled a chunk that follows them.
@@ -150,10 +150,10 @@ impl HugePages {
 }
 
 /// How much of `pages` the program has touched, going by a few evenly spread chunks' worth.
-pub(crate) fn percent_touched(pages: Pages, system: &impl System) -> usize {
+pub(crate) fn percent_touched(pages: Pages, touch: Touch, system: &impl System) -> usize {
     const PROBES: usize = 3;
     let (resident, count) = (
-        system.residency(),
+        system.residency(touch),
         pages.bytes().div_ceil(HUGE_PAGE).clamp(1, PROBES),
     );
     let share = pages.bytes() / count;

@@ -17,9 +17,9 @@ pub(crate) use usage::{AllocError, Mark, Usage};
 pub(crate) use zero::copy;
 
 use crate::address::{Block, HUGE_PAGE, PAGE, Pages, round_up};
-use crate::os::{self, System};
+use crate::os::{self, System, Touch};
 use crate::pagemap::{ADDRESS_SPACE, ChunkFlag, MIN_LARGE, PageMap};
-use crate::policy::{self, ALWAYS_MAPPED, LARGEST_GUESS, PURGE_SLICE, REMAPPED, SOMETIMES_MAPPED};
+use crate::policy::{self, PURGE_SLICE, SOMETIMES_MAPPED};
 use crate::sync::{Counter, MODEL, constructor};
 use crossbeam_utils::CachePadded;
 pub(crate) use direct::Direct;
@@ -214,7 +214,7 @@ impl<S: System> Backend<S> {
         // `mremap` works on one mapping, so the whole block must have the same huge-page advice. A
         // filled block is likely to fill as much again.
         let is_dense = self.huge_pages.are_allowed() && {
-            let filled = old.bytes() / 100 * percent_touched(old, system);
+            let filled = old.bytes() / 100 * percent_touched(old, Touch::Written, system);
             bytes <= 2 * filled + policy::HUGE_ON_TRUST
         };
         huge::withdraw_from_ends(old, map, system);
@@ -229,71 +229,6 @@ impl<S: System> Backend<S> {
         map.set_flag(pages, ChunkFlag::Huge);
         self.mapped.shift(old.bytes(), pages.bytes());
         new
-    }
-
-    /// Makes the `stale` part of a new block of `size` bytes zero. False if the system took its pages and
-    /// would not commit them again; then the block must not be touched.
-    ///
-    /// # Safety
-    /// The caller has the pages to itself.
-    #[inline]
-    #[must_use]
-    pub(crate) unsafe fn make_zero(&self, stale: Pages, size: usize) -> bool {
-        let may_drop = stale.bytes() >= SOMETIMES_MAPPED
-            && (size > REMAPPED / 2 || !self.system.has_zero_page());
-        // SAFETY: the pages are the caller's alone, and it wants none of their contents.
-        unsafe {
-            if !(may_drop && self.drop_if_sparse(stale, size)) {
-                zero::clear(stale);
-                return true;
-            }
-        }
-        !self.system.purge_is_lazy() || self.commit(stale.inner(self.system.page_size())).is_ok()
-    }
-
-    /// Zeroes `pages` by purging them, if they look little used. False if the caller must still clear them.
-    ///
-    /// Purging costs a fault for each page that is used again, while clearing costs a little for
-    /// every page. Without a shared page of zeros, clearing also makes every page resident. From [`ALWAYS_MAPPED`], programs expect to pay only for what they touch. So such
-    /// a block is purged, unless it is under [`LARGEST_GUESS`] and the program filled the last two.
-    ///
-    /// # Safety
-    /// As for [`Backend::make_zero`].
-    unsafe fn drop_if_sparse(&self, pages: Pages, size: usize) -> bool {
-        let (system, whole) = (&self.system, pages.inner(self.system.page_size()));
-        let percent = percent_touched(whole, system);
-        // SAFETY: all these calls stay within `pages`.
-        unsafe {
-            let mut is_habit = false;
-            if size >= ALWAYS_MAPPED {
-                let is_dense = percent >= policy::FILLED_PERCENT && zero::looks_dense(pages);
-                is_habit = self.zeroed_was_dense.swap(is_dense.into()) != 0 && is_dense;
-            } else if percent
-                >= if system.has_zero_page() {
-                    policy::SPARSE_PERCENT
-                } else {
-                    policy::FILLED_PERCENT
-                }
-            {
-                return false;
-            }
-            if is_habit && size < LARGEST_GUESS {
-                return false;
-            }
-            if is_habit {
-                self.huge_pages.ask(whole, &self.map, system);
-                huge::withdraw_from_ends(whole, &self.map, system);
-            } else {
-                huge::withdraw(whole, &self.map, system);
-            }
-            let is_dropped = match system.purge_is_lazy() {
-                true => self.decommit(whole),
-                false => system.purge(whole),
-            };
-            zero::fill(Pages::between(pages.start, whole.start));
-            zero::fill(Pages::between(whole.end, pages.end));
-            is_dropped
-        }
     }
 
     /// Notes an address that is not a block in use, for a caller that holds a lock and so cannot abort.

@@ -7,7 +7,7 @@ use crate::address::{Block, PAGE, Pages};
 use crate::cache::Cache;
 use crate::class::{Class, MAX_MEDIUM};
 use crate::extent::Order;
-use crate::os::{System, Thread};
+use crate::os::{System, Thread, Touch};
 use crate::settings::Setting;
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{Cell, explore, fence};
@@ -89,7 +89,7 @@ impl System for Model {
         true
     }
 
-    fn residency(&self) -> impl Fn(Pages) -> usize {
+    fn residency(&self, _: Touch) -> impl Fn(Pages) -> usize {
         |_| 0
     }
 

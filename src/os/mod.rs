@@ -152,8 +152,9 @@ pub(crate) trait System: Sync + 'static {
     /// committed pages.
     fn reset_advice(&self, _pages: Pages) {}
 
-    /// A function that says how many bytes are resident, of up to 2 MiB. It gives 0 if that is not known.
-    fn residency(&self) -> impl Fn(Pages) -> usize;
+    /// A function that says how many bytes have been touched in that way, of up to 2 MiB. It gives 0 if that
+    /// is not known.
+    fn residency(&self, touch: Touch) -> impl Fn(Pages) -> usize;
 
     /// An upper bound on the process's peak RSS.
     fn process_peak(&self) -> usize;
@@ -186,6 +187,13 @@ pub(crate) trait System: Sync + 'static {
     fn is_gone(&self, _thread: Thread) -> bool {
         false
     }
+}
+
+/// Which pages count as touched. Only a system that [has a zero page](System::has_zero_page) can tell.
+#[derive(Clone, Copy)]
+pub(crate) enum Touch {
+    Written,
+    ReadOrWritten,
 }
 
 /// A thread as the kernel knows it.

@@ -5,7 +5,7 @@ use crate::address::Pages;
 use crate::backend::{Backend, percent_touched};
 use crate::extent::{Age, Extent, Order, State};
 use crate::meta::{self, Record};
-use crate::os::System;
+use crate::os::{System, Touch};
 use crate::pagemap::ChunkFlag;
 use crate::sync::Guard;
 
@@ -39,7 +39,9 @@ impl PageHeap {
         let samples = inner.evidence.map(|evidence| evidence.sample_within(pages));
         self.publish(inner, backend);
         for (kind, sample) in samples.into_iter().enumerate() {
-            if let Some(percent) = sample.map(|sample| percent_touched(sample, system)) {
+            if let Some(percent) =
+                sample.map(|sample| percent_touched(sample, Touch::Written, system))
+            {
                 self.inner.lock().evidence[kind].judge(percent);
             }
         }

@@ -362,7 +362,7 @@ fn a_peak_is_seen_though_each_thread_has_held_more_before() {
         driver.fill(15 * MIB, MIB);
     }
     driver.free_all();
-    assert!((44 * MIB..=45 * MIB).contains(&driver.heap.stats().peak_live_bytes));
+    assert!((43 * MIB..=45 * MIB).contains(&driver.heap.stats().peak_live_bytes));
 }
 
 #[test]
@@ -408,14 +408,21 @@ fn a_very_large_zeroed_block_keeps_its_pages_only_while_such_blocks_are_filled()
 }
 
 #[test]
-fn zeroing_a_smaller_block_makes_no_system_call_and_writes_only_to_used_pages() {
-    let mut driver = Driver::new(PAGE);
-    driver.configure(Setting::HugePages(false));
-    let first = driver.use_block(8 * MIB, true, 1);
-    driver.free_unmodelled();
-    let calls = driver.system().calls.len();
-    assert_eq!(driver.use_block(8 * MIB, true, 1), first);
-    assert_eq!(driver.system().calls.len(), calls);
+fn zeroing_makes_system_calls_only_for_a_long_block_that_was_barely_used() {
+    for (size, touched, calls) in [
+        (MIB, 1, &[][..]),
+        (8 * MIB, 1, &[Call::Query, Call::Purge]),
+        (8 * MIB, 2 * MIB, &[Call::Query, Call::Query]),
+        (8 * MIB, usize::MAX, &[]),
+    ] {
+        let mut driver = Driver::new(PAGE);
+        driver.configure(Setting::HugePages(false));
+        let first = driver.use_block(size, true, touched);
+        driver.free_unmodelled();
+        let before = driver.system().calls.len();
+        assert_eq!(driver.use_block(size, true, 1), first);
+        assert_eq!(driver.system().calls[before..], *calls);
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@
 
 mod memory;
 
-use super::{Os, System, Thread};
+use super::{Os, System, Thread, Touch};
 use crate::address::{HUGE_PAGE, PAGE, Pages, round_up};
 use crate::sync::audit;
 use memory::Memory;
@@ -367,9 +367,9 @@ impl System for Fake {
         self.call_on(Call::Reset, pages);
     }
 
-    fn residency(&self) -> impl Fn(Pages) -> usize {
+    fn residency(&self, touch: Touch) -> impl Fn(Pages) -> usize {
         self.call(Call::Query);
-        Os.residency()
+        Os.residency(touch)
     }
 
     fn process_peak(&self) -> usize {

@@ -25,7 +25,7 @@ pub(crate) use super::absent::{
     Privileges, find_symbol, has_lost_threads, map_wiped_by_fork, thread_byte,
     threads_fence_themselves,
 };
-use super::{System, Thread};
+use super::{System, Thread, Touch};
 use crate::address::{PAGE, Pages};
 pub(crate) use forks::{at_load, on_fork, process_id};
 use std::alloc::{self, GlobalAlloc, Layout};
@@ -86,7 +86,7 @@ impl System for Os {
         false
     }
 
-    fn residency(&self) -> impl Fn(Pages) -> usize {
+    fn residency(&self, _: Touch) -> impl Fn(Pages) -> usize {
         |_| 0
     }
 

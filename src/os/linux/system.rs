@@ -4,7 +4,7 @@
 use super::file::File;
 use super::{container, keeping_errno};
 use crate::address::{HUGE_PAGE, KIB, PAGE, Pages, round_up};
-use crate::os::{System, Thread, unix};
+use crate::os::{System, Thread, Touch, unix};
 use libc::{c_int, c_void};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
@@ -225,10 +225,15 @@ impl System for Os {
         self.commit(pages);
     }
 
-    fn residency(&self) -> impl Fn(Pages) -> usize {
-        // systemd's usual filter kills a process for `mincore`. The page table has a word for each page. This
-        // bit is clear for the shared page of zeros, which is all that a page that was only read has.
+    fn residency(&self, touch: Touch) -> impl Fn(Pages) -> usize {
+        // systemd's usual filter kills a process for `mincore`. The page table has a word for each page.
+        // A page that was only read is present, but it is the shared page of zeros, and so not exclusive.
+        const PRESENT: u64 = 1 << 63;
         const EXCLUSIVE: u64 = 1 << 56;
+        let bit = match touch {
+            Touch::Written => EXCLUSIVE,
+            Touch::ReadOrWritten => PRESENT,
+        };
         let (table, page) = (
             File::open(format_args!("/proc/thread-self/pagemap")),
             self.page_size(),
@@ -238,7 +243,7 @@ impl System for Os {
             let words = &mut words[..pages.bytes().min(HUGE_PAGE) / page];
             (table.as_ref())
                 .map(|table| table.read_at(words.as_flattened_mut(), pages.start / page * 8));
-            let is_resident = |word: &&[u8; 8]| u64::from_ne_bytes(**word) & EXCLUSIVE != 0;
+            let is_resident = |word: &&[u8; 8]| u64::from_ne_bytes(**word) & bit != 0;
             words.iter().filter(is_resident).count() * page
         }
     }

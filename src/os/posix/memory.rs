@@ -2,7 +2,7 @@
 
 use super::{flavor, keeping_errno, tls};
 use crate::address::{HUGE_PAGE, PAGE, Pages, round_up};
-use crate::os::{System, Thread, unix};
+use crate::os::{System, Thread, Touch, unix};
 use libc::{c_int, c_void};
 use std::time::Duration;
 
@@ -174,7 +174,7 @@ impl System for Os {
         self.commit(pages);
     }
 
-    fn residency(&self) -> impl Fn(Pages) -> usize {
+    fn residency(&self, _: Touch) -> impl Fn(Pages) -> usize {
         |pages| pages_with_contents(pages).map(Pages::bytes).sum()
     }
 

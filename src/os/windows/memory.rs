@@ -5,7 +5,7 @@
 
 use super::{keeping_errno, process};
 use crate::address::{HUGE_PAGE, PAGE, Pages, round_up};
-use crate::os::{System, Thread};
+use crate::os::{System, Thread, Touch};
 use std::ffi::c_void;
 use std::ptr;
 use std::time::Duration;
@@ -124,7 +124,7 @@ impl System for Os {
         self.commit(pages);
     }
 
-    fn residency(&self) -> impl Fn(Pages) -> usize {
+    fn residency(&self, _: Touch) -> impl Fn(Pages) -> usize {
         resident_bytes
     }
 
