@@ -6,6 +6,7 @@ changes nothing.
 
 # Every process that uses ndalloc pays for this import, so it loads neither NumPy nor `typing`.
 
+from ndalloc._budget import budget
 from ndalloc._include import get_include
 from ndalloc._install import (
     install,
@@ -16,6 +17,7 @@ from ndalloc._install import (
 )
 from ndalloc._native import (
     Heap,
+    OverBudget,
     SizeStats,
     Stats,
     ThreadStats,
@@ -43,10 +45,12 @@ from ndalloc._scope import scope
 
 __all__ = [
     "Heap",
+    "OverBudget",
     "SizeStats",
     "Stats",
     "ThreadStats",
     "__version__",
+    "budget",
     "check",
     "empty",
     "from_scalar",

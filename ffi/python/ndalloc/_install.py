@@ -18,8 +18,7 @@ def install(
     """Use ndalloc for what NumPy, Numba, PyTorch and Arrow allocate from now on, on every thread.
 
     They may be imported before or after. `libraries` names the only ones to serve, such as
-    `["numpy", "torch"]`; "auto" among them stands for the rest. While a limit is set, PyTorch and
-    Arrow are served only if they are named. `reach()` tells what was served.
+    `["numpy", "torch"]`. `reach()` tells what was served.
 
     NumPy's calls on small arrays take short cuts, unless `small_arrays` is false or
     NDALLOC_SMALL_ARRAYS is 0.

@@ -51,13 +51,15 @@ def torch() -> None:
     def exercise() -> object:
         return module.UntypedStorage(64, device="cpu")
 
-    if _native.is_malloc():
+    try:
+        _check_release(module.__version__, *TORCH_RELEASES)
+        if not _native.link_torch(module._C.__file__, exercise):
+            raise Obstacle("this build does not call its allocator as expected")
+    except Obstacle:
+        if not _native.is_malloc():
+            raise
         if not _native.owns_address(module.UntypedStorage(64, device="cpu").data_ptr()):
-            raise Obstacle("this build has an allocator of its own", "")
-        return
-    _check_release(module.__version__, *TORCH_RELEASES)
-    if not _native.link_torch(module._C.__file__, exercise):
-        raise Obstacle("this build does not call its allocator as expected")
+            raise Obstacle("this build has an allocator of its own", "") from None
 
 
 def pyarrow() -> None:
@@ -79,35 +81,17 @@ def _arrow_defaults_to_malloc() -> bool:
     return bool(sys.modules["pyarrow"].default_memory_pool().backend_name == "system")
 
 
-def pandas() -> None:
-    """Its hash tables stay with glibc, but the large ones get huge pages."""
-    _check_huge_pages()
-    linked = [
-        _native.link_pandas(file, name.rpartition(".")[2])
-        for name, module in sys.modules.copy().items()
-        if name.startswith("pandas._libs.") and (file := getattr(module, "__file__", None))
-    ]
-    if not any(linked):
-        raise Obstacle("its calls of malloc do not lead to glibc")
-
-
 def python() -> None:
-    """Its large objects stay with glibc, but get huge pages."""
-    _check_huge_pages()
+    # Only CPython's own allocator counts its blocks, and a free-threaded build never uses that.
+    if "t" in getattr(sys, "abiflags", "") or not sys.getallocatedblocks():
+        raise Obstacle("this interpreter does not keep its objects in arenas", "")
     if not _native.link_python():
-        raise Obstacle("its calls of malloc do not lead to glibc")
+        raise Obstacle("this interpreter has no hook for its arenas", "")
 
 
 def _check_system() -> None:
     if not _native.CAN_REDIRECT:
         raise Obstacle("ndalloc reaches its allocator only on Linux with glibc")
-
-
-def _check_huge_pages() -> None:
-    _check_system()
-    for variable in "NDALLOC_HUGE_PAGES", "NUMPY_MADVISE_HUGEPAGE":
-        if os.environ.get(variable, "").strip().lower() in ("0", "false", "no", "off"):
-            raise Obstacle(f"{variable} refuses huge pages")
 
 
 def _check_release(version: str, oldest: tuple[int, ...], newest: tuple[int, ...]) -> None:

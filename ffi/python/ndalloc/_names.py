@@ -4,10 +4,10 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Set
 
 # Those that have an allocator for us to serve, by the name of their module.
-SERVED = "numpy", "numba", "torch", "pyarrow", "pandas", "python"
+SERVED = "numpy", "numba", "torch", "pyarrow", "python"
 
 # Naming one of these names what holds its data.
 BUILT_ON = {
@@ -29,30 +29,30 @@ _SPELLINGS = {
     "scikit-image": "skimage",
 }
 
-# The libraries to serve, and for each whether the user named it. Only then does the limit count it.
-Choice = dict[str, bool]
+# The libraries to serve.
+Choice = frozenset[str]
 
-EVERYTHING: Choice = dict.fromkeys(SERVED, False)
+EVERYTHING = Choice(SERVED)
 
 
 def choose(libraries: str | Iterable[str] | None) -> Choice:
     """Read names, which may also stand in one string, with commas or spaces between them."""
     if libraries is None:
-        return dict(EVERYTHING)
+        return EVERYTHING
     expected = "libraries is None, or names such as ['numpy', 'torch']"
     try:
         text = libraries if isinstance(libraries, str) else " ".join(libraries)
     except TypeError:
         raise TypeError(f"{expected}, not {libraries!r}") from None
-    choice: Choice = {}
+    choice = Choice()
     for word in text.lower().replace(",", " ").split():
         name = _SPELLINGS.get(word, word)
         if name == "auto":
-            choice = EVERYTHING | choice
+            choice = EVERYTHING
         elif name in OUT_OF_REACH:
             raise ValueError(f"ndalloc cannot serve {name}: {OUT_OF_REACH[name]}")
         elif name in SERVED or name in BUILT_ON:
-            choice |= {each: True for each in (name, *BUILT_ON.get(name, ())) if each in SERVED}
+            choice |= set(BUILT_ON.get(name, [name]))
         else:
             known = ", ".join(dict.fromkeys([*SERVED, *BUILT_ON]))
             raise ValueError(f"ndalloc knows no library {word!r}; it knows {known}")
@@ -61,12 +61,9 @@ def choose(libraries: str | Iterable[str] | None) -> Choice:
     return choice
 
 
-def spell(choice: Choice) -> str:
+def spell(choice: Set[str]) -> str:
     """The value of NDALLOC_INSTALL that makes this choice."""
-    named = [name for name in choice if choice[name]]
-    if not named:
-        return "1"
-    return ",".join(named if all(choice.values()) else ["auto", *named])
+    return "1" if choice == EVERYTHING else ",".join(sorted(choice))
 
 
 SWITCHES = "expected 1 or 0 (or on, off, true, false, yes, no)"

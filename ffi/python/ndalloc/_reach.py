@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 
 from ndalloc import _imports, _native, _small
-from ndalloc._linking import USE_MALLOC
 from ndalloc._names import BUILT_ON, OUT_OF_REACH, SERVED
 from ndalloc._serving import chosen, obstacles
 
@@ -14,6 +13,7 @@ _WHAT_IS_SERVED = {
     "numba": "the arrays of functions compiled since install()",
     "torch": "its CPU tensors",
     "pyarrow": "its default memory pool",
+    "python": "its objects of up to 512 bytes",
 }
 
 
@@ -58,8 +58,6 @@ def reach() -> Reach:
 def _describe(name: str) -> Library:
     if name in OUT_OF_REACH:
         return Library(False, OUT_OF_REACH[name])
-    if name == "python":
-        return _python()
     if name == "small arrays":
         obstacle = _small.obstacle()
         return (
@@ -73,19 +71,17 @@ def _describe(name: str) -> Library:
 
 def _with_own_allocator(name: str) -> Library:
     obstacle = obstacles.get(name)
-    if _native.is_malloc() and not (obstacle and name in ("torch", "pyarrow")):
+    if _native.is_malloc() and (name in ("numpy", "numba") or not obstacle):
         return Library(True, "malloc is ndalloc")
     if obstacle:
         return Library(False, str(obstacle), obstacle.advice)
     if not chosen:
         return Library(False, "ndalloc is not installed", "call ndalloc.install()")
-    naming = f"call ndalloc.install([{name!r}]), or give `ndalloc run` --serve auto,{name}"
+    naming = f"call ndalloc.install([{name!r}]), or give `ndalloc run` --serve auto"
     if name not in chosen:
         return Library(False, "it is not among the libraries that were named", naming)
     if _imports.is_waiting(name) and name in sys.modules:
         return Library(False, "another import hook loaded it", "call ndalloc.install() now")
-    if name in ("torch", "pyarrow") and _native.has_limit() and not chosen[name]:
-        return Library(False, "a limit is set, which counts it only if it is named", naming)
     return Library(True, _WHAT_IS_SERVED[name])
 
 
@@ -115,17 +111,4 @@ def _built_on_numpy(name: str) -> Library:
     columns = "its NumPy columns"
     if sys.modules.get("pyarrow") and _describe("pyarrow"):
         columns = "its NumPy and Arrow columns"
-    return Library(True, f"{columns}; its hash tables {_left_with_malloc(name)}")
-
-
-def _python() -> Library:
-    if not _native.is_malloc():
-        return Library(False, f"its objects {_left_with_malloc('python')}", USE_MALLOC)
-    if not _native.owns_address(id(bytes(100_000))):
-        return Library(False, "this build keeps all objects in a heap of its own")
-    return Library(True, "its objects of over 512 bytes, as malloc is ndalloc")
-
-
-def _left_with_malloc(name: str) -> str:
-    advised = name in chosen and name not in obstacles and _native.advises_huge_pages()
-    return "stay with malloc" + ", the large ones on huge pages" * advised
+    return Library(True, f"{columns}; its hash tables stay with malloc")

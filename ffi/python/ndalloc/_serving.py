@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import sys
 
-from ndalloc import _imports, _linking, _native, _small
+from ndalloc import _imports, _linking, _native, _small, _spilling
 from ndalloc._linking import Obstacle
-from ndalloc._names import SERVED, Choice
+from ndalloc._names import EVERYTHING, SERVED, Choice
 
 # What `install()` has asked for since the last `uninstall()`.
-chosen: Choice = {}
+chosen: set[str] = set()
 
 # Why each library that we have tried and left alone was left alone.
 obstacles: dict[str, Obstacle] = {}
@@ -19,7 +19,6 @@ _unlinked = {
     "numba": _linking.numba,
     "torch": _linking.torch,
     "pyarrow": _linking.pyarrow,
-    "pandas": _linking.pandas,
     "python": _linking.python,
 }
 
@@ -27,12 +26,21 @@ _unlinked = {
 def begin(choice: Choice) -> None:
     """Serve these libraries too, each as soon as it is imported."""
     _imports.when_imported("memray", _native.serve_memray)
-    for name, named in choice.items():
-        chosen[name] = named or chosen.get(name, False)
+    _imports.when_imported("distributed", _spilling.trim_before_spilling)
+    chosen.update(choice)
+    for name in choice:
         if name == "python":
             _serve(name)
         else:
             _imports.when_imported(name, _serve)
+
+
+def reach_tensors() -> None:
+    """Let a scope's heap take PyTorch's tensors, whether or not PyTorch is served elsewhere."""
+    if "torch" in _unlinked:
+        _imports.when_imported("torch", _serve)
+    if obstacle := obstacles.get("torch"):
+        _warn(f"PyTorch's tensors will not be in this ndalloc.Heap: {obstacle}")
 
 
 def end() -> None:
@@ -40,7 +48,7 @@ def end() -> None:
     _native.uninstall()
     chosen.clear()
     for name in SERVED:
-        _native.serve(name, False, False)
+        _native.serve(name, False)
 
 
 def _serve(name: str) -> None:
@@ -54,7 +62,7 @@ def _serve(name: str) -> None:
             _leave_alone(name, obstacle)
         except Exception as error:
             _leave_alone(name, Obstacle(f"it is not the one expected ({error!r})"))
-    _native.serve(name, name in chosen and name not in obstacles, chosen.get(name, False))
+    _native.serve(name, name in chosen and name not in obstacles)
 
 
 def _serve_numpy() -> None:
@@ -69,8 +77,7 @@ def _serve_numpy() -> None:
 def _leave_alone(name: str, obstacle: Obstacle) -> None:
     obstacles[name] = obstacle.with_traceback(None)
     # Others may be imported by a program that hardly uses them, so only `reach()` tells of those.
-    # What is at stake for the interpreter and for pandas is huge pages alone.
-    if name == "numba" or (chosen.get(name) and name in ("torch", "pyarrow")):
+    if name == "numba" or (name != "python" and name in chosen and chosen != EVERYTHING):
         version = getattr(sys.modules[name], "__version__", "")
         _warn(f"ndalloc leaves {name} {version} with its own allocator: {obstacle}")
 

@@ -6,7 +6,6 @@ Either call `client.register_plugin(ndalloc.dask.Plugin())`, or start the worker
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
@@ -16,11 +15,9 @@ import ndalloc
 from ndalloc import _names
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Iterable
 
 __all__ = ["Plugin", "dask_setup"]
-
-_FIELDS = "live_bytes", "cached_bytes", "peak_live_bytes", "metadata_bytes", "mapped_bytes"
 
 # Workers can share a process. These are the ones that keep ndalloc installed in this one; there are
 # none if the program had installed it itself.
@@ -30,8 +27,7 @@ _installed_for: WeakSet[Worker] = WeakSet()
 class Plugin(WorkerPlugin):
     """Installs ndalloc in every worker, present and future, and adds the metric "ndalloc".
 
-    `libraries` is as for `ndalloc.install()`. Cached memory is given back before it can make a
-    worker spill or pause.
+    `libraries` is as for `ndalloc.install()`.
     """
 
     name = "ndalloc"
@@ -41,8 +37,7 @@ class Plugin(WorkerPlugin):
 
     def __init__(self, libraries: str | Iterable[str] | None = None) -> None:
         # A wrong name is an error here, in the client, and not in every worker.
-        choice = _names.choose(libraries)
-        if any(choice.values()):
+        if (choice := _names.choose(libraries)) != _names.EVERYTHING:
             self._libraries = _names.spell(choice)
 
     def setup(self, worker: Worker) -> None:
@@ -50,14 +45,9 @@ class Plugin(WorkerPlugin):
             _installed_for.add(worker)
         ndalloc.install(self._libraries)
         worker.metrics[self.name] = _figures
-        # Dask takes this reading before it spills or pauses, and again after each key it spills.
-        vars(worker.monitor)["get_process_memory"] = partial(
-            _read_after_trim, worker.monitor.get_process_memory, _threshold(worker)
-        )
 
     def teardown(self, worker: Worker) -> None:
         worker.metrics.pop(self.name, None)
-        vars(worker.monitor).pop("get_process_memory", None)
         if worker in _installed_for:
             _installed_for.remove(worker)
             if not _installed_for:
@@ -71,22 +61,5 @@ async def dask_setup(worker: Worker) -> None:
     await worker.plugin_add(Plugin(), catch_errors=False)
 
 
-def _figures(worker: Worker) -> dict[str, int]:
-    stats = ndalloc.stats()
-    return {field: getattr(stats, field) for field in _FIELDS}
-
-
-def _threshold(worker: Worker) -> float:
-    """The least resident memory at which the worker does anything about it."""
-    manager = worker.memory_manager
-    shares = (
-        manager.memory_target_fraction,
-        manager.memory_spill_fraction,
-        manager.memory_pause_fraction,
-    )
-    return (manager.memory_limit or float("inf")) * min(filter(None, shares), default=1)
-
-
-def _read_after_trim(read: Callable[[], int], threshold: float) -> int:
-    resident = read()
-    return read() if resident > threshold and ndalloc.trim() else resident
+def _figures(worker: Worker) -> dict[str, int | None]:
+    return ndalloc.stats().as_dict()

@@ -16,9 +16,9 @@
 //! During a profile, in checked mode and under a tool, [`OBSERVED`] stands in for `HEAP`.
 
 use std::ptr;
-use std::sync::{Mutex, PoisonError};
 
 use ndalloc::entry;
+use parking_lot::Mutex;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -26,7 +26,6 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyCapsule;
 
 use crate::handler::{HEAP, Handler, STOCK, UNINSTALLED};
-use crate::heap::Heap;
 use crate::numpy::NumPy;
 use crate::observer::OBSERVED;
 use crate::profile;
@@ -81,7 +80,7 @@ pub(crate) fn select(py: Python<'_>, install: Option<bool>) -> PyResult<()> {
         .get()
         .map_or(Ok(None), |_| claim_default_capsule(py))?;
     // Nothing below runs Python code or detaches, so `os.fork()` never finds this lock held.
-    let mut installed = INSTALLED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut installed = INSTALLED.lock();
     *installed = install.unwrap_or(*installed);
     let default = default.map(|capsule| match *installed || profile::is_running() {
         true => (capsule, heap()),
@@ -125,23 +124,4 @@ pub(crate) fn install(py: Python<'_>) -> PyResult<()> {
 #[pyfunction]
 pub(crate) fn uninstall(py: Python<'_>) -> PyResult<()> {
     select(py, Some(false))
-}
-
-/// Returns what `leave_scope` must be given.
-#[pyfunction]
-pub(crate) fn enter_scope<'py>(
-    py: Python<'py>,
-    heap: Option<&Heap>,
-) -> PyResult<Bound<'py, PyCapsule>> {
-    let numpy = NumPy::get(py)?;
-    numpy.follow_huge_page_switch(py)?;
-    crate::memray::serve_if_imported(py)?;
-    numpy.replace_handler(heap.map_or_else(|| own_capsule(py), |heap| Ok(heap.capsule(py)))?)
-}
-
-#[pyfunction]
-pub(crate) fn leave_scope(previous: &Bound<'_, PyCapsule>) -> PyResult<()> {
-    NumPy::get(previous.py())?
-        .replace_handler(previous)
-        .map(drop)
 }

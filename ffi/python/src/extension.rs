@@ -26,23 +26,9 @@ struct Table {
 // SAFETY: the table and the array that it points to are never written.
 unsafe impl Sync for Table {}
 
-/// The C interface, except that two settings go through the package, which also applies them to
-/// other libraries.
-mod functions {
-    pub(super) use ndalloc_abi::*;
-
-    pub(super) extern "C" fn ndalloc_set_limit(bytes: usize) {
-        crate::reach::set_limit((bytes != usize::MAX).then_some(bytes));
-    }
-
-    pub(super) extern "C" fn ndalloc_set_huge_pages(allowed: bool) {
-        crate::settings::set_huge_pages(allowed);
-    }
-}
-
 macro_rules! addresses {
     ($(fn $name:ident $parameters:tt $(-> $result:ty)?;)*) => {
-        const FUNCTIONS: &[*const c_void] = &[$(functions::$name as *const c_void),*];
+        const FUNCTIONS: &[*const c_void] = &[$(ndalloc_abi::$name as *const c_void),*];
     };
 }
 ndalloc_abi::with_functions!(addresses);

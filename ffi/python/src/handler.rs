@@ -8,6 +8,7 @@ use ndalloc::entry::{self, Loadable};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
+use crate::limit::{Caller, refusable};
 use crate::spacing::spaced;
 
 pub(crate) const CAPSULE_NAME: &CStr = c"mem_handler";
@@ -67,15 +68,21 @@ extern "C" fn malloc(_: Context, size: usize) -> *mut u8 {
     const SMALLEST: usize = data_align(0);
     let size = spaced(size);
     if size <= SMALLEST {
-        return entry::allocate::<Loadable>(SMALLEST, SMALLEST);
+        return refusable(Caller::NewArray, SMALLEST, || {
+            entry::allocate::<Loadable>(SMALLEST, SMALLEST)
+        });
     }
-    entry::with_huge_pages(size, || entry::allocate::<Loadable>(size, data_align(size)))
+    refusable(Caller::NewArray, size, move || {
+        entry::with_huge_pages(size, || entry::allocate::<Loadable>(size, data_align(size)))
+    })
 }
 
 extern "C" fn calloc(_: Context, count: usize, size: usize) -> *mut u8 {
     let size = spaced(count.saturating_mul(size));
-    entry::with_huge_pages(size, || {
-        entry::allocate_zeroed::<Loadable>(size, data_align(size))
+    refusable(Caller::NewArray, size, move || {
+        entry::with_huge_pages(size, || {
+            entry::allocate_zeroed::<Loadable>(size, data_align(size))
+        })
     })
 }
 
@@ -86,7 +93,9 @@ unsafe extern "C" fn realloc(context: Context, block: *mut u8, size: usize) -> *
     } else if entry::owns(block) {
         let size = spaced(size);
         // SAFETY: NumPy passes a live block, and it is the heap's.
-        unsafe { entry::reallocate::<Loadable>(block, size, data_align(size)) }
+        refusable(Caller::Resize, size, move || unsafe {
+            entry::reallocate::<Loadable>(block, size, data_align(size))
+        })
     } else {
         // The stock handler must resize it, because we do not know how many bytes to copy.
         // SAFETY: a live block that is not the heap's was made by the stock handler.

@@ -3,13 +3,17 @@
 //! Loading it changes nothing in the process and does not import NumPy; the first call that needs
 //! NumPy does.
 
+mod budget;
 mod capsules;
 mod checked;
 mod construct;
+mod context;
 mod counters;
 mod extension;
 mod handler;
 mod heap;
+mod interpreter;
+mod limit;
 mod memray;
 mod numpy;
 mod observer;
@@ -17,10 +21,12 @@ mod os;
 mod own_memory;
 mod reach;
 mod recording;
+mod scope;
 mod settings;
 mod small;
 mod spacing;
 mod stats;
+mod units;
 
 use ndalloc_profile as profile;
 use pyo3::exceptions::PyImportError;
@@ -32,16 +38,16 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        capsules::{enter_scope, install, leave_scope, uninstall},
+        budget::Budget,
+        capsules::{install, uninstall},
         checked::check,
         counters::{SizeStats, ThreadStats, stats_by_size, thread_stats},
         heap::Heap,
+        limit::OverBudget,
         memray::serve_memray,
-        reach::{
-            advises_huge_pages, has_limit, is_malloc, link_arrow, link_pandas, link_python,
-            link_torch, numba_allocator, serve,
-        },
+        reach::{is_malloc, link_arrow, link_python, link_torch, numba_allocator, serve},
         recording::{profile_reach_numpy, profile_select_handler},
+        scope::Scope,
         settings::{set_cache_limit, set_helper_thread, set_huge_pages, set_idle_time, set_limit},
         small::{add_short_cuts, allow_short_cuts, patch::short_cuts_taken, short_cut_obstacle},
         stats::{
@@ -55,6 +61,7 @@ mod _native {
         ndalloc::entry::adopt_host();
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         module.add("CAN_REDIRECT", os::CAN_REDIRECT)?;
+        limit::start(module.py())?;
         checked::start_if_asked(module.py())?;
         memray::serve_if_imported(module.py())?;
         profile::add_to(module)?;

@@ -4,8 +4,9 @@
 //! memray does not tell us when it starts tracking. So once it is imported, every allocation takes
 //! the slow path and checks.
 
-use pyo3::intern;
 use pyo3::prelude::*;
+
+use crate::interpreter::imported;
 
 /// An action for `_imports.when_imported`.
 #[pyfunction]
@@ -15,9 +16,7 @@ pub(crate) fn serve_memray(py: Python<'_>, _name: &str) {
 }
 
 pub(crate) fn serve_if_imported(py: Python<'_>) -> PyResult<()> {
-    // SAFETY: the thread is attached, and the result is borrowed from the interpreter.
-    let modules = unsafe { Bound::from_borrowed_ptr(py, pyo3::ffi::PyImport_GetModuleDict()) };
-    if modules.contains(intern!(py, "memray"))? {
+    if imported(py, "memray").is_some() {
         serve_memray(py, "memray");
     }
     Ok(())

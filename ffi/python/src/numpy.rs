@@ -101,8 +101,6 @@ impl NumPy {
         let numpy = Self::bind(py)?;
         numpy.follow_huge_page_switch(py)?;
         crate::spacing::suit(numpy.release);
-        // The heap has read its variables by now, and the program may go on to change them.
-        crate::reach::read_limit_variable();
         Ok(NUMPY.get_or_init(py, || numpy))
     }
 
@@ -180,7 +178,7 @@ impl NumPy {
     /// NumPy consults `NUMPY_MADVISE_HUGEPAGE` inside its own handler, which ours bypasses.
     pub fn follow_huge_page_switch(&self, py: Python<'_>) -> PyResult<()> {
         if !self.wants_huge_pages.bind(py).call0()?.is_truthy()? {
-            crate::settings::set_huge_pages(false);
+            ndalloc::set_huge_pages(false);
         }
         Ok(())
     }

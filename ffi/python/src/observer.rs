@@ -4,6 +4,7 @@ use ndalloc::entry::{self, Loadable};
 
 use crate::checked::named;
 use crate::handler::{Context, HEAP, Handler, data_align};
+use crate::limit::{Caller, refusable};
 use crate::profile::{self, Kind::Array};
 use crate::spacing::spaced;
 
@@ -18,7 +19,8 @@ pub(crate) static OBSERVED: Handler = Handler {
 unsafe extern "C" fn malloc(_: Context, size: usize) -> *mut u8 {
     // The heap's own handler rounds the smallest sizes up, which would hide a write just past the data.
     profile::allocate(Array, size, || {
-        named(|| entry::allocate::<Loadable>(spaced(size), data_align(size)))
+        let attempt = || entry::allocate::<Loadable>(spaced(size), data_align(size));
+        named(|| refusable(Caller::NewArray, size, attempt))
     })
 }
 

@@ -9,7 +9,6 @@ use crate::numpy::NumPy;
 /// To be called when a profile has started or stopped.
 #[pyfunction]
 pub(crate) fn profile_select_handler(py: Python<'_>) -> PyResult<()> {
-    crate::reach::read_limit_variable();
     select(py, None)
 }
 

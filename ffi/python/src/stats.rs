@@ -1,80 +1,92 @@
 //! Questions about the heap, and `trim`.
 
 use pyo3::prelude::*;
-use pyo3::types::PyType;
+use pyo3::types::{IntoPyDict, PyDict, PyType};
 
 use crate::numpy::NumPy;
 use crate::small::lists;
+use crate::units::readable;
 
 /// The heap's figures at one moment, in bytes.
-#[pyclass(module = "ndalloc", frozen)]
+#[pyclass(module = "ndalloc", frozen, get_all)]
 pub(crate) struct Stats {
     /// Blocks in use, at their rounded sizes.
-    #[pyo3(get)]
     live_bytes: usize,
     /// Free, and not yet returned to the system.
-    #[pyo3(get)]
     cached_bytes: usize,
     /// The most in use since the start or `reset_peak()`.
-    #[pyo3(get)]
     peak_live_bytes: usize,
     /// ndalloc's own records.
-    #[pyo3(get)]
     metadata_bytes: usize,
     /// Address space.
-    #[pyo3(get)]
     mapped_bytes: usize,
+    /// The cap on live plus cached memory, or None.
+    limit_bytes: Option<usize>,
+    /// The resident memory of the whole process. None for a `Heap`, or if the system does not tell.
     resident_bytes: Option<usize>,
+    /// How often a request has found no room, whether or not it was granted in the end.
+    refusals: usize,
 }
 
 impl Stats {
-    pub(crate) fn of(stats: ndalloc::Stats, resident_bytes: Option<usize>) -> Self {
+    pub(crate) fn of(
+        stats: ndalloc::Stats,
+        limit_bytes: Option<usize>,
+        resident_bytes: Option<usize>,
+    ) -> Self {
         Self {
             live_bytes: stats.live_bytes,
             cached_bytes: stats.cached_bytes,
             peak_live_bytes: stats.peak_live_bytes,
             metadata_bytes: stats.metadata_bytes,
             mapped_bytes: stats.mapped_bytes,
+            limit_bytes,
             resident_bytes,
+            refusals: stats.refusals,
         }
     }
 }
 
-/// The five public fields in their order, and the resident memory.
-type Pickled = ([usize; 5], Option<usize>);
-
 #[pymethods]
 impl Stats {
+    /// Return every figure by its name, as for JSON or a metrics library.
+    fn as_dict<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        [
+            ("live_bytes", Some(self.live_bytes)),
+            ("cached_bytes", Some(self.cached_bytes)),
+            ("peak_live_bytes", Some(self.peak_live_bytes)),
+            ("metadata_bytes", Some(self.metadata_bytes)),
+            ("mapped_bytes", Some(self.mapped_bytes)),
+            ("limit_bytes", self.limit_bytes),
+            ("resident_bytes", self.resident_bytes),
+            ("refusals", Some(self.refusals)),
+        ]
+        .into_py_dict(py)
+    }
+
     /// So that a worker process can return its figures.
-    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, Pickled)> {
-        let fields = [
-            self.live_bytes,
-            self.cached_bytes,
-            self.peak_live_bytes,
-            self.metadata_bytes,
-            self.mapped_bytes,
-        ];
-        let unpickle = py.get_type::<Self>().getattr("_unpickle")?;
-        Ok((unpickle, (fields, self.resident_bytes)))
+    fn __reduce__<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<(Bound<'py, PyAny>, (Bound<'py, PyDict>,))> {
+        Ok((
+            py.get_type::<Self>().getattr("_unpickle")?,
+            (self.as_dict(py)?,),
+        ))
     }
 
     #[classmethod]
-    fn _unpickle(_: &Bound<'_, PyType>, fields: [usize; 5], resident_bytes: Option<usize>) -> Self {
-        let [
-            live_bytes,
-            cached_bytes,
-            peak_live_bytes,
-            metadata_bytes,
-            mapped_bytes,
-        ] = fields;
-        Self {
-            live_bytes,
-            cached_bytes,
-            peak_live_bytes,
-            metadata_bytes,
-            mapped_bytes,
-            resident_bytes,
-        }
+    fn _unpickle(_: &Bound<'_, PyType>, figures: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self {
+            live_bytes: figures.get_item("live_bytes")?.extract()?,
+            cached_bytes: figures.get_item("cached_bytes")?.extract()?,
+            peak_live_bytes: figures.get_item("peak_live_bytes")?.extract()?,
+            metadata_bytes: figures.get_item("metadata_bytes")?.extract()?,
+            mapped_bytes: figures.get_item("mapped_bytes")?.extract()?,
+            limit_bytes: figures.get_item("limit_bytes")?.extract()?,
+            resident_bytes: figures.get_item("resident_bytes")?.extract()?,
+            refusals: figures.get_item("refusals")?.extract()?,
+        })
     }
 
     fn __repr__(&self) -> String {
@@ -96,17 +108,6 @@ impl Stats {
     }
 }
 
-pub(crate) fn readable(bytes: usize) -> String {
-    const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-    match bytes.max(1).ilog(1024) {
-        0 => format!("{bytes} B"),
-        power => {
-            let amount = bytes as f64 / 1024_f64.powf(power.into());
-            format!("{amount:.1} {}", UNITS[power as usize])
-        }
-    }
-}
-
 #[pyfunction]
 pub(crate) fn resident_bytes() -> Option<usize> {
     ndalloc::entry::resident_size()
@@ -118,7 +119,7 @@ pub(crate) fn stats(py: Python<'_>) -> Stats {
     let (listed, mut stats) = (lists::cached_bytes(py), ndalloc::stats());
     stats.live_bytes = stats.live_bytes.saturating_sub(listed);
     stats.cached_bytes += listed;
-    Stats::of(stats, resident_bytes())
+    Stats::of(stats, ndalloc::entry::limit(), resident_bytes())
 }
 
 /// How much of `stats().cached_bytes` shares its pages with live blocks, so that `trim()` cannot return it.

@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import sysconfig
 import textwrap
 from pathlib import Path
 
@@ -19,6 +20,7 @@ ROOT = TESTS.parents[2]
 # The status of a process that ndalloc has stopped.
 ABORTED = 0xC0000409 if os.name == "nt" else -signal.SIGABRT
 HAS_GLIBC = platform.libc_ver()[0] == "glibc"
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 # What ndalloc adds to an array's size, to keep arrays from touching.
 SPARE = 1 if np.lib.NumpyVersion(np.__version__) < "2.1.0" else 0
 
@@ -27,6 +29,7 @@ needs_huge_pages = pytest.mark.skipif(
     not Path("/sys/kernel/mm/transparent_hugepage").exists(),
     reason="skipped: the kernel has no huge pages",
 )
+has_arenas = pytest.mark.skipif(FREE_THREADED, reason="this build's objects cannot be served")
 not_on_windows = pytest.mark.skipif(os.name == "nt", reason="it needs forks, signals or a shell")
 
 multiarray = np.core.multiarray if np.__version__.startswith("1.") else np._core.multiarray

@@ -1,8 +1,11 @@
 """Separate heaps, and the figures for each thread and each size."""
 
 import asyncio
+import contextvars
 import gc
+import itertools
 import mmap
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +14,7 @@ from pathlib import Path
 import ndalloc
 import numpy as np
 import pytest
-from support import MIB, ROOT, SPARE, address, isolated, run_python
+from support import MIB, ROOT, SPARE, address, isolated, multiarray, run_python
 
 PRELOADED = {"LD_PRELOAD": str(Path(ndalloc.__file__).with_name("libndalloc_malloc.so"))}
 
@@ -99,6 +102,75 @@ def test_a_buffer_cannot_go_while_an_array_lies_in_it():
         memory.close()
     del array
     memory.close()
+
+
+def test_memory_takes_one_heap_at_a_time():
+    memory = memoryview(bytearray(4 * MIB))
+    with ndalloc.scope(ndalloc.Heap(buffer=memory[MIB : 2 * MIB])):
+        array = np.ones(1000)
+    for part in memory, memory[: MIB + 1], memory[2 * MIB - 1 :], memory[MIB + 9 : 2 * MIB - 9]:
+        with pytest.raises(ValueError, match="still uses"):
+            ndalloc.Heap(buffer=part)
+    ndalloc.Heap(buffer=memory[:MIB]), ndalloc.Heap(buffer=memory[2 * MIB :])
+    del array
+    ndalloc.Heap(buffer=memory)
+
+
+class Derived(np.ndarray):
+    pass
+
+
+def test_no_pointer_to_an_object_lies_in_a_buffer():
+    pickled = pickle.dumps(np.array([str(number) for number in range(1000)], object))
+    heap = ndalloc.Heap(buffer=(memory := bytearray(4 * MIB)))
+    with ndalloc.scope(heap):
+        plain = [np.zeros(1000), np.empty(1000, "U3"), np.arange(1000).copy(), ndalloc.zeros(999)]
+        objects = [
+            np.empty(1000, object),
+            np.zeros(1000, [("number", "f8"), ("anything", "O")]),
+            plain[2][:].astype(object),
+            np.fromiter(range(1000), object),
+            (plain[2][::2], Derived(1000, object))[1],
+            ndalloc.empty(1000, object),
+            pickle.loads(pickled),
+        ]
+        objects[0].resize(2000, refcheck=False)
+    assert all(map(heap.owns, plain)) and not any(map(heap.owns, objects))
+    memory[:] = b"\xff" * len(memory)
+    assert objects[2].sum() == 499_500 and objects[-1][-1] == "999"
+
+
+def stream(heap):
+    with ndalloc.scope(heap):
+        while True:
+            yield np.ones(1000)
+
+
+def test_a_scope_that_ends_in_another_context_ends_only_itself():
+    outer, inner, other = (ndalloc.Heap() for _ in range(3))
+    rows, first = stream(inner), contextvars.copy_context()
+    first.run(ndalloc.scope(outer).__enter__)
+    before = first.run(next, rows)
+    with ndalloc.scope(other):
+        rows.close()
+        assert other.owns(np.ones(1000))
+    after = first.run(np.ones, 1000)
+    after.resize(100_000, refcheck=False)
+    assert inner.owns(before) and outer.owns(after) and after.sum() == 1000
+    del before, after
+    assert inner.stats().live_bytes == outer.stats().live_bytes == 0
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=str)
+def test_scopes_can_end_in_any_order(order):
+    heaps, handler = [ndalloc.Heap() for _ in order], multiarray.get_handler_name()
+    streams = dict(enumerate(map(stream, heaps)))
+    for rows in streams.values():
+        next(rows)
+    for number in order:
+        assert heaps[max(streams)].owns(np.ones(1000))
+        streams.pop(number).close()
+    assert multiarray.get_handler_name() == handler
 
 
 def test_zeros_are_zero_in_a_used_buffer():

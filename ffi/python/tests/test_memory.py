@@ -188,6 +188,15 @@ def test_a_senseless_setting_is_named_and_changes_nothing(installed, setter, val
     assert np.ones(MIB).all()
 
 
+@isolated()
+def test_an_idle_time_in_quotes_is_seconds_too():
+    ndalloc.install()
+    ndalloc.set_idle_time("20")
+    np.ones(100 * MIB, np.uint8)
+    time.sleep(0.3)
+    assert ndalloc.stats().cached_bytes >= 100 * MIB
+
+
 def test_a_fraction_is_not_taken_for_a_limit_of_no_bytes():
     with pytest.raises(ValueError, match="80%"):
         ndalloc.set_limit(0.8)

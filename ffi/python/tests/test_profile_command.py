@@ -116,7 +116,10 @@ FILLING = """if True:
         malloc.restype = ctypes.c_void_p
         def fill():
             ndalloc.set_limit(1)
-            while malloc(32):
+            try:
+                while malloc(32):
+                    pass
+            except MemoryError:
                 pass
 """
 

@@ -1,20 +1,10 @@
-"""Naming libraries, `reach()`, and what is done for the blocks that stay with glibc."""
-
-import re
-import sys
-import sysconfig
-from pathlib import Path
+"""Naming libraries, `reach()`, and Python's own objects."""
 
 import ndalloc
 import numpy as np
 import pytest
 from commands import OWNED, PYTHON, RUN, output, write
-from support import MIB, advised_ranges, isolated, needs_huge_pages, only_with_glibc
-
-FREE_THREADED = sysconfig.get_config_var("Py_GIL_DISABLED")
-objects_are_glibc_s = pytest.mark.skipif(
-    bool(FREE_THREADED), reason="this build does not take objects from malloc"
-)
+from support import FREE_THREADED, MIB, has_arenas, isolated, only_with_glibc, run_python
 
 
 @isolated()
@@ -60,7 +50,7 @@ def test_a_wrong_choice_is_explained_and_changes_nothing(libraries, error, messa
 def test_names_reach_child_processes():
     inner = f"import os; print(os.environ['NDALLOC_INSTALL']); {OWNED}"
     child = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {inner!r}])"
-    for names, expected in ("torch", "torch\nFalse"), ("auto, Arrow", "auto,pyarrow\nTrue"):
+    for names, expected in ("torch", "torch\nFalse"), ("auto, Arrow", "1\nTrue"):
         install = f"import ndalloc; ndalloc.install({names!r}, children=True); "
         assert output(*PYTHON, "-c", install + child) == expected
         assert output(*RUN, "--serve", names, "-c", child) == expected
@@ -89,62 +79,62 @@ def test_reach_notices_an_import_that_went_past_us():
 
 
 @only_with_glibc
-def test_under_malloc_reach_says_that_python_is_served():
+def test_reach_says_whether_python_is_served():
     source = (
-        "import numpy, ndalloc; print(*(ndalloc.reach()[n].served for n in ['numpy', 'python']))"
+        "import numpy, ndalloc; r = ndalloc.reach(); print(r['numpy'].served, r['python'].served)"
     )
-    assert output(*RUN, "-c", source) == "True False"
-    assert output(*RUN, "--malloc", "-c", source) == f"True {not FREE_THREADED}"
+    for options in [], ["--malloc"]:
+        assert output(*RUN, *options, "-c", source) == f"True {not FREE_THREADED}"
+    assert output(*RUN, "-c", source, PYTHONMALLOC="default" if FREE_THREADED else "malloc") == (
+        "True False"
+    )
 
 
-def is_advised(data):
-    return any(id(data) + MIB in addresses for addresses in advised_ranges())
+def small_objects():
+    return [(number, str(number)) for number in range(200_000)]
 
 
-def large_object_is_advised():
-    """Over 32 MiB, so that glibc maps it afresh."""
-    data = b"x" * (40 * MIB)
-    assert not ndalloc.owns(data)
-    return is_advised(data)
-
-
-@only_with_glibc
-@needs_huge_pages
-@objects_are_glibc_s
+@has_arenas
 @isolated()
-def test_large_objects_get_huge_pages_while_it_is_installed_and_allowed():
-    assert not large_object_is_advised()
-    ndalloc.install()
-    assert large_object_is_advised() and "huge pages" in ndalloc.reach()["python"].reason
-    assert not is_advised(bytes(40 * MIB))
-    ndalloc.set_huge_pages(False)
-    assert not large_object_is_advised() and "huge pages" not in ndalloc.reach()["python"].reason
-    ndalloc.set_huge_pages(True)
-    ndalloc.uninstall()
-    assert not large_object_is_advised()
+def test_small_objects_are_served_and_outlive_every_switch():
+    batches = []
+    for switch in int, ndalloc.install, ndalloc.uninstall:
+        switch()
+        batches.append(small_objects())
+        is_ours = ndalloc._native.owns_address(id(batches[-1][-1]))
+        assert is_ours == (switch is ndalloc.install) == ndalloc.reach()["python"].served
+    assert batches[0] == batches[1] == batches[2] and ndalloc.stats().live_bytes > 20 * MIB
+    del batches
+    assert ndalloc.stats().live_bytes < 5 * MIB
+
+
+MUCH_LIKE_STOCK = {
+    "small objects": "kept = [{'a': n, 'b': str(n)} for n in range(500_000)]",
+    "freed small objects": "[{'a': n, 'b': str(n)} for n in range(500_000)]",
+    "freed bytes": "kept = [(b'x' * 2_000_000, [n] * 300) for n in range(100)]; "
+    "kept = [pair[1] for pair in kept]",
+    "sparse bytes": "import ctypes; new = ctypes.pythonapi.PyMem_Malloc; "
+    "new.restype = ctypes.c_void_p; "
+    "[ctypes.memset(start + (n << 20), 1, 1) for start in [new(200 << 20)] for n in range(200)]",
+}
 
 
 @only_with_glibc
-@needs_huge_pages
-@pytest.mark.parametrize("variable", ["NDALLOC_HUGE_PAGES", "NUMPY_MADVISE_HUGEPAGE"])
-def test_large_objects_get_no_huge_pages_if_a_variable_refuses_them(variable):
-    source = "import test_reach; print(test_reach.large_object_is_advised())"
-    assert output(*RUN, "-c", source, cwd=Path(__file__).parent, **{variable: "0"}) == "False"
+@pytest.mark.parametrize("job", MUCH_LIKE_STOCK)
+def test_objects_take_about_what_they_take_on_stock(job):
+    def growth(install):
+        return int(
+            run_python(f"""
+                import ndalloc, support
+                before = support.resident()
+                {install}
+                {MUCH_LIKE_STOCK[job]}
+                ndalloc.trim()
+                print(support.resident() - before)
+            """)
+        )
 
-
-@only_with_glibc
-@objects_are_glibc_s
-@isolated()
-def test_a_growing_object_is_moved_and_not_copied():
-    def peak():
-        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
-
-    ndalloc.install()
-    data = bytearray(64 * MIB)
-    before = peak()
-    for _ in range(16):
-        data += bytes(MIB)
-    assert 8 * MIB < peak() - before < 40 * MIB
+    assert growth("ndalloc.install()") < 1.05 * growth("") + 6 * MIB
 
 
 @isolated("-X", "tracemalloc")
@@ -159,6 +149,6 @@ def test_objects_outlive_a_tracer_that_was_started_first():
     del objects
 
 
-@pytest.mark.skipif(sys.version_info < (3, 15), reason="earlier ones do not read .start files")
-def test_the_start_file_is_the_one_that_runs():
-    assert output(*PYTHON, "-c", "import sys; print('_ndalloc_startup' in sys.modules)") == "True"
+def test_having_the_package_imports_nothing_when_python_starts():
+    modules = output(*PYTHON, "-c", "import sys; print(*sys.modules)").split()
+    assert not [name for name in modules if "ndalloc" in name or name == "pkgutil"]

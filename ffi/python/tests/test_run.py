@@ -188,7 +188,7 @@ def test_with_malloc_the_process_has_one_heap_and_one_limit():
     assert output(*RUN, "-c", ONE_HEAP) == "False False"
     assert output(*RUN, "--malloc", "-c", ONE_HEAP) == "True True"
     status, _, errors = outcome(*RUN, "--malloc", "--limit", "40MB", "-c", ONE_HEAP)
-    assert status == 1 and "MemoryError: Unable to allocate" in errors
+    assert status == 1 and "MemoryError: ndalloc's limit" in errors
 
 
 @only_with_glibc

@@ -33,8 +33,7 @@ def add_heap_options(parser: argparse.ArgumentParser) -> None:
         "--serve",
         type=_explaining(spell_libraries),
         metavar="LIBRARIES",
-        help="serve only these, such as numpy,torch, and count them against the limit; "
-        "'auto' among them stands for the rest",
+        help="serve only these, such as numpy,torch; 'auto' among them stands for the rest",
     )
     parser.add_argument(
         "--malloc",

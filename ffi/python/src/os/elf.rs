@@ -32,7 +32,7 @@ impl Loaded {
     }
 }
 
-/// The size of the exported variable at `address`.
+/// The size of the exported variable or function at `address`.
 pub(crate) fn symbol_size(address: usize) -> Option<usize> {
     const RTLD_DL_SYMENT: c_int = 1;
     let mut symbol: *const Elf64_Sym = ptr::null();
@@ -46,12 +46,18 @@ pub(crate) fn symbol_size(address: usize) -> Option<usize> {
     }
 }
 
-/// Asks for huge pages on all the pages that a block touches.
-pub(crate) fn advise_huge_pages(block: *mut c_void, bytes: usize) {
-    let before = block.addr() % page_size();
-    let start = block.wrapping_byte_sub(before);
-    // SAFETY: this advice changes no contents, and is refused where nothing is mapped.
-    unsafe { libc::madvise(start, before + bytes, libc::MADV_HUGEPAGE) };
+/// Whether one of the nearest callers on this thread's stack lies in `code`.
+pub(crate) fn is_called_from(code: &std::ops::Range<usize>) -> bool {
+    let mut callers = [ptr::null_mut(); 24];
+    // SAFETY: the call writes at most that many addresses.
+    unsafe { libc::backtrace(callers.as_mut_ptr(), callers.len() as c_int) };
+    callers.iter().any(|caller| code.contains(&caller.addr()))
+}
+
+/// Has a thread that forks call `before` first, and `after` in both processes.
+pub(crate) fn around_forks(before: extern "C" fn(), after: extern "C" fn()) {
+    // SAFETY: the handlers are in this module, which Python never unloads.
+    unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
 }
 
 fn page_size() -> usize {

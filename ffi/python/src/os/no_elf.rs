@@ -1,7 +1,7 @@
 //! Replaces `elf.rs` on systems where a library's calls cannot be redirected. Nothing is ever
 //! found.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::CStr;
 use std::path::Path;
 
 pub(crate) const CAN_REDIRECT: bool = false;
@@ -22,7 +22,11 @@ pub(crate) fn symbol_size(_address: usize) -> Option<usize> {
     None
 }
 
-pub(crate) fn advise_huge_pages(_block: *mut c_void, _bytes: usize) {}
+pub(crate) fn is_called_from(_code: &std::ops::Range<usize>) -> bool {
+    false
+}
+
+pub(crate) fn around_forks(_before: extern "C" fn(), _after: extern "C" fn()) {}
 
 pub(crate) enum Got {}
 

@@ -14,13 +14,14 @@ use std::ffi::{CStr, c_void};
 use std::mem::{transmute, transmute_copy};
 use std::path::Path;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI64, AtomicPtr, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, Ordering::*};
 use std::{ptr, slice};
 
-use ndalloc::entry;
+use ndalloc::entry::{self, Loadable};
 
-use super::account::ARROW;
+use crate::limit;
 use crate::os::{Loaded, symbol_size};
+use crate::profile::{self, Kind::Other};
 
 /// An `arrow::MemoryPool`.
 type Pool = *mut c_void;
@@ -43,6 +44,9 @@ struct Stock {
 /// Set before the pool is given our vtable.
 static STOCK: OnceLock<Stock> = OnceLock::new();
 
+/// Whether new blocks come from our heap. Either answer gives a valid block, so `Relaxed` is enough.
+pub(super) static INSTALLED: AtomicBool = AtomicBool::new(false);
+
 // Our share of the pool's figures, in requested bytes. They guard no other memory.
 static BYTES: AtomicI64 = AtomicI64::new(0);
 static TOTAL_BYTES: AtomicI64 = AtomicI64::new(0);
@@ -53,7 +57,13 @@ static PEAK: AtomicI64 = AtomicI64::new(0);
 /// Whether our heap should serve a request. Empty and invalid ones go to Arrow, which has its own
 /// answers to them.
 fn is_for_us(size: i64, align: i64) -> bool {
-    ARROW.is_served() && size > 0 && align > 0 && align.cast_unsigned().is_power_of_two()
+    INSTALLED.load(Relaxed) && size > 0 && align > 0 && align.cast_unsigned().is_power_of_two()
+}
+
+/// Many of Arrow's kernels abort or hang when they are refused.
+fn granted(size: usize, attempt: impl FnMut() -> *mut u8) -> *mut u8 {
+    limit::note_caller();
+    limit::granted(size, attempt)
 }
 
 /// Finishes a request that we served: writes `block` and the status, and counts `growth` bytes.
@@ -108,7 +118,9 @@ unsafe extern "C" fn allocate(
     // `out`. The original method takes the same arguments.
     unsafe {
         if is_for_us(size, align) {
-            let block = ARROW.allocate(size as usize, align as usize);
+            let bytes = size as usize;
+            let attempt = || entry::allocate::<Loadable>(bytes, align as usize);
+            let block = profile::allocate(Other, bytes, || granted(bytes, attempt));
             return answer(status, pool, size, size, block, out);
         }
         (STOCK.wait().allocate)(status, pool, size, align, out);
@@ -131,7 +143,9 @@ unsafe extern "C" fn reallocate(
         let old = out.read();
         match (entry::owns(old), is_for_us(size, align)) {
             (true, true) => {
-                let block = ARROW.reallocate(old, size as usize, align as usize);
+                let bytes = size as usize;
+                let attempt = || entry::reallocate::<Loadable>(old, bytes, align as usize);
+                let block = profile::resize(Other, old, bytes, || granted(bytes, attempt));
                 answer(status, pool, size, size - old_size, block, out);
             }
             (false, false) => {
@@ -159,7 +173,8 @@ unsafe extern "C" fn free(pool: Pool, block: *mut u8, size: i64, align: i64) {
     // SAFETY: Arrow gives up a block of this pool. We never link a pool that already allocates from
     // our heap, so any block of the heap's came from our `allocate`.
     unsafe {
-        if ARROW.free(block) {
+        if entry::owns(block) {
+            profile::free(Other, block, || entry::free::<Loadable>(block));
             BYTES.fetch_sub(size, Relaxed);
         } else {
             (STOCK.wait().free)(pool, block, size, align);

@@ -3,43 +3,49 @@
 //! A library is linked once and never unlinked, because its live blocks must still be freed through
 //! us. A flag that each allocation reads then decides whether new blocks come from our heap.
 
-mod account;
+mod arenas;
 mod arrow;
-mod glibc;
 mod numba;
+mod objects;
 mod torch;
 
-use std::ffi::CString;
 use std::hint::black_box;
 use std::path::PathBuf;
+use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{Builder, JoinHandle};
 
 use pyo3::prelude::*;
 
-pub(crate) use account::{read_limit_variable, set_limit};
-pub(crate) use glibc::{advises_huge_pages, allow_huge_pages};
 pub(crate) use numba::numba_allocator;
+pub(crate) use objects::link as serve_large_objects;
 
-use crate::os::Loaded;
-
-/// Sets whether a library's new blocks come from our heap, and whether the program named the
-/// library.
+/// Sets whether a library's new blocks come from our heap.
 #[pyfunction]
-pub(crate) fn serve(library: &str, installed: bool, named: bool) {
-    match library {
-        "numba" => numba::INSTALLED.store(installed, Relaxed),
-        "pandas" => glibc::FOR_PANDAS.store(installed, Relaxed),
-        "pyarrow" => account::ARROW.set(installed, named),
-        "python" => glibc::FOR_PYTHON.store(installed, Relaxed),
-        "torch" => account::TORCH.set(installed, named),
+pub(crate) fn serve(py: Python<'_>, library: &str, installed: bool) {
+    let flag = match library {
+        "numba" => &numba::INSTALLED,
+        "pyarrow" => &arrow::INSTALLED,
+        "python" => &arenas::INSTALLED,
+        "torch" => &torch::INSTALLED,
         // NumPy's handler has no flag: `capsules.rs` exchanges it.
-        _ => {}
+        _ => return,
+    };
+    flag.store(installed, Relaxed);
+    follow_limit(py);
+    if installed && library != "python" {
+        // The background thread puts huge pages under a block that is being filled, but only in a
+        // process that has had a second thread. Python loses nothing by that.
+        static ONCE: Once = Once::new();
+        ONCE.call_once(|| drop(Builder::new().spawn(|| ()).map(JoinHandle::join)));
     }
 }
 
-#[pyfunction]
-pub(crate) fn has_limit() -> bool {
-    account::has_limit()
+/// Python's large objects are served only once there is a limit or a budget.
+pub(crate) fn follow_limit(py: Python<'_>) {
+    if ndalloc::entry::limit().is_some() {
+        serve_large_objects(py);
+    }
 }
 
 /// Whether `malloc` is this heap too, as under `ndalloc run --malloc`.
@@ -56,8 +62,8 @@ pub(crate) fn is_malloc() -> bool {
 
 #[pyfunction]
 pub(crate) fn link_torch(module: PathBuf, exercise: &Bound<'_, PyAny>) -> bool {
-    // SAFETY: `_linking.py` links each library once, and `malloc` has just been checked.
-    !is_malloc() && unsafe { torch::link(&module, || exercise.call0().ok().map(drop)) }.is_some()
+    // SAFETY: `_linking.py` links each library once.
+    unsafe { torch::link(&module, || exercise.call0().ok().map(drop)) }.is_some()
 }
 
 #[pyfunction]
@@ -68,18 +74,6 @@ pub(crate) fn link_arrow(module: PathBuf) -> bool {
 }
 
 #[pyfunction]
-pub(crate) fn link_python() -> bool {
-    // Any function of the interpreter's will do to find it.
-    let address = pyo3::ffi::PyMem_Malloc as *const () as usize;
-    // SAFETY: the interpreter stays loaded, and `_linking.py` links it once.
-    unsafe { glibc::link::<false>(address) }.is_some()
-}
-
-/// `name` is the last part of the name of the extension module in the file `module`.
-#[pyfunction]
-pub(crate) fn link_pandas(module: PathBuf, name: &str) -> PyResult<bool> {
-    let init = CString::new(format!("PyInit_{name}"))?;
-    let address = Loaded::at(&module).and_then(|module| module.symbol(&init));
-    // SAFETY: `Loaded` keeps it loaded, and `_linking.py` links each module once.
-    Ok(address.is_some_and(|address| unsafe { glibc::link::<true>(address) }.is_some()))
+pub(crate) fn link_python(py: Python<'_>) -> bool {
+    arenas::link(py).is_some()
 }

@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use ndalloc::entry::{self, Loadable};
 use pyo3::prelude::*;
 
+use crate::limit;
 use crate::profile::{self, Kind::Other};
 
 /// Numba's `NRT_MemInfo`: the counted record of an array's data.
@@ -92,7 +93,7 @@ static STOCK: OnceLock<AllocateArray> = OnceLock::new();
 /// way gives a valid array, so `Relaxed` is enough.
 pub(super) static INSTALLED: AtomicBool = AtomicBool::new(false);
 
-/// Compiled code calls this on any thread, without the GIL. Null becomes `MemoryError`.
+/// Compiled code calls this on any thread, without the GIL. Inside `prange` it would ignore a refusal.
 unsafe extern "C" fn allocate_array(size: usize, align: c_uint) -> *mut MemInfo {
     if !(INSTALLED.load(Relaxed) && align.is_power_of_two()) {
         // SAFETY: this is Numba's own function, and it gets the arguments that were meant for it.
@@ -103,7 +104,9 @@ unsafe extern "C" fn allocate_array(size: usize, align: c_uint) -> *mut MemInfo 
     let align = ALIGN.max(align as usize);
     let gap = if size < LARGE { align } else { align.max(PAGE) };
     let whole = size.saturating_add(gap);
-    let block = profile::allocate(Other, whole, || entry::allocate::<Loadable>(whole, align));
+    limit::note_caller();
+    let grant = || limit::granted(whole, || entry::allocate::<Loadable>(whole, align));
+    let block = profile::allocate(Other, whole, grant);
     let record = block.cast::<MemInfo>();
     if !block.is_null() {
         // SAFETY: the block is aligned for the record, and has room for it in the gap.
@@ -114,7 +117,7 @@ unsafe extern "C" fn allocate_array(size: usize, align: c_uint) -> *mut MemInfo 
 
 // Numba itself calls only `free`, but an extension can take the allocator from a record and use it.
 extern "C" fn malloc(size: usize, _: *mut c_void) -> *mut u8 {
-    entry::allocate::<Loadable>(size, ALIGN)
+    limit::granted(size, || entry::allocate::<Loadable>(size, ALIGN))
 }
 
 unsafe extern "C" fn realloc(block: *mut u8, size: usize, context: *mut c_void) -> *mut u8 {
@@ -123,7 +126,7 @@ unsafe extern "C" fn realloc(block: *mut u8, size: usize, context: *mut c_void) 
     }
     // SAFETY: the caller passes a live block that this allocator made.
     let reallocate = || unsafe { entry::reallocate::<Loadable>(block, size, ALIGN) };
-    profile::resize(Other, block, size, reallocate)
+    profile::resize(Other, block, size, || limit::granted(size, reallocate))
 }
 
 unsafe extern "C" fn free(block: *mut u8, _: *mut c_void) {

@@ -9,15 +9,21 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::mem::transmute;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::account::TORCH;
-use crate::os::{Got, Loaded};
+use ndalloc::entry::{self, Loadable};
+
+use crate::heap::tensors;
+use crate::limit::{self, Caller};
+use crate::os::{Got, Loaded, is_called_from, symbol_size};
+use crate::profile::{self, Kind::Other};
 
 const ALLOC_CPU: &CStr = c"_ZN3c109alloc_cpuEm";
 const FREE_CPU: &CStr = c"_ZN3c108free_cpuEPv";
+const RESIZE: &CStr = c"_ZN2at6native16resize_bytes_cpuEPN3c1011StorageImplEm";
 const CHECK_FAIL: &CStr = c"_ZN3c106detail14torchCheckFailEPKcS2_jS2_";
 
 /// `c10::gAlignment`.
@@ -32,34 +38,47 @@ struct Stock {
     allocate: Allocate,
     free: Free,
     fail: Fail,
+    /// The code of `at::native::resize_bytes_cpu`.
+    resize: Range<usize>,
 }
 
 /// Set before any slot is redirected.
 static STOCK: OnceLock<Stock> = OnceLock::new();
 
+/// Whether new blocks come from our heap. Either answer gives a valid block, so `Relaxed` is enough.
+pub(super) static INSTALLED: AtomicBool = AtomicBool::new(false);
+
 /// Whether PyTorch has been seen to call [`free`]. A compiler could have inlined `free_cpu`.
 static FREE_IS_REACHED: AtomicBool = AtomicBool::new(false);
 
+/// `resize_` and `out=` change a tensor's shape before they allocate, so after a refusal it would
+/// reach past the end of its storage.
+const CALLER: Caller = Caller::Torch(|| !is_called_from(&STOCK.wait().resize));
+
 unsafe extern "C-unwind" fn allocate(size: usize) -> *mut u8 {
     let stock = STOCK.wait();
+    let of_process = || {
+        let attempt = || entry::allocate::<Loadable>(size, ALIGN);
+        profile::allocate(Other, size, || limit::refusable(CALLER, size, attempt))
+    };
     // Empty and negative sizes go to PyTorch, which has its own answers to them.
-    if !(TORCH.is_served() && size.cast_signed() > 0) {
+    let block = (size.cast_signed() > 0).then(|| {
+        tensors::allocate(CALLER, size, ALIGN).or_else(|| INSTALLED.load(Relaxed).then(of_process))
+    });
+    match block.flatten() {
         // SAFETY: this is PyTorch's own `alloc_cpu`, and it gets the size that was meant for it.
-        return unsafe { (stock.allocate)(size) };
+        None => unsafe { (stock.allocate)(size) },
+        Some(block) if block.is_null() => throw_out_of_memory(stock, size),
+        Some(block) => block,
     }
-    let block = TORCH.allocate(size, ALIGN);
-    if block.is_null() {
-        throw_out_of_memory(stock, size);
-    }
-    block
 }
 
 #[cold]
 fn throw_out_of_memory(stock: &Stock, size: usize) -> ! {
+    let cause = limit::take_message().unwrap_or_else(|| "The system has no more".into());
     // Tools that search for a batch size know the error by its first words.
     let message = format!(
-        "DefaultCPUAllocator: can't allocate memory: you tried to allocate {size} bytes, \
-         which is over ndalloc's limit or more than the system will give."
+        "DefaultCPUAllocator: can't allocate memory: you tried to allocate {size} bytes. {cause}."
     );
     let message = CString::new(message).unwrap_or_default();
     let (function, file) = (c"allocate".as_ptr(), c"ndalloc".as_ptr());
@@ -69,14 +88,15 @@ fn throw_out_of_memory(stock: &Stock, size: usize) -> ! {
 }
 
 unsafe extern "C" fn free(block: *mut u8) {
-    // SAFETY: PyTorch gives up a block from our `allocate` or its own `alloc_cpu`. We never link if
-    // `malloc` is our heap, so any block of the heap's came from `allocate`.
+    if !FREE_IS_REACHED.load(Relaxed) {
+        FREE_IS_REACHED.store(true, Relaxed);
+    }
+    // SAFETY: PyTorch gives up a block from our `allocate` or its own `alloc_cpu`. If one of the
+    // latter lies in our heap, it came from `malloc`, and the heap can free it just as well.
     unsafe {
-        if !TORCH.free(block) {
-            if !FREE_IS_REACHED.load(Relaxed) {
-                FREE_IS_REACHED.store(true, Relaxed);
-            }
-            (STOCK.wait().free)(block);
+        let stock = move || (STOCK.wait().free)(block);
+        if !tensors::free(block) {
+            profile::free(Other, block, || entry::free_or::<Loadable>(block, stock));
         }
     }
 }
@@ -85,10 +105,11 @@ unsafe extern "C" fn free(block: *mut u8) {
 /// and drops one tensor's storage.
 ///
 /// # Safety
-/// No other thread is linking, and `malloc` is not the heap.
+/// No other thread is linking.
 pub(super) unsafe fn link(module: &Path, exercise: impl Fn() -> Option<()>) -> Option<()> {
     let module = Loaded::at(module)?;
     let (alloc_cpu, free_cpu) = (module.symbol(ALLOC_CPU)?, module.symbol(FREE_CPU)?);
+    let resize = module.symbol(RESIZE)?;
     // SAFETY: the mangled names give the parameters' types, and the return types are the same in
     // every release of PyTorch.
     let stock = unsafe {
@@ -96,6 +117,7 @@ pub(super) unsafe fn link(module: &Path, exercise: impl Fn() -> Option<()>) -> O
             allocate: transmute::<usize, Allocate>(alloc_cpu),
             free: transmute::<usize, Free>(free_cpu),
             fail: transmute::<usize, Fail>(module.symbol(CHECK_FAIL)?),
+            resize: resize..resize + symbol_size(resize)?,
         }
     };
     STOCK.set(stock).ok()?;

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from commands import PYTHON, RUN, output
 from profiles import about, held
-from support import MIB, advised_ranges, isolated, needs_huge_pages, resident
+from support import MIB, isolated, resident, run_python
 
 RESULTS = """
 import ndalloc, pyarrow as pa, pyarrow.compute as pc
@@ -121,44 +121,19 @@ def test_release_unused_returns_our_memory():
     assert resident() < before - 70 * MIB
 
 
-def test_a_limit_counts_it_only_if_it_is_named():
+@pytest.mark.parametrize("options", [[], ["--malloc"]], ids=str)
+def test_a_limit_counts_it_and_raises_after_the_call(options):
     source = """if True:
         import ndalloc, pyarrow as pa
+        buffer = pa.allocate_buffer(1000, resizable=True)
+        memoryview(buffer).cast("B")[:] = b"x" * 1000
         try:
-            print(ndalloc.owns(pa.allocate_buffer(10**8)), ndalloc.reach()["pyarrow"].reason)
+            buffer.resize(200 << 20)
         except MemoryError as error:
-            print(error)
+            print(ndalloc.owns(buffer), buffer[:1000] == b"x" * 1000, error)
     """
-    assert output(*RUN, "--limit", "50MB", "-c", source).startswith("False a limit is set")
-    refused = output(*RUN, "--limit", "50MB", "--serve", "pyarrow", "-c", source)
-    assert refused == "malloc of size 100000000 failed"
-
-
-@isolated()
-def test_what_it_held_before_a_limit_takes_no_room_from_arrays_and_leaves_none():
-    ndalloc.install()
-    older = pa.allocate_buffer(100 * MIB, resizable=True)
-    ndalloc.set_limit(50 * MIB)
-    assert ndalloc.owns(older) and not new_buffer_is_ours()
-    for step in int, lambda: older.resize(200 * MIB):
-        step()
-        assert ndalloc.owns(np.empty(45 * MIB, np.uint8))
-        with pytest.raises(MemoryError):
-            np.empty(55 * MIB, np.uint8)
-    assert not ndalloc.owns(older)
-    ndalloc.set_limit(None)
-    assert new_buffer_is_ours()
-
-
-@isolated()
-def test_a_refused_resize_loses_nothing():
-    ndalloc.install("pyarrow")
-    ndalloc.set_limit(50 * MIB)
-    buffer = pa.allocate_buffer(MIB, resizable=True)
-    np.frombuffer(buffer, np.uint8)[:] = 7
-    with pytest.raises(MemoryError):
-        buffer.resize(60 * MIB)
-    assert ndalloc.owns(buffer) and buffer.to_pybytes() == b"\x07" * MIB
+    printed = output(*RUN, *options, "--limit", "100MiB", "-c", source)
+    assert printed.startswith("True True ndalloc's limit of 100.0 MiB was passed by 1")
 
 
 @isolated()
@@ -173,18 +148,22 @@ def test_pandas_reads_parquet_into_our_heap():
     assert "NumPy and Arrow columns" in ndalloc.reach()["pandas"].reason
 
 
-@needs_huge_pages
-@isolated()
-def test_pandas_hash_tables_get_huge_pages():
-    from pandas._libs.hashtable import Int64HashTable
+def test_pandas_indexes_take_about_what_they_take_on_stock():
+    def growth(install):
+        source = f"""
+            import ndalloc, numpy as np, pandas as pd, support
+            before = support.resident()
+            {install}
+            indexes = [pd.Index(np.arange(600_000)[::-1] % 50) for _ in range(10)]
+            assert not any(index.is_unique for index in indexes)
+            tables = [pd._libs.hashtable.Int64HashTable(2_000_000) for _ in range(4)]
+            for table in tables:
+                table.map_locations(np.arange(100))
+            print(support.resident() - before)
+        """
+        return int(run_python(source))
 
-    def advised():
-        return sum(map(len, advised_ranges()))
-
-    ndalloc.install()
-    before = advised()
-    table = Int64HashTable(MIB)
-    assert advised() - before >= 0.9 * table.sizeof() > 16 * MIB
+    assert growth("ndalloc.install()") < 1.2 * growth("") + 16 * MIB
 
 
 @isolated()

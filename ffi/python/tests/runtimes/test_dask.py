@@ -103,10 +103,10 @@ def test_the_plugin_reaches_present_and_future_workers_and_reports():
         eventually(lambda: live() >= 8 * MIB)
 
 
-@isolated()
-def test_cached_memory_makes_a_worker_spill_only_without_the_plugin():
+@isolated(NDALLOC_INSTALL="1")
+def test_cached_memory_makes_no_worker_spill():
     with (
-        local_cluster(memory_limit=LIMIT, preload=["ndalloc.dask"]) as cluster,
+        local_cluster(memory_limit=LIMIT) as cluster,
         connected(cluster) as client,
     ):
 
@@ -131,12 +131,11 @@ def test_cached_memory_makes_a_worker_spill_only_without_the_plugin():
         run(ndalloc.set_idle_time, 0.2)
         eventually(lambda: run(resident) < at_rest + 20 * MIB)
 
-        run(lambda dask_worker: dask_worker.plugins.pop("ndalloc").teardown(dask_worker))
-        assert not run(owned)
-        run(ndalloc.install)
-        run(ndalloc.set_idle_time, None)
-        run(make_and_drop_temporaries)
-        eventually(lambda: run(spilled_after_a_look) == len(held))
+
+@isolated()
+def test_the_preload_installs():
+    with local_cluster(processes=False, preload=["ndalloc.dask"]) as cluster, connected(cluster):
+        assert owned()
 
 
 @isolated()

@@ -63,7 +63,7 @@ def test_awkward_gives_identical_results_from_our_heap():
 def test_pyarrow_shares_our_buffers_and_keeps_them_alive():
     import pyarrow as pa
 
-    ndalloc.install()
+    ndalloc.install("pandas")
     for make in np.ones, ndalloc.zeros:
         array = make(MIB)
         shared = pa.array(array)

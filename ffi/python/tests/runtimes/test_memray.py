@@ -61,7 +61,7 @@ def test_each_line_holds_its_own_arrays_although_the_cache_is_warm():
 
 @isolated()
 def test_arrays_outlive_the_start_and_the_end_of_tracking():
-    ndalloc.install()
+    ndalloc.install("numpy")
     before = [np.arange(size) for size in (1, 3, 500, 100_000)]
     live = ndalloc.stats().live_bytes
 

@@ -44,7 +44,7 @@ def test_numba_imported_after_install():
     del array
     assert ndalloc.stats().live_bytes == live
 
-    ndalloc.set_limit(20 * MIB)
+    ndalloc.set_limit(live + 20 * MIB)
     for size in 10 * MIB, 2**60 - 1:
         with pytest.raises(MemoryError):
             compiled(size)
@@ -57,7 +57,7 @@ def test_numba_used_before_install_and_after_uninstall():
 
     early = numba.njit(fill)
     before = early(1000)
-    ndalloc.install()
+    ndalloc.install("numba")
     late = numba.njit(fill)
     during = late(1000)
     assert_ours(early(1000), False)
@@ -74,7 +74,7 @@ def test_numba_used_before_install_and_after_uninstall():
 def test_parallel_and_nogil_code():
     import numba
 
-    ndalloc.install()
+    ndalloc.install("numba")
     compiled = numba.njit(nogil=True)(fill)
 
     @numba.njit(parallel=True)

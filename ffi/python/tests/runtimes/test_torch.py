@@ -1,5 +1,7 @@
 """PyTorch's CPU tensors. `tests/matrix torch` runs these, as PyTorch is too large for CI."""
 
+import asyncio
+import gc
 import warnings
 
 import ndalloc
@@ -8,6 +10,7 @@ import pytest
 from commands import PYTHON, RUN, outcome, output, write
 from profiles import about, held
 from support import MIB, isolated
+from sweep import heap, limit, run_sweep, ways
 
 torch = pytest.importorskip("torch")
 
@@ -117,19 +120,67 @@ def test_memray_can_start_and_stop_around_live_tensors():
     del during
 
 
+def operations():
+    torch.manual_seed(1)
+    data, convolution = torch.randn(8, 3, 128, 128), torch.nn.Conv2d(3, 8, 3)
+    operations = {
+        "arithmetic": lambda: data * 2 + data,
+        "sort": lambda: data.sort().values,
+        "unique": data.unique,
+        "product": lambda: data @ data,
+        "cat": lambda: torch.cat([data] * 4),
+        "gradient": lambda: torch.autograd.grad(convolution(data).sum(), convolution.weight)[0],
+    }
+    return operations, data.clone, torch.equal
+
+
+@ways("limit", "heap", "budget")
+def test_a_limit_damages_nothing(cap, on_thread, options):
+    run_sweep(operations, cap, on_thread, options)
+
+
 @isolated()
-def test_a_limit_counts_it_only_if_it_is_named():
+def test_a_new_tensor_is_refused_and_one_that_grows_stays_whole():
     ndalloc.install()
-    older = torch.empty(100 * MIB, dtype=torch.uint8)
-    ndalloc.set_limit(50 * MIB)
-    assert ndalloc.owns(older) and ndalloc.owns(np.empty(45 * MIB, np.uint8))
-    assert not ndalloc.owns(older.clone()) and "a limit is set" in ndalloc.reach()["torch"].reason
-    del older
-    assert ndalloc.stats().live_bytes < MIB
-    ndalloc.install(["torch"])
-    with pytest.raises(RuntimeError, match=r"can't allocate memory: .* 400000000 bytes.*limit"):
-        torch.empty(10**8)
-    assert ndalloc.owns(torch.ones(1000)) and ndalloc.reach()["torch"]
+    for cap in limit, heap:
+        with cap(20 * MIB):
+            with pytest.raises(RuntimeError, match=r"can't allocate .* 400000000 bytes.*ndalloc"):
+                torch.empty(10**8)
+            tensor = torch.ones(4)
+            with pytest.raises(MemoryError, match="ndalloc"):
+                tensor.resize_(10 * MIB)
+        assert tensor.untyped_storage().nbytes() >= 4 * len(tensor) and tensor[:4].sum() == 4
+        del tensor
+
+
+@isolated()
+def test_garbage_is_collected_before_a_tensor_is_refused():
+    ndalloc.install()
+    gc.set_threshold(10**9)
+    with limit(50 * MIB):
+        for _ in range(12):
+            cycle = [torch.ones(4 * MIB)]
+            cycle.append(cycle)
+
+
+@isolated()
+def test_a_heap_takes_the_tensors_of_its_own_task_with_no_install():
+    heaps = [ndalloc.Heap() for _ in range(3)]
+
+    async def serve(heap):
+        with ndalloc.scope(heap):
+            await asyncio.sleep(0)
+            return torch.ones(1000), await asyncio.to_thread(torch.ones, MIB)
+
+    async def serve_all():
+        return await asyncio.gather(*map(serve, heaps))
+
+    pairs = asyncio.run(serve_all())
+    owners = [[all(map(heap.owns, pair)) for heap in heaps] for pair in pairs]
+    assert owners == np.eye(3).tolist() and not ndalloc.owns(torch.ones(1000))
+    del pairs
+    gc.collect()
+    assert not any(heap.stats().live_bytes for heap in heaps)
 
 
 @isolated()
@@ -138,6 +189,8 @@ def test_an_unknown_release_is_left_alone():
     ndalloc.install()
     line = ndalloc.reach()["torch"]
     assert not (ndalloc.owns(torch.ones(1000)) or line.served) and "3.0.0+cpu" in line.reason
+    with pytest.warns(RuntimeWarning, match="will not be in this ndalloc.Heap"), heap(MIB):
+        pass
 
 
 @isolated()

@@ -1,0 +1,191 @@
+//! Raises the error for a block that was granted past a cap, once its thread is back in Python.
+//!
+//! The main thread gets a pending call, which collects garbage and then decides. Any other thread
+//! gets an asynchronous exception, which a short-lived helper thread takes back if garbage was all
+//! that was in the way. Python checks for both after each call and at each turn of a loop.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+
+use ndalloc::entry::PastLimits;
+use pyo3::exceptions::PyMemoryError;
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyDict, PyTuple, PyType};
+
+use super::cap::{Cap, PROCESS, SMALL};
+use super::{budgets, helper};
+use crate::interpreter::{self, ThreadId};
+
+const NOBODY: ThreadId = 0;
+
+// None of these guards other memory.
+static MAIN_IS_PENDING: AtomicBool = AtomicBool::new(false);
+/// The thread that has yet to raise the last asynchronous exception.
+static SENT_TO: AtomicU64 = AtomicU64::new(NOBODY);
+/// The Python thread that last allocated through a library that has threads of its own.
+static LAST_CALLER: AtomicU64 = AtomicU64::new(NOBODY);
+
+/// An asynchronous exception must be a class. Calling this one gives the error for [`PASSED`].
+static CLASS: OnceLock<Py<PyAny>> = OnceLock::new();
+
+thread_local! {
+    /// The cap that this thread last passed. Without one, it is the process's.
+    static PASSED: Cell<Weak<Cap>> = const { Cell::new(Weak::new()) };
+}
+
+pub(super) fn start(py: Python<'_>) -> PyResult<()> {
+    #[pyfunction]
+    #[pyo3(signature = (*arguments))]
+    fn new<'py>(arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
+        let _ = SENT_TO.compare_exchange(interpreter::thread_id(), NOBODY, Relaxed, Relaxed);
+        let cap = PASSED.take().upgrade().unwrap_or_else(|| PROCESS.clone());
+        cap.report().instead(arguments.py())
+    }
+    let members = [("__new__", wrap_pyfunction!(new, py)?)].into_py_dict(py)?;
+    let bases = (py.get_type::<PyMemoryError>(),);
+    let class = (py.get_type::<PyType>()).call1(("MemoryError", bases, members))?;
+    let _ = CLASS.set(class.unbind());
+    Ok(())
+}
+
+/// A forked child has none of its parent's threads.
+pub(super) fn after_fork() {
+    SENT_TO.store(NOBODY, Relaxed);
+}
+
+#[inline]
+pub(crate) fn note_caller() {
+    if let Some(thread) = interpreter::python_thread() {
+        LAST_CALLER.store(thread, Relaxed);
+    }
+}
+
+/// To be called when a block of `size` bytes has taken `cap` past its limit by `excess`. It runs no
+/// Python code, so any allocator may call it.
+#[cold]
+pub(crate) fn overdrawn(cap: &Arc<Cap>, size: usize, excess: usize) {
+    // Under `--malloc`, what we allocate here must not bring us back here.
+    let _past_limits = PastLimits::begin();
+    if !(cap.note(size, excess) && interpreter::is_running()) {
+        return;
+    }
+    let (thread, sent_to) = (interpreter::python_thread(), SENT_TO.load(Relaxed));
+    match thread {
+        Some(thread) if thread == interpreter::main_thread() => return raise_in_main(cap),
+        Some(thread) if thread == sent_to => return,
+        None if sent_to != NOBODY || MAIN_IS_PENDING.load(Relaxed) => return,
+        Some(_) => _ = PASSED.try_with(|passed| passed.set(Arc::downgrade(cap))),
+        None => {}
+    }
+    // The helper may be late, so a thread that can sends the error itself. Sending takes a lock under
+    // which Python allocates small blocks, and a budget's error must first be checked for its task.
+    let is_sent = size > SMALL
+        && !cap.is_budget()
+        && interpreter::is_attached()
+        // SAFETY: the thread is attached.
+        && send(unsafe { Python::assume_attached() }, interpreter::thread_id());
+    let state = interpreter::thread_state().map_or(0, |state| state.addr().get());
+    let cap = cap.clone();
+    helper::run(move |py| {
+        // The error goes first. A finalizer can let the thread run, and it must not get far.
+        let told = match is_sent {
+            true => Ok(thread),
+            false => tell(py, thread, state, &cap),
+        };
+        match told {
+            Ok(Some(thread)) if cap.forgives(py) => cancel(py, thread),
+            Ok(_) => {}
+            Err(error) => error.write_unraisable(py, None),
+        }
+    });
+}
+
+/// False if there is no such thread.
+fn send(_: Python<'_>, thread: ThreadId) -> bool {
+    let class = CLASS.get().map_or(ptr::null_mut(), Py::as_ptr);
+    // SAFETY: the calling thread is attached, and the call takes its own reference to the class.
+    let is_sent = unsafe { ffi::PyThreadState_SetAsyncExc(thread as _, class) } > 0;
+    SENT_TO.store(if is_sent { thread } else { NOBODY }, Relaxed);
+    is_sent
+}
+
+/// Takes back the asynchronous exception that `thread` has yet to raise, if there is one.
+pub(super) fn cancel(_: Python<'_>, thread: ThreadId) {
+    if (SENT_TO.compare_exchange(thread, NOBODY, Relaxed, Relaxed)).is_ok() {
+        // SAFETY: the calling thread is attached, and null clears the exception.
+        unsafe { ffi::PyThreadState_SetAsyncExc(thread as _, ptr::null_mut()) };
+    }
+}
+
+fn raise_in_main(cap: &Arc<Cap>) {
+    fn settle(py: Python<'_>, cap: &Arc<Cap>) -> c_int {
+        let _past_limits = PastLimits::begin();
+        // An event loop may have gone on to another task. The budget's block then raises at its end.
+        let applies = !cap.is_budget() || budgets::find(|it| Arc::ptr_eq(it, cap)).is_some();
+        let applies = applies && interpreter::calling_frame(py).is_some_and(|it| !is_idle(&it));
+        let refusal = applies.then(|| cap.settle(py)).flatten();
+        MAIN_IS_PENDING.store(false, Relaxed);
+        refusal.map_or(0, |refusal| {
+            PyErr::from(refusal).restore(py);
+            -1
+        })
+    }
+    extern "C" fn call(cap: *mut c_void) -> c_int {
+        // SAFETY: the argument is the reference from below, and Python makes the call once, on an
+        // attached thread.
+        unsafe { Python::attach_unchecked(|py| settle(py, &Arc::from_raw(cap.cast()))) }
+    }
+    if !MAIN_IS_PENDING.swap(true, Relaxed) {
+        let cap = Arc::into_raw(cap.clone());
+        // SAFETY: the call needs no GIL. If Python's queue is full, the reference is still ours.
+        unsafe {
+            if ffi::Py_AddPendingCall(Some(call), cap.cast_mut().cast()) != 0 {
+                drop(Arc::from_raw(cap));
+                MAIN_IS_PENDING.store(false, Relaxed);
+            }
+        }
+    }
+}
+
+/// Arranges the error for what `thread` has allocated, and returns the thread that was sent an
+/// asynchronous exception. `state` is the address of its state. A library's own thread is None, and
+/// its error goes to the Python thread that waits for it, if we can tell which that is.
+fn tell(
+    py: Python<'_>,
+    thread: Option<ThreadId>,
+    state: usize,
+    cap: &Arc<Cap>,
+) -> PyResult<Option<ThreadId>> {
+    let busy = busy_threads(py)?;
+    let thread = thread.unwrap_or(match busy[..] {
+        [only] => only,
+        _ => LAST_CALLER.load(Relaxed),
+    });
+    if !(busy.contains(&thread) && cap.is_unreported()) {
+        return Ok(None);
+    }
+    if thread == interpreter::main_thread() {
+        raise_in_main(cap);
+        return Ok(None);
+    }
+    let applies = !cap.is_budget() || budgets::is_inside(py, state, cap);
+    Ok((applies && send(py, thread)).then_some(thread))
+}
+
+/// Whether `frame` waits or hands out work, where an error would only break a pool or an event loop.
+/// The next request past the cap tries again.
+fn is_idle(frame: &Bound<'_, PyAny>) -> bool {
+    const IDLE: [&str; 5] = ["threading", "queue", "concurrent", "asyncio", "selectors"];
+    let module = (frame.getattr("f_globals")).and_then(|globals| globals.get_item("__name__"));
+    module.is_ok_and(|name| IDLE.contains(&name.to_string().split('.').next().unwrap_or_default()))
+}
+
+fn busy_threads(py: Python<'_>) -> PyResult<Vec<ThreadId>> {
+    let frames = py.import("sys")?.call_method0("_current_frames")?;
+    let busy = (frames.cast::<PyDict>()?.iter()).filter(|(_, frame)| !is_idle(frame));
+    busy.map(|(thread, _)| thread.extract()).collect()
+}
