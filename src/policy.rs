@@ -213,7 +213,7 @@ pub(crate) fn slack_after_borrowing(
 
 /// A call stops purging after this long, and leaves the rest to later calls and the background thread. With
 /// the step that is under way, that keeps it within a millisecond.
-pub(crate) const HOUSEKEEPING: Duration = Duration::from_micros(150);
+pub(crate) const HOUSEKEEPING: Duration = Duration::from_micros(100);
 
 /// Purging spans to meet the cache limit takes at most one part in this many of the time.
 pub(crate) const ENFORCEMENT_SHARE: u32 = 5;
@@ -263,12 +263,6 @@ impl Kind {
     }
 }
 
-/// How many bytes may go on huge pages after the program has filled `filled` bytes. It is only a little
-/// more than that, so a wrong guess at worst about doubles the memory.
-pub(crate) fn credit_for(filled: usize) -> usize {
-    (filled + (2 * filled).min(HUGE_ON_TRUST / 2)).min(LARGEST_GUESS)
-}
-
 /// The background thread is called to follow the writes to large blocks once this much is on small pages. A
 /// program fills less than this before the thread could help.
 pub(crate) const WORTH_WATCHING: usize = 16 * MIB;
@@ -276,7 +270,7 @@ pub(crate) const WORTH_WATCHING: usize = 16 * MIB;
 /// How long to wait before we next look for writes, if the last look took `taken` and nothing has changed for
 /// `quiet`. `None` is to give up. Small pages are filled at about a chunk each millisecond.
 pub(crate) fn next_look(taken: Duration, quiet: Duration) -> Option<Duration> {
-    let wait = Duration::from_micros(500).max(3 * taken).max(quiet / 8);
+    let wait = Duration::from_micros(500).max(2 * taken).max(quiet / 8);
     (quiet < DEFAULT_IDLE_TIME).then_some(wait)
 }
 
@@ -284,7 +278,8 @@ pub(crate) fn next_look(taken: Duration, quiet: Duration) -> Option<Duration> {
 ///
 /// Huge pages save nine tenths of the cost of a first touch, but waste much memory under tables and
 /// buffers that are little used. So we leave a *sample* on small pages, and later ask the system how
-/// much of it was touched. A sample that is at least half full earns [credit](credit_for).
+/// much of it was touched. A filled sample earns *credit* for about as many bytes of huge pages as the program
+/// has filled, so a wrong guess at worst doubles the memory.
 #[derive(Clone, Copy)]
 pub(crate) struct Evidence {
     sample: Pages,
@@ -323,13 +318,24 @@ impl Evidence {
 
     /// Takes note that `percent` of the sample was touched.
     pub(crate) fn judge(&mut self, percent: usize) {
-        let touched = std::mem::take(&mut self.unjudged) * percent / 100;
-        (self.sample, self.was_sparse) = (Pages::NONE, percent < FILLED_PERCENT);
-        (self.filled, self.credit) = match self.was_sparse {
-            // The program may just not have filled it yet, so this does not erase all the evidence.
-            true => (self.filled / 4, 0),
-            false => (self.filled + touched, credit_for(self.filled + touched)),
+        let (bytes, is_filled) = (
+            std::mem::take(&mut self.unjudged),
+            percent >= FILLED_PERCENT,
+        );
+        (self.filled, self.credit) = if is_filled {
+            let filled = self.filled + bytes * percent / 100;
+            // A little more gets a small heap going, unless the program also leaves memory unused.
+            let extra = if self.was_sparse {
+                0
+            } else {
+                (2 * filled).min(HUGE_ON_TRUST / 2)
+            };
+            (filled, (filled + extra).min(LARGEST_GUESS))
+        } else {
+            // The program may just not have filled it yet, so this need not erase all the evidence.
+            (self.filled.saturating_sub(bytes) / 4, 0)
         };
+        (self.sample, self.was_sparse) = (Pages::NONE, !is_filled);
     }
 
     /// Which of `chunks` should be huge pages. They are the whole chunks that the fresh `block` is the first

@@ -22,15 +22,17 @@ impl<S: System> Arenas<S> {
         }
     }
 
-    /// Purges the dirty memory that is over the ceiling.
-    pub(crate) fn hold_ceiling(&self, deadline: Deadline) {
+    /// Purges the dirty memory that is over the ceiling, and says whether it is done.
+    pub(crate) fn hold_ceiling(&self, deadline: Deadline) -> bool {
         let usage = self.backend.usage();
         // Another thread may have taken fresh pages, and not yet raised the ceiling.
         usage.raise_peak(self.active());
         self.purge_without_splitting(usage.over_ceiling(), deadline);
-        if let excess @ WORTH_SPLITTING.. = usage.over_ceiling() {
+        let excess = usage.over_ceiling();
+        if excess >= WORTH_SPLITTING && deadline.may_split {
             self.purge(excess, Order::Oldest, deadline);
         }
+        excess < WORTH_SPLITTING || deadline.may_split
     }
 
     /// Purges about `bytes` of dirty memory from a program that is at work, and may want it again.
@@ -54,6 +56,9 @@ impl<S: System> Arenas<S> {
     pub(crate) fn purge(&self, bytes: usize, order: Order, deadline: Deadline) -> usize {
         if bytes == 0 {
             return 0;
+        }
+        if order == Order::Oldest && !deadline.may_split {
+            return self.purge_without_splitting(bytes, deadline);
         }
         let dirtiest = self.all().max_by_key(|arena| arena.pages.dirty());
         let arenas = dirtiest.into_iter().chain(self.all());

@@ -5,21 +5,29 @@ use crate::policy::{HOUSEKEEPING, PURGE_SLICE};
 use std::time::Duration;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Deadline(Option<Duration>);
+pub(crate) struct Deadline {
+    time: Option<Duration>,
+    /// Splitting one huge page can take most of a millisecond.
+    pub(crate) may_split: bool,
+}
 
 impl Deadline {
-    pub(crate) const NONE: Self = Self(None);
+    pub(crate) const NONE: Self = Self {
+        time: None,
+        may_split: true,
+    };
 
-    pub(crate) fn soon(system: &impl System) -> Self {
-        Self(Some(system.now() + HOUSEKEEPING))
+    pub(crate) fn soon(system: &impl System, may_split: bool) -> Self {
+        let time = Some(system.now() + HOUSEKEEPING);
+        Self { time, may_split }
     }
 
     pub(crate) fn has_passed(self, system: &impl System) -> bool {
-        self.0.is_some_and(|deadline| system.now() >= deadline)
+        self.time.is_some_and(|time| system.now() >= time)
     }
 
     /// The most bytes to purge between two looks at the clock.
     pub(crate) fn step(self) -> usize {
-        self.0.map_or(16 * PURGE_SLICE, |_| PURGE_SLICE)
+        self.time.map_or(16 * PURGE_SLICE, |_| PURGE_SLICE)
     }
 }

@@ -6,7 +6,7 @@
 use crate::address::{HUGE_PAGE, Pages};
 use crate::os::{System, Touch};
 use crate::pagemap::{ChunkFlag, PageMap};
-use crate::policy::{self, Evidence, HUGE_ON_TRUST, Kind, WORTH_WATCHING};
+use crate::policy::{self, Evidence, HUGE_ON_TRUST, Kind, LARGEST_GUESS, WORTH_WATCHING};
 use crate::sync::Counter;
 use std::time::Duration;
 
@@ -19,6 +19,8 @@ pub(crate) struct HugePages {
     watched: [Counter; 2],
     /// The bytes that have been put under watch since the last look.
     newly_watched: Counter,
+    /// Bytes of huge pages that filled runs have earned, and that found no chunks ahead of them.
+    credit: Counter,
     /// When chunks were last put under watch or found filled, in microseconds.
     last_news: Counter,
 }
@@ -30,6 +32,7 @@ impl HugePages {
             trusted: [Counter::new(), Counter::new()],
             watched: [Counter::new(), Counter::new()],
             newly_watched: Counter::new(),
+            credit: Counter::new(),
             last_news: Counter::new(),
         }
     }
@@ -101,6 +104,7 @@ impl HugePages {
         // `filled` is the length of the run of filled chunks that ends here. The program has been
         // through the huge pages in it, if it has filled a chunk that follows them.
         let (mut filled, mut credit_ends, mut is_any_left) = (0, 0, false);
+        let mut credit = self.credit.get();
         for start in Pages::between(!self.watched[0].get(), self.watched[1].get()).steps(HUGE_PAGE)
         {
             let chunk = Pages::at(start, HUGE_PAGE);
@@ -111,9 +115,11 @@ impl HugePages {
                 let is_filled = touched >= HUGE_PAGE / 8 * 7;
                 filled = if is_filled { filled + HUGE_PAGE } else { 0 };
                 if is_filled {
-                    (has_news, credit_ends) = (true, chunk.end + policy::credit_for(filled));
+                    credit = credit.max(filled).min(LARGEST_GUESS);
+                    (has_news, credit_ends) = (true, chunk.end + credit);
                 }
                 if is_filled || touched == 0 && chunk.end <= credit_ends {
+                    credit -= if is_filled { 0 } else { HUGE_PAGE };
                     ahead = ahead.hull(chunk);
                     continue;
                 }
@@ -123,6 +129,7 @@ impl HugePages {
         }
         self.ask_for_watched(ahead, map, system);
 
+        self.credit.set(credit);
         if has_news {
             self.last_news.set(start.as_micros() as usize);
         }
@@ -130,6 +137,7 @@ impl HugePages {
         policy::next_look(system.now().saturating_sub(start), quiet)
             .filter(|_| is_any_left)
             .unwrap_or_else(|| {
+                self.credit.set(0);
                 self.watched.iter().for_each(|end| end.set(0));
                 Duration::MAX
             })

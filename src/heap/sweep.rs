@@ -34,6 +34,7 @@ pub(super) struct Sweeper {
     cache_limit: Counter,
     /// Whether the background thread is allowed.
     has_helper: Counter,
+    is_helper_running: Counter,
     /// The kind of housekeeping that a deadline has cut short, or 0.
     backlog: Counter,
     no_enforcement_until: Counter,
@@ -57,6 +58,7 @@ impl Sweeper {
                 idle_time: Counter::new(),
                 cache_limit: Counter::new(),
                 has_helper: Counter::new(),
+                is_helper_running: Counter::new(),
                 backlog: Counter::new(),
                 no_enforcement_until: Counter::new(),
                 container_checked_at: Counter::new(),
@@ -155,7 +157,10 @@ impl<S: System> MainHeap<S> {
     /// The deadline for one of the program's calls. There is none if no background thread could finish the work.
     fn deadline(&self) -> Deadline {
         match self.sweeper.has_helper.get() != 0 && self.idle_time().is_some() {
-            true => Deadline::soon(self.backend().system()),
+            true => Deadline::soon(
+                self.backend().system(),
+                self.sweeper.is_helper_running.get() == 0,
+            ),
             false => Deadline::NONE,
         }
     }
@@ -164,16 +169,17 @@ impl<S: System> MainHeap<S> {
     #[cold]
     fn housekeep(&self, work: usize, deadline: Deadline) {
         let work = work.max(self.sweeper.backlog.take());
-        if work >= CEILING {
-            self.arenas().hold_ceiling(deadline);
-        }
+        let mut is_done = work < CEILING || self.arenas().hold_ceiling(deadline);
         if work >= SWEEP {
-            self.arenas().sweep(false, deadline);
+            is_done &= deadline.may_split;
+            deadline
+                .may_split
+                .then(|| self.arenas().sweep(false, deadline));
         }
         if self.is_over_a_limit() {
-            self.enforce_limits(deadline);
+            is_done &= self.enforce_limits(deadline);
         }
-        if deadline.has_passed(self.backend().system()) {
+        if !is_done || deadline.has_passed(self.backend().system()) {
             self.sweeper.backlog.raise(work);
             self.backend().summons.set(1);
         }
@@ -186,7 +192,7 @@ impl<S: System> MainHeap<S> {
         if bytes >= PURGE_SLICE && self.sweeper.backlog.get() != 0 {
             self.arenas().purge(
                 bytes.min(self.over_limits()),
-                Order::Largest,
+                Order::HugePages,
                 Deadline::NONE,
             );
         }
@@ -213,20 +219,22 @@ impl<S: System> MainHeap<S> {
         over_cache_limit.max(usage.resident().saturating_sub(usage.limit()))
     }
 
-    /// Dirty pages are the cheapest to return, so they go first, and then the free pages inside spans.
-    fn enforce_limits(&self, deadline: Deadline) {
+    /// Dirty pages are the cheapest to return, so they go first, and then the free pages inside spans. False
+    /// if it leaves work because it may not split huge pages.
+    fn enforce_limits(&self, deadline: Deadline) -> bool {
         let (arenas, usage) = (self.arenas(), self.backend().usage());
         arenas.purge(self.over_limits(), Order::Oldest, deadline);
         arenas.reset_marks();
-        if usage.loose.get() < THREAD_CACHE || self.reclaimable() <= usage.cache_limit() {
-            return;
-        }
         let (system, until) = (self.backend().system(), &self.sweeper.no_enforcement_until);
         let start = system.now();
+        let are_spans_due = usage.loose.get() >= THREAD_CACHE
+            && self.reclaimable() > usage.cache_limit()
+            && micros(start) >= until.get();
+        if !deadline.may_split {
+            return !are_spans_due && (arenas.dirty() == 0 || self.over_limits() == 0);
+        }
         // The swap lets only one thread do the work. The others read back a time in the future.
-        if micros(start) >= until.get()
-            && micros(start) >= until.swap(micros(start + Duration::from_secs(1)))
-        {
+        if are_spans_due && micros(start) >= until.swap(micros(start + Duration::from_secs(1))) {
             arenas.small().sweep(true, deadline);
             let pause = system.now().saturating_sub(start) * ENFORCEMENT_SHARE;
             until.set(if deadline.has_passed(system) {
@@ -235,6 +243,7 @@ impl<S: System> MainHeap<S> {
                 micros(start + pause)
             });
         }
+        true
     }
 
     /// One periodic sweep. Caches go before arenas, so that the blocks which they give up can be
@@ -248,6 +257,11 @@ impl<S: System> MainHeap<S> {
         self.caches.sweep();
         self.sweeper.watch.lock().0.begin_period();
         self.housekeep(SWEEP, deadline);
+    }
+
+    /// While the background thread runs, the program's calls leave all splitting of huge pages to it.
+    pub(crate) fn note_helper(&self, is_running: bool) {
+        self.sweeper.is_helper_running.set(is_running.into());
     }
 
     /// Whether the background thread has been given urgent work since this last returned true.

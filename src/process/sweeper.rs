@@ -172,10 +172,12 @@ fn run(privileges: Privileges) {
         is_never_last: heap().main_thread_has_cache(),
         next_last_thread_check: Cell::new(Os.now() + LAST_THREAD_CHECK),
     };
+    heap().note_helper(true);
     BACKGROUND.run(&Process {
         own: Some(&own),
         ..Process::default()
     });
+    heap().note_helper(false);
 }
 
 #[inline(always)]
@@ -192,6 +194,7 @@ pub(super) fn resume_in_child() {
 
 pub(super) fn forget_thread() {
     BACKGROUND.forget_thread();
+    heap().note_helper(false);
     spawn::forget();
 }
 

@@ -56,12 +56,13 @@ fn zeroed_blocks_written_at_both_ends() {
     });
 }
 
+fn here_and_there(block: Block) -> Block {
+    let places = (0..block.size()).step_by(MIB);
+    places.fold(block, |block, at| block.written(at..at + 1))
+}
+
 #[test]
 fn tables_written_here_and_there() {
-    let here_and_there = |block: Block| {
-        let places = (0..block.size()).step_by(MIB);
-        places.fold(block, |block, at| block.written(at..at + 1))
-    };
     judged(&[], |judge| {
         for (count, size) in [(100, 6 * MIB), (16, 64 * MIB), (1, 1024 * MIB)] {
             for make in [Block::untouched, Block::zeroed] {
@@ -71,6 +72,16 @@ fn tables_written_here_and_there() {
                 });
             }
         }
+    });
+}
+
+#[test]
+fn tables_between_filled_blocks() {
+    judged(&[], |judge| {
+        check(judge, 60, 64 * MIB, |i| match i % 2 {
+            0 => Block::filled(4 * MIB),
+            _ => here_and_there(Block::untouched(64 * MIB)),
+        });
     });
 }
 

@@ -2,6 +2,7 @@
 
 use super::Driver;
 use crate::address::{KIB, MIB, PAGE};
+use crate::os::fake::Call;
 use crate::settings::Setting;
 use std::time::Duration;
 
@@ -24,11 +25,12 @@ impl Driver {
 #[test]
 fn frees_over_the_cache_limit_leave_the_rest_to_the_background_thread() {
     let mut driver = Driver::with_slow_system(64 * MIB, 4 * KIB);
+    driver.heap.note_helper(true);
     driver.configure(Setting::CacheLimit(Some(8 * MIB)));
     for index in (0..driver.live.len()).rev().filter(|index| index % 4 > 0) {
         driver.briefly(|driver| driver.free(index));
     }
-    assert!(driver.heap.take_summons());
+    assert!(driver.heap.take_summons() && driver.system().count(Call::Split) == 0);
     driver.system().now += Duration::from_secs(1);
     driver.heap.catch_up();
     // Of the 48 MiB, dirty pages may keep half of the limit, and spans less than 8 MiB.
