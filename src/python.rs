@@ -8,11 +8,14 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-/// The start of the header's `struct ndalloc_table_`.
+/// The header's `struct ndalloc_table_`, and what follows it.
 #[repr(C)]
 struct Table {
     _abi_version: u32,
-    functions: *mut Functions,
+    functions: &'static Functions,
+    _arrays: [*const c_void; 2],
+    /// Resizes a block, or makes one for null, past the package's limit.
+    grant: unsafe extern "C" fn(block: *mut u8, size: usize, align: usize, zeroed: bool) -> *mut u8,
 }
 
 /// The first functions of that table, which every release of the package has.
@@ -35,7 +38,7 @@ const CALLOC_ALIGN: usize = 16;
 
 /// The table never changes, so `Relaxed` is enough. A thread that frees one of the package's blocks
 /// received it after it was allocated, and so also sees this pointer set.
-static FUNCTIONS: AtomicPtr<Functions> = AtomicPtr::new(ptr::null_mut());
+static TABLE: AtomicPtr<Table> = AtomicPtr::new(ptr::null_mut());
 
 /// The global allocator for a Python extension module. What the module allocates then counts in the
 /// package's `stats()` and against its limit, and is returned by its `trim()`.
@@ -65,7 +68,7 @@ impl PythonAlloc {
         // SAFETY: the thread is attached, and the capsule of that name holds a static table.
         let table = unsafe { PyCapsule_Import(c"ndalloc._native._table".as_ptr(), 0).as_ref() };
         table
-            .inspect(|table| FUNCTIONS.store(table.functions, Relaxed))
+            .inspect(|&table| TABLE.store(ptr::from_ref(table).cast_mut(), Relaxed))
             .is_some()
     }
 }
@@ -73,7 +76,27 @@ impl PythonAlloc {
 #[inline]
 fn package() -> Option<&'static Functions> {
     // SAFETY: it is null, or a static of a module that is never unloaded.
-    unsafe { FUNCTIONS.load(Relaxed).as_ref() }
+    unsafe { TABLE.load(Relaxed).as_ref() }.map(|table| table.functions)
+}
+
+/// Rust aborts at a refusal, so `block` is granted after all if it is null. The package then raises
+/// `MemoryError` when the thread is back in Python.
+///
+/// # Safety
+/// The package is imported. `old` is null or its block, which the caller gives up on success.
+#[inline]
+unsafe fn or_granted(
+    block: *mut u8,
+    old: *mut u8,
+    size: usize,
+    align: usize,
+    zeroed: bool,
+) -> *mut u8 {
+    match block.is_null() {
+        // SAFETY: the table is set, and `old` is as the function requires.
+        true => unsafe { ((*TABLE.load(Relaxed)).grant)(old, size, align, zeroed) },
+        false => block,
+    }
 }
 
 /// The package's functions, or `None` if `block` came from the system's allocator before the
@@ -89,7 +112,11 @@ unsafe impl GlobalAlloc for PythonAlloc {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         match package() {
-            Some(package) => (package.aligned_alloc)(layout.align(), layout.size()),
+            // SAFETY: the package is imported.
+            Some(package) => unsafe {
+                let block = (package.aligned_alloc)(layout.align(), layout.size());
+                or_granted(block, ptr::null_mut(), layout.size(), layout.align(), false)
+            },
             // SAFETY: `layout` has a non-zero size, as `GlobalAlloc::alloc` requires.
             None => unsafe { System.alloc(layout) },
         }
@@ -103,7 +130,8 @@ unsafe impl GlobalAlloc for PythonAlloc {
             match package() {
                 None => System.alloc_zeroed(layout),
                 Some(package) if layout.align() <= CALLOC_ALIGN => {
-                    (package.calloc)(layout.size(), 1)
+                    let block = (package.calloc)(layout.size(), 1);
+                    or_granted(block, ptr::null_mut(), layout.size(), CALLOC_ALIGN, true)
                 }
                 Some(_) => {
                     let block = self.alloc(layout);
@@ -134,7 +162,10 @@ unsafe impl GlobalAlloc for PythonAlloc {
         // allocator that made it.
         unsafe {
             match owner(block) {
-                Some(package) => (package.aligned_realloc)(block, layout.align(), new_size),
+                Some(package) => {
+                    let new = (package.aligned_realloc)(block, layout.align(), new_size);
+                    or_granted(new, block, new_size, layout.align(), false)
+                }
                 None => System.realloc(block, layout, new_size),
             }
         }

@@ -26,6 +26,7 @@ from ndalloc._native import (
     empty,
     from_scalar,
     pinned_bytes,
+    pressure,
     reset_peak,
     set_cache_limit,
     set_helper_thread,
@@ -39,6 +40,7 @@ from ndalloc._native import (
     zeros,
 )
 from ndalloc._owns import owns
+from ndalloc._pressure import on_pressure
 from ndalloc._profile import profile
 from ndalloc._reach import reach
 from ndalloc._scope import scope
@@ -58,8 +60,10 @@ __all__ = [
     "install",
     "is_installed",
     "load_ipython_extension",
+    "on_pressure",
     "owns",
     "pinned_bytes",
+    "pressure",
     "profile",
     "reach",
     "reset_peak",

@@ -5,6 +5,7 @@ use std::ptr::{self, NonNull};
 use std::slice;
 
 use ndalloc::array::{Buffer, DType, MAX_DIMS};
+use ndalloc::entry::{self, Loadable};
 use ndalloc_abi::types::RawBuffer;
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::ffi::PyObject;
@@ -12,15 +13,18 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::construct::{empty, from_buffer, from_unfilled_buffer};
+use crate::interpreter::raising;
+use crate::limit;
 use crate::numpy::Array;
 
-/// The header's `struct ndalloc_table_`. Built modules read it, so add only at the end.
+/// The header's `struct ndalloc_table_`, and then what only `PythonAlloc` reads.
 #[repr(C)]
 struct Table {
     abi_version: u32,
     functions: *const *const c_void,
     buffer_to_ndarray: unsafe extern "C" fn(*mut RawBuffer) -> *mut PyObject,
     ndarray_empty: unsafe extern "C" fn(c_int, usize, *const usize, *mut *mut u8) -> *mut PyObject,
+    grant: unsafe extern "C" fn(*mut u8, usize, usize, bool) -> *mut u8,
 }
 
 // SAFETY: the table and the array that it points to are never written.
@@ -38,6 +42,7 @@ static TABLE: Table = Table {
     functions: FUNCTIONS.as_ptr(),
     buffer_to_ndarray,
     ndarray_empty,
+    grant,
 };
 
 pub(crate) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -46,6 +51,20 @@ pub(crate) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let capsule =
         unsafe { PyCapsule::new_with_pointer(module.py(), table, c"ndalloc._native._table") };
     module.setattr("_table", capsule?)
+}
+
+/// For `PythonAlloc`, after a refusal, at which Rust would abort. It resizes `block`, or makes a new
+/// one if that is null.
+///
+/// # Safety
+/// `align` is a power of two. `block` is null or a live block, which the caller gives up on success.
+unsafe extern "C" fn grant(block: *mut u8, size: usize, align: usize, zeroed: bool) -> *mut u8 {
+    limit::granted(size, || match (block.is_null(), zeroed) {
+        (true, false) => entry::allocate::<Loadable>(size, align),
+        (true, true) => entry::allocate_zeroed::<Loadable>(size, align),
+        // SAFETY: the block is the heap's, and the caller gives it up on success.
+        (false, _) => unsafe { entry::reallocate::<Loadable>(block, size, align) },
+    })
 }
 
 /// # Safety
@@ -57,7 +76,7 @@ unsafe extern "C" fn buffer_to_ndarray(buffer: *mut RawBuffer) -> *mut PyObject 
         Some(buffer) => unsafe {
             from_buffer(Python::assume_attached(), Buffer::from_ptr(buffer.cast()))
         },
-        None => crate::raising(|| Err(last_error())),
+        None => raising(|| Err(last_error())),
     }
 }
 
@@ -108,7 +127,7 @@ unsafe fn empty_by_buffer(dtype: c_int, ndim: usize, shape: *const usize) -> *mu
             Some(buffer) => {
                 from_unfilled_buffer(Python::assume_attached(), Buffer::from_ptr(buffer.cast()))
             }
-            None => crate::raising(|| Err(last_error())),
+            None => raising(|| Err(last_error())),
         }
     }
 }

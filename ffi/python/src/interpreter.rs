@@ -1,4 +1,4 @@
-//! What an allocator may ask of the interpreter: on any thread, with or without the GIL.
+//! What code that C calls may ask of the interpreter, on any thread, with or without the GIL.
 
 use std::mem::transmute;
 use std::ptr::NonNull;
@@ -112,4 +112,19 @@ pub(crate) fn is_attached() -> bool {
 pub(crate) fn if_attached<T>(call: impl FnOnce(Python<'_>) -> T) -> Option<T> {
     // SAFETY: the thread is attached.
     is_attached().then(|| unsafe { Python::attach_unchecked(call) })
+}
+
+/// Runs `make` for a caller in C, to whom an error is null with the exception set.
+#[inline(never)]
+pub(crate) fn raising(make: impl FnOnce() -> PyResult<*mut ffi::PyObject>) -> *mut ffi::PyObject {
+    // SAFETY: the interpreter is running, since it called us. The checked `attach` would refuse
+    // during shutdown, when a `__del__` may still make arrays.
+    unsafe {
+        Python::attach_unchecked(|py| {
+            make().unwrap_or_else(|error| {
+                error.restore(py);
+                std::ptr::null_mut()
+            })
+        })
+    }
 }

@@ -51,7 +51,8 @@ mod _native {
         settings::{set_cache_limit, set_helper_thread, set_huge_pages, set_idle_time, set_limit},
         small::{add_short_cuts, allow_short_cuts, patch::short_cuts_taken, short_cut_obstacle},
         stats::{
-            Stats, owns_address, owns_array, pinned_bytes, reset_peak, resident_bytes, stats, trim,
+            Stats, owns_address, owns_array, pinned_bytes, pressure, reset_peak, resident_bytes,
+            stats, trim,
         },
     };
 
@@ -70,7 +71,7 @@ mod _native {
     }
 }
 
-/// Our statics hold the main interpreter's objects, and in a subinterpreter [`raising`] would
+/// Our statics hold the main interpreter's objects, and in a subinterpreter [`interpreter::raising`] would
 /// deadlock on the GIL. CPython itself refuses the import only if the subinterpreter has its own GIL.
 fn refuse_subinterpreter(_: Python<'_>) -> PyResult<()> {
     // SAFETY: the thread is attached, so it has an interpreter.
@@ -80,20 +81,5 @@ fn refuse_subinterpreter(_: Python<'_>) -> PyResult<()> {
         _ => Err(PyImportError::new_err(
             "ndalloc cannot be loaded in a subinterpreter",
         )),
-    }
-}
-
-/// Runs `make` for a caller in C, to whom an error is null with the exception set.
-#[inline(never)]
-fn raising(make: impl FnOnce() -> PyResult<*mut pyo3::ffi::PyObject>) -> *mut pyo3::ffi::PyObject {
-    // SAFETY: the interpreter is running, since it called us. The checked `attach` would refuse
-    // during shutdown, when a `__del__` may still make arrays.
-    unsafe {
-        Python::attach_unchecked(|py| {
-            make().unwrap_or_else(|error| {
-                error.restore(py);
-                std::ptr::null_mut()
-            })
-        })
     }
 }

@@ -7,15 +7,13 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::numpy::Release;
-
-/// A [`Release`] has no patch number, so 2.0.2 gets the spare byte too.
-const FIRST_WITHOUT_FAULT: Release = (2, 1);
+/// We do not read the patch number, so 2.0.2 gets the spare byte too.
+const FIRST_WITHOUT_FAULT: (u32, u32) = (2, 1);
 
 /// It is set before NumPy gets a handler of ours, and guards no other memory.
 static SPARE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
-pub(crate) fn suit(release: Release) {
+pub(crate) fn suit(release: (u32, u32)) {
     // Guards keep blocks apart already, and must start right after the data.
     if release < FIRST_WITHOUT_FAULT && !ndalloc::entry::guards_blocks() {
         SPARE_BYTES.store(1, Relaxed);

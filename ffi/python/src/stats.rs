@@ -122,6 +122,12 @@ pub(crate) fn stats(py: Python<'_>) -> Stats {
     Stats::of(stats, ndalloc::entry::limit(), resident_bytes())
 }
 
+/// Return how full the process is: 0 is empty, and 1 is at ndalloc's limit or the container's.
+#[pyfunction]
+pub(crate) fn pressure() -> f64 {
+    ndalloc::pressure()
+}
+
 /// How much of `stats().cached_bytes` shares its pages with live blocks, so that `trim()` cannot return it.
 #[pyfunction]
 pub(crate) fn pinned_bytes(py: Python<'_>) -> usize {

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import pickle
+import queue
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -198,3 +199,28 @@ def test_large_objects_outlive_tracers_and_profiles():
         data += bytes(MIB)
     tracemalloc.stop()
     assert [ndalloc.owns(data) for data in (older, traced, ours)] == [False, False, True]
+
+
+@not_on_windows
+@isolated("-W", "ignore")
+def test_pressure_is_announced_in_time_to_evict_also_in_a_forked_child():
+    ndalloc.install("numpy")
+    ndalloc.set_limit(100 * MIB)
+    cache, heard = [], queue.SimpleQueue()
+    stop = ndalloc.on_pressure(lambda pressure: (cache.clear(), heard.put(pressure)))
+
+    def fill():
+        cache.append(np.ones(70 * MIB, np.uint8))
+        time.sleep(0.05)
+        assert heard.empty()
+        cache.append(np.empty(15 * MIB, np.uint8))
+        return 0.85 <= heard.get(timeout=60) < 0.9 and ndalloc.pressure() < 0.8
+
+    assert fill() and fill()
+    if not (child := os.fork()):
+        os._exit(not fill())
+    assert os.waitpid(child, 0)[1] == 0
+    stop()
+    cache.append(np.empty(90 * MIB, np.uint8))
+    time.sleep(0.1)
+    assert heard.empty()

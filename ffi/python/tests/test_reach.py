@@ -81,7 +81,7 @@ def test_reach_notices_an_import_that_went_past_us():
 @only_with_glibc
 def test_reach_says_whether_python_is_served():
     source = (
-        "import numpy, ndalloc; r = ndalloc.reach(); print(r['numpy'].served, r['python'].served)"
+        "import numpy, ndalloc; print(*(ndalloc.reach()[n].served for n in ['numpy', 'python']))"
     )
     for options in [], ["--malloc"]:
         assert output(*RUN, *options, "-c", source) == f"True {not FREE_THREADED}"

@@ -41,10 +41,11 @@ def test_stats_trim_and_the_limit_see_the_module(folder, variables):
         assert ndalloc.stats().live_bytes >= before + 24 * MB
 
         ndalloc.set_limit(ndalloc.stats().live_bytes + 50 * MB)
-        try:
-            numbers.repeat(1, 20 * MB)
-        except MemoryError as error:
-            print(error)
+        for grow in lambda: series.Series(20 * MB), lambda: numbers.repeat(0, 20 * MB):
+            try:
+                grow()
+            except MemoryError as error:
+                print(str(error)[:15])
         assert numbers.total() == 4 * MB
 
         del numbers
@@ -52,7 +53,7 @@ def test_stats_trim_and_the_limit_see_the_module(folder, variables):
         assert ndalloc.stats().live_bytes < before + MB
     """
     printed = run_python(source, PYTHONPATH=folder, **variables)
-    assert printed == "no room for 20000000 more numbers\n"
+    assert printed == "ndalloc's limit\n" * 2
 
 
 def test_without_the_package_the_import_fails_and_can_be_tried_again(folder):

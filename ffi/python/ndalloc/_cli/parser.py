@@ -7,9 +7,10 @@ the exit status.
 import argparse
 from collections.abc import Sequence
 
-from ndalloc import __version__, _children
+from ndalloc import _children
 from ndalloc._cli import compare, kernel, profile, run
 from ndalloc._cli.program import UsageError
+from ndalloc._native import __version__
 
 COMMANDS = {"run": run, "compare": compare, "profile": profile, "kernel": kernel}
 

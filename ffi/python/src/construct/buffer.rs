@@ -12,6 +12,7 @@ use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 
 use super::owning;
+use crate::interpreter::raising;
 use crate::numpy::flag;
 use crate::small::dtypes::Dtype;
 use crate::small::known::{Known, known};
@@ -55,7 +56,7 @@ pub(crate) fn empty(py: Python<'_>, dtype: DType, shape: &[isize]) -> Option<*mu
 #[inline(always)]
 pub(crate) fn from_buffer(py: Python<'_>, buffer: Buffer) -> *mut PyObject {
     let Some(dtype) = ready_dtype(buffer.dtype()) else {
-        return crate::raising(|| numpy_dtype(py, buffer.dtype()).map(|_| from_buffer(py, buffer)));
+        return raising(|| numpy_dtype(py, buffer.dtype()).map(|_| from_buffer(py, buffer)));
     };
     // If nobody else has the data, the array takes the block, and is like one that NumPy made.
     if buffer.is_sole_block() && dtype.size as usize == buffer.dtype().size() {
@@ -76,14 +77,14 @@ pub(crate) fn from_buffer(py: Python<'_>, buffer: Buffer) -> *mut PyObject {
             }
         }
     }
-    crate::raising(|| sharing(py, dtype, buffer, None))
+    raising(|| sharing(py, dtype, buffer, None))
 }
 
 /// As [`from_buffer`], but the array is contiguous even where NumPy's items are the smaller. The
 /// buffer is new and in C order, and its elements are not set.
 #[cold]
 pub(crate) fn from_unfilled_buffer(py: Python<'_>, buffer: Buffer) -> *mut PyObject {
-    crate::raising(|| {
+    raising(|| {
         let (dtype, size) = (
             numpy_dtype(py, buffer.dtype())?,
             buffer.dtype().size() as isize,

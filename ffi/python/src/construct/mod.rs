@@ -14,6 +14,7 @@ use pyo3::ffi::{self, PyObject};
 use pyo3::intern;
 use pyo3::prelude::*;
 
+use crate::interpreter::raising;
 use crate::numpy::Array;
 use crate::numpy::flag::WRITEABLE;
 use crate::small::call::{Call, flag};
@@ -85,7 +86,7 @@ unsafe extern "C" fn entry<const WHICH: usize>(
     // functions are built-in ones that take such a call.
     unsafe {
         let (Some(known), Some(general)) = (Known::if_ready(), GENERAL.get()) else {
-            return crate::raising(|| {
+            return raising(|| {
                 prepare(Python::assume_attached())
                     .map(|()| entry::<WHICH>(std::ptr::null_mut(), values, count, names))
             });

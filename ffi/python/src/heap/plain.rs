@@ -6,20 +6,19 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::mem::transmute;
 use std::ptr;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, Ordering::*};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use pyo3::exceptions::PyRuntimeError;
 use pyo3::ffi::{self, PyObject, PyTypeObject};
 use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::numpy::{Array, NumPy};
+use crate::small::object::TypeField;
+use crate::small::patch::{Original, Patch};
 
-/// The two functions that were in the type. They are set before ours are installed.
-static STOCK: OnceLock<(ffi::allocfunc, ffi::freefunc)> = OnceLock::new();
+static STOCK_ALLOCATE: Original = Original::new();
+static STOCK_FREE: Original = Original::new();
 
 thread_local! {
     /// The last array that this thread made. Any thread may have freed it since.
@@ -34,7 +33,7 @@ fn witness(array: *mut PyObject) -> &'static AtomicPtr<PyObject> {
 
 unsafe extern "C" fn allocate(kind: *mut PyTypeObject, items: isize) -> *mut PyObject {
     // SAFETY: the type's own function gets the arguments that were meant for it.
-    let array = unsafe { STOCK.wait().0(kind, items) };
+    let array = unsafe { STOCK_ALLOCATE.get::<ffi::allocfunc>()(kind, items) };
     witness(array).store(array, Relaxed);
     NEWEST.set(array);
     array
@@ -43,41 +42,18 @@ unsafe extern "C" fn allocate(kind: *mut PyTypeObject, items: isize) -> *mut PyO
 unsafe extern "C" fn free(array: *mut c_void) {
     let _ = witness(array.cast()).compare_exchange(array.cast(), ptr::null_mut(), Relaxed, Relaxed);
     // SAFETY: the type's own function gets the argument that was meant for it.
-    unsafe { STOCK.wait().1(array) }
+    unsafe { STOCK_FREE.get::<ffi::freefunc>()(array) }
 }
 
 /// Wraps the two functions for good, unless they are wrapped already.
-pub(super) fn watch_new_arrays(numpy: &NumPy) -> PyResult<()> {
-    // Their places among the words that follow a type's header.
-    const TP_ALLOC: usize = 35;
-    const TP_FREE: usize = 37;
-    if STOCK.get().is_some() {
-        return Ok(());
-    }
-    let kind = numpy.array_type.as_ptr();
-    // SAFETY: `ndarray` is a static type, which has that many words. They are written only if they
-    // hold the two functions, and ours pass every call on. `free` goes first, so that it sees the
-    // end of each array that `allocate` notes.
+pub(super) fn watch_new_arrays(numpy: &NumPy) {
+    let kind = numpy.array_type.as_ptr().cast();
+    // SAFETY: `ndarray` is a static type, and each function has the type of its field. `free` goes
+    // first, so that it sees the end of each array that `allocate` notes.
     unsafe {
-        let words = kind.cast::<ffi::PyVarObject>().add(1).cast::<*mut c_void>();
-        let places = [TP_ALLOC, TP_FREE].map(|place| AtomicPtr::from_ptr(words.add(place)));
-        let stock =
-            [ffi::Py_tp_alloc, ffi::Py_tp_free].map(|id| ffi::PyType_GetSlot(kind.cast(), id));
-        if places.map(|place| place.load(Relaxed)) != stock {
-            return Err(PyRuntimeError::new_err(
-                "this Python's types are not laid out as expected",
-            ));
-        }
-        let functions = (
-            transmute::<*mut c_void, ffi::allocfunc>(stock[0]),
-            transmute::<*mut c_void, ffi::freefunc>(stock[1]),
-        );
-        if STOCK.set(functions).is_ok() {
-            places[1].store(free as _, Release);
-            places[0].store(allocate as _, Release);
-        }
+        Patch::of_type(kind, TypeField::Free, &STOCK_FREE, free as _).switch(true);
+        Patch::of_type(kind, TypeField::Alloc, &STOCK_ALLOCATE, allocate as _).switch(true);
     }
-    Ok(())
 }
 
 /// False if we cannot tell: for a workspace, an instance of a subclass, or an array that is being unpickled.

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use super::Heap;
+use super::class::Heap;
 use super::handler::capsule_for;
 use super::source::Source;
 use crate::context::Variable;

@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use ndalloc::entry::{self, Loadable};
 use ndalloc::heap_entry;
 
+use super::class::Heap;
 use crate::limit::{self, Caller, Cap, PROCESS};
 
 pub(super) struct Source {
@@ -41,7 +42,7 @@ impl Request {
 }
 
 impl Source {
-    pub fn new(heap: &super::Heap) -> Arc<Self> {
+    pub fn new(heap: &Heap) -> Arc<Self> {
         Arc::new(Self {
             heap: heap.heap.clone(),
             cap: heap.cap.clone(),

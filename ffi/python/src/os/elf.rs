@@ -1,14 +1,15 @@
 //! On Linux with glibc: finding a loaded library's symbols, and redirecting the calls that it makes
 //! through its GOT.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::{self, NonNull};
-use std::slice;
 use std::sync::atomic::{AtomicUsize, Ordering::*};
 
-use libc::{Elf64_Phdr, Elf64_Sym};
+use libc::Elf64_Sym;
+use plt_rs::DynamicLibrary;
 
 pub(crate) const CAN_REDIRECT: bool = true;
 
@@ -47,7 +48,7 @@ pub(crate) fn symbol_size(address: usize) -> Option<usize> {
 }
 
 /// Whether one of the nearest callers on this thread's stack lies in `code`.
-pub(crate) fn is_called_from(code: &std::ops::Range<usize>) -> bool {
+pub(crate) fn is_called_from(code: &Range<usize>) -> bool {
     let mut callers = [ptr::null_mut(); 24];
     // SAFETY: the call writes at most that many addresses.
     unsafe { libc::backtrace(callers.as_mut_ptr(), callers.len() as c_int) };
@@ -65,29 +66,6 @@ fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
-/// `Elf64_Dyn`.
-#[repr(C)]
-struct Dynamic {
-    tag: i64,
-    value: usize,
-}
-
-/// `Elf64_Rela`, on a little-endian machine.
-#[repr(C)]
-struct Relocation {
-    offset: usize,
-    kind: u32,
-    symbol: u32,
-    addend: isize,
-}
-
-const DT_PLTRELSZ: i64 = 2;
-const DT_STRTAB: i64 = 5;
-const DT_SYMTAB: i64 = 6;
-const DT_RELA: i64 = 7;
-const DT_RELASZ: i64 = 8;
-const DT_JMPREL: i64 = 23;
-
 /// `GLOB_DAT` and `JUMP_SLOT`: the relocations that fill the GOT.
 const GOT_KINDS: [u32; 2] = if cfg!(target_arch = "aarch64") {
     [1025, 1026]
@@ -96,10 +74,7 @@ const GOT_KINDS: [u32; 2] = if cfg!(target_arch = "aarch64") {
 };
 
 /// A loaded object's global offset table, through which it calls exported functions.
-pub(crate) struct Got {
-    base: usize,
-    segments: &'static [Elf64_Phdr],
-}
+pub(crate) struct Got(DynamicLibrary<'static>);
 
 impl Got {
     /// That of the object in which `address` lies.
@@ -107,66 +82,15 @@ impl Got {
     /// # Safety
     /// That object is never unloaded.
     pub unsafe fn of(address: usize) -> Option<Self> {
-        unsafe extern "C" fn visit(
-            object: *mut libc::dl_phdr_info,
-            _: usize,
-            search: *mut c_void,
-        ) -> c_int {
-            // SAFETY: the loader passes a valid description, and the pair that `of` gave it.
-            let (object, (address, found)) =
-                unsafe { (&*object, &mut *search.cast::<(usize, Option<Got>)>()) };
-            let got = Got {
-                base: object.dlpi_addr as usize,
-                // SAFETY: the program headers stay mapped while the object is loaded. We keep only
-                // those of the object at `address`, which is never unloaded.
-                segments: unsafe {
-                    slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into())
-                },
-            };
-            *found = got.lies_in(libc::PT_LOAD, *address).then_some(got);
-            found.is_some().into()
-        }
-        let mut search: (usize, Option<Self>) = (address, None);
-        // SAFETY: `visit` expects this pair, which outlives the call.
-        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-        search.1
-    }
-
-    fn ranges(&self, kind: u32) -> impl Iterator<Item = std::ops::Range<usize>> {
-        let of_kind = self.segments.iter().filter(move |each| each.p_type == kind);
-        of_kind.map(|segment| {
-            let start = self.base.wrapping_add(segment.p_vaddr as usize);
-            start..start + segment.p_memsz as usize
-        })
-    }
-
-    fn lies_in(&self, kind: u32, address: usize) -> bool {
-        self.ranges(kind).any(|range| range.contains(&address))
-    }
-
-    fn dynamic(&self, tag: i64) -> Option<usize> {
-        let section = self.ranges(libc::PT_DYNAMIC).next()?;
-        let count = section.len() / size_of::<Dynamic>();
-        // SAFETY: the segment is mapped, and is an array of these.
-        let entries = unsafe { slice::from_raw_parts(section.start as *const Dynamic, count) };
-        let mut used = entries.iter().take_while(|entry| entry.tag != 0);
-        Some(used.find(|entry| entry.tag == tag)?.value)
-    }
-
-    /// glibc turns these offsets into addresses, except in a section that is read-only.
-    fn table<T>(&self, tag: i64) -> Option<*const T> {
-        let address = self.dynamic(tag)?;
-        self.lies_in(libc::PT_LOAD, address)
-            .then_some(address as *const T)
-    }
-
-    fn relocations(&self, table: i64, size: i64) -> &'static [Relocation] {
-        let (Some(first), Some(bytes)) = (self.table(table), self.dynamic(size)) else {
-            return &[];
+        // SAFETY: `Dl_info` is pointers, which may be null, and the call only fills it in.
+        let base = unsafe {
+            let mut info: libc::Dl_info = std::mem::zeroed();
+            libc::dladdr(address as _, &mut info);
+            NonNull::new(info.dli_fbase)?.addr().get()
         };
-        // SAFETY: the dynamic section gives this address and size, and the loader has already read
-        // the table there.
-        unsafe { slice::from_raw_parts(first, bytes / size_of::<Relocation>()) }
+        let object =
+            (plt_rs::collect_modules().into_iter()).find(|object| object.addr() == base)?;
+        DynamicLibrary::initialize(object).ok().map(Self)
     }
 
     /// The slots through which the object calls `name`, if each leads to `function` now.
@@ -174,19 +98,17 @@ impl Got {
     /// A slot that leads elsewhere has been redirected by a profiler, or has yet to be bound
     /// lazily. In both cases someone else could overwrite what we store.
     pub fn slots(&self, name: &CStr, function: usize) -> Option<Vec<Slot>> {
-        let symbols = self.table::<Elf64_Sym>(DT_SYMTAB)?;
-        let names = self.table::<c_char>(DT_STRTAB)?;
-        // SAFETY: a relocation's symbol is in the symbol table, and its name in the string table.
-        let is_wanted = |relocation: &&Relocation| unsafe {
-            let symbol = symbols.add(relocation.symbol as usize);
-            GOT_KINDS.contains(&relocation.kind)
-                && CStr::from_ptr(names.add((*symbol).st_name as usize)) == name
-        };
-        let slots: Vec<_> = [(DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ)]
+        let (symbols, names) = (self.0.symbols()?, self.0.string_table());
+        let slots: Vec<_> = [self.0.addend_relocs(), self.0.plt_rela()]
             .into_iter()
-            .flat_map(|(table, size)| self.relocations(table, size))
-            .filter(is_wanted)
-            .map(|relocation| self.slot(self.base.wrapping_add(relocation.offset)))
+            .flatten()
+            .flat_map(|table| table.entries())
+            .filter(|relocation| GOT_KINDS.contains(&relocation.symbol_type()))
+            .filter(|relocation| {
+                let found = symbols.resolve_name(relocation.symbol_index() as usize, names);
+                found.is_some_and(|found| found.as_bytes() == name.to_bytes())
+            })
+            .map(|relocation| self.slot(self.0.base_addr() + relocation.r_offset as usize))
             .collect();
         let is_bound = |slot: &Slot| slot.word.load(Relaxed) == function;
         (!slots.is_empty() && slots.iter().all(is_bound)).then_some(slots)
@@ -196,9 +118,13 @@ impl Got {
         let page_of = |address: usize| address - address % page_size();
         // The loader rounds both ends of the RELRO segment down, so a partly covered last page
         // stays writable.
-        let mut protected = self.ranges(libc::PT_GNU_RELRO);
-        let is_protected =
-            protected.any(|range| (page_of(range.start)..page_of(range.end)).contains(&address));
+        let headers = self.0.library().program_headers();
+        let is_protected = headers
+            .filter(|it| it.header_type() == libc::PT_GNU_RELRO)
+            .any(|it| {
+                let start = self.0.base_addr() + it.virtual_addr();
+                (page_of(start)..page_of(start + it.memory_size())).contains(&address)
+            });
         Slot {
             // SAFETY: a slot is an aligned word that lasts as long as the object.
             word: unsafe { AtomicUsize::from_ptr(address as *mut usize) },

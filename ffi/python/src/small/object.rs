@@ -42,7 +42,7 @@ pub(crate) type Vectorcall = unsafe extern "C" fn(
 
 /// The places of a type object's fields, in words after its head.
 #[derive(Clone, Copy)]
-pub(super) enum TypeField {
+pub(crate) enum TypeField {
     BasicSize = 1,
     Dealloc = 3,
     VectorcallOffset = 4,
@@ -53,6 +53,7 @@ pub(super) enum TypeField {
     #[cfg(not(Py_GIL_DISABLED))]
     IterNext = 25,
     Alloc = 35,
+    Free = 37,
 }
 
 impl TypeField {

@@ -33,7 +33,7 @@ impl Original {
     }
 }
 
-pub(super) struct Patch {
+pub(crate) struct Patch {
     place: &'static AtomicUsize,
     original: &'static Original,
     ours: usize,

@@ -17,7 +17,7 @@ impl Series {
         Self(vec![0.0; length])
     }
 
-    /// Rust aborts when an allocation fails, so a large one asks first: the limit may refuse it.
+    /// Rust aborts if the system has no memory, so a size from the user asks first.
     fn repeat(&mut self, py: Python<'_>, value: f64, count: usize) -> PyResult<()> {
         let refused = |_| PyMemoryError::new_err(format!("no room for {count} more numbers"));
         self.0.try_reserve(count).map_err(refused)?;
