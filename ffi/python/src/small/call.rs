@@ -106,7 +106,7 @@ impl<'a> Call<'a> {
 
     /// The arguments of a call that has exactly `N`, and no keywords.
     #[inline(always)]
-    pub fn exactly<const N: usize>(self) -> Option<[Object<'a>; N]> {
+    pub fn exactly<const N: usize>(self) -> Option<&'a [Object<'a>; N]> {
         self.positional
             .try_into()
             .ok()

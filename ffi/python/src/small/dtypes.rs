@@ -20,13 +20,25 @@ const UNUSUAL: &str = "egG";
 /// NumPy's type numbers for those are all less than this.
 const NUMBERS: usize = 24;
 
-/// NumPy's `PyArray_Descr`, as far as it is the same in every release.
+/// NumPy's `PyArray_Descr`, up to its flags.
 #[repr(C)]
 struct Descr {
     object: PyObject,
     scalar_type: *mut PyTypeObject,
     characters: [u8; 4],
     number: c_int,
+    /// From NumPy 2 on.
+    flags: u64,
+}
+
+/// Whether items of this dtype must be cleared before their memory is freed.
+///
+/// # Safety
+/// `descr` is a live dtype of NumPy 2.
+#[inline(always)]
+pub(super) unsafe fn holds_references(descr: *mut PyObject) -> bool {
+    // SAFETY: such a dtype has this field. The bit is `NPY_ITEM_REFCOUNT`.
+    unsafe { (*descr.cast::<Descr>()).flags & 1 != 0 }
 }
 
 pub(super) type Cast = unsafe extern "C" fn(

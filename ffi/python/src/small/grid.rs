@@ -3,107 +3,124 @@
 use super::call::require;
 use super::dtypes::Dtype;
 use super::make::NewArray;
-use super::view::{Axes, MOST_AXES, MOST_ITEMS, View};
+use super::view::{MOST_ITEMS, View};
 
 /// Three inputs and an output.
 pub(super) const MOST_OPERANDS: usize = 4;
 
-pub(super) struct Grid {
-    pub shape: Axes,
+/// Evaluates `$body` with the constant `$rank` set to the largest rank among some views, so that
+/// its loops over the axes are unrolled.
+macro_rules! with_rank {
+    ($views:expr, |$rank:ident| $body:expr) => {
+        match $views.iter().fold(0, |most, view| view.rank().max(most)) {
+            0 => {
+                const $rank: usize = 0;
+                $body
+            }
+            1 => {
+                const $rank: usize = 1;
+                $body
+            }
+            2 => {
+                const $rank: usize = 2;
+                $body
+            }
+            3 => {
+                const $rank: usize = 3;
+                $body
+            }
+            _ => {
+                const $rank: usize = $crate::small::view::MOST_AXES;
+                $body
+            }
+        }
+    };
+}
+pub(super) use with_rank;
+
+/// `R` is the number of axes.
+pub(super) struct Grid<const R: usize> {
+    pub shape: [isize; R],
     pub count: isize,
     /// The axes, innermost first.
-    order: [usize; MOST_AXES],
-    /// For each operand, its stride along each axis. The rest are 0.
-    strides: [[isize; MOST_AXES]; MOST_OPERANDS],
+    order: [usize; R],
+    /// For each operand, its stride along each axis, or 0 where it does not move.
+    strides: [[isize; R]; MOST_OPERANDS],
 }
 
-impl Grid {
-    /// None unless the operands broadcast to a small shape that has items.
+impl<const R: usize> Grid<R> {
     #[inline(always)]
-    pub fn new(operands: &[View<'_>]) -> Option<Self> {
-        let rank = operands.iter().map(|view| view.rank()).max()?;
-        let mut shape = Axes::of(std::iter::repeat_n((1, 0), rank))?;
-        for view in operands {
-            for (length, &own) in shape
-                .shape_mut()
-                .iter_mut()
-                .rev()
-                .zip(view.shape.iter().rev())
-            {
-                require((1..=MOST_ITEMS).contains(&own))?;
-                *length = own.max(*length);
-            }
+    pub fn new() -> Self {
+        Self {
+            shape: [1; R],
+            count: 1,
+            order: std::array::from_fn(|place| R - 1 - place),
+            strides: [[0; R]; MOST_OPERANDS],
         }
-        let count = shape.shape().iter().try_fold(1, |count, length| {
-            Some(count * length).filter(|&count| count <= MOST_ITEMS)
-        })?;
-        let order = std::array::from_fn(|place| rank.saturating_sub(place + 1));
-        let mut grid = Self {
-            shape,
-            count,
-            order,
-            strides: Default::default(),
-        };
-        for (strides, view) in grid.strides.iter_mut().zip(operands) {
-            *strides = view.strides_over(shape.shape())?;
-        }
-        grid.sort(operands.len());
-        Some(grid)
     }
 
-    /// An axis moves inside another only if every operand that moves along both takes shorter steps
-    /// along it. So C order wins when the operands disagree.
+    /// Declines unless the operands still broadcast to a small shape that has items.
     #[inline(always)]
-    fn sort(&mut self, operands: usize) {
-        for from in 1..self.shape.shape().len() {
+    pub fn add(&mut self, operand: usize, view: &View<'_>) -> Option<()> {
+        for axis in 0..R {
+            let Some(own) = (axis + view.rank()).checked_sub(R) else {
+                continue;
+            };
+            let length = view.shape[own];
+            if length != 1 {
+                if self.shape[axis] == 1 {
+                    require((1..=MOST_ITEMS).contains(&length))?;
+                    (self.shape[axis], self.count) = (length, self.count * length);
+                }
+                require(self.shape[axis] == length && self.count <= MOST_ITEMS)?;
+                self.strides[operand][axis] = view.strides[own];
+            }
+        }
+        Some(())
+    }
+
+    /// Orders the axes, once all the operands are in. An axis moves inside another only if every
+    /// operand that moves along both takes shorter steps along it. So C order wins a disagreement.
+    #[inline(always)]
+    pub fn sort(&mut self) {
+        for from in 1..R {
             let (axis, mut to) = (self.order[from], from);
             for place in (0..from).rev() {
-                let pairs = self.strides[..operands]
-                    .iter()
-                    .map(|all| (all[axis], all[self.order[place]]));
-                let votes = pairs.filter(|&(own, other)| own != 0 && other != 0);
-                match votes
-                    .map(|(own, other)| own.unsigned_abs() < other.unsigned_abs())
-                    .min()
-                {
-                    Some(true) => to = place,
-                    Some(false) => break,
-                    None => {}
+                let (mut is_shorter, mut is_longer) = (false, false);
+                for strides in &self.strides {
+                    let (own, other) = (
+                        strides[axis].unsigned_abs(),
+                        strides[self.order[place]].unsigned_abs(),
+                    );
+                    is_shorter |= own != 0 && own < other;
+                    is_longer |= other != 0 && other <= own;
+                }
+                match (is_shorter, is_longer) {
+                    (_, true) => break,
+                    (true, _) => to = place,
+                    _ => {}
                 }
             }
-            if to != from {
-                self.order[to..=from].rotate_right(1);
-            }
+            (to..from)
+                .rev()
+                .for_each(|place| self.order.swap(place, place + 1));
         }
-    }
-
-    #[inline(always)]
-    fn order(&self) -> impl DoubleEndedIterator<Item = usize> {
-        self.order[..self.shape.shape().len()].iter().copied()
-    }
-
-    /// The length of each axis that is longer than 1, and the axis, innermost first.
-    #[inline(always)]
-    fn long_axes(&self) -> impl Iterator<Item = (isize, usize)> {
-        self.order()
-            .map(|axis| (self.shape.shape()[axis], axis))
-            .filter(|&(length, _)| length > 1)
     }
 
     /// The step from each item of an operand to the next, and for how many items it holds.
     #[inline(always)]
     pub fn run(&self, operand: usize) -> (isize, isize) {
-        let (strides, mut axes) = (&self.strides[operand], self.long_axes());
-        let Some((mut count, first)) = axes.next() else {
-            return (0, 1);
-        };
-        for (length, axis) in axes {
-            if strides[axis] != strides[first].wrapping_mul(count) {
+        let (mut step, mut count) = (0, 1);
+        for axis in self.order {
+            let (length, stride) = (self.shape[axis], self.strides[operand][axis]);
+            if count == 1 {
+                step = stride;
+            } else if length > 1 && stride != step.wrapping_mul(count) {
                 break;
             }
             count *= length;
         }
-        (strides[first], count)
+        (step, count)
     }
 
     /// Whether NumPy would copy the operands whose runs are short into buffers, and call its loop
@@ -111,8 +128,8 @@ impl Grid {
     #[inline(always)]
     pub fn is_one_call(&self, runs: &[(isize, isize)]) -> bool {
         let (mut count, mut best) = (1, (1, 1));
-        for (length, _) in self.long_axes() {
-            count *= length;
+        for axis in self.order {
+            count *= self.shape[axis];
             let cost = 1 + runs.iter().filter(|run| run.1 < count).count() as isize;
             if cost * best.1 <= best.0 * count {
                 best = (cost, count);
@@ -124,15 +141,11 @@ impl Grid {
     /// A new array whose items lie in the order of visiting.
     #[inline(always)]
     pub fn new_array(&self, dtype: &'static Dtype) -> Option<NewArray> {
-        NewArray::in_order(
-            dtype,
-            self.shape.shape(),
-            &self.order[..self.shape.shape().len()],
-        )
+        NewArray::in_order(dtype, &self.shape, &self.order)
     }
 
     /// The broadcast items of `view`, in the order of visiting.
-    #[inline]
+    #[inline(always)]
     pub fn buffer(&self, view: View<'_>) -> Option<NewArray> {
         let buffer = self.new_array(view.dtype)?;
         buffer.view()?.copy_from(view)?;

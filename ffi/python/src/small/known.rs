@@ -150,7 +150,7 @@ impl Known {
 
     /// Clears the floating-point flags, and returns those that were set.
     #[inline(always)]
-    fn take_flags(&self) -> c_int {
+    pub(super) fn take_flags(&self) -> c_int {
         if !crate::os::may_have_float_flags() {
             return 0;
         }

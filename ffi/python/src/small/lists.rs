@@ -14,11 +14,12 @@ use ndalloc::entry;
 use pyo3::ffi::{self, PyObject, PyTypeObject};
 
 use super::call::require;
+use super::dtypes::holds_references;
 use super::known::known;
 use super::object::{Object, Owned};
 use super::patch::Original;
 use super::view::{CONTIGUOUS, MOST_AXES};
-use crate::handler::data_align;
+use crate::handler::{HEAP, data_align};
 use crate::numpy::{Array, flag};
 use crate::spacing::spaced;
 
@@ -215,7 +216,29 @@ pub(super) unsafe extern "C" fn dealloc_array(object: *mut PyObject) {
     // SAFETY: CPython calls this with an array, maybe of a subclass, that nothing refers to.
     unsafe {
         if keep_array(object.cast()).is_none() {
+            free_data(&mut *object.cast());
             ARRAY_DEALLOC.get::<ffi::destructor>()(object);
+        }
+    }
+}
+
+/// Frees the data of an array that is not kept. NumPy would first look its handler up and tell
+/// tracemalloc, and what this saves pays for the short cuts that decline.
+///
+/// # Safety
+/// `array` is dead.
+#[inline(always)]
+unsafe fn free_data(array: &mut Array) {
+    let is_ours = array.handler == known().numpy.default_capsule.as_ptr() && is_on();
+    // SAFETY: while the lists are on, the default handler is `HEAP`. NumPy frees no null data. Only
+    // NumPy's own handler reads the size, and with this one it frees the block at once.
+    unsafe {
+        if is_ours
+            && array.flags & flag::OWNS_DATA != 0
+            && array.base.is_null()
+            && !holds_references(array.dtype)
+        {
+            (HEAP.free)(HEAP.context, std::mem::take(&mut array.data), usize::MAX);
         }
     }
 }

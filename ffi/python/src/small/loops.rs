@@ -2,6 +2,8 @@
 
 use std::ffi::{c_char, c_int, c_void};
 use std::hash::BuildHasher;
+use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::{ptr, slice};
 
@@ -19,6 +21,20 @@ use super::operand::Class;
 
 /// NumPy lets other threads run during a loop over more items than this.
 const MOST_WITH_GIL: isize = 500;
+
+/// IEEE 754's basic operations set a flag only with a NaN, or a result at an end of the range. For
+/// each, this has the least exponent of a `float64` that is not at the low end. The first three
+/// cannot underflow.
+const BASIC: [(&str, u64); 6] = [
+    ("add", 0),
+    ("subtract", 0),
+    ("sqrt", 0),
+    ("multiply", 2),
+    ("square", 2),
+    ("divide", 2),
+];
+/// Looking at this many results takes less time than reading the floating-point flags.
+const MOST_LOOKED_AT: isize = 16;
 
 /// NumPy's `PyUFuncObject`.
 #[repr(C)]
@@ -84,6 +100,8 @@ pub(super) struct Loop {
     origin: (*const usize, usize),
     /// Another library's loop may do more than compute, such as warn.
     is_numpys: bool,
+    /// For one of [`BASIC`], the exponents of the results that show that it set no flag.
+    flagless: Option<Range<u64>>,
     pub inputs: [&'static Dtype; 3],
     pub output: &'static Dtype,
     /// For a reduction, the item that it starts from. With none, it starts from the first.
@@ -208,12 +226,14 @@ impl Loop {
                 );
             }
         }
-        let namesake = known
-            .numpy
-            .core
-            .bind(py)
-            .getattr_opt(ufunc.getattr("__name__")?.str()?)?;
+        let text = ufunc.getattr("__name__")?.str()?;
+        let namesake = known.numpy.core.bind(py).getattr_opt(&text)?;
         let is_numpys = namesake.is_some_and(|namesake| namesake.is(ufunc));
+        let is_float = dtypes.iter().all(|&dtype| dtype == known.dtypes.float);
+        let basic = BASIC
+            .iter()
+            .find(|basic| is_numpys && is_float && text == basic.0);
+        let flagless = basic.map(|basic| basic.1..0x7fe);
         std::mem::forget(capsule);
         let inputs = std::array::from_fn(|index| *dtypes.get(index).unwrap_or(output));
         Ok((!call.needs_python).then_some(Self {
@@ -221,6 +241,7 @@ impl Loop {
             name,
             origin,
             is_numpys,
+            flagless,
             inputs,
             output,
             identity,
@@ -232,28 +253,15 @@ impl Loop {
     /// # Safety
     /// The three are as NumPy documents for a loop, and describe items of this loop's dtypes.
     #[inline(always)]
-    pub unsafe fn run<const N: usize>(
-        &self,
-        mut data: [*mut u8; N],
-        lengths: &[isize],
-        steps: &[isize],
-    ) {
+    pub unsafe fn run(&self, data: *const *mut u8, lengths: &[isize], steps: &[isize]) {
         let CallInfo {
             function,
             context,
             auxiliary,
             ..
         } = self.call;
-        // SAFETY: the arguments are valid, as this function requires. Some loops advance `data`.
-        unsafe {
-            function(
-                context,
-                data.as_mut_ptr(),
-                lengths.as_ptr(),
-                steps.as_ptr(),
-                auxiliary,
-            )
-        };
+        // SAFETY: the arguments are valid, as this function requires.
+        unsafe { function(context, data, lengths.as_ptr(), steps.as_ptr(), auxiliary) };
     }
 
     /// Does `work`, which runs the loop over `count` items, and returns the floating-point flags
@@ -287,6 +295,53 @@ impl Loop {
             } else {
                 Err(Raised)
             }
+        }
+    }
+
+    /// As [`Self::watch`] and [`Self::run`], for `N` inputs and then an output, which `is_new` or not.
+    ///
+    /// # Safety
+    /// Each operand has `count` items of its dtype at its step.
+    #[inline(always)]
+    pub unsafe fn map<const N: usize>(
+        &self,
+        data: &mut [*mut u8; 4],
+        steps: &[isize; 4],
+        count: isize,
+        is_new: bool,
+    ) -> Result<c_int, Raised> {
+        // SAFETY: the operands are as this function requires, and `spare` has room for the output.
+        unsafe {
+            if let Some(exponents) = self
+                .flagless
+                .as_ref()
+                .filter(|_| count <= MOST_LOOKED_AT && steps[N] == 8)
+            {
+                let mut spare = MaybeUninit::<[u64; MOST_LOOKED_AT as usize + 1]>::uninit();
+                let (target, results) = (
+                    data[N],
+                    if is_new {
+                        data[N].cast()
+                    } else {
+                        spare.as_mut_ptr().cast::<u64>()
+                    },
+                );
+                data[N] = results.cast();
+                self.run(data.as_ptr(), &[count], steps);
+                data[N] = target;
+                let results = slice::from_raw_parts(results, count as usize);
+                if results
+                    .iter()
+                    .all(|bits| exponents.contains(&(bits >> 52 & 0x7ff)))
+                    || is_new && known().take_flags() == 0
+                {
+                    if !is_new {
+                        ptr::copy_nonoverlapping(results.as_ptr(), target.cast(), results.len());
+                    }
+                    return Ok(0);
+                }
+            }
+            self.watch(count, is_new, || self.run(data.as_ptr(), &[count], steps))
         }
     }
 

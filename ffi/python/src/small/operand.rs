@@ -101,26 +101,29 @@ impl<'a> Operand<'a> {
     /// An array, a scalar, or nested lists of those.
     #[inline(always)]
     pub fn read(object: Object<'a>, room: &'a Room) -> Option<Self> {
-        Self::of_array(object).or_else(|| match object.length() {
-            None => Self::scalar(object, &room.item),
+        match object.length() {
+            None => Self::array_or_scalar(object, &room.item),
             Some(_) => Some(Self {
                 view: room.keep(from_lists(object, None)?)?,
                 is_weak: false,
             }),
-        })
+        }
     }
 
     #[inline(always)]
-    pub fn of_array(object: Object<'a>) -> Option<Self> {
-        Some(Self {
-            view: View::of_array(object)?,
-            is_weak: false,
-        })
+    pub fn array_or_scalar(object: Object<'a>, item: &'a Item) -> Option<Self> {
+        match object.class() == known().array_type {
+            true => Some(Self {
+                view: View::of_array(object)?,
+                is_weak: false,
+            }),
+            false => Self::scalar(object, item),
+        }
     }
 
     #[inline(always)]
     pub fn read_all<const N: usize>(
-        objects: [Object<'a>; N],
+        objects: &[Object<'a>; N],
         rooms: &'a [Room; N],
     ) -> Option<[Self; N]> {
         let mut operands = [Self::read(objects[0], &rooms[0])?; N];
@@ -339,7 +342,7 @@ fn first_leaf(object: Object<'_>, axes: &mut Axes) -> Option<&'static Dtype> {
         return first_leaf(object.item(0)?.get(), axes);
     }
     let item = Item::new();
-    let view = View::of_array(object).or_else(|| Some(Operand::scalar(object, &item)?.view))?;
+    let view = Operand::array_or_scalar(object, &item)?.view;
     axes.extend(view.axes())?;
     Some(view.dtype)
 }

@@ -138,7 +138,7 @@ macro_rules! method {
         type P = *mut PyObject;
         static ORIGINAL: Original = Original::new();
 
-        #[inline(never)]
+        #[inline(always)]
         fn cut(this: P, call: Call<'_>) -> Option<P> {
             // SAFETY: each of NumPy's functions has a `self`, which is its module, and that is alive.
             let this = unsafe { Object::from_ptr(this) };
@@ -159,32 +159,32 @@ macro_rules! method {
                 })
             }
         }
+        /// One copy of the short cut for the rarer conventions.
+        #[inline(never)]
+        fn shared(this: P, call: Call<'_>) -> Option<P> {
+            cut(this, call)
+        }
         unsafe extern "C" fn vector(this: P, values: *const P, count: usize) -> P {
+            type Entry = unsafe extern "C" fn(P, *const P, usize) -> P;
             // SAFETY: as above.
             unsafe {
-                cut(this, Call::of_vector(values, count, std::ptr::null_mut())).unwrap_or_else(
-                    || {
-                        ORIGINAL.get::<unsafe extern "C" fn(P, *const P, usize) -> P>()(
-                            this, values, count,
-                        )
-                    },
-                )
+                shared(this, Call::of_vector(values, count, std::ptr::null_mut()))
+                    .unwrap_or_else(|| ORIGINAL.get::<Entry>()(this, values, count))
             }
         }
         unsafe extern "C" fn tuple_and_names(this: P, values: P, names: P) -> P {
+            type Entry = unsafe extern "C" fn(P, P, P) -> P;
             // SAFETY: as above.
             unsafe {
-                Call::of_tuple(values, names, |call| cut(this, call)).unwrap_or_else(|| {
-                    ORIGINAL.get::<unsafe extern "C" fn(P, P, P) -> P>()(this, values, names)
-                })
+                Call::of_tuple(values, names, |call| shared(this, call))
+                    .unwrap_or_else(|| ORIGINAL.get::<Entry>()(this, values, names))
             }
         }
         unsafe extern "C" fn tuple(this: P, values: P) -> P {
             // SAFETY: as above.
             unsafe {
-                Call::of_tuple(values, std::ptr::null_mut(), |call| cut(this, call)).unwrap_or_else(
-                    || ORIGINAL.get::<unsafe extern "C" fn(P, P) -> P>()(this, values),
-                )
+                Call::of_tuple(values, std::ptr::null_mut(), |call| shared(this, call))
+                    .unwrap_or_else(|| ORIGINAL.get::<pyo3::ffi::PyCFunction>()(this, values))
             }
         }
         Method {

@@ -1,7 +1,8 @@
 //! One array from the items of several: `concatenate` and `where`.
 
 use crate::small::call::{Call, require};
-use crate::small::grid::Grid;
+use crate::small::dtypes::Dtype;
+use crate::small::grid::{Grid, with_rank};
 use crate::small::known::known;
 use crate::small::loops::result_type;
 use crate::small::make::{NewArray, Order};
@@ -31,44 +32,38 @@ pub(super) fn concatenate(_: Object<'_>, call: Call<'_>) -> Option<Owned> {
             None => item,
         });
     }
-    let views = || {
-        parts
-            .iter()
-            .map_while(Option::as_ref)
-            .map(|part| View::of_array(part.get()))
-    };
+    let parts = &parts[..list.length()?.min(MOST_PARTS)];
 
-    let first = views().next()??;
-    let (axis, mut shape, mut dtype) = (
-        place_of(axis, first.rank())?,
-        Axes::of(first.axes())?,
-        first.dtype,
-    );
+    let first = View::of_array(parts.first()?.as_ref()?.get())?;
+    let (axis, mut shape, mut dtype) =
+        (place_of(axis, first.rank())?, Axes::default(), first.dtype);
+    shape.extend(first.axes())?;
     shape.shape_mut()[axis] = 0;
-    for view in views() {
-        let view =
-            view.filter(|view| view.rank() == first.rank() && view.shape[axis] <= MOST_ITEMS)?;
-        require(
-            (0..view.rank()).all(|other| other == axis || view.shape[other] == first.shape[other]),
-        )?;
-        // Otherwise NumPy might order the result's axes in another way.
-        let long_axes = view.axes().rev().filter(|&(length, _)| length != 1);
-        require(long_axes.is_sorted_by_key(|(_, stride)| stride.unsigned_abs()))?;
+    for part in parts {
+        let view = View::of_array(part.as_ref()?.get())?;
+        require(view.rank() == first.rank() && view.shape[axis] <= MOST_ITEMS)?;
+        if view.rank() > 1 {
+            require(
+                (0..view.rank())
+                    .all(|other| other == axis || view.shape[other] == first.shape[other]),
+            )?;
+            // Otherwise NumPy might order the result's axes in another way.
+            let long_axes = view.axes().rev().filter(|&(length, _)| length != 1);
+            require(long_axes.is_sorted_by_key(|(_, stride)| stride.unsigned_abs()))?;
+        }
         shape.shape_mut()[axis] += view.shape[axis];
         dtype = known().dtypes.promote(dtype, view.dtype)?;
     }
     let result = NewArray::new(dtype, shape.shape(), Order::C)?;
     let (whole, mut start) = (result.view()?, 0);
-    for view in views() {
-        let view = view?;
-        let axes = Axes::of(
-            view.shape
-                .iter()
-                .copied()
-                .zip(whole.strides.iter().copied()),
-        )?;
-        // SAFETY: the parts' lengths along the axis add up to the result's, and the others are equal.
-        let place = unsafe { whole.part(start * whole.strides[axis], &axes) };
+    shape.pack(dtype.size);
+    for part in parts {
+        let view =
+            View::of_array(part.as_ref()?.get()).filter(|view| view.rank() == whole.rank())?;
+        require(view.shape[axis] <= whole.shape[axis] - start)?;
+        shape.shape_mut()[axis] = view.shape[axis];
+        // SAFETY: these are the result's own axes, but for a part of one of them.
+        let place = unsafe { whole.part(start * whole.strides[axis], &shape) };
         assign(place, view)?;
         start += view.shape[axis];
     }
@@ -76,29 +71,35 @@ pub(super) fn concatenate(_: Object<'_>, call: Call<'_>) -> Option<Owned> {
 }
 
 pub(super) fn choose(_: Object<'_>, call: Call<'_>) -> Option<Owned> {
-    let (rooms, casts) = ([const { Room::new() }; 3], [const { Room::new() }; 3]);
-    let operands @ [_, one, other] = Operand::read_all(call.exactly()?, &rooms)?;
-    let grid = Grid::new(&operands.map(|operand| operand.view))?;
-    let dtype = result_type(one.class(), other.class())?;
-    let result = grid.new_array(dtype)?;
+    let rooms = [const { Room::new() }; 3];
+    let operands = Operand::read_all(call.exactly()?, &rooms)?;
+    let views = [&operands[0].view, &operands[1].view, &operands[2].view];
+    let dtype = result_type(operands[1].class(), operands[2].class())?;
+    with_rank!(views, |R| choose_on::<R>(views, dtype))
+}
 
-    let buffers = [const { Room::new() }; 3];
-    let run = |index: usize, dtype| {
-        let (original, (step, count)) = (operands[index].view, grid.run(index));
-        let view = converted(original, dtype, &casts[index])?;
-        match count == grid.count && (original.dtype == dtype || view.rank() == 0) {
-            true => Some((view.data, step)),
-            false => Some((buffers[index].keep(grid.buffer(view)?)?.data, dtype.size)),
-        }
-    };
-    let (mask, choices) = (
-        run(0, known().dtypes.bool)?,
-        [run(2, dtype)?, run(1, dtype)?],
-    );
+fn choose_on<const R: usize>(views: [&View<'_>; 3], dtype: &'static Dtype) -> Option<Owned> {
+    let mut grid = Grid::<R>::new();
+    (0..3).try_for_each(|index| grid.add(index, views[index]))?;
+    grid.sort();
+    let result = grid.new_array(dtype)?;
+    let (casts, mut buffers) = ([const { Room::new() }; 3], [const { None }; 3]);
+    let mut runs = [(std::ptr::null_mut(), 0); 3];
+    for (index, dtype) in [known().dtypes.bool, dtype, dtype].into_iter().enumerate() {
+        let (view, (step, count)) = (
+            converted(*views[index], dtype, &casts[index])?,
+            grid.run(index),
+        );
+        runs[index] = match count == grid.count && (views[index].dtype == dtype || view.rank() == 0)
+        {
+            true => (view.data, step),
+            false => (buffers[index].insert(grid.buffer(view)?).data(), dtype.size),
+        };
+    }
     for index in 0..grid.count {
         // SAFETY: each of the four has `count` items at its step.
         unsafe {
-            let (data, step) = choices[usize::from(*mask.0.offset(index * mask.1) != 0)];
+            let (data, step) = runs[1 + usize::from(*runs[0].0.offset(index * runs[0].1) == 0)];
             copy_bytes(
                 data.offset(index * step),
                 result.data().offset(index * dtype.size),

@@ -145,7 +145,7 @@ fn read_copy(copy: Argument<'_>, default: bool) -> Option<bool> {
 
 #[inline(always)]
 pub(super) fn array(_: Object<'_>, call: Call<'_>) -> Option<Owned> {
-    if let Some([object]) = call.exactly() {
+    if let Some(&[object]) = call.exactly() {
         return Wanted::read(None, None, true)?.make(object);
     }
     let [object, dtype, copy, order, subclass, rank] =

@@ -249,14 +249,14 @@ fn write(target: View<'_>, value: Object<'_>) -> Option<()> {
 pub(super) fn copyto(_: Object<'_>, call: Call<'_>) -> Option<Owned> {
     let [target, value, casting] = call.bind(["", "", "casting"], 3)?;
     let (target, value, item) = (View::of_array(target?)?, value?, Item::new());
-    let source = View::of_array(value).or_else(|| Some(Operand::scalar(value, &item)?.view))?;
+    let source = Operand::array_or_scalar(value, &item)?.view;
     let is_safe = || known().dtypes.promote(source.dtype, target.dtype) == Some(target.dtype);
     require(casting.map_or_else(is_safe, |casting| casting.text() == Some(b"unsafe")))?;
     write(target, value).map(|()| Object::none().own())
 }
 
 pub(super) fn fill(array: Object<'_>, call: Call<'_>) -> Option<Owned> {
-    let (target, [value], item) = (View::of_array(array)?, call.exactly()?, Item::new());
+    let (target, &[value], item) = (View::of_array(array)?, call.exactly()?, Item::new());
     require(target.count() <= MOST_ITEMS)?;
     target.copy_from(converted(
         Operand::scalar(value, &item)?.view,

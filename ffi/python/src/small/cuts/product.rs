@@ -20,7 +20,7 @@ const OPTIONAL: u32 = 4;
 
 pub(super) fn with_core<const N: usize>(
     ufunc: Object<'_>,
-    inputs: [Object<'_>; N],
+    inputs: &[Object<'_>; N],
     signature: Argument<'_>,
 ) -> Option<Result<Owned, Raised>> {
     let rooms = [const { Room::new() }; N];
@@ -35,7 +35,7 @@ pub(super) fn with_core<const N: usize>(
 
 /// Where every axis that is summed has several items, and each matrix is contiguous, `dot` makes
 /// the same call of BLAS as `matmul`.
-pub(super) fn dot(inputs: [Object<'_>; 2]) -> Option<Owned> {
+pub(super) fn dot(inputs: &[Object<'_>; 2]) -> Option<Owned> {
     let rooms = [const { Room::new() }; 2];
     let operands = Operand::read_all(inputs, &rooms)?;
     require(
@@ -75,7 +75,7 @@ pub(super) fn dot_function(_: Object<'_>, call: Call<'_>) -> Option<Owned> {
 }
 
 pub(super) fn dot_method(array: Object<'_>, call: Call<'_>) -> Option<Owned> {
-    dot([array, call.exactly::<1>()?[0]])
+    dot(&[array, call.exactly::<1>()?[0]])
 }
 
 /// Returns the floating-point flags and the result. Operands may be stacked along one outer axis.
@@ -167,9 +167,10 @@ fn compute<const N: usize>(
     let item = Item::new();
     let output = Output::new(found.output, shape.shape(), &item)?;
     data[N] = output.data;
-    // SAFETY: each operand has the loop's dtype, and these lengths at these steps.
+    // SAFETY: each operand has the loop's dtype, and these lengths at these steps. Such a loop
+    // advances the pointers, so it gets a copy.
     let flags = found.watch(lengths[0] * count, true, || unsafe {
-        found.run(data, &lengths, &steps)
+        found.run({ data }.as_mut_ptr(), &lengths, &steps)
     });
     let result = output.finish()?;
     Some(flags.map(|flags| (flags, result)))

@@ -149,14 +149,14 @@ fn reduce(
             if inner > 1 {
                 for row in first..length {
                     found.run(
-                        [to, from.offset(row * inner * size), to],
+                        [to, from.offset(row * inner * size), to].as_ptr(),
                         &[inner],
                         &[size; 3],
                     );
                 }
             } else if first < length {
                 found.run(
-                    [to, from.offset(first * step), to],
+                    [to, from.offset(first * step), to].as_ptr(),
                     &[length - first],
                     &[0, step, 0],
                 );

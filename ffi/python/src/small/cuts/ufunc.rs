@@ -8,7 +8,7 @@ use pyo3::ffi::PyObject;
 use super::product;
 use crate::numpy::flag::{F_CONTIGUOUS, WRITEABLE};
 use crate::small::call::{Argument, Call, flag, given, require};
-use crate::small::grid::{Grid, MOST_OPERANDS};
+use crate::small::grid::{Grid, MOST_OPERANDS, with_rank};
 use crate::small::known::{known, reduction};
 use crate::small::loops::{Loop, Ufunc, Usage};
 use crate::small::make::{NewArray, Order, new_scalar};
@@ -28,43 +28,54 @@ pub(super) unsafe extern "C" fn vectorcall<const N: usize, const HAS_CORE: bool>
     count: usize,
     names: *mut PyObject,
 ) -> *mut PyObject {
-    #[inline(never)]
-    fn cut<const N: usize, const HAS_CORE: bool>(
-        ufunc: Object<'_>,
-        call: Call<'_>,
-    ) -> Option<*mut PyObject> {
-        let (&inputs, rest) = call.positional.split_first_chunk::<N>()?;
-        let rest = Call {
-            positional: rest,
-            ..call
-        };
-        if HAS_CORE {
-            let [signature] = rest.bind(["signature"], 0)?;
-            return counted(product::with_core(ufunc, inputs, signature));
-        }
-        let out = match (rest.positional, rest.names) {
-            ([], []) => None,
-            // NumPy warns when `maximum` and `minimum` get their output by position.
-            ([_], [])
-                if [reduction::MAX, reduction::MIN]
-                    .iter()
-                    .any(|&one| known().reductions[one].as_ptr() == ufunc.ptr()) =>
-            {
-                return None;
-            }
-            ([out], []) => out.given(),
-            _ => read_out(rest, &inputs)?,
-        };
-        counted(elementwise(ufunc, inputs, out))
-    }
     // SAFETY: CPython calls this as it would the original, which has the same type.
     unsafe {
-        cut::<N, HAS_CORE>(
+        // An array that no short cut takes is passed on before anything is set up.
+        let first = Call::of_vector(values, count, std::ptr::null_mut())
+            .positional
+            .first();
+        match first.is_some_and(|&first| {
+            first.class() == known().array_type && View::of_array(first).is_none()
+        }) {
+            true => VECTORCALL.get::<Vectorcall>()(ufunc, values, count, names),
+            false => attempt::<N, HAS_CORE>(ufunc, values, count, names),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn attempt<const N: usize, const HAS_CORE: bool>(
+    ufunc: *mut PyObject,
+    values: *const *mut PyObject,
+    count: usize,
+    names: *mut PyObject,
+) -> *mut PyObject {
+    // SAFETY: these are the arguments of `vectorcall`.
+    unsafe {
+        counted(cut::<N, HAS_CORE>(
             Object::from_ptr(ufunc),
             Call::of_vector(values, count, names),
-        )
+        ))
         .unwrap_or_else(|| VECTORCALL.get::<Vectorcall>()(ufunc, values, count, names))
     }
+}
+
+#[inline(always)]
+fn cut<const N: usize, const HAS_CORE: bool>(ufunc: Object<'_>, call: Call<'_>) -> Outcome {
+    let (inputs, positional) = call.positional.split_first_chunk::<N>()?;
+    if HAS_CORE {
+        let [signature] = Call { positional, ..call }.bind(["signature"], 0)?;
+        return product::with_core(ufunc, inputs, signature);
+    }
+    let is_ufunc = |place: usize| known().reductions[place].as_ptr() == ufunc.ptr();
+    let out = match (positional, call.names) {
+        ([], []) => None,
+        // NumPy warns when `maximum` and `minimum` get their output by position.
+        ([_], _) if is_ufunc(reduction::MAX) || is_ufunc(reduction::MIN) => return None,
+        ([out], []) => out.given(),
+        _ => read_out(Call { positional, ..call }, inputs)?,
+    };
+    elementwise(ufunc, inputs, out)
 }
 
 /// The output among the arguments after the inputs, if the others make no difference.
@@ -104,14 +115,13 @@ pub(super) fn fields(ufunc: Object<'_>) -> &Ufunc {
 #[inline(always)]
 fn elementwise<const N: usize>(
     ufunc: Object<'_>,
-    inputs: [Object<'_>; N],
+    inputs: &[Object<'_>; N],
     out: Argument<'_>,
 ) -> Outcome {
     let (items, mut run) = ([const { Item::new() }; MOST_OPERANDS], Run::default());
     let mut classes = [Class(0); N];
     for index in 0..N {
-        let operand = Operand::of_array(inputs[index])
-            .or_else(|| Operand::scalar(inputs[index], &items[index]));
+        let operand = Operand::array_or_scalar(inputs[index], &items[index]);
         let Some(operand) = operand else {
             return inputs[index]
                 .length()
@@ -149,7 +159,7 @@ fn elementwise<const N: usize>(
         return general(ufunc, inputs, out);
     }
     require(target.rank() == run.shape.len())?;
-    for input in inputs {
+    for &input in inputs {
         require(
             input == object || View::of_array(input).is_none_or(|input| can_write(target, input)),
         )?;
@@ -222,9 +232,7 @@ impl<'a> Run<'a> {
             }
         }
         // SAFETY: each operand has the loop's dtype, and `count` items at its step.
-        let flags = found.watch(count, out.is_none(), || unsafe {
-            found.run(self.data, &[count], &self.steps)
-        });
+        let flags = unsafe { found.map::<N>(&mut self.data, &self.steps, count, out.is_none()) };
         let result = result.or_else(|| new_scalar(item.view(found.output)))?;
         Some(flags.and_then(|flags| found.report(flags, result)))
     }
@@ -234,7 +242,7 @@ impl<'a> Run<'a> {
 #[inline(never)]
 fn general<const N: usize>(
     ufunc: Object<'_>,
-    inputs: [Object<'_>; N],
+    inputs: &[Object<'_>; N],
     out: Argument<'_>,
 ) -> Outcome {
     let (rooms, casts) = ([const { Room::new() }; N], [const { Room::new() }; N]);
@@ -256,55 +264,63 @@ fn general<const N: usize>(
         }
         is_run &= !casts_while_iterating && run.add(index, *view).is_some();
     }
-    match out {
-        None if is_run => run.compute::<N>(found, None),
-        None => iterate(found, &views, None),
-        Some(object) => {
-            let target = output(object, found)
-                .filter(|&target| views.iter().all(|&view| can_write(target, view)))?;
-            iterate(found, &views, Some((object, target)))
-        }
-    }
+    let out = match out {
+        None if is_run => return run.compute::<N>(found, None),
+        None => None,
+        Some(object) => Some((object, output(object, found)?)),
+    };
+    require(out.is_none_or(|(_, out)| {
+        views
+            .iter()
+            .all(|&view| can_write(out, view) && view.rank() <= out.rank())
+    }))?;
+    let widest = out
+        .as_ref()
+        .map_or(&views[..], |out| std::slice::from_ref(&out.1));
+    with_rank!(widest, |R| iterate::<N, R>(found, &views, &out))
 }
 
 /// Broadcasts, reorders and buffers the operands as NumPy's iterator would.
 #[inline(never)]
-fn iterate<const N: usize>(
+fn iterate<const N: usize, const R: usize>(
     found: &Loop,
     inputs: &[View<'_>; N],
-    out: Option<(Object<'_>, View<'_>)>,
+    out: &Option<(Object<'_>, View<'_>)>,
 ) -> Outcome {
-    let all: [_; MOST_OPERANDS] = std::array::from_fn(|index| {
-        inputs
-            .get(index)
-            .copied()
-            .or(out.map(|out| out.1))
-            .unwrap_or(inputs[0])
-    });
-    let all = &all[..N + usize::from(out.is_some())];
-    let grid = Grid::new(all)?;
-    require(out.is_none_or(|out| same(out.1.shape, grid.shape.shape())))?;
+    let mut grid = Grid::<R>::new();
+    (0..N).try_for_each(|index| grid.add(index, &inputs[index]))?;
+    if let Some((_, out)) = out {
+        grid.add(N, out).filter(|()| same(out.shape, &grid.shape))?;
+    }
+    grid.sort();
     let mut runs = [(
         if grid.count > 1 { found.output.size } else { 0 },
         grid.count,
     ); MOST_OPERANDS];
-    (0..all.len()).for_each(|index| runs[index] = grid.run(index));
+    (0..N + usize::from(out.is_some())).for_each(|index| runs[index] = grid.run(index));
     require(grid.is_one_call(&runs[..=N]) && known().fits_buffer(grid.count))?;
 
-    let (mut data, mut steps) = ([std::ptr::null_mut(); MOST_OPERANDS], runs.map(|run| run.0));
-    let rooms: [[Room; 2]; N] = std::array::from_fn(|_| [Room::new(), Room::new()]);
-    for (index, &input) in inputs.iter().enumerate() {
-        data[index] = input.data;
-        if input.dtype != found.inputs[index] || runs[index].1 < grid.count {
-            let input = converted(input, found.inputs[index], &rooms[index][0])?;
-            data[index] = rooms[index][1].keep(grid.buffer(input)?)?.data;
+    let (mut data, mut steps) = ([std::ptr::null_mut(); MOST_OPERANDS], [0; MOST_OPERANDS]);
+    let mut buffers = [const { None }; N];
+    for (index, input) in inputs.iter().enumerate() {
+        (data[index], steps[index]) = (input.data, runs[index].0);
+        let dtype = found.inputs[index];
+        if input.dtype != dtype || runs[index].1 < grid.count {
+            data[index] = buffers[index]
+                .insert(grid.buffer(converted(*input, dtype, &Room::new())?)?)
+                .data();
             steps[index] = if runs[index] == (0, grid.count) {
                 0
             } else {
-                input.dtype.size
+                dtype.size
             };
         }
     }
+    steps[N] = if runs[N].1 < grid.count {
+        found.output.size
+    } else {
+        runs[N].0
+    };
     let buffer = match out {
         Some(_) if runs[N].1 == grid.count => None,
         _ => Some(grid.new_array(found.output)?),
@@ -312,13 +328,10 @@ fn iterate<const N: usize>(
     data[N] = buffer
         .as_ref()
         .map(NewArray::data)
-        .or(out.map(|out| out.1.data))?;
-    if runs[N].1 < grid.count {
-        steps[N] = found.output.size;
-    }
+        .or(out.as_ref().map(|out| out.1.data))?;
     // SAFETY: each operand has the loop's dtype, and that many items at its step.
     let Ok(flags) = found.watch(grid.count, out.is_none(), || unsafe {
-        found.run(data, &[grid.count], &steps)
+        found.run(data.as_ptr(), &[grid.count], &steps)
     }) else {
         return Some(Err(Raised));
     };
