@@ -18,6 +18,7 @@ _OBSTACLES = {
     "observed": ("a profile, checked mode or a debugging tool must see each array", ""),
     "tracemalloc": ("tracemalloc must see each array", "call tracemalloc.stop()"),
     "memray": ("memray is imported, and must see each array", ""),
+    "old promotion": ("NumPy was told to use its old rules for result types", ""),
 }
 
 

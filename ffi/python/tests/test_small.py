@@ -7,6 +7,7 @@ import gc
 import importlib.util
 import os
 import random
+import signal
 import sys
 import threading
 import tracemalloc
@@ -17,6 +18,7 @@ import ndalloc
 import numpy as np
 import pytest
 from ndalloc._native import short_cuts_taken
+from numpy.lib.stride_tricks import as_strided
 from support import MIB, address, isolated, only_with_glibc, pose_as_numpy, run_python
 
 if np.lib.NumpyVersion(np.__version__) < "2.0.0":
@@ -26,6 +28,7 @@ ONES = np.ones(3)
 
 
 def taken(call=lambda: ONES + ONES):
+    call()
     before = short_cuts_taken()
     call()
     return short_cuts_taken() - before
@@ -73,6 +76,7 @@ def test_functions_keep_their_identity_and_their_hashes():
     for switch in ndalloc.install, ndalloc.uninstall:
         switch()
         assert all(table[key] == key for key in [np.empty, np.array, ONES.sum, np.add.reduce, len])
+        assert empty.__hash__() == hash(empty)
         assert taken(lambda: empty(1)) == (switch is ndalloc.install)
 
 
@@ -110,7 +114,7 @@ def test_an_array_from_before_install_is_not_reused():
 
 @isolated()
 def test_the_lists_are_small_count_as_cached_and_are_trimmed():
-    ndalloc.install()
+    ndalloc.install("numpy")
     before = ndalloc.stats().live_bytes
     for length in range(1, 1000):
         arrays = [np.empty(length) for _ in range(40)]
@@ -254,26 +258,95 @@ def test_a_wrapper_that_is_skipped_would_only_have_listed_its_arguments(installe
     assert skipped > 150
 
 
+def with_and_without(call):
+    results = []
+    for small_arrays in False, True, True:
+        ndalloc.install(small_arrays=small_arrays)
+        results.append(repr(call()))
+    ndalloc.uninstall()
+    return results
+
+
+def written(make_target, write):
+    def call():
+        whole = np.arange(12.0)
+        write(make_target(whole), np.arange(9.0).reshape(3, 3))
+        return whole
+
+    return call
+
+
+def through_own_mask():
+    flags = np.array([True, False, False, False])
+    flags[1:][flags[:-1]] = True
+    return flags
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: np.concatenate([np.ones(1, code) for code in ("u2", "i2", "f4")]),
+        lambda: np.empty((10**12, 0)).fill(0),
+        written(lambda a: as_strided(a, (3, 3), (8, 16)), np.copyto),
+        written(lambda a: as_strided(a, (3, 3), (8, 16)), lambda to, m: np.add(m, m[0], out=to)),
+        written(lambda a: as_strided(a, (3, 3), (8, 8))[::-1], np.copyto),
+        through_own_mask,
+    ],
+)
+def test_rare_calls_give_numpys_result(call):
+    stock, *ours = with_and_without(call)
+    assert ours == [stock] * 2
+
+
+@pytest.mark.skipif(not hasattr(np, "_set_promotion_state"), reason="only 2.0 and 2.1 have that")
+@isolated()
+def test_the_old_rules_for_result_types_are_obeyed():
+    ndalloc.install()
+    assert taken(lambda: np.ones(2, "f4") * np.float64(2))
+    np._set_promotion_state("legacy")
+    assert (np.ones(2, "f4") * np.float64(2)).dtype == np.float32
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a timer's signal")
+@pytest.mark.parametrize("then", ["% 7", "@ 7", "& 1.5"])
+def test_a_signal_is_not_lost_while_we_ask_numpy(then):
+    run_python(f"""
+        import signal, ndalloc, numpy as np, pytest
+        ndalloc.install()
+        signal.signal(signal.SIGALRM, lambda *_: exit(5))
+        large = np.ones((300, 300), int)
+        with pytest.raises(SystemExit, match="5"):
+            signal.setitimer(signal.ITIMER_REAL, 0.002)
+            try:
+                (large @ large)[0, :3] {then}
+            except (TypeError, ValueError):
+                pass
+            while signal.getitimer(signal.ITIMER_REAL)[0] or any(False for _ in range(9)):
+                pass
+    """)
+
+
 def test_a_stale_flag_gives_no_warning(installed):
     huge, total = float("1e308"), np.zeros(3)
-    for call in [ONES.sum, lambda: ONES / 3, lambda: ONES @ ONES, lambda: np.add(total, 1, total)]:
+    calls = [ONES.sum, lambda: ONES * 0, lambda: ONES @ ONES, lambda: np.floor(total + 1.5, total)]
+    for call in calls * 2:
         with np.errstate(all="raise"):
             assert huge * 10 == np.inf
             call()
-    assert total.tolist() == [1, 1, 1]
+    assert total.tolist() == [2, 2, 2]
 
 
 def test_a_small_buffer_size_keeps_numpys_order_of_adding():
     matrix = np.random.default_rng(1).normal(size=(40, 50)).astype(np.float32)
-    results = []
-    for small_arrays in False, True:
-        ndalloc.install(small_arrays=small_arrays)
+
+    def call():
         with np.errstate():
             np.setbufsize(16)
             sums = matrix.sum(), matrix.sum(axis=1), np.add.reduce(matrix, None, float)
-            results.append([one.tobytes() for one in (*sums, matrix ** matrix[:, :1].round())])
-        ndalloc.uninstall()
-    assert results[0] == results[1]
+            return [one.tobytes() for one in (*sums, matrix ** matrix[:, :1].round())]
+
+    stock, *ours = with_and_without(call)
+    assert ours == [stock] * 2
 
 
 def test_a_large_temporary_is_still_reused_in_place(installed):

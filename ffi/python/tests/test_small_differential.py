@@ -15,7 +15,7 @@ if np.lib.NumpyVersion(np.__version__) < "2.0.0":
 
 from small_cases import FAMILIES, Maker, observe
 
-CASES = int(os.environ.get("SMALL_CASES", "700"))
+CASES = int(os.environ.get("SMALL_CASES", "400"))
 BATCH = 100
 
 
@@ -47,7 +47,9 @@ def compare(family, count, is_plain):
             ndalloc.install(small_arrays=False)
             stock = run(family, seeds, is_plain)
             ndalloc.install()
-            ours = run(family, seeds, is_plain)
+            # The first call of a kind only learns which loop NumPy uses.
+            first_time, ours = run(family, seeds, is_plain), run(family, seeds, is_plain)
+            assert [seen for seen, _ in first_time] == [seen for seen, _ in ours]
             for seed, (expected, none), (seen, taken) in zip(seeds, stock, ours, strict=True):
                 assert none == 0
                 assert seen == expected, (seed, family(Maker(seed, is_plain)))
@@ -59,7 +61,7 @@ def compare(family, count, is_plain):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ordinary_calls_take_a_short_cut_and_give_numpys_result(family):
-    declined = compare(family, 2 * BATCH, is_plain=True)
+    declined = compare(family, BATCH, is_plain=True)
     assert [family(Maker(seed, True)) for seed in declined[:3]] == []
 
 

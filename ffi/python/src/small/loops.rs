@@ -7,17 +7,17 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::{ptr, slice};
 
-use pyo3::exceptions::PyKeyboardInterrupt;
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyCapsule, PyComplex, PyDict, PyFloat, PyInt, PyTuple};
+use pyo3::types::{PyBytes, PyCapsule, PyComplex, PyDict, PyFloat, PyInt, PyString, PyTuple};
 use rustc_hash::FxBuildHasher;
 
-use super::call::require;
 use super::dtypes::{Dtype, Kind};
 use super::known::known;
 use super::object::{Object, Owned, Raised};
 use super::operand::Class;
+use super::patch::interrupt;
 
 /// NumPy lets other threads run during a loop over more items than this.
 const MOST_WITH_GIL: isize = 500;
@@ -186,6 +186,9 @@ impl Loop {
         // each of its functions.
         let (call, name, origin) = unsafe {
             let fields = &*ufunc.as_ptr().cast::<Ufunc>();
+            if fields.types.is_null() {
+                return Ok(None);
+            }
             let types = slice::from_raw_parts(
                 fields.types,
                 (fields.function_count * fields.operands) as usize,
@@ -209,24 +212,23 @@ impl Loop {
             let reduce = |shape: (u8, u8, u8)| {
                 let zeros = known
                     .numpy
-                    .module
+                    .core
                     .bind(py)
                     .call_method1("zeros", (shape, &output.object))?;
                 ufunc.call_method("reduce", (zeros,), Some(&options))
             };
             // This fails if the order of the items matters, as for `subtract`.
             reduce((0, 1, 1))?;
-            if let Ok(start) = reduce((1, 0, 0)) {
-                identity = Some(
-                    start
-                        .call_method0("tobytes")?
-                        .cast::<PyBytes>()?
-                        .as_bytes()
-                        .into(),
-                );
+            match reduce((1, 0, 0)) {
+                Ok(start) => {
+                    let bytes = start.call_method0("tobytes")?.cast_into::<PyBytes>()?;
+                    identity = Some(bytes.as_bytes().into());
+                }
+                Err(error) if is_refusal(py, &error) => {}
+                Err(error) => return Err(error),
             }
         }
-        let text = ufunc.getattr("__name__")?.str()?;
+        let text = ufunc.getattr("__name__")?.cast_into::<PyString>()?;
         let namesake = known.numpy.core.bind(py).getattr_opt(&text)?;
         let is_numpys = namesake.is_some_and(|namesake| namesake.is(ufunc));
         let is_float = dtypes.iter().all(|&dtype| dtype == known.dtypes.float);
@@ -406,6 +408,7 @@ impl<T> Answers<T> {
         Self([const { OnceLock::new() }; 512])
     }
 
+    /// The call that has to ask gets None: asking can run any code, which could change the operands.
     #[inline(always)]
     fn get(
         &'static self,
@@ -421,7 +424,8 @@ impl<T> Answers<T> {
             }
             chain = &answer.next;
         }
-        Self::add(chain, subject, key, ask)
+        Self::add(chain, subject, key, ask);
+        None
     }
 
     /// If another thread fills `chain` first, the next call asks again.
@@ -432,26 +436,30 @@ impl<T> Answers<T> {
         subject: Object<'_>,
         key: u64,
         ask: impl FnOnce() -> PyResult<Option<T>>,
-    ) -> Option<&'static T> {
-        // SAFETY: the interpreter is running, since it called us, and the signal's handler needs
-        // nothing. NumPy runs Python code to word a refusal, so Ctrl-C can arrive here.
-        let value = unsafe {
-            Python::attach_unchecked(|py| {
-                ask().unwrap_or_else(|error| {
-                    if error.is_instance_of::<PyKeyboardInterrupt>(py) {
-                        ffi::PyErr_SetInterrupt();
-                    }
-                    None
-                })
-            })
+    ) {
+        let py = subject.py();
+        let value = match ask() {
+            Ok(value) => value,
+            Err(error) if is_refusal(py, &error) => {
+                // Dropping it would wait for PyO3 to learn that the thread is attached.
+                error.restore(py);
+                Raised.clear();
+                None
+            }
+            // NumPy runs Python code to word a refusal, so a signal's handler can raise there.
+            Err(error) => return interrupt(py, error),
         };
         let question = (subject.own().into_ptr().addr(), key);
-        let answer = &*Box::leak(Box::new(Answer {
+        _ = chain.set(Box::leak(Box::new(Answer {
             question,
             value,
             next: OnceLock::new(),
-        }));
-        require(chain.set(answer).is_ok())?;
-        answer.value.as_ref()
+        })));
     }
+}
+
+fn is_refusal(py: Python<'_>, error: &PyErr) -> bool {
+    error.is_instance_of::<PyTypeError>(py)
+        || error.is_instance_of::<PyValueError>(py)
+        || error.is_instance_of::<PyRuntimeError>(py)
 }

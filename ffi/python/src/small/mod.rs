@@ -27,7 +27,8 @@ use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use known::{Known, TESTED};
+use known::{Known, TESTED, known};
+use object::Object;
 use patch::{Original, Patch};
 
 /// What keeps the short cuts off. While something watches NumPy's allocations, it must see them all.
@@ -39,16 +40,18 @@ pub(crate) enum Obstacle {
     Observed,
     Tracemalloc,
     Memray,
+    OldPromotion,
 }
 
 impl Obstacle {
-    const REASONS: [&str; 6] = [
+    const REASONS: [&str; 7] = [
         "not installed",
         "switched off",
         "untested",
         "observed",
         "tracemalloc",
         "memray",
+        "old promotion",
     ];
 }
 
@@ -93,11 +96,50 @@ pub(crate) fn prepare(py: Python<'_>) -> PyResult<()> {
         && Known::get(py).is_ok_and(|known| known.can_read_objects);
     IS_DONE.get_or_init(py, || {
         // A program may have replaced some of NumPy's names. Then we leave NumPy alone.
-        match is_tested.then(|| watch_tracemalloc(py).and_then(|()| cuts::patches(py))) {
+        match is_tested.then(|| find_patches(py)) {
             Some(Ok(patches)) => change(py, |state| state.patches.extend(patches)),
             _ => set(py, Obstacle::Untested, true),
         }
     });
+    Ok(())
+}
+
+fn find_patches(py: Python<'_>) -> PyResult<Vec<Patch>> {
+    patch::keep_hashes(py)?;
+    watch_tracemalloc(py)?;
+    watch_promotion(py)?;
+    cuts::patches(py)
+}
+
+/// NumPy 2.0 and 2.1 can be told to choose result types by the operands' values, as NumPy 1 did.
+fn watch_promotion(py: Python<'_>) -> PyResult<()> {
+    static SET: Original = Original::new();
+    unsafe extern "C" fn set_state(module: *mut PyObject, state: *mut PyObject) -> *mut PyObject {
+        // SAFETY: CPython calls this on an attached thread, as it would the original.
+        unsafe {
+            let (result, state) = (
+                SET.get::<ffi::PyCFunction>()(module, state),
+                Object::from_ptr(state),
+            );
+            // In 2.1 each thread has a state of its own, so another may still be on the old rules.
+            let is_old = !result.is_null() && state.text() != Some(b"weak");
+            if is_old || !result.is_null() && known().numpy.release == (2, 0) {
+                set(state.py(), Obstacle::OldPromotion, is_old);
+            }
+            result
+        }
+    }
+    let core = known().numpy.core.bind(py);
+    if let Some(function) = core.getattr_opt("_set_promotion_state")? {
+        // SAFETY: the function suits that flag.
+        unsafe { Patch::of_function(&function, &SET, &[(ffi::METH_O, set_state as _)]) }?
+            .switch(true);
+        set(
+            py,
+            Obstacle::OldPromotion,
+            core.call_method0("_get_promotion_state")?.ne("weak")?,
+        );
+    }
     Ok(())
 }
 
@@ -128,7 +170,6 @@ fn watch_tracemalloc(py: Python<'_>) -> PyResult<()> {
         }
     }
     let module = py.import("_tracemalloc")?;
-    patch::keep_hashes().switch(true);
     for (name, flags, original, ours) in [
         ("start", ffi::METH_FASTCALL, &START, start as *const ()),
         ("stop", ffi::METH_NOARGS, &STOP, stop as _),

@@ -134,7 +134,7 @@ macro_rules! method {
         use pyo3::ffi::{METH_FASTCALL, METH_KEYWORDS, METH_VARARGS, PyObject};
         use $crate::small::call::Call;
         use $crate::small::object::Object;
-        use $crate::small::patch::{Method, Original, counted};
+        use $crate::small::patch::{Method, Original, answer};
         type P = *mut PyObject;
         static ORIGINAL: Original = Original::new();
 
@@ -142,7 +142,7 @@ macro_rules! method {
         fn cut(this: P, call: Call<'_>) -> Option<P> {
             // SAFETY: each of NumPy's functions has a `self`, which is its module, and that is alive.
             let this = unsafe { Object::from_ptr(this) };
-            counted($cut(this, call))
+            answer($cut(this, call))
         }
         unsafe extern "C" fn vector_and_names(
             this: P,
@@ -213,7 +213,7 @@ static HASH: Original = Original::new();
 
 /// A built-in function's hash depends on its C function. If a patch changed it, `numpy.empty` would
 /// go missing from dictionaries, such as Numba's table of the functions that it can compile.
-pub(super) fn keep_hashes() -> Patch {
+pub(super) fn keep_hashes(py: Python<'_>) -> PyResult<()> {
     unsafe extern "C" fn hash(function: *mut PyObject) -> isize {
         /// The fields that the hash reads.
         #[repr(C)]
@@ -232,7 +232,9 @@ pub(super) fn keep_hashes() -> Patch {
             HASH.get::<ffi::hashfunc>()(&raw mut start.0)
         }
     }
-    // SAFETY: the type is static, and the function has the type of the field.
+    let method = py.get_type::<PyCFunction>().getattr("__hash__")?;
+    // SAFETY: the type is static, and keeps its method, whose fifth field is the function that it
+    // calls. Our function has the type of both places.
     unsafe {
         Patch::of_type(
             &raw mut ffi::PyCFunction_Type,
@@ -240,7 +242,10 @@ pub(super) fn keep_hashes() -> Patch {
             &HASH,
             hash as _,
         )
+        .switch(true);
+        Patch::new(Object::of(&method).body::<usize>().add(4), &HASH, hash as _).switch(true);
     }
+    Ok(())
 }
 
 /// What a short cut gives back when it does not decline.
@@ -271,12 +276,26 @@ impl Reply for Result<Owned, Raised> {
     }
 }
 
+/// Spares each declined call a look at the thread's exception, until one has been interrupted.
+static WAS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// For an exception that is not about the call, such as Ctrl-C's. The short cut must then decline.
+pub(super) fn interrupt(py: Python<'_>, error: PyErr) {
+    WAS_INTERRUPTED.store(true, Relaxed);
+    error.restore(py);
+}
+
 static IS_COUNTING: AtomicBool = AtomicBool::new(false);
 static TAKEN: AtomicUsize = AtomicUsize::new(0);
 
+/// What to return to CPython, or None if the call goes to NumPy.
 #[inline(always)]
-pub(crate) fn counted(reply: Option<impl Reply>) -> Option<*mut PyObject> {
-    let reply = reply?.into_ptr();
+pub(crate) fn answer(reply: Option<impl Reply>) -> Option<*mut PyObject> {
+    let Some(reply) = reply.map(Reply::into_ptr) else {
+        // SAFETY: short cuts run on attached threads.
+        let is_raised = || !unsafe { ffi::PyErr_Occurred() }.is_null();
+        return (WAS_INTERRUPTED.load(Relaxed) && is_raised()).then(ptr::null_mut);
+    };
     if IS_COUNTING.load(Relaxed) {
         TAKEN.fetch_add(1, Relaxed);
     }

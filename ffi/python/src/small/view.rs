@@ -144,6 +144,24 @@ impl<'a> View<'a> {
             && same(self.strides, other.strides)
     }
 
+    /// Whether no two indices lead to the same bytes, as they can after `as_strided`.
+    #[inline(always)]
+    pub fn has_distinct_items(self) -> bool {
+        let axes = self
+            .axes()
+            .filter(|axis| axis.0 > 1)
+            .map(|(length, stride)| (length as usize, stride.unsigned_abs()))
+            .enumerate();
+        self.has(CONTIGUOUS)
+            || axes.clone().all(|(place, (_, step))| {
+                let mut inner = axes
+                    .clone()
+                    .filter(|&(other, (_, inner))| other != place && inner <= step);
+                step >= self.dtype.size as usize
+                    && inner.all(|(_, (length, inner))| inner.saturating_mul(length) <= step)
+            })
+    }
+
     /// Whether the two may share memory, judged by their first and last bytes.
     #[inline]
     pub fn may_overlap(self, other: View<'_>) -> bool {
@@ -196,7 +214,7 @@ impl<'a> View<'a> {
     }
 }
 
-/// The place of an axis that may be counted from the end.
+/// The place of an axis that may be answer from the end.
 #[inline(always)]
 pub(super) fn place_of(axis: isize, rank: usize) -> Option<usize> {
     let place = if axis < 0 { axis + rank as isize } else { axis } as usize;

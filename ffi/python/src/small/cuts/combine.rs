@@ -35,8 +35,7 @@ pub(super) fn concatenate(_: Object<'_>, call: Call<'_>) -> Option<Owned> {
     let parts = &parts[..list.length()?.min(MOST_PARTS)];
 
     let first = View::of_array(parts.first()?.as_ref()?.get())?;
-    let (axis, mut shape, mut dtype) =
-        (place_of(axis, first.rank())?, Axes::default(), first.dtype);
+    let (axis, mut shape, mut other) = (place_of(axis, first.rank())?, Axes::default(), None);
     shape.extend(first.axes())?;
     shape.shape_mut()[axis] = 0;
     for part in parts {
@@ -45,15 +44,19 @@ pub(super) fn concatenate(_: Object<'_>, call: Call<'_>) -> Option<Owned> {
         if view.rank() > 1 {
             require(
                 (0..view.rank())
-                    .all(|other| other == axis || view.shape[other] == first.shape[other]),
+                    .all(|place| place == axis || view.shape[place] == first.shape[place]),
             )?;
             // Otherwise NumPy might order the result's axes in another way.
             let long_axes = view.axes().rev().filter(|&(length, _)| length != 1);
             require(long_axes.is_sorted_by_key(|(_, stride)| stride.unsigned_abs()))?;
         }
         shape.shape_mut()[axis] += view.shape[axis];
-        dtype = known().dtypes.promote(dtype, view.dtype)?;
+        // For three dtypes, NumPy's answer can differ from that of promoting them in turn.
+        require(view.dtype == first.dtype || *other.get_or_insert(view.dtype) == view.dtype)?;
     }
+    let dtype = known()
+        .dtypes
+        .promote(first.dtype, other.unwrap_or(first.dtype))?;
     let result = NewArray::new(dtype, shape.shape(), Order::C)?;
     let (whole, mut start) = (result.view()?, 0);
     shape.pack(dtype.size);

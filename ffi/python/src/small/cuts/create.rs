@@ -42,7 +42,7 @@ pub(super) fn empty<const IS_ZEROED: bool>(_: Object<'_>, call: Call<'_>) -> Opt
 
 /// The inner None is for a dtype that was left out.
 #[inline(always)]
-fn read_dtype(dtype: Argument<'_>) -> Option<Option<&'static Dtype>> {
+pub(super) fn read_dtype(dtype: Argument<'_>) -> Option<Option<&'static Dtype>> {
     given(dtype).map_or(Some(None), |dtype| known().dtypes.named(dtype).map(Some))
 }
 

@@ -15,7 +15,7 @@ use crate::small::call::{Call, require};
 use crate::small::known::known;
 use crate::small::known::reduction::{ALL, ANY, MAX, MIN, PROD, SUM};
 use crate::small::object::{Object, Owned, Vectorcall};
-use crate::small::patch::{Original, Patch, counted};
+use crate::small::patch::{Original, Patch, answer};
 use crate::small::view::View;
 
 /// For a function that only passes its arguments on to the array's method of that name.
@@ -34,7 +34,7 @@ macro_rules! as_method {
                     .positional
                     .split_first()
                     .and_then(|(&array, positional)| $cut(array, Call { positional, ..call }));
-                counted(reply).unwrap_or_else(|| {
+                answer(reply).unwrap_or_else(|| {
                     VECTORCALL.get::<Vectorcall>()(wrapper, values, count, names)
                 })
             }
@@ -194,7 +194,7 @@ unsafe extern "C" fn vectorcall(
             return original();
         };
         if !result.is_null() {
-            counted(Some(()));
+            answer(Some(()));
             return result;
         }
         // If the arguments do not suit the Python function either, the error must be the wrapper's.

@@ -12,7 +12,7 @@ use crate::small::known::known;
 use crate::small::make::{Order, new_scalar, new_view};
 use crate::small::object::{Object, Owned};
 use crate::small::operand::{Item, Operand, Room, assign, converted, copied, from_lists, store};
-use crate::small::patch::{Original, counted};
+use crate::small::patch::{Original, answer};
 use crate::small::view::{Axes, MOST_ITEMS, View, same};
 
 pub(super) static SUBSCRIPT: Original = Original::new();
@@ -100,10 +100,10 @@ pub(super) unsafe extern "C" fn subscript(
     fn cut(array: Object<'_>, index: Object<'_>) -> Option<*mut PyObject> {
         let (view, mut selection) = (View::of_array(array)?, Selection::default());
         if selection.select(view, &index).is_none() {
-            return counted(Picked::of(view, &index)?.gather());
+            return answer(Picked::of(view, &index)?.gather());
         }
         // SAFETY: each integer and slice was checked against the length of its axis.
-        counted(unsafe {
+        answer(unsafe {
             match selection.is_item {
                 true => new_scalar(view.item(selection.offset)),
                 false => new_view(array, view, selection.offset, selection.axes.all()),
@@ -126,7 +126,7 @@ fn row(array: Object<'_>, view: View<'_>, index: isize) -> Option<*mut PyObject>
     let mut axes = view.axes();
     let offset = offset_of(index, axes.next()?)?;
     // SAFETY: the index was checked against the length of the first axis.
-    counted(unsafe {
+    answer(unsafe {
         if view.rank() == 1 {
             new_scalar(view.item(offset))
         } else {
@@ -209,7 +209,7 @@ pub(super) unsafe extern "C" fn assign_subscript(
     // SAFETY: CPython calls this as it would the original, which has the same type.
     unsafe {
         let view = View::of_array(Object::from_ptr(array)).filter(|_| !value.is_null());
-        match counted(
+        match answer(
             view.and_then(|view| cut(view, Object::from_ptr(index), Object::from_ptr(value))),
         ) {
             Some(_) => 0,
@@ -228,13 +228,17 @@ fn read_value<'a>(target: View<'_>, value: Object<'a>, room: &'a Room) -> Option
 }
 
 fn write(target: View<'_>, value: Object<'_>) -> Option<()> {
-    require((1..=MOST_ITEMS).contains(&target.count()))?;
+    require(
+        (1..=MOST_ITEMS).contains(&target.count())
+            && target.has(WRITEABLE)
+            && target.has_distinct_items(),
+    )?;
     let rooms = [const { Room::new() }; 2];
     let mut source = read_value(target, value, &rooms[0])?;
     if source.may_overlap(target) {
         // `a[i] += x` ends by assigning the items to themselves.
         if source.is(target) {
-            return require(target.has(WRITEABLE));
+            return Some(());
         }
         // Some releases copy overlapping vectors in place, which is the same only if they are alike.
         require(
@@ -257,7 +261,7 @@ pub(super) fn copyto(_: Object<'_>, call: Call<'_>) -> Option<Owned> {
 
 pub(super) fn fill(array: Object<'_>, call: Call<'_>) -> Option<Owned> {
     let (target, &[value], item) = (View::of_array(array)?, call.exactly()?, Item::new());
-    require(target.count() <= MOST_ITEMS)?;
+    require((1..=MOST_ITEMS).contains(&target.count()) && target.has_distinct_items())?;
     target.copy_from(converted(
         Operand::scalar(value, &item)?.view,
         target.dtype,

@@ -17,6 +17,8 @@ pub(super) struct Picked<'a> {
     offsets: NewArray,
     count: usize,
     row_size: isize,
+    /// Whether a write could change the index while NumPy reads it.
+    is_own_index: bool,
     /// That of the index, and then that of a row.
     shape: Axes,
 }
@@ -101,6 +103,10 @@ impl<'a> Picked<'a> {
             offsets,
             count,
             row_size,
+            is_own_index: [Some(first), second]
+                .into_iter()
+                .flatten()
+                .any(|part| part.may_overlap(view)),
             shape,
         })
     }
@@ -130,7 +136,7 @@ impl<'a> Picked<'a> {
 
     /// The view is writeable. Of several writes to one row, the last stays.
     pub fn scatter(self, value: View<'_>) -> Option<()> {
-        require(!value.may_overlap(self.view))?;
+        require(!self.is_own_index && !value.may_overlap(self.view))?;
         let is_one_item = value.rank() == 0 && self.row_size == self.view.dtype.size;
         let values = NewArray::new(
             self.view.dtype,

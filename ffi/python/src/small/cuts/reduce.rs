@@ -5,6 +5,7 @@
 
 use std::ptr;
 
+use super::create::read_dtype;
 use super::ufunc::{fields, vectorcall};
 use crate::numpy::flag::{C_CONTIGUOUS, F_CONTIGUOUS};
 use crate::small::call::{Call, flag, given, require};
@@ -22,7 +23,7 @@ pub(super) fn of_ufunc(ufunc: Object<'_>, call: Call<'_>) -> Option<Owned> {
     require(given(out).is_none() && flag(mask, true)?)?;
     require(initial.is_none_or(|initial| initial.ptr() == known().no_value.as_ptr()))?;
     let axis = axis.map_or(Some(Some(0)), read_axis)?;
-    let dtype = given(dtype).map_or(Some(None), |dtype| known().dtypes.named(dtype).map(Some))?;
+    let dtype = read_dtype(dtype)?;
     let room = Room::new();
     reduce(
         ufunc,

@@ -9,7 +9,7 @@ use crate::small::call::{Call, require};
 use crate::small::make::{NewArray, Order, new_view};
 use crate::small::object::{Object, Owned};
 use crate::small::operand::{Room, packed};
-use crate::small::patch::{Original, counted};
+use crate::small::patch::{Original, answer};
 use crate::small::view::{Axes, View, copy_bytes, place_of, same};
 
 pub(super) static GET_T: Original = Original::new();
@@ -18,7 +18,7 @@ pub(super) static GET_T: Original = Original::new();
 pub(super) unsafe extern "C" fn get_t(array: *mut PyObject, closure: *mut c_void) -> *mut PyObject {
     // SAFETY: CPython calls this as it would the original, which has the same type.
     unsafe {
-        counted(transposed(Object::from_ptr(array)))
+        answer(transposed(Object::from_ptr(array)))
             .unwrap_or_else(|| GET_T.get::<ffi::getter>()(array, closure))
     }
 }

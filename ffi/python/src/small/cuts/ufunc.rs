@@ -14,8 +14,8 @@ use crate::small::loops::{Loop, Ufunc, Usage};
 use crate::small::make::{NewArray, Order, new_scalar};
 use crate::small::object::{Object, Owned, Raised, Vectorcall};
 use crate::small::operand::{Class, Item, Operand, Room, converted, store};
-use crate::small::patch::{Original, counted};
-use crate::small::view::{CONTIGUOUS, MOST_ITEMS, View, count_of, same};
+use crate::small::patch::{Original, answer};
+use crate::small::view::{Axes, CONTIGUOUS, MOST_ITEMS, View, count_of, same};
 
 pub(super) static VECTORCALL: Original = Original::new();
 
@@ -52,7 +52,7 @@ unsafe extern "C" fn attempt<const N: usize, const HAS_CORE: bool>(
 ) -> *mut PyObject {
     // SAFETY: these are the arguments of `vectorcall`.
     unsafe {
-        counted(cut::<N, HAS_CORE>(
+        answer(cut::<N, HAS_CORE>(
             Object::from_ptr(ufunc),
             Call::of_vector(values, count, names),
         ))
@@ -172,9 +172,7 @@ fn elementwise<const N: usize>(
 #[inline(always)]
 fn output<'a>(out: Object<'a>, found: &Loop) -> Option<View<'a>> {
     let out = View::of_array(out).filter(|out| out.dtype == found.output && out.has(WRITEABLE))?;
-    out.strides
-        .iter()
-        .all(|&stride| stride >= out.dtype.size)
+    (out.strides.iter().all(|&stride| stride >= out.dtype.size) && out.has_distinct_items())
         .then_some(out)
 }
 
@@ -329,6 +327,10 @@ fn iterate<const N: usize, const R: usize>(
         .as_ref()
         .map(NewArray::data)
         .or(out.as_ref().map(|out| out.1.data))?;
+    // While the loop runs, another thread may give `out` a new shape.
+    let axes = out
+        .filter(|_| buffer.is_some())
+        .and_then(|out| Axes::of(out.1.axes()));
     // SAFETY: each operand has the loop's dtype, and that many items at its step.
     let Ok(flags) = found.watch(grid.count, out.is_none(), || unsafe {
         found.run(data.as_ptr(), &[grid.count], &steps)
@@ -337,7 +339,9 @@ fn iterate<const N: usize, const R: usize>(
     };
     let result = match (out, buffer) {
         (Some((object, view)), Some(buffer)) => {
-            view.copy_from(buffer.view()?).map(|()| object.own())?
+            // SAFETY: these are the view's own axes.
+            unsafe { view.part(0, axes.as_ref()?) }.copy_from(buffer.view()?)?;
+            object.own()
         }
         (Some((object, _)), None) => object.own(),
         (None, buffer) => buffer?.finish(),
