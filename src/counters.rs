@@ -2,8 +2,7 @@
 
 use crate::cache::ThreadStats;
 use crate::heap::{SizeStats, SizeTable};
-use crate::process::extras::Extras;
-use crate::process::forward;
+use crate::process::control;
 
 /// The bytes that this thread has allocated and freed. To measure a piece of work, subtract a
 /// reading taken before it. The call takes no lock and does not allocate. Blocks of a separate
@@ -13,10 +12,7 @@ use crate::process::forward;
 /// feature `track`. Without it, a block of up to 256 KiB that is freed and reused through the
 /// thread's cache between two readings may be missing from both.
 pub fn thread_stats() -> ThreadStats {
-    let mut stats =
-        Extras::get().map_or_else(ThreadStats::default, |extras| (extras.thread_stats)());
-    forward::counts::add_to_thread(&mut stats);
-    stats
+    control::thread_stats()
 }
 
 /// The live and free bytes of each block size in use, smallest first. A size with many free bytes
@@ -31,8 +27,7 @@ pub fn stats_by_size() -> Vec<SizeStats> {
 /// The rows of [`stats_by_size`], with no allocation.
 pub fn sizes() -> impl Iterator<Item = SizeStats> {
     let mut table: SizeTable = std::array::from_fn(|_| SizeStats::default());
-    Extras::get().inspect(|extras| (extras.stats_by_size)(&mut table));
-    forward::counts::add_to_sizes(&mut table);
+    control::stats_by_size(&mut table);
     let is_used = |row: &SizeStats| row.live_bytes + row.free_bytes > 0;
     table.into_iter().filter(is_used)
 }

@@ -20,6 +20,12 @@
 
 // The layers, from the top. Each uses only those listed after it.
 
+#[cfg(all(feature = "malloc", not(all(test, loom))))]
+mod export;
+#[cfg(all(feature = "malloc", not(all(test, loom))))]
+#[doc(hidden)]
+pub use {export::HOST, process::host::Host};
+
 #[cfg(not(all(test, loom)))]
 mod separate;
 #[cfg(all(feature = "internal", not(all(test, loom))))]

@@ -229,17 +229,20 @@ impl PageMap {
         }
     }
 
-    /// The record that a separate heap has entered for the address's page.
+    /// The record that a separate heap has entered for the address's page, and that heap's id.
     #[inline]
-    pub(crate) fn piece(&self, block: Block) -> Option<NonNull<()>> {
-        let record = self.entry(block.0)?.load(Relaxed) ^ PIECE;
-        NonNull::new(ptr::with_exposed_provenance_mut(record)).filter(|_| record & FLAGS == 0)
+    pub(crate) fn piece(&self, block: Block) -> Option<(NonNull<()>, u16)> {
+        let word = self.entry(block.0)?.load(Relaxed) ^ PIECE;
+        let record = NonNull::new(ptr::with_exposed_provenance_mut(word & Large::RECORD))?;
+        (word & FLAGS == 0).then_some((record, (word >> ADDRESS_BITS) as u16))
     }
 
     /// Enters a separate heap's piece. Its pages get no class, so the fast paths of the process's
     /// heap miss on them.
-    pub(crate) fn set_piece(&self, pages: Pages, record: Option<NonNull<()>>) {
-        let word = record.map_or(0, |record| record.as_ptr().expose_provenance() | PIECE);
+    pub(crate) fn set_piece(&self, pages: Pages, piece: Option<(NonNull<()>, u16)>) {
+        let word = piece.map_or(0, |(record, id)| {
+            usize::from(id) << ADDRESS_BITS | record.as_ptr().expose_provenance() | PIECE
+        });
         for entry in pages.steps(PAGE).filter_map(|address| self.entry(address)) {
             entry.store(word, Relaxed);
         }
@@ -309,6 +312,27 @@ impl PageMap {
         let chunks = pages.outer(HUGE_PAGE).steps(HUGE_PAGE);
         for flags in chunks.filter_map(|address| self.chunk(address)) {
             flags.fetch_and(!(flag as u8), Release);
+        }
+    }
+
+    /// The leaf for an address, or null.
+    #[cfg(feature = "malloc")]
+    pub(crate) fn leaf(&self, address: usize) -> *mut () {
+        let leaf = self.find(address).map(|(leaf, _)| ptr::from_ref(leaf));
+        leaf.unwrap_or_default().cast_mut().cast()
+    }
+
+    /// Uses another map's leaf for an address, if this map has none.
+    ///
+    /// # Safety
+    /// `leaf` gives what [`PageMap::leaf`] does for this address, in a copy of this build.
+    #[inline]
+    pub(crate) unsafe fn share_leaf(&self, address: usize, leaf: impl FnOnce() -> *mut ()) {
+        if let Some(place) = self.root.get(address / LEAF_REACH)
+            && place.load(Relaxed).is_null()
+            && let Some(leaf) = NonNull::new(leaf())
+        {
+            place.store(leaf.as_ptr().cast(), Release);
         }
     }
 

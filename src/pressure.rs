@@ -3,7 +3,7 @@
 use crate::entry::control::{limit, stats};
 use crate::os::{Os, System};
 use crate::policy::CONTAINER_READING_LASTS;
-use crate::process::limited_bytes;
+use crate::process::control::limited_bytes;
 use crate::sync::Counter;
 
 /// The container's limit, or 0 if there is none.

@@ -189,7 +189,9 @@ fn fork_beside_a_stopped_thread() {
     static IS_STOPPED: AtomicBool = AtomicBool::new(false);
     extern "C" fn stop(_: i32) {
         IS_STOPPED.store(true, SeqCst);
-        while IS_STOPPED.load(SeqCst) {
+        // The parent's own calls may need a lock that this thread holds, so it goes on in the end.
+        let start = std::time::Instant::now();
+        while IS_STOPPED.load(SeqCst) && start.elapsed().as_millis() < 300 {
             thread::yield_now();
         }
     }

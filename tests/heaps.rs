@@ -604,3 +604,38 @@ fn a_heap_gives_its_handler_at_the_processs_limit() {
         ndalloc::set_limit(None);
     });
 }
+
+#[test]
+fn a_heap_owns_every_byte_of_its_blocks_and_none_of_anothers() {
+    let (heaps, random) = ([heap(), heap()], &mut Rng::with_seed(1));
+    let mut blocks = Vec::new();
+    for turn in 0..300 {
+        let (heap, size) = (&heaps[turn % 2], log_uniform(random, 1, 8 * MIB));
+        let new_size = log_uniform(random, 1, 8 * MIB);
+        // SAFETY: no size is 0, and the block has this layout.
+        let start = unsafe { heap.realloc(heap.alloc(layout(size)), layout(size), new_size) };
+        blocks.push((turn % 2, start, new_size));
+    }
+    for (owner, start, size) in blocks {
+        for offset in [0, size - 1, random.usize(..size), random.usize(..size)] {
+            let address = start.wrapping_add(offset);
+            assert!(heaps[owner].owns(address) && !heaps[1 - owner].owns(address));
+        }
+    }
+    let outside = vec![0_u8; MIB];
+    assert!(!heaps[0].owns(&outside[MIB / 2]) && !heaps[0].owns(std::ptr::null::<u8>()));
+}
+
+#[test]
+fn a_full_heap_still_shrinks_a_block() {
+    for heap in [limited(MIB), fixed(MIB)] {
+        let sizes = [(300 * KIB, 100), (20 * KIB, 3000), (900, 24)];
+        let mut blocks = sizes.map(|(size, _)| Filled::of(&heap, size).unwrap());
+        let rest: Vec<_> = std::iter::from_fn(|| Filled::of(&heap, 4 * KIB)).collect();
+        for (block, (_, size)) in blocks.iter_mut().zip(sizes) {
+            assert!(block.resize(size));
+        }
+        drop((blocks, rest));
+        assert_empties(&heap);
+    }
+}

@@ -7,7 +7,7 @@
 use super::{EntryPoint, slow};
 use crate::os::loader::{self, jump_with_return_address};
 use crate::os::tools;
-use crate::process::{self, forward};
+use crate::process::{self, route};
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -49,7 +49,7 @@ extern "C" fn allocate_for<D: EntryPoint>(
 ) -> *mut u8 {
     // Valgrind replaces most of this library's functions, so a block from our heap would be freed
     // to Valgrind. Allocate it from the tool.
-    if forward::is_always_on() {
+    if route::always_forwards() {
         return tools::behind::allocate(size, align, zeroed);
     }
     minding_the_unwinder::<D, _>(caller, || {
@@ -80,7 +80,7 @@ unsafe extern "C" fn free_for<D: EntryPoint>(
     _: std::mem::MaybeUninit<usize>,
     caller: usize,
 ) {
-    if forward::is_always_on() {
+    if route::always_forwards() {
         // SAFETY: the block is given up, and every block is the tool's.
         return unsafe { tools::behind::free(block) };
     }

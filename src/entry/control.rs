@@ -3,13 +3,13 @@
 use crate::heap::Stats;
 use crate::os;
 use crate::policy::NUMPY_HUGE_PAGES;
-use crate::process::{self, configure};
+use crate::process::{self, control};
 use crate::settings::{self, Setting, SettingError};
 use std::time::Duration;
 
 /// The heap's figures. They are summed on request, which takes a few microseconds for each thread.
 pub fn stats() -> Stats {
-    process::stats()
+    control::stats()
 }
 
 /// How much of [`Stats::cached_bytes`] shares its pages with blocks in use, so that [`trim`] cannot return
@@ -17,18 +17,18 @@ pub fn stats() -> Stats {
 ///
 /// It looks at every partly used run of small blocks, which can take milliseconds in a fragmented heap.
 pub fn pinned_bytes() -> usize {
-    process::pinned_bytes()
+    control::pinned_bytes()
 }
 
 /// Starts [`Stats::peak_live_bytes`] again from what is in use now.
 pub fn reset_peak() {
-    process::reset_peak();
+    control::reset_peak();
 }
 
 /// Returns all cached memory to the system, that of other threads too, and says how many bytes that
 /// was. A program need not call this: memory that lies unused goes back by itself.
 pub fn trim() -> usize {
-    process::trim()
+    control::trim()
 }
 
 /// Keeps live plus cached memory within `bytes`, as `NDALLOC_LIMIT` does. `None`, the default, is no
@@ -37,7 +37,7 @@ pub fn trim() -> usize {
 /// Cached memory goes first, and only then does a request fail. Blocks count at their rounded sizes,
 /// touched or not. A limit below what is in use only refuses growth.
 pub fn set_limit(bytes: Option<usize>) {
-    configure(Setting::Limit(bytes));
+    control::configure(Setting::Limit(bytes).into());
 }
 
 /// The process's limit, whoever set it.
@@ -48,25 +48,25 @@ pub fn limit() -> Option<usize> {
 /// Sets the most memory to keep cached, as `NDALLOC_CACHE_LIMIT` does. It never makes a request fail.
 /// `None` is no cap; the default is an eighth of the container's or else the machine's memory.
 pub fn set_cache_limit(bytes: Option<usize>) {
-    configure(Setting::CacheLimit(bytes));
+    control::configure(Setting::CacheLimit(bytes).into());
 }
 
 /// Sets how long memory lies unused before it is returned, as `NDALLOC_IDLE_MS` does. `None` is never,
 /// and the default is one second.
 pub fn set_idle_time(time: Option<Duration>) {
-    configure(Setting::IdleTime(time));
+    control::configure(Setting::IdleTime(time).into());
 }
 
 /// Allows or forbids the background thread, as `NDALLOC_HELPER_THREAD` does. Forbidding it waits until it
 /// is gone; memory is then returned only during calls to the allocator.
 pub fn set_helper_thread(allowed: bool) {
-    configure(Setting::HelperThread(allowed));
+    control::configure(Setting::HelperThread(allowed).into());
 }
 
 /// Asks for huge pages where they pay, which is the default, or refuses them, as `NDALLOC_HUGE_PAGES`
 /// does. Those that exist already stay.
 pub fn set_huge_pages(on: bool) {
-    configure(Setting::HugePages(on));
+    control::configure(Setting::HugePages(on).into());
 }
 
 /// Asks for huge pages under a new NumPy array, from the size at which NumPy's own allocator does. All
@@ -78,7 +78,7 @@ pub fn with_huge_pages(size: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
         return allocate();
     }
     let block = allocate();
-    process::advise_huge_pages(block, size);
+    control::advise_huge_pages(block, size);
     block
 }
 

@@ -11,7 +11,6 @@
 #[cfg(feature = "malloc")]
 mod caller;
 pub(crate) mod control;
-mod host;
 #[cfg(feature = "track")]
 mod sampling;
 mod slow;
@@ -19,15 +18,14 @@ mod slow;
 pub mod watch;
 
 pub use crate::os::{resident_size, set_errno};
-pub use crate::process::extras::Extras;
-pub use crate::process::host::{Host, adopt_host};
+pub use crate::process::control::{limited_bytes, without_background_thread};
+pub use crate::process::on_load;
 pub use crate::process::overdraft::{PastLimits, granting, on_malloc_past_limit};
-#[cfg(feature = "internal")]
-pub use crate::process::thread::Loadable;
-pub use crate::process::thread::{EntryPoint, Native};
 #[cfg(feature = "malloc")]
-pub use crate::process::thread::{Malloc, MallocsHeap};
-pub use crate::process::{limited_bytes, without_background_thread};
+pub use crate::process::thread::Malloc;
+#[cfg(feature = "internal")]
+pub use crate::process::thread::Native as Loadable;
+pub use crate::process::thread::{EntryPoint, Native};
 pub use crate::settings::SettingError;
 pub use crate::sync::publish;
 #[cfg(all(feature = "internal", feature = "track"))]
@@ -40,7 +38,7 @@ use crate::address::Block;
 use crate::class::Class;
 #[cfg(feature = "track")]
 use crate::class::last_byte;
-use crate::process::{FAST, forward};
+use crate::process::{FAST, route};
 #[cfg(feature = "track")]
 use crate::track::flags::TRACKING;
 
@@ -110,7 +108,7 @@ pub fn guards_blocks() -> bool {
     if crate::track::is_checked() {
         return true;
     }
-    forward::is_always_on()
+    route::always_forwards()
 }
 
 /// As [`allocate`], but `None` if [`guards_blocks`]. That is checked only on a miss, since guarding
@@ -273,7 +271,7 @@ pub unsafe fn reallocate_sized<D: EntryPoint>(
         if !TRACKING.allocation.admits(last_byte(new_size, align)) {
             return sampling::reallocate_sized::<D>(block, size, align, new_size);
         }
-        Class::exact_within(size, align, forward::roomy_up_to())
+        Class::exact_within(size, align, route::roomy_up_to())
             .and_then(|class| resize_in_class::<D>(block, class, size, new_size, align))
             .unwrap_or_else(|| slow::reallocate::<D>(block, new_size, align))
     }

@@ -4,8 +4,9 @@
 //! Blocks that are too large for the bounds always come this way, and so each function must serve them
 //! while nothing is tracked.
 
-use super::{EntryPoint, FAST, miss, pop_or_miss, push, slow};
+use super::{EntryPoint, FAST, miss, pop_or_miss, slow};
 use crate::address::Block;
+use crate::cache::Stacks;
 use crate::class::Class;
 use crate::track::flags::{Flags, TRACKING};
 use crate::track::{calls, sampler, tags};
@@ -26,8 +27,9 @@ pub(super) extern "C" fn allocate<D: EntryPoint, const ZEROED: bool>(
     let thread = &D::slot().track;
     if let Some(class) = Class::exact(size, align)
         && let Some(left) = sampler::countdown_after(thread, size)
+        && let Some(stacks) = D::tracked_stacks()
         // SAFETY: an entry point leads to the calling thread's stacks.
-        && let Some(block) = unsafe { D::stacks().pop_and_prefetch(class) }
+        && let Some(block) = unsafe { stacks.pop_and_prefetch(class) }
     {
         thread.countdown.set(left);
         if ZEROED {
@@ -51,8 +53,9 @@ pub(super) unsafe extern "C" fn free_sized<D: EntryPoint>(
         || TRACKING.flags().has(Flags::BUDGETED) && tags::covers_point(block, size);
     // SAFETY: the caller gives up the block. Unless the profile has sampled it, its size gives its class.
     unsafe {
-        let push = || Class::exact(size, align).is_some_and(|class| push::<D>(class, block));
-        if may_be_sampled || !push() {
+        let push = |(stacks, class): (&Stacks, _)| stacks.push(class, Block::from_ptr(block));
+        let place = D::tracked_stacks().zip(Class::exact(size, align));
+        if may_be_sampled || !place.is_some_and(push) {
             slow::free_sized::<D>(block, size);
         }
     }
@@ -83,5 +86,6 @@ pub(super) unsafe fn push_unsized<D: EntryPoint>(block: *mut u8) -> bool {
     let class = FAST.page_map().class(Block::from_ptr(block));
     // SAFETY: the page map gives the block's class, or else `Class::NONE`, whose stack is always full.
     !tags::covers_point(block, class.size())
-        && unsafe { D::stacks().push_if_new(class, Block::from_ptr(block)) }
+        && D::tracked_stacks()
+            .is_some_and(|stacks| unsafe { stacks.push_if_new(class, Block::from_ptr(block)) })
 }

@@ -26,7 +26,7 @@ pub(super) extern "C" fn allocate_zeroed<D: EntryPoint>(size: usize, align: usiz
 fn reported<D: EntryPoint>(size: usize, attempt: impl Fn() -> *mut u8) -> *mut u8 {
     let mut block = attempt();
     if block.is_null() {
-        process::count_refusal();
+        process::control::count_refusal();
         if D::IS_MALLOC {
             block = process::overdraft::retry_malloc(size, attempt);
         }
@@ -192,6 +192,7 @@ pub(super) unsafe extern "C" fn reallocate_tracked<D: EntryPoint>(
     // we keep no more bytes than that has.
     reported::<D>(new_size, || unsafe {
         let in_cache = |align| {
+            D::tracked_stacks()?;
             let class = FAST.page_map().class(Block::from_ptr(block));
             super::resize_in_cache::<D>(block, class, size.min(class.size()), new_size, align)
         };

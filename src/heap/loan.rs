@@ -12,9 +12,7 @@ use crate::extent::Order;
 use crate::os::System;
 use crate::pagemap::Large;
 
-/// This passes between copies of ndalloc, so its layout is fixed. Only the lender reads `entry`.
 #[derive(Clone, Copy)]
-#[repr(C)]
 pub(crate) struct Loan {
     start: usize,
     bytes: usize,
@@ -22,18 +20,8 @@ pub(crate) struct Loan {
 }
 
 impl Loan {
-    pub(crate) const REFUSED: Self = Self {
-        start: 0,
-        bytes: 0,
-        entry: Large::DIRECT,
-    };
-
     pub(crate) fn pages(self) -> Pages {
         Pages::at(self.start, self.bytes)
-    }
-
-    pub(crate) fn granted(self) -> Option<Self> {
-        (self.bytes > 0).then_some(self)
     }
 }
 

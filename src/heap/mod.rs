@@ -319,7 +319,8 @@ impl<S: System> MainHeap<S> {
         let map = self.page_map();
         match map.class(block) {
             class if class.is_small() => Some(class.size()),
-            _ => map.large(block).map(|_| map.large_size(block)),
+            // A guest's map may lack the leaf that has the size.
+            _ => (map.large(block).map(|_| map.large_size(block))).filter(|&size| size > 0),
         }
     }
 

@@ -6,7 +6,7 @@
 //! interrupted a fast path, nothing does. So the handlers treat the calling thread's cache like
 //! another thread's, which may be in use.
 
-use super::heaps::heap;
+use super::route::heap;
 use super::thread::Slot;
 use super::{start, sweeper};
 use crate::os;

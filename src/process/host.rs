@@ -1,25 +1,44 @@
 //! One heap for several copies of ndalloc in a process.
 //!
-//! The preloaded library exports a table of functions. A copy that adopts it never gives a thread a
-//! cache and never maps a page, so all its fast paths miss, and its slow paths call the host.
+//! The preloaded library is the *host*, and exports one table. Any other copy of the same build is a
+//! *guest*. A guest's fast paths use the host's stacks and page map, and its slow paths call the table.
 
 use crate::backend::Overdraft;
-use crate::heap::Stats;
-use crate::os;
+use crate::cache::{Stacks, ThreadStats};
+use crate::heap::{SizeTable, Stats};
 use crate::settings::Setting;
-use crate::sync::AtomicPtr;
 use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicBool, AtomicPtr};
+use std::ffi::{CStr, c_char};
 use std::ptr;
 use std::time::Duration;
 
-/// What the preloaded library exports as `ndalloc_host_v1`. Changing this table or the small classes
-/// makes a new version, with a new name.
+/// The version and a hash of the source. The compiler and the features may differ between copies, so
+/// all that they share is `repr(C)`.
+pub(crate) const BUILD: &CStr =
+    match CStr::from_bytes_with_nul(concat!(env!("BUILD_OF_NDALLOC"), "\0").as_bytes()) {
+        Ok(build) => build,
+        Err(_) => unreachable!(),
+    };
+
+/// What the preloaded library exports as `ndalloc_host`. Most functions are those of the same names
+/// in [`control`](super::control).
 #[repr(C)]
 pub struct Host {
-    pub(crate) allocate: extern "C" fn(size: usize, align: usize, zeroed: bool) -> *mut u8,
-    pub(crate) free: unsafe extern "C" fn(block: *mut u8),
-    pub(crate) reallocate:
-        unsafe extern "C" fn(block: *mut u8, size: usize, align: usize) -> *mut u8,
+    /// [`BUILD`]. It comes first in every build.
+    pub(crate) build: *const c_char,
+    /// The host's [`TABLE`], by which it recognises itself.
+    pub(crate) copy: &'static AtomicPtr<Host>,
+    pub(crate) configure: extern "C" fn(setting: RawSetting),
+    /// Says whether the host tracks its blocks. If it starts to, it first calls `on_tracking`.
+    pub(crate) join: extern "C" fn(on_tracking: Option<extern "C" fn()>) -> bool,
+    /// The calling thread's stacks, or null. They are valid until the thread calls `detach`.
+    pub(crate) attach: extern "C" fn() -> *const Stacks,
+    pub(crate) detach: unsafe extern "C" fn(),
+    /// The page map's leaf for an address, or null.
+    pub(crate) leaf: extern "C" fn(address: usize) -> *mut (),
+    pub(crate) tracked: Blocks,
+    pub(crate) untracked: Blocks,
     /// 0 if the block is not the host's.
     pub(crate) usable_size: extern "C" fn(block: *const u8) -> usize,
     pub(crate) owns: extern "C" fn(address: *const u8) -> bool,
@@ -27,17 +46,30 @@ pub struct Host {
     pub(crate) trim: extern "C" fn() -> usize,
     pub(crate) reset_peak: extern "C" fn(),
     pub(crate) stats: extern "C" fn() -> Stats,
+    pub(crate) pinned_bytes: extern "C" fn() -> usize,
+    pub(crate) thread_stats: extern "C" fn() -> ThreadStats,
+    pub(crate) stats_by_size: extern "C" fn(table: &mut SizeTable),
     pub(crate) limit: extern "C" fn() -> usize,
     pub(crate) limited_bytes: extern "C" fn() -> usize,
     pub(crate) on_malloc_past_limit: extern "C" fn(extern "C" fn(size: usize)),
     pub(crate) replace_overdraft: extern "C" fn(Overdraft) -> Overdraft,
-    pub(crate) configure: extern "C" fn(setting: HostSetting),
-    #[cfg(feature = "track")]
     pub(crate) budgets: Budgets,
+    /// The functions of separate heaps, which lie in a higher layer.
+    pub(crate) separate_heaps: *const (),
+}
+
+// SAFETY: its pointers lead to constants.
+unsafe impl Sync for Host {}
+
+#[repr(C)]
+pub(crate) struct Blocks {
+    pub(crate) allocate: extern "C" fn(size: usize, align: usize, zeroed: bool) -> *mut u8,
+    pub(crate) free: unsafe extern "C" fn(block: *mut u8),
+    pub(crate) reallocate:
+        unsafe extern "C" fn(block: *mut u8, size: usize, align: usize) -> *mut u8,
 }
 
 /// The functions of `track::budget`, whose types the pointers have.
-#[cfg(feature = "track")]
 #[repr(C)]
 pub(crate) struct Budgets {
     /// Begins to sample for budgets. The provider may be null.
@@ -48,9 +80,9 @@ pub(crate) struct Budgets {
     pub(crate) current: extern "C" fn() -> *const (),
 }
 
-/// A [`Setting`] as it crosses between libraries. [`usize::MAX`] stands for `None`.
+/// A [`Setting`] as it crosses between copies. [`usize::MAX`] stands for `None`.
 #[repr(C, u32)]
-pub(crate) enum HostSetting {
+pub(crate) enum RawSetting {
     Limit(usize),
     CacheLimit(usize),
     IdleMicros(usize),
@@ -58,62 +90,101 @@ pub(crate) enum HostSetting {
     HugePages(bool),
 }
 
-/// The host's table. The loader wrote it before any of our code ran and it never changes, so
-/// `Relaxed` is enough.
-static HOST: AtomicPtr<Host> = AtomicPtr::new(ptr::null_mut());
+impl From<Setting> for RawSetting {
+    fn from(setting: Setting) -> Self {
+        let micros = |time: Duration| time.as_micros().try_into().ok();
+        match setting {
+            Setting::Limit(bytes) => Self::Limit(bytes.unwrap_or(usize::MAX)),
+            Setting::CacheLimit(bytes) => Self::CacheLimit(bytes.unwrap_or(usize::MAX)),
+            Setting::IdleTime(time) => {
+                Self::IdleMicros(time.and_then(micros).unwrap_or(usize::MAX))
+            }
+            Setting::HelperThread(on) => Self::HelperThread(on),
+            Setting::HugePages(on) => Self::HugePages(on),
+        }
+    }
+}
 
-/// The host's `ndalloc_host_pinned_bytes_v1`, which older hosts lack. It points to code, so
-/// `Relaxed` is enough.
-static PINNED_BYTES: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
+impl From<RawSetting> for Setting {
+    fn from(setting: RawSetting) -> Self {
+        let optional = |value| Some(value).filter(|&value| value != usize::MAX);
+        let time = |micros| Duration::from_micros(micros as u64);
+        match setting {
+            RawSetting::Limit(bytes) => Self::Limit(optional(bytes)),
+            RawSetting::CacheLimit(bytes) => Self::CacheLimit(optional(bytes)),
+            RawSetting::IdleMicros(micros) => Self::IdleTime(optional(micros).map(time)),
+            RawSetting::HelperThread(on) => Self::HelperThread(on),
+            RawSetting::HugePages(on) => Self::HugePages(on),
+        }
+    }
+}
+
+/// In a guest, the host's table. It is set by a constructor, before any other thread can call this
+/// copy, and so is the next. So `Relaxed` is enough.
+pub(crate) static TABLE: AtomicPtr<Host> = AtomicPtr::new(ptr::null_mut());
+
+/// Whether the host was tracking when this copy joined it.
+pub(super) static WAS_TRACKING: AtomicBool = AtomicBool::new(false);
 
 #[inline]
 pub(crate) fn get() -> Option<&'static Host> {
-    if !cfg!(feature = "internal") {
-        return None;
-    }
     // SAFETY: it is null or the table of a library that stays loaded.
-    unsafe { HOST.load(Relaxed).as_ref() }
+    unsafe { TABLE.load(Relaxed).as_ref() }
 }
 
-/// Uses the preloaded library's heap from now on, if there is one. It has no effect once this copy
-/// has started its own heap. Nor has it under a tool, where both copies forward to the tool's
-/// `malloc`.
-pub fn adopt_host() {
-    if !super::forward::is_always_on()
-        && let Some(table) = os::find_symbol(c"ndalloc_host_v1")
-        && !super::start::has_started()
-    {
-        if let Some(function) = os::find_symbol(c"ndalloc_host_pinned_bytes_v1") {
-            PINNED_BYTES.store(function.as_ptr().cast(), Relaxed);
-        }
-        super::extras::Extras::adopt();
-        HOST.store(table.as_ptr().cast(), Relaxed);
-    }
+/// Whether this guest's fast paths may use the host's stacks. A guest with the feature `track`
+/// stops doing so when the host says. One without it cannot, so it decides once.
+pub(super) fn shares_stacks() -> bool {
+    cfg!(feature = "track") || !WAS_TRACKING.load(Relaxed)
 }
 
 impl Host {
+    /// The host must not sample blocks that this guest would free without telling it.
+    #[inline]
+    pub(super) fn blocks(&self) -> &Blocks {
+        match cfg!(feature = "track") || !shares_stacks() {
+            true => &self.tracked,
+            false => &self.untracked,
+        }
+    }
+
     pub(crate) fn usable_size(&self, block: *const u8) -> Option<usize> {
         Some((self.usable_size)(block)).filter(|&size| size > 0)
     }
+}
 
-    /// 0 if the host is too old to say.
-    pub(crate) fn pinned_bytes(&self) -> usize {
-        // SAFETY: it is null or a function of this type, in a library that stays loaded.
-        let function: Option<extern "C" fn() -> usize> =
-            unsafe { std::mem::transmute(PINNED_BYTES.load(Relaxed)) };
-        function.map_or(0, |function| function())
+/// In the host, what each guest has asked to be called before tracking starts.
+#[cfg(feature = "track")]
+pub(crate) mod guests {
+    use super::{AtomicBool, AtomicPtr, ptr};
+    use crate::sync::Ordering::SeqCst;
+
+    /// A guest adds itself and then reads `IS_TRACKING`. The host sets that and then reads these.
+    static GUESTS: [AtomicPtr<()>; 16] = [const { AtomicPtr::new(ptr::null_mut()) }; 16];
+    static IS_TRACKING: AtomicBool = AtomicBool::new(false);
+
+    /// As [`Host::join`](super::Host::join). A guest for which there is no room is told that the host tracks.
+    #[cfg(feature = "malloc")]
+    pub(crate) fn add(on_tracking: Option<extern "C" fn()>) -> bool {
+        let has_room = on_tracking.is_none_or(|guest| {
+            let add = |place: &AtomicPtr<()>| {
+                place.compare_exchange(ptr::null_mut(), guest as *mut (), SeqCst, SeqCst)
+            };
+            GUESTS.iter().any(|place| {
+                add(place)
+                    .err()
+                    .is_none_or(|other| other == guest as *mut ())
+            })
+        });
+        IS_TRACKING.load(SeqCst) || !has_room
     }
 
-    pub(crate) fn configure(&self, setting: Setting) {
-        let micros = |time: Duration| time.as_micros().try_into().ok();
-        (self.configure)(match setting {
-            Setting::Limit(bytes) => HostSetting::Limit(bytes.unwrap_or(usize::MAX)),
-            Setting::CacheLimit(bytes) => HostSetting::CacheLimit(bytes.unwrap_or(usize::MAX)),
-            Setting::IdleTime(time) => {
-                HostSetting::IdleMicros(time.and_then(micros).unwrap_or(usize::MAX))
-            }
-            Setting::HelperThread(on) => HostSetting::HelperThread(on),
-            Setting::HugePages(on) => HostSetting::HugePages(on),
-        });
+    pub(crate) fn announce_tracking() {
+        IS_TRACKING.store(true, SeqCst);
+        for place in &GUESTS {
+            // SAFETY: it is null or a function from `add`, in a library that stays loaded.
+            let guest: Option<extern "C" fn()> = unsafe { std::mem::transmute(place.load(SeqCst)) };
+            guest.inspect(|guest| guest());
+        }
     }
 }

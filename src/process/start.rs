@@ -1,15 +1,16 @@
-//! How the heap starts: when our code is loaded, at the first call, and again in each child process.
+//! How the heap starts: at the first call, and again in each child process.
 
-use super::heaps::heap;
+use super::route::heap;
+use super::sweeper;
 use super::thread::Slot;
-use super::{fork, forward, sweeper, thread};
-use crate::os::{self, ExitKey, Os, System};
+use crate::os::{self, Os, System};
 use crate::settings::Setting;
-use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicBool, AtomicUsize, Counter, Lock, generation};
+use crate::sync::Ordering::{Acquire, Release};
+use crate::sync::{AtomicUsize, Counter, Lock, generation};
+#[cfg(feature = "track")]
 use std::sync::OnceLock;
 
-/// The generation in which the heap is ready. Setting it is `Release`, and pairs with the `Acquire`
+/// The generation in which the heap is ready, or 0. Setting it is `Release`, and pairs with the `Acquire`
 /// of each slow call.
 static READY_IN: AtomicUsize = AtomicUsize::new(0);
 
@@ -18,26 +19,11 @@ static STARTING: Lock<()> = Lock::new(());
 /// Tells the holder of [`STARTING`] from other threads, and from those of other generations.
 static STARTER: Counter = Counter::new();
 
-/// The pid of this process, and the generation in which it was read.
-static PROCESS: [Counter; 2] = [Counter::new(), Counter::new()];
-
-/// Set once the settings have been read.
-static KEY: OnceLock<Option<ExitKey>> = OnceLock::new();
-
 #[cfg(feature = "track")]
 static IN_CHILD: OnceLock<fn()> = OnceLock::new();
 
 pub(super) fn has_started() -> bool {
-    KEY.get().is_some()
-}
-
-pub(super) fn exit_key() -> Option<ExitKey> {
-    *KEY.get()?
-}
-
-/// False in a `vfork` child, which runs on its parent's memory.
-pub(super) fn is_own_process() -> bool {
-    PROCESS[0].get() == os::process_id()
+    READY_IN.load(Acquire) != 0
 }
 
 /// Makes the heap ready. This cannot be left to a constructor, because `malloc` is called before
@@ -62,7 +48,8 @@ fn start_now(is_survivor: bool) -> bool {
     let _lock = STARTING.lock();
     if READY_IN.load(Acquire) != now {
         STARTER.set(name);
-        note_process();
+        generation::watch_for_forks();
+        sweeper::note_process();
         match has_started() {
             true => carry_on_in_child(is_survivor || Os.current_thread().is_main()),
             false => read_settings(),
@@ -73,22 +60,17 @@ fn start_now(is_survivor: bool) -> bool {
     true
 }
 
-fn note_process() {
-    generation::watch_for_forks();
-    let now = generation::current() as usize;
-    if PROCESS[1].swap(now) != now {
-        PROCESS[0].set(os::process_id());
-        sweeper::forget_thread();
+fn read_settings() {
+    #[cfg(feature = "track")]
+    super::route::choose_heap();
+    if super::host::get().is_none() {
+        Setting::at_start().for_each(store);
     }
 }
 
-fn read_settings() {
-    #[cfg(feature = "track")]
-    super::heaps::choose();
-    if super::host::get().is_none() {
-        Setting::at_start().for_each(super::store);
-    }
-    _ = KEY.set(ExitKey::new(thread::at_thread_exit));
+pub(super) fn store(setting: Setting) {
+    heap().store(setting);
+    sweeper::note_setting(setting);
 }
 
 /// Takes the same time however many threads the parent had.
@@ -104,7 +86,7 @@ fn carry_on_in_child(is_survivor: bool) {
 pub(super) fn in_child() {
     match has_started() {
         true => _ = start_now(true),
-        false => note_process(),
+        false => sweeper::note_process(),
     }
 }
 
@@ -112,23 +94,4 @@ pub(super) fn in_child() {
 #[cfg(feature = "track")]
 pub(crate) fn on_new_process(in_child: fn()) {
     _ = IN_CHILD.set(in_child);
-}
-
-os::at_load! {
-    on_load();
-}
-
-/// Does everything that needs the loader's locks, which an allocation must never wait for. It is
-/// called automatically when our code is loaded.
-pub fn on_load() {
-    // It guards no other memory: constructors run on one thread.
-    static DONE: AtomicBool = AtomicBool::new(false);
-    if !DONE.swap(true, Relaxed) {
-        // Detect tools now, before the program can change `LD_PRELOAD`.
-        forward::is_always_on();
-        note_process();
-        fork::register_handlers();
-        os::stay_loaded();
-        os::spawn::prepare();
-    }
 }

@@ -1,14 +1,14 @@
 //! Connects the [background thread](super::background) to the real heap and the real system.
 
 use super::background::{Background, World};
-use super::heaps::heap;
-use super::thread::Slot;
-use super::{borrowers, start};
+use super::route::heap;
+use super::thread::{Slot, with_cache};
 use crate::cache::Cache;
 use crate::os::{self, Os, Privileges, System, spawn};
 use crate::settings::Setting;
-use crate::sync::Futex;
+use crate::sync::{Counter, Futex, generation};
 use std::cell::Cell;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 /// How often the thread asks whether it is the last of its process, which may cost a system call for
@@ -31,6 +31,24 @@ fn patience() -> Option<Duration> {
 }
 
 static BACKGROUND: Background = Background::new();
+
+/// The pid of this process, and the generation in which it was read.
+static PROCESS: [Counter; 2] = [Counter::new(), Counter::new()];
+
+/// An upper bound on what sweeping the separate heaps could return.
+pub(crate) static IN_SEPARATE_HEAPS: Counter = Counter::new();
+
+/// Returns their idle memory, or all that is free, and says how many bytes it purged.
+pub(crate) static SWEEP_SEPARATE_HEAPS: OnceLock<fn(everything: bool) -> usize> = OnceLock::new();
+
+pub(super) fn sweep_separate_heaps(everything: bool) -> usize {
+    (SWEEP_SEPARATE_HEAPS.get()).map_or(0, |sweep| sweep(everything))
+}
+
+/// False in a `vfork` child, which runs on its parent's memory.
+pub(super) fn is_own_process() -> bool {
+    PROCESS[0].get() == os::process_id()
+}
 
 /// The process, as the calling thread sees it.
 #[derive(Default)]
@@ -69,7 +87,7 @@ impl<'a> Process<'a> {
     }
 
     fn in_heap<T>(&self, call: impl FnOnce(Option<&'static Cache>) -> T) -> Option<T> {
-        (!self.is_interrupting).then(|| super::quietly(self.slot, call))
+        (!self.is_interrupting).then(|| with_cache(self.slot, call))
     }
 
     fn is_last_thread(&self, own: &Own) -> bool {
@@ -93,7 +111,7 @@ impl World for Process<'_> {
 
     #[inline(always)]
     fn reclaimable(&self) -> usize {
-        heap().reclaimable() + borrowers::reclaimable()
+        heap().reclaimable() + IN_SEPARATE_HEAPS.level()
     }
 
     fn has_other_work(&self) -> bool {
@@ -102,14 +120,14 @@ impl World for Process<'_> {
 
     fn sweep(&self) {
         self.in_heap(|_| {
-            borrowers::sweep(false);
+            sweep_separate_heaps(false);
             heap().sweep(self.own.is_none());
         });
     }
 
     fn trim(&self) {
         self.in_heap(|cache| {
-            borrowers::sweep(true);
+            sweep_separate_heaps(true);
             // SAFETY: `in_heap` passes the calling thread's own cache.
             unsafe { heap().trim(cache) }
         });
@@ -152,7 +170,7 @@ impl World for Process<'_> {
         heap().note_peak_rss();
         // A thread started by a `vfork` child would be killed by its `exec`, perhaps while holding
         // the parent's locks.
-        start::is_own_process() && spawn::spawn(run)
+        is_own_process() && spawn::spawn(run)
     }
 
     fn come_back_soon(&self) {
@@ -192,10 +210,15 @@ pub(super) fn resume_in_child() {
     BACKGROUND.resume_in_child(&Process::of(Slot::current()));
 }
 
-pub(super) fn forget_thread() {
-    BACKGROUND.forget_thread();
-    heap().note_helper(false);
-    spawn::forget();
+/// If this process is new, forgets its parent's background thread.
+pub(super) fn note_process() {
+    let now = generation::current() as usize;
+    if PROCESS[1].swap(now) != now {
+        PROCESS[0].set(os::process_id());
+        BACKGROUND.forget_thread();
+        heap().note_helper(false);
+        spawn::forget();
+    }
 }
 
 pub(super) fn note_setting(setting: Setting) {
@@ -222,16 +245,8 @@ pub(super) fn resume() {
     Slot::without_stacks(|| BACKGROUND.resume(&Process::in_handler()));
 }
 
-/// Runs `call` with the background thread stopped. Use it for calls that change the process's
-/// privileges or namespaces.
-///
-/// If the thread was running, the cache is trimmed first. No thread then starts until the program
-/// has freed much more, so the calls that usually follow, such as `capset` and `seccomp`, find none
-/// either.
-pub fn without_background_thread<T>(call: impl FnOnce() -> T) -> T {
-    if !start::has_started() || !start::start() || !start::is_own_process() {
-        return call();
-    }
+/// Runs `call` with the thread stopped. If it was running, the cache is trimmed first.
+pub(super) fn while_paused<T>(call: impl FnOnce() -> T) -> T {
     let process = Process::in_handler();
     if BACKGROUND.pause(&process, patience()) {
         Slot::without_stacks(|| process.trim());

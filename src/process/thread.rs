@@ -1,21 +1,20 @@
-//! How a thread finds its cache, gets one, and gives it back.
+//! How a thread finds its cache.
 //!
 //! Thread-local storage (TLS) holds only a [`Slot`], which has no destructor and so is usable until
 //! the thread is gone. A slot has three states: new, attached to a cache, and exited. When new or
 //! exited, it points to stacks that always miss, so the fast path needs no test for those states.
-//! In a *guest*, a copy of ndalloc that uses a host's heap, the stacks always miss.
 
-use super::heaps::heap;
-use super::{forward, start, sweeper};
-use crate::address::Pages;
 use crate::cache::{Cache, Stacks};
-use crate::os::{Os, System};
+use crate::os::ExitKey;
 use crate::sync::{Numbers, order_writes};
 use std::cell::Cell;
-use std::ffi::c_void;
 use std::ptr;
+use std::sync::OnceLock;
 
-static EMPTY: Stacks = Stacks::empty();
+pub(super) static EMPTY: Stacks = Stacks::empty();
+
+/// Leads to the slot of each thread that is attached.
+pub(super) static KEY: OnceLock<Option<ExitKey>> = OnceLock::new();
 
 /// Each separate heap has a pointer to a cache for each thread number. Further threads use those
 /// heaps with no cache.
@@ -28,13 +27,16 @@ pub(crate) static NUMBERS: Numbers<THREAD_NUMBERS> = Numbers::new();
 /// One thread's state in this copy of ndalloc. A new slot is the address of [`EMPTY`], followed by zeros.
 #[repr(C)]
 pub struct Slot {
-    stacks: Cell<*const Stacks>,
-    cache: Cell<Option<&'static Cache>>,
+    pub(super) stacks: Cell<*const Stacks>,
+    /// `None` in a guest, whose stacks are those of the host's cache.
+    pub(super) cache: Cell<Option<&'static Cache>>,
     /// See [`Slot::number`].
-    number: Cell<u16>,
+    pub(super) number: Cell<u16>,
+    /// How many slots point to the stacks: this one, and those of guests.
+    pub(super) users: Cell<u8>,
     /// How many slow calls the thread is inside.
     depth: Cell<u8>,
-    exited: Cell<bool>,
+    pub(super) exited: Cell<bool>,
     /// Whether the call in progress may be a `free` by the dynamic loader.
     pub(crate) in_loader: Cell<bool>,
     #[cfg(feature = "track")]
@@ -96,11 +98,18 @@ pub unsafe trait EntryPoint {
     fn stacks() -> &'static Stacks {
         Self::slot().stacks()
     }
+
+    /// The stacks for a call that is tracked. A guest has none, as its host must see such calls too.
+    #[cfg(feature = "track")]
+    #[inline(always)]
+    fn tracked_stacks() -> Option<&'static Stacks> {
+        (Self::IS_MALLOC || Self::slot().cache().is_some()).then(Self::stacks)
+    }
 }
 
 crate::os::thread_slot!(Slot = Slot::new(), EMPTY);
 
-/// For a Rust program.
+/// For every call but those of the `malloc` replacement.
 pub struct Native;
 
 // SAFETY: the variable is thread-local.
@@ -112,28 +121,8 @@ unsafe impl EntryPoint for Native {
     }
 }
 
-#[cfg(feature = "internal")]
-pub use shared_library::Loadable;
-
-#[cfg(feature = "internal")]
-mod shared_library {
-    use super::{EntryPoint, Slot, own_slot};
-
-    /// For a library that may be loaded into a running program.
-    pub struct Loadable;
-
-    // SAFETY: the variable is thread-local.
-    unsafe impl EntryPoint for Loadable {
-        #[inline(always)]
-        fn slot() -> &'static Slot {
-            // SAFETY: it starts as a new slot, and outlasts any call that its thread makes.
-            unsafe { &*own_slot() }
-        }
-    }
-}
-
 #[cfg(feature = "malloc")]
-pub use preloaded::{Malloc, MallocsHeap};
+pub use preloaded::Malloc;
 
 #[cfg(feature = "malloc")]
 mod preloaded {
@@ -160,17 +149,6 @@ mod preloaded {
             unsafe { &*first_word_of_static_slot().cast() }
         }
     }
-
-    /// For the calls that other copies of ndalloc make to that library.
-    pub struct MallocsHeap;
-
-    // SAFETY: the variable is thread-local.
-    unsafe impl EntryPoint for MallocsHeap {
-        #[inline(always)]
-        fn slot() -> &'static Slot {
-            Malloc::slot()
-        }
-    }
 }
 
 impl Slot {
@@ -180,6 +158,7 @@ impl Slot {
             stacks: Cell::new(&EMPTY),
             cache: Cell::new(None),
             number: Cell::new(0),
+            users: Cell::new(0),
             depth: Cell::new(0),
             exited: Cell::new(false),
             in_loader: Cell::new(false),
@@ -191,7 +170,7 @@ impl Slot {
 
     #[inline(always)]
     pub(crate) fn stacks(&self) -> &'static Stacks {
-        // SAFETY: it points to a static, a cache, or a guest's stacks, which last until it is changed.
+        // SAFETY: it points to a static or to a cache, and neither is ever freed.
         unsafe { &*self.stacks.get() }
     }
 
@@ -201,7 +180,7 @@ impl Slot {
         // SAFETY: only `link` sets the pthread key, to a slot of this thread's. The value may also
         // be left over from the last thread on this stack, if glibc called `free` there after
         // clearing the keys. That slot's memory is now this thread's TLS, and holds a new slot.
-        let slot = unsafe { start::exit_key()?.get().cast::<Self>().as_ref() };
+        let slot = unsafe { KEY.get().copied()??.get().cast::<Self>().as_ref() };
         slot.filter(|slot| slot.has_stacks() || slot.cache().is_some())
     }
 
@@ -239,7 +218,7 @@ impl Slot {
     }
 
     #[inline(always)]
-    fn has_stacks(&self) -> bool {
+    pub(super) fn has_stacks(&self) -> bool {
         !ptr::eq(self.stacks.get(), &EMPTY)
     }
 
@@ -257,19 +236,6 @@ impl Slot {
         number
     }
 
-    /// Gives the thread a number, if its slot can be linked. Only a linked slot is seen by the exit
-    /// handler, which gives the number back.
-    #[cold]
-    pub(crate) fn take_number(&self) {
-        match super::host::get() {
-            Some(_) => self.prepare_as_guest(),
-            None => _ = self.prepare(),
-        }
-        if self.has_stacks() && self.number() == 0 {
-            self.number.set(NUMBERS.take().unwrap_or(0) as u16);
-        }
-    }
-
     /// Runs `work` so that it leaves the thread's stacks alone, even if it allocates, as
     /// `pthread_create` or a wrapped `madvise` does. This is for a fork from a signal handler,
     /// which may have interrupted a fast path.
@@ -281,106 +247,17 @@ impl Slot {
             .inspect(|(slot, stacks)| slot.stacks.set(*stacks));
         result
     }
-
-    /// The thread's cache, unless [`Slot::without_stacks`] has put it out of use.
-    #[inline(always)]
-    pub(super) fn usable_cache(&self) -> Option<&'static Cache> {
-        self.cache().filter(|_| self.has_stacks())
-    }
-
-    /// Gives a guest's thread its own empty stacks. A pop that misses still writes to `top`, so
-    /// threads that shared [`EMPTY`] would contend for its cache lines.
-    #[inline(always)]
-    pub(super) fn prepare_as_guest(&self) {
-        #[cold]
-        fn attach(slot: &Slot) {
-            // Mapping may call a wrapped `mmap`, which may allocate. Setting `exited` makes that
-            // nested call return here.
-            if slot.exited.replace(true) {
-                return;
-            }
-            let pages = start::start().then(|| Os.map_metadata(size_of::<Stacks>()));
-            slot.exited.set(false);
-            if let Some(pages) = pages.flatten() {
-                let stacks = pages.first_block().as_ptr().cast::<Stacks>();
-                // SAFETY: the mapping is new and large enough.
-                unsafe { stacks.write(Stacks::empty()) };
-                slot.link(stacks);
-            }
-        }
-        if !self.has_stacks() {
-            attach(self);
-        }
-    }
-
-    /// Starts the heap and gets the thread a cache, if need be. False if the heap cannot be used yet.
-    #[inline(always)]
-    pub(super) fn prepare(&self) -> bool {
-        let has_started = start::start();
-        if has_started && self.cache().is_none() {
-            self.attach();
-        }
-        has_started
-    }
-
-    #[cold]
-    fn attach(&self) {
-        // A forwarding thread gets no cache, because a free by size would push the tool's blocks on
-        // its stacks.
-        if self.exited.get() || forward::is_always_on() {
-            return;
-        }
-        // Mapping a cache may call a wrapped `mmap`, which may allocate. Setting `exited` makes
-        // that nested call run with no cache.
-        self.exited.set(true);
-        let cache = self.in_a_call(|| heap().acquire_cache());
-        self.exited.set(false);
-        if let Some(cache) = cache {
-            self.cache.set(Some(cache));
-            self.link(cache.stacks());
-        }
-    }
-
-    /// Points the slot to `stacks`, and registers it for the exit handler. The slot must be ready
-    /// first, because `pthread_setspecific` may allocate.
-    fn link(&self, stacks: *const Stacks) {
-        self.stacks.set(stacks);
-        if let Some(key) = start::exit_key() {
-            // SAFETY: `at_thread_exit` expects this thread's slot.
-            unsafe { key.set(ptr::from_ref(self).cast()) };
-        }
-    }
 }
 
-/// The exit handler, which gives the thread's cache back. Later calls, from other exit handlers,
-/// run with no cache.
-///
-/// # Safety
-/// `slot` is the value that [`Slot::link`] gave the key on this thread.
-pub(super) unsafe extern "C" fn at_thread_exit(slot: *mut c_void) {
-    // SAFETY: this is the thread's slot, which lasts until the thread is gone.
-    let slot = unsafe { &*slot.cast::<Slot>() };
-    let had_stacks = slot.has_stacks();
-    let (stacks, cache) = (slot.stacks.replace(&EMPTY), slot.cache.take());
-    slot.exited.set(true);
-    NUMBERS.give_back(slot.number.take().into());
-    if had_stacks && cache.is_none() {
-        // SAFETY: a guest's stacks are a mapping of their own, to which nothing leads now.
-        unsafe { Os.unmap(Pages::at(stacks.addr(), size_of::<Stacks>())) };
+/// Runs `call`, which may take the heap's locks, with the thread's cache. It has none while
+/// [`Slot::without_stacks`] runs.
+#[inline(always)]
+pub(super) fn with_cache<T>(
+    slot: Option<&Slot>,
+    call: impl FnOnce(Option<&'static Cache>) -> T,
+) -> T {
+    match slot {
+        Some(slot) => slot.in_a_call(|| call(slot.cache().filter(|_| slot.has_stacks()))),
+        None => call(None),
     }
-    let Some(cache) = cache.filter(|_| start::start()) else {
-        return;
-    };
-    // The background thread may assume that the main thread outlives it, so stop it now. The next
-    // one checks again.
-    let is_main = Os.current_thread().is_main();
-    if is_main {
-        sweeper::pause();
-    }
-    // SAFETY: the cache was this thread's, which can no longer reach it.
-    slot.in_a_call(|| unsafe { heap().retire_cache(cache) });
-    if is_main {
-        sweeper::resume();
-    }
-    sweeper::after_call(None);
 }

@@ -1,10 +1,13 @@
 //! A separate heap's fast paths, and the traits by which Rust programs reach them.
 
+use super::hosted::Request;
 use super::{Core, Heap};
 use crate::address::Block;
+use crate::cache::Stacks;
 use crate::class::Class;
 use crate::os;
 use crate::process::thread::{EntryPoint, Native};
+use crate::sync::Ordering::Relaxed;
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr;
 
@@ -14,39 +17,42 @@ use std::ptr;
 pub mod raw {
     use super::*;
 
+    /// A guest's threads have no numbers, and so find no cache in a heap of the host's.
     #[inline(always)]
-    fn pop<D: EntryPoint>(heap: &Core, size: usize, align: usize) -> Option<*mut u8> {
-        let (class, cache) = (Class::of(size, align)?, heap.caches.own(D::slot())?);
-        if heap.is_inherited() {
-            return None;
-        }
-        // SAFETY: the cache is the calling thread's.
-        unsafe { cache.stacks().pop(class) }.map(Block::as_ptr)
+    fn own<D: EntryPoint>(heap: &Heap) -> Option<(&Core, &Stacks)> {
+        let cache = heap.shared().caches.own(D::slot())?;
+        // SAFETY: the thread has a cache there, so this copy made the heap.
+        Some((unsafe { heap.core() }, cache.stacks()))
     }
 
-    /// # Safety
-    /// The caller gives up `block`, which belongs to this heap. If `class` is small, it is the
-    /// block's class.
     #[inline(always)]
-    unsafe fn push<D: EntryPoint>(heap: &Core, class: Class, block: *mut u8) -> bool {
-        let cache = heap.caches.own(D::slot());
-        // SAFETY: the cache is the calling thread's, and the caller gives up a block of `class`.
-        // Stacks of other than small classes are always full, so they refuse the push.
-        cache.is_some_and(|cache| unsafe { cache.stacks().push(class, Block::from_ptr(block)) })
+    fn pop<D: EntryPoint>(heap: &Heap, size: usize, align: usize) -> Option<*mut u8> {
+        let (class, (_, stacks)) = (Class::of(size, align)?, own::<D>(heap)?);
+        if heap.shared().is_inherited() {
+            return None;
+        }
+        // SAFETY: the stacks are the calling thread's.
+        unsafe { stacks.pop(class) }.map(Block::as_ptr)
+    }
+
+    /// The class of a block that lies in one of the heap's spans, and the thread's stacks.
+    #[inline(always)]
+    fn find<D: EntryPoint>(heap: &Heap, block: *mut u8) -> Option<(Class, &Stacks)> {
+        let (core, stacks) = own::<D>(heap)?;
+        Some((core.piece(Block::from_ptr(block))?.class, stacks))
     }
 
     /// A block, or null.
     #[inline(always)]
     pub fn allocate<D: EntryPoint>(heap: &Heap, size: usize, align: usize) -> *mut u8 {
-        let heap = heap.core();
         pop::<D>(heap, size, align).unwrap_or_else(|| slow_allocate::<D>(heap, size, align, false))
     }
 
     /// A block with `size` bytes of zeros, or null.
     #[inline(always)]
     pub fn allocate_zeroed<D: EntryPoint>(heap: &Heap, size: usize, align: usize) -> *mut u8 {
-        let Some(block) = pop::<D>(heap.core(), size, align) else {
-            return slow_allocate::<D>(heap.core(), size, align, true);
+        let Some(block) = pop::<D>(heap, size, align) else {
+            return slow_allocate::<D>(heap, size, align, true);
         };
         // SAFETY: the block is new and at least this long.
         unsafe { block.write_bytes(0, size) };
@@ -58,13 +64,12 @@ pub mod raw {
     /// # Safety
     /// The caller gives up the block.
     #[inline(always)]
-    pub unsafe fn free<D: EntryPoint>(heap: &Heap, block: *mut u8) {
-        let heap = heap.core();
-        let piece = heap.piece(Block::from_ptr(block));
-        // SAFETY: `piece` belongs to this heap and gives the block's class. The caller gives up the
-        // block, and only one of the two calls takes it.
+    pub unsafe extern "C" fn free<D: EntryPoint>(heap: &Heap, block: *mut u8) {
+        // SAFETY: `find` gives the block's class, or `Class::NONE`, whose stack is always full. The
+        // caller gives up the block, and only one of the two calls takes it.
         unsafe {
-            if !piece.is_some_and(|piece| push::<D>(heap, piece.class, block)) {
+            let push = |(class, stacks): (_, &Stacks)| stacks.push(class, Block::from_ptr(block));
+            if !find::<D>(heap, block).is_some_and(push) {
                 slow_free::<D>(heap, block);
             }
         }
@@ -74,14 +79,25 @@ pub mod raw {
     /// The caller gives up a block of this heap, which was last allocated or reallocated with `layout`.
     #[inline(always)]
     pub(super) unsafe fn free_sized(heap: &Heap, block: *mut u8, layout: Layout) {
-        let (heap, class) = (heap.core(), Class::of(layout.size(), layout.align()));
-        // SAFETY: `layout` is the block's, as this function requires, so `class` is its class if it
-        // is small. Only one of the two calls takes the block.
+        let found = Class::of(layout.size(), layout.align()).zip(own::<Native>(heap));
+        // SAFETY: `layout` is the block's, as this function requires, so it gives a small block's
+        // class. The stacks of other classes are always full. Only one of the two calls takes the block.
         unsafe {
-            if !class.is_some_and(|class| push::<Native>(heap, class, block)) {
-                slow_free::<Native>(heap, block);
+            if heap.shared().has_oversized_blocks.load(Relaxed)
+                || !found.is_some_and(|(class, own)| own.1.push(class, Block::from_ptr(block)))
+            {
+                free_by_address(heap, block);
             }
         }
+    }
+
+    /// # Safety
+    /// As for [`free`].
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn free_by_address(heap: &Heap, block: *mut u8) {
+        // SAFETY: the caller gives up the block.
+        unsafe { free::<Native>(heap, block) }
     }
 
     /// Null means failure, and the block is then as it was.
@@ -89,26 +105,25 @@ pub mod raw {
     /// # Safety
     /// The block is not null. The caller owns it, and gives it up on success.
     #[inline]
-    pub unsafe fn reallocate<D: EntryPoint>(
+    pub unsafe extern "C" fn reallocate<D: EntryPoint>(
         heap: &Heap,
         block: *mut u8,
         size: usize,
         align: usize,
     ) -> *mut u8 {
-        let core = heap.core();
-        let class = (core.piece(Block::from_ptr(block))).map_or(Class::NONE, |piece| piece.class);
-        if Class::of(size, align) == Some(class) {
+        let found = find::<D>(heap, block).filter(|&(class, _)| class != Class::NONE);
+        if found.is_some_and(|(class, _)| Class::of(size, align) == Some(class)) {
             return block;
         }
-        let new = (class != Class::NONE).then(|| pop::<D>(core, size, align));
         // SAFETY: the caller owns the block until another has its contents, and the copy fits both.
         unsafe {
-            let Some(new) = new.flatten() else {
-                return slow_reallocate::<D>(core, block, size, align);
+            let new = found.and_then(|found| Some((found, pop::<D>(heap, size, align)?)));
+            let Some(((class, stacks), new)) = new else {
+                return slow_reallocate::<D>(heap, block, size, align);
             };
             new.copy_from_nonoverlapping(block, size.min(class.size()));
-            if !push::<D>(core, class, block) {
-                slow_free::<D>(core, block);
+            if !stacks.push(class, Block::from_ptr(block)) {
+                slow_free::<D>(heap, block);
             }
             new
         }
@@ -119,7 +134,20 @@ pub mod raw {
     /// # Safety
     /// The address lies in a live block of any heap, or in no separate heap.
     pub unsafe fn usable_size(heap: &Heap, block: *const u8) -> Option<usize> {
-        (heap.core()).control(|| heap.core().usable_size(Block::from_ptr(block)))
+        Some(heap.ask(Request::UsableSize(block.addr()))).filter(|&size| size > 0)
+    }
+}
+
+#[cfg(feature = "malloc")]
+pub(super) extern "C" fn allocate_for_guest(
+    heap: &Heap,
+    size: usize,
+    align: usize,
+    zeroed: bool,
+) -> *mut u8 {
+    match zeroed {
+        true => raw::allocate_zeroed::<Native>(heap, size, align),
+        false => raw::allocate::<Native>(heap, size, align),
     }
 }
 
@@ -136,15 +164,19 @@ fn reported(heap: &Core, block: Option<Block>) -> *mut u8 {
 #[cold]
 #[inline(never)]
 extern "C" fn slow_allocate<D: EntryPoint>(
-    heap: &Core,
+    heap: &Heap,
     size: usize,
     align: usize,
     zeroed: bool,
 ) -> *mut u8 {
-    let slot = heap.numbered(D::slot());
+    let core = match heap.route() {
+        Ok(core) => core,
+        Err(host) => return (host.allocate)(heap, size, align, zeroed),
+    };
+    let slot = core.numbered(D::slot());
     reported(
-        heap,
-        heap.call(slot, || heap.allocate(slot, size, align, zeroed)),
+        core,
+        core.call(slot, || core.allocate(slot, size, align, zeroed)),
     )
 }
 
@@ -152,11 +184,17 @@ extern "C" fn slow_allocate<D: EntryPoint>(
 /// As for [`raw::free`].
 #[cold]
 #[inline(never)]
-unsafe extern "C" fn slow_free<D: EntryPoint>(heap: &Core, block: *mut u8) {
-    if !block.is_null() {
-        let slot = heap.numbered(D::slot());
-        // SAFETY: the caller gives up `block`, as this function requires.
-        heap.call(slot, || unsafe { heap.free(slot, Block::from_ptr(block)) });
+unsafe extern "C" fn slow_free<D: EntryPoint>(heap: &Heap, block: *mut u8) {
+    // SAFETY: the caller gives up `block`, as this function requires.
+    unsafe {
+        match heap.route() {
+            _ if block.is_null() => {}
+            Ok(core) => {
+                let slot = core.numbered(D::slot());
+                core.call(slot, || core.free(slot, Block::from_ptr(block)));
+            }
+            Err(host) => (host.free)(heap, block),
+        }
     }
 }
 
@@ -165,19 +203,23 @@ unsafe extern "C" fn slow_free<D: EntryPoint>(heap: &Core, block: *mut u8) {
 #[cold]
 #[inline(never)]
 unsafe extern "C" fn slow_reallocate<D: EntryPoint>(
-    heap: &Core,
+    heap: &Heap,
     block: *mut u8,
     size: usize,
     align: usize,
 ) -> *mut u8 {
-    let (slot, block) = (heap.numbered(D::slot()), Block::from_ptr(block));
     // SAFETY: the caller owns the block, and gives it up on success.
-    reported(
-        heap,
-        heap.call(slot, || unsafe {
-            heap.reallocate(slot, block, size, align)
-        }),
-    )
+    unsafe {
+        let core = match heap.route() {
+            Ok(core) => core,
+            Err(host) => return (host.reallocate)(heap, block, size, align),
+        };
+        let (slot, block) = (core.numbered(D::slot()), Block::from_ptr(block));
+        reported(
+            core,
+            core.call(slot, || core.reallocate(slot, block, size, align)),
+        )
+    }
 }
 
 // SAFETY: the heap hands out blocks that are disjoint, large enough and aligned, and never unwinds.

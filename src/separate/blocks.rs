@@ -12,6 +12,7 @@ use crate::meta::Record;
 use crate::os;
 use crate::process::thread::Slot;
 use crate::sync::Cell;
+use crate::sync::Ordering::Relaxed;
 
 #[inline(always)]
 fn small_class(size: usize, align: usize) -> Option<Class> {
@@ -44,7 +45,7 @@ impl Core {
     }
 
     fn could_hold(&self, bytes: usize) -> Result<(), AllocError> {
-        let is_possible = self.usage.could_hold(bytes) && !self.is_inherited();
+        let is_possible = self.usage.could_hold(bytes) && !self.shared.is_inherited();
         is_possible.then_some(()).ok_or(AllocError::Impossible)
     }
 
@@ -142,7 +143,7 @@ impl Core {
                 self.large.sub(piece.pages.get().bytes());
                 return self.free_piece(piece);
             }
-            let cache = self.cache_for(slot).filter(|_| !self.is_inherited());
+            let cache = self.cache_for(slot).filter(|_| !self.shared.is_inherited());
             self.with_depot(Age::Young, |depot| match cache {
                 Some(cache) => {
                     cache.note_miss(class, depot);
@@ -185,18 +186,29 @@ impl Core {
             match piece {
                 Some(piece) if Some(piece.class) == class => return Some(block),
                 Some(piece) if piece.class == Class::NONE && class.is_none() => {
-                    let resized = self.retrying(slot, || self.resize_large(piece, size, align))?;
-                    if resized.is_some() {
-                        return resized;
+                    match self.retrying(slot, || self.resize_large(piece, size, align)) {
+                        Some(None) => {}
+                        None if size <= old_size => {}
+                        resized => return resized.flatten(),
                     }
                 }
                 _ => {}
             }
-            let new = self.allocate(slot, size, align, false)?;
+            let Some(new) = self.allocate(slot, size, align, false) else {
+                let fits = size <= old_size && block.0.is_multiple_of(align);
+                return fits.then(|| self.shrink_in_place(block));
+            };
             (new.as_ptr()).copy_from_nonoverlapping(block.as_ptr(), old_size.min(size));
             self.free(slot, block);
             Some(new)
         }
+    }
+
+    /// Keeps a block for a smaller size that has no room elsewhere. Its size then no longer gives its class.
+    #[cold]
+    fn shrink_in_place(&self, block: Block) -> Block {
+        self.shared.has_oversized_blocks.store(true, Relaxed);
+        block
     }
 
     /// `None` if it must be copied to a new block.
@@ -223,11 +235,12 @@ impl Core {
         Ok(Some(piece.pages.get().first_block()))
     }
 
-    /// Whether `address` lies in one of the heap's pieces or listed blocks. It searches them all.
+    /// Whether `address` lies in one of the heap's pieces or listed blocks, or in its caller's memory.
     pub(super) fn owns(&self, address: usize) -> bool {
         match &self.source {
             Source::Listed(listed) => listed.contains(address),
-            _ => self.pieces.lock().contain(address),
+            Source::Fixed(fixed) => (fixed.pages().start..fixed.pages().end).contains(&address),
+            Source::Lent => self.has_piece_at(address),
         }
     }
 

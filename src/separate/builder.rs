@@ -3,7 +3,7 @@
 use super::fixed::Fixed;
 use super::listed::Listed;
 use super::parent::Parent;
-use super::{Core, Heap, Source};
+use super::{Core, Heap, Source, hosted};
 use crate::address::{Block, KIB, PAGE, Pages};
 use crate::entry;
 use crate::process::FAST;
@@ -89,39 +89,49 @@ impl HeapBuilder {
 
     /// Makes the heap.
     pub fn build(self) -> Result<Heap, HeapError> {
-        let (parent, (memory, keeper)) = (Parent::find(), self.memory.unzip());
-        let source = match memory {
-            Some(memory) => {
-                let fixed = Fixed::new(usable_pages(memory, parent)?, parent);
-                Source::Fixed(fixed.ok_or(HeapError::OutOfMemory)?)
-            }
-            None if parent.lender().is_some() => Source::Lent,
-            None => Source::Listed(Listed::new()),
-        };
-        let core = Core::new(parent, source, self.limit.unwrap_or(usize::MAX));
-        // SAFETY: `core` is new. If making it failed, `source` has not allocated any block.
-        unsafe {
-            let core = core.map_err(|source| source.destroy(parent));
-            Ok(Heap::of(core.or(Err(HeapError::OutOfMemory))?, keeper))
+        let (memory, keeper) = self.memory.unzip();
+        if let Some(bytes @ ..LEAST_MEMORY) = memory.map(Pages::bytes) {
+            return Err(HeapError::MemoryTooSmall { bytes });
         }
+        let host = hosted::of_host().filter(|_| Parent::find() == Parent::Lends);
+        let (limit, memory) = (
+            self.limit.unwrap_or(usize::MAX),
+            memory.unwrap_or(Pages::NONE),
+        );
+        let heap = host.map_or(make as _, |host| host.make)(limit, memory.start, memory.bytes());
+        let heap = heap.ok_or(HeapError::OutOfMemory)?;
+        heap.shared().is_hosted.set(host.is_some());
+        heap.shared().keeper.set(keeper);
+        Ok(heap)
+    }
+}
+
+/// A heap in the `bytes` at `start`, or in the process's heap if there are none.
+pub(super) extern "C" fn make(limit: usize, start: usize, bytes: usize) -> Option<Heap> {
+    let parent = Parent::find();
+    let source = match (bytes, parent) {
+        (0, Parent::Lends) => Source::Lent,
+        (0, Parent::Watched) => Source::Listed(Listed::new()),
+        _ => Source::Fixed(Fixed::new(
+            usable_pages(Pages::at(start, bytes), parent),
+            parent,
+        )?),
+    };
+    // SAFETY: the core is new. If making it failed, `source` has not allocated any block.
+    unsafe {
+        let core = Core::new(parent, source, limit).map_err(|source| source.destroy(parent));
+        Some(Heap::of(core.ok()?))
     }
 }
 
 /// The whole pages of `memory`. If `memory` is itself a block of ndalloc's, its first page is left
 /// out. Otherwise our first block would have the same address, and freeing it to the outer heap
 /// would not be caught.
-fn usable_pages(memory: Pages, parent: Parent) -> Result<Pages, HeapError> {
-    if memory.bytes() < LEAST_MEMORY {
-        let bytes = memory.bytes();
-        return Err(HeapError::MemoryTooSmall { bytes });
-    }
+fn usable_pages(memory: Pages, parent: Parent) -> Pages {
     let (pages, first) = (memory.inner(PAGE), Block(memory.inner(PAGE).start));
-    let is_block = parent.lender().is_some()
+    let is_block = parent == Parent::Lends
         && (entry::usable_size(first.as_ptr()).is_some() || FAST.page_map().piece(first).is_some());
-    Ok(Pages::between(
-        pages.start + usize::from(is_block) * PAGE,
-        pages.end,
-    ))
+    Pages::between(pages.start + usize::from(is_block) * PAGE, pages.end)
 }
 
 impl fmt::Debug for HeapBuilder {

@@ -5,6 +5,7 @@
 //! sweep, or to the next thread that gets its number.
 
 use super::Core;
+use super::parent::Parent;
 use crate::address::Block;
 use crate::arena::{Span, SpanBackend};
 use crate::cache::{Depot, Fence, LightCache, Stops};
@@ -12,14 +13,16 @@ use crate::class::Class;
 use crate::extent::Age;
 use crate::meta::List;
 use crate::os::{Os, System};
+use crate::process::attach;
 use crate::process::thread::{NUMBERS, Slot, THREAD_NUMBERS};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicPtr, Cell, Counter, generation};
+use crate::sync::{AtomicPtr, Cell, Counter};
 use std::cell::RefCell;
 use std::ptr::{self, NonNull};
 
 static STOPS: Stops = Stops::new();
 
+#[repr(C)]
 pub(super) struct Caches {
     /// Each is set by the holder of its number, with `Release` for other threads' `Acquire`.
     by_number: [AtomicPtr<LightCache>; THREAD_NUMBERS],
@@ -103,7 +106,7 @@ impl Depot for Flushes<'_> {
     }
 
     fn granted(&self) -> &Counter {
-        &self.heap.caches.granted
+        &self.heap.shared.caches.granted
     }
 
     fn new_array(&self, length: usize) -> Option<NonNull<[Cell<Block>]>> {
@@ -146,12 +149,12 @@ impl Core {
         })
     }
 
-    /// Gives the thread a number if it has none. A heap without a lender is never swept, so its
+    /// Gives the thread a number if it has none. A watched heap is never swept, so its
     /// threads get no number and no cache.
     #[inline(always)]
     pub(super) fn numbered<'a>(&self, slot: &'a Slot) -> &'a Slot {
-        if slot.number() == 0 && self.parent.lender().is_some() {
-            slot.take_number();
+        if slot.number() == 0 && self.parent == Parent::Lends {
+            attach::take_number(slot);
         }
         slot
     }
@@ -160,25 +163,29 @@ impl Core {
     /// or there is no memory.
     #[inline]
     pub(super) fn cache_for(&self, slot: &Slot) -> Option<&LightCache> {
-        self.caches.own(slot).or_else(|| self.add_cache(slot))
+        self.shared
+            .caches
+            .own(slot)
+            .or_else(|| self.add_cache(slot))
     }
 
     #[cold]
     fn add_cache(&self, slot: &Slot) -> Option<&LightCache> {
-        let number = Some(slot.number()).filter(|&number| number > 0 && !self.is_inherited())?;
+        let number =
+            Some(slot.number()).filter(|&number| number > 0 && !self.shared.is_inherited())?;
         let cache = self.parent.allocate::<LightCache>(1)?;
         // SAFETY: the block is new and made for a cache.
         unsafe { cache.write(LightCache::new()) };
-        self.caches.highest.raise(number);
-        self.caches.by_number[number].store(cache.as_ptr(), Release);
-        self.caches.own(slot)
+        self.shared.caches.highest.raise(number);
+        self.shared.caches.by_number[number].store(cache.as_ptr(), Release);
+        self.shared.caches.own(slot)
     }
 
     /// Stops each cache's fast path from popping, and returns whether any cache has blocks to
     /// drain. The cache of a thread that has exited is emptied at once, since that needs no fence.
     pub(super) fn stop_caches(&self) -> bool {
         let mut is_any_stopped = false;
-        for (number, cache) in self.caches.all() {
+        for (number, cache) in self.shared.caches.all() {
             if NUMBERS.try_take(number) {
                 // SAFETY: we have just taken the cache's number, so we own the cache until we give
                 // the number back.
@@ -193,7 +200,7 @@ impl Core {
 
     /// Takes the blocks of the caches that were stopped before `fence`.
     pub(super) fn drain_stopped(&self, fence: Fence) {
-        for (_, cache) in self.caches.all() {
+        for (_, cache) in self.shared.caches.all() {
             // SAFETY: the caches were stopped with `STOPS`, and `fence` came from `STOPS` too.
             self.with_depot(Age::Old, |depot| unsafe { cache.drain(fence, depot) });
         }
@@ -201,7 +208,7 @@ impl Core {
 
     /// Empties every cache. The calling thread's own needs no fence.
     pub(super) fn drain_caches(&self, slot: &Slot) {
-        if let Some(cache) = self.caches.own(slot) {
+        if let Some(cache) = self.shared.caches.own(slot) {
             // SAFETY: `cache` is the calling thread's.
             self.with_depot(Age::Old, |depot| unsafe { cache.flush_all(depot) });
         }
@@ -210,17 +217,10 @@ impl Core {
         }
     }
 
-    /// Whether the heap lies in the caller's memory, and this is a forked child. It then gives no
-    /// blocks, because the parent may be using the same memory.
-    #[inline(always)]
-    pub(super) fn is_inherited(&self) -> bool {
-        self.generation != 0 && self.generation != generation::current()
-    }
-
     /// # Safety
     /// As for [`Core::destroy`].
     pub(super) unsafe fn destroy_caches(&self) {
-        for (_, cache) in self.caches.places() {
+        for (_, cache) in self.shared.caches.places() {
             // SAFETY: each cache came from the parent, and the heap is not used again, as this
             // function requires.
             unsafe {

@@ -1,11 +1,11 @@
 //! A separate heap as a program holds it.
 
-use super::builder::Keeper;
-use super::{Core, HeapBuilder, registry};
+use super::hosted::{Calls, Request};
+use super::{Core, HeapBuilder, Shared, registry};
+use crate::address::Block;
 use crate::array::Handler;
 use crate::heap::Stats;
 use crate::process::overdraft::PastLimits;
-use crate::process::thread::{EntryPoint, Native};
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::NonNull;
@@ -32,7 +32,8 @@ use std::ptr::NonNull;
 /// assert!(zeros().is_ok());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub struct Heap(NonNull<Core>);
+#[repr(transparent)]
+pub struct Heap(NonNull<Shared>);
 
 #[cfg(all(doctest, feature = "allocator-api2"))]
 #[doc = include_str!("../../docs/settings.md")]
@@ -52,7 +53,7 @@ impl RefUnwindSafe for Heap {}
 impl Clone for Heap {
     #[inline]
     fn clone(&self) -> Self {
-        self.core().clones.retain();
+        self.shared().clones.retain();
         Self(self.0)
     }
 }
@@ -60,11 +61,11 @@ impl Clone for Heap {
 impl Drop for Heap {
     #[inline]
     fn drop(&mut self) {
-        if self.core().clones.release() {
-            self.core().clones.note_unique();
-            let _keeper = self.core().keeper.take();
-            // SAFETY: `Heap::of` added the core to the registry, and this was the last clone.
-            unsafe { registry::remove(self.0) };
+        if self.shared().clones.release() {
+            self.shared().clones.note_unique();
+            let _keeper = self.shared().keeper.take();
+            // SAFETY: this was the last clone.
+            unsafe { self.end() };
         }
     }
 }
@@ -77,19 +78,69 @@ impl Heap {
 
     /// # Safety
     /// The core is new, and passes to the result.
-    pub(super) unsafe fn of(core: NonNull<Core>, keeper: Option<Keeper>) -> Self {
-        let heap = Self(core);
-        heap.core().keeper.set(keeper);
+    pub(super) unsafe fn of(core: NonNull<Core>) -> Self {
         // SAFETY: `core` is new, as this function requires, and only the last clone's `drop`
         // removes it.
         unsafe { registry::add(core) };
-        heap
+        Self(core.cast())
     }
 
     #[inline(always)]
-    pub(super) fn core(&self) -> &Core {
-        // SAFETY: the core is not destroyed while a clone exists.
+    pub(super) fn shared(&self) -> &Shared {
+        // SAFETY: the heap is not destroyed while a clone exists.
         unsafe { self.0.as_ref() }
+    }
+
+    /// # Safety
+    /// This copy of ndalloc made the heap.
+    #[inline(always)]
+    pub(super) unsafe fn core(&self) -> &Core {
+        // SAFETY: the pointer is that of a live `Core`, as `Heap::of` in this copy was given it.
+        unsafe { self.0.cast().as_ref() }
+    }
+
+    /// The heap, or else the functions of the host that made it.
+    #[inline(always)]
+    pub(super) fn route(&self) -> Result<&Core, &'static Calls> {
+        // SAFETY: a heap that the host did not make is this copy's.
+        self.shared()
+            .host()
+            .map_or_else(|| Ok(unsafe { self.core() }), Err)
+    }
+
+    /// # Safety
+    /// Neither the heap nor its blocks are used again.
+    pub(super) unsafe extern "C" fn end(&self) {
+        // SAFETY: `Heap::of` added the core to its copy's registry, and it is not used again.
+        unsafe {
+            match self.route() {
+                Ok(_) => registry::remove(self.0.cast()),
+                Err(host) => (host.end)(self),
+            }
+        }
+    }
+
+    pub(super) extern "C" fn read_stats(&self) -> Stats {
+        match self.route() {
+            Ok(core) => core.control(|| core.stats()),
+            Err(host) => (host.stats)(self),
+        }
+    }
+
+    pub(super) extern "C" fn ask(&self, request: Request) -> usize {
+        let core = match self.route() {
+            Ok(core) => core,
+            Err(host) => return (host.ask)(self, request),
+        };
+        core.control(|| match request {
+            Request::PinnedBytes => core.pinned_bytes(),
+            Request::ResetPeak => core.peak_live.swap(core.stats().live_bytes),
+            Request::Trim => core.trim(),
+            Request::Limit => core.usage.limit(),
+            Request::SetLimit(bytes) => core.set_limit(bytes),
+            Request::Owns(address) => core.owns(address).into(),
+            Request::UsableSize(address) => core.usable_size(Block(address)).unwrap_or(0),
+        })
     }
 
     /// This heap as the source of buffers' data. The handler and its buffers keep the heap alive.
@@ -101,18 +152,18 @@ impl Heap {
 
     /// This heap's figures. In the process's [`stats`](crate::stats), its pages and records count as live.
     pub fn stats(&self) -> Stats {
-        self.core().control(|| self.core().stats())
+        self.read_stats()
     }
 
     /// How much of [`Stats::cached_bytes`] shares its pages with blocks in use, as for the process's
     /// [`pinned_bytes`](crate::pinned_bytes).
     pub fn pinned_bytes(&self) -> usize {
-        self.core().control(|| self.core().pinned_bytes())
+        self.ask(Request::PinnedBytes)
     }
 
     /// Starts [`Stats::peak_live_bytes`] again from what is in use now.
     pub fn reset_peak(&self) {
-        self.core().peak_live.set(self.stats().live_bytes);
+        self.ask(Request::ResetPeak);
     }
 
     /// Returns this heap's cached memory, on every thread, to the system. It also trims the
@@ -121,30 +172,26 @@ impl Heap {
     ///
     /// A program need not call this: memory that lies unused goes back by itself.
     pub fn trim(&self) -> usize {
-        self.core().control(|| self.core().trim())
+        self.ask(Request::Trim)
     }
 
     /// The cap on the heap's live plus cached memory.
     pub fn limit(&self) -> Option<usize> {
-        Some(self.core().usage.limit()).filter(|&bytes| bytes != usize::MAX)
+        Some(self.ask(Request::Limit)).filter(|&bytes| bytes != usize::MAX)
     }
 
     /// Caps the heap's live plus cached memory at `bytes`, counted in whole pages. At the cap,
     /// cached memory is released first, and only then does a request fail. A cap below current use
     /// only stops growth. The process's own [limit](crate::set_limit) applies too.
     pub fn set_limit(&self, bytes: Option<usize>) {
-        let core = self.core();
-        core.usage.set_limit(bytes.unwrap_or(usize::MAX));
-        if core.usage.resident() > core.usage.limit() {
-            core.control(|| core.give_up_cached(Native::slot()));
-        }
+        self.ask(Request::SetLimit(bytes.unwrap_or(usize::MAX)));
     }
 
     /// Whether `address` lies in this heap. It is true for every byte of a live block, and may be
-    /// either for a freed one. Any address is safe to pass. The time taken grows with the heap's
-    /// size.
+    /// either for a freed one. Any address is safe to pass. The time taken does not depend on the
+    /// heap's size.
     pub fn owns<T: ?Sized>(&self, address: *const T) -> bool {
-        self.core().control(|| self.core().owns(address.addr()))
+        self.ask(Request::Owns(address.addr())) != 0
     }
 }
 

@@ -10,7 +10,7 @@ use crate::backend::AllocError;
 use crate::entry::{self, Native};
 use crate::meta::AddressTable;
 use crate::os::tools;
-use crate::process::forward;
+use crate::process::{forward, route};
 use crate::sync::{Guard, Lock};
 use std::alloc::{GlobalAlloc, Layout};
 
@@ -81,7 +81,7 @@ impl Listed {
     /// If the block is this heap's, the caller gives it up.
     pub(super) unsafe fn free(&self, heap: &Core, block: Block) {
         let Some(layout) = self.with_table(|table| table.remove(block.0)) else {
-            let has_tool = crate::os::HAS_HEAP && forward::is_always_on();
+            let has_tool = crate::os::HAS_HEAP && route::always_forwards();
             if !has_tool || forward::owns(block.as_ptr()) {
                 heap.bad_pointer(block);
             }

@@ -20,6 +20,7 @@ mod builder;
 mod caches;
 mod fixed;
 mod handle;
+mod hosted;
 mod listed;
 mod parent;
 mod pieces;
@@ -36,9 +37,9 @@ use crate::backend::Usage;
 use crate::heap::Stats;
 use crate::meta;
 use crate::os::tools;
-use crate::process;
 use crate::process::thread::{EntryPoint, Native, Slot};
-use crate::sync::{Cell, Counter, Lock, generation};
+use crate::process::{self, FAST, loans};
+use crate::sync::{AtomicBool, Cell, Counter, Lock, Numbers, generation};
 use builder::Keeper;
 use caches::Caches;
 use fixed::Fixed;
@@ -47,23 +48,65 @@ use parent::Parent;
 use pieces::Pieces;
 use std::ptr::NonNull;
 
+/// What a host offers its guests.
+#[cfg(feature = "malloc")]
+pub(crate) static CALLS: hosted::Calls = hosted::Calls {
+    make: builder::make,
+    end: Heap::end,
+    allocate: allocator::allocate_for_guest,
+    free: allocator::raw::free::<Native>,
+    reallocate: allocator::raw::reallocate::<Native>,
+    stats: Heap::read_stats,
+    ask: Heap::ask,
+};
+
 enum Source {
     Lent,
     Fixed(Fixed),
     Listed(Listed),
 }
 
-/// The state that a [`Heap`] and its clones share. It lies in a block from the parent.
-struct Core {
+/// Tell each heap's entries in the page map from those of other heaps.
+static IDS: Numbers<{ 1 << u16::BITS }> = Numbers::new();
+
+/// What the fast paths and the handles use. A guest sees no more than this of a heap that its host made.
+#[repr(C)]
+struct Shared {
     caches: Caches,
-    source: Source,
     /// For a heap in the caller's memory, the generation that made it. Otherwise 0.
     generation: u32,
+    /// Whether a block's size may not give its class. It is set before such a block is handed back.
+    has_oversized_blocks: AtomicBool,
+    /// Whether a guest asked for the heap. It is set before the heap is used.
+    is_hosted: Cell<bool>,
+    /// Not an `Arc`, which would abort if it were refused memory.
+    clones: Count,
+    /// Keeps the caller's memory valid. The last clone drops it after destroying the heap.
+    keeper: Cell<Option<Keeper>>,
+}
+
+impl Shared {
+    /// Whether the heap lies in the caller's memory, and this is a forked child. It then gives no
+    /// blocks, because the parent may be using the same memory.
+    #[inline(always)]
+    fn is_inherited(&self) -> bool {
+        self.generation != 0 && self.generation != generation::current()
+    }
+}
+
+/// A separate heap. It lies in a block from the parent.
+#[repr(C)]
+struct Core {
+    shared: Shared,
+    source: Source,
+    /// From [`IDS`], or 0 if those have run out.
+    id: u16,
     parent: Parent,
     /// `usage.resident()` is the bytes of all pieces, less their purged pages.
     usage: Usage,
     central: Central,
     pieces: Lock<Pieces>,
+    in_pieces: Counter,
     /// Bytes of the blocks that lie in no span.
     large: Counter,
     peak_live: Counter,
@@ -74,10 +117,6 @@ struct Core {
     /// An address that was found not to be a block in use, or 0.
     bad_block: Counter,
     entry: registry::Entry,
-    /// Not an `Arc`, which would abort if it were refused memory.
-    clones: Count,
-    /// Keeps the caller's memory valid. The last clone drops it after destroying the heap.
-    keeper: Cell<Option<Keeper>>,
 }
 
 impl Core {
@@ -85,24 +124,31 @@ impl Core {
         let Some(place) = parent.allocate::<Self>(1) else {
             return Err(source);
         };
+        let is_fixed = matches!(source, Source::Fixed(_));
         // SAFETY: `place` is new, and has the size and alignment of a `Core`.
         let core = unsafe {
             place.write(Self {
-                caches: Caches::new(),
-                generation: u32::from(matches!(source, Source::Fixed(_))) * generation::current(),
+                shared: Shared {
+                    caches: Caches::new(),
+                    generation: u32::from(is_fixed) * generation::current(),
+                    has_oversized_blocks: AtomicBool::new(false),
+                    is_hosted: Cell::new(false),
+                    clones: Count::one(),
+                    keeper: Cell::new(None),
+                },
+                id: IDS.take().unwrap_or(0) as u16,
                 source,
                 parent,
                 usage: Usage::new(),
                 central: Central::new(),
                 pieces: Lock::new(Pieces::new()),
+                in_pieces: Counter::new(),
                 large: Counter::new(),
                 peak_live: Counter::new(),
                 reported: Counter::new(),
                 given_back: Counter::new(),
                 bad_block: Counter::new(),
                 entry: registry::Entry::new(),
-                clones: Count::one(),
-                keeper: Cell::new(None),
             });
             place.as_ref()
         };
@@ -121,8 +167,9 @@ impl Core {
         unsafe {
             let core = place.as_ref();
             let parent = core.parent;
-            parent.report_quietly(core.reported.get(), 0);
+            loans::IN_SEPARATE_HEAPS.sub(core.reported.get());
             core.destroy_pieces();
+            IDS.give_back(core.id.into());
             core.destroy_caches();
             core.central.destroy(&parent);
             (&raw const core.source).read().destroy(parent);
@@ -139,8 +186,10 @@ impl Core {
         let result = slot.in_a_call(call);
         self.note_order();
         self.stop_at_bad_block();
-        let [old, new] = self.note_reclaimable();
-        self.parent.report(old, new);
+        self.report_reclaimable();
+        if self.parent == Parent::Lends {
+            loans::ask_for_sweep(slot);
+        }
         result
     }
 
@@ -160,23 +209,19 @@ impl Core {
     /// An upper bound on what a sweep could return.
     fn reclaimable(&self) -> usize {
         match self.source {
-            Source::Lent => self.usage.loose.get() + self.caches.granted(),
+            Source::Lent => self.usage.loose.get() + self.shared.caches.granted(),
             _ => 0,
         }
     }
 
-    /// Updates `reported`, and returns the old and new figures to report to the parent.
     #[inline]
-    fn note_reclaimable(&self) -> [usize; 2] {
-        let (mut old, mut new) = (0_usize, 0_usize);
+    fn report_reclaimable(&self) {
         // Loop, because another thread may have stored an older figure after ours.
         while let bytes = self.reclaimable()
             && bytes != self.reported.get()
         {
-            old = old.wrapping_add(self.reported.swap(bytes));
-            new = new.wrapping_add(bytes);
+            loans::IN_SEPARATE_HEAPS.shift(self.reported.swap(bytes), bytes);
         }
-        [old, new]
     }
 
     /// Bytes of blocks that are in use or in a thread's cache.
@@ -185,12 +230,12 @@ impl Core {
     }
 
     fn stats(&self) -> Stats {
-        let (in_caches, caches_metadata) = self.caches.totals();
+        let (in_caches, caches_metadata) = self.shared.caches.totals();
         let resident = self.usage.resident();
         let live_bytes = self.handed_out().saturating_sub(in_caches).min(resident);
-        let (pieces, records) = self.pieces.lock().totals();
+        let records = self.pieces.lock().records().bytes();
         let (mapped_bytes, source_metadata) = match &self.source {
-            Source::Lent => (pieces, 0),
+            Source::Lent => (self.in_pieces.get(), 0),
             Source::Fixed(fixed) => (fixed.pages().bytes(), fixed.metadata_bytes()),
             Source::Listed(listed) => (resident, listed.metadata_bytes()),
         };
@@ -233,10 +278,19 @@ impl Core {
         self.sweep_spans(true)
     }
 
+    /// Returns the bytes that were purged to meet it.
+    fn set_limit(&self, bytes: usize) -> usize {
+        self.usage.set_limit(bytes);
+        match self.usage.resident() > bytes {
+            true => self.give_up_cached(Native::slot()),
+            false => 0,
+        }
+    }
+
     /// What we give back stays in the parent's cache, so we ask the parent to purge as much.
     fn trim(&self) -> usize {
         let purged = self.give_up_cached(Native::slot());
-        purged + self.parent.purge_dirty(self.given_back.swap(0))
+        purged + FAST.purge_dirty(self.given_back.swap(0))
     }
 }
 

@@ -1,27 +1,22 @@
 //! The process's heap, as a separate heap sees it.
 
-use super::registry;
 use crate::NdAlloc;
-use crate::address::{KIB, Pages};
+use crate::address::{Block, KIB, Pages};
 use crate::entry;
 use crate::meta::{SlabSource, TableMemory};
-use crate::process::extras::Extras;
-use crate::process::forward;
-use crate::process::lender::Lender;
+use crate::process::{loans, route};
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::NonNull;
 
 /// Small, as most heaps need few records.
 const SLAB_PAGE: usize = 4 * KIB;
 
-/// The process's heap, or `None` if it cannot lend pages. Records are then ordinary blocks, and
-/// nothing is swept.
-#[derive(Clone, Copy)]
-pub(super) struct Parent(Option<&'static Lender>);
-
-/// Whether checked mode or a tool must see each block. Blocks then cannot be cut from lent pages.
-fn is_watched() -> bool {
-    entry::guards_blocks() || forward::may_have_blocks()
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Parent {
+    Lends,
+    /// Checked mode or a tool must see each block, so blocks cannot be cut from lent pages. Records
+    /// are ordinary blocks, and nothing is swept.
+    Watched,
 }
 
 /// Aligns records to a cache line, to avoid false sharing between threads.
@@ -32,22 +27,19 @@ fn layout_of<T>(count: usize) -> Option<Layout> {
 
 impl Parent {
     pub(super) fn find() -> Self {
-        let lender = Extras::get().map(|extras| &extras.lender);
-        Self(lender.filter(|lender| !is_watched() && (lender.add_borrower)(registry::sweep)))
-    }
-
-    #[inline]
-    pub(super) fn lender(self) -> Option<&'static Lender> {
-        self.0
+        match entry::guards_blocks() || route::may_have_forwarded() {
+            true => Self::Watched,
+            false => Self::Lends,
+        }
     }
 
     /// Zeroed room for `count` records.
     pub(super) fn allocate<T>(self, count: usize) -> Option<NonNull<T>> {
         let layout = layout_of::<T>(count)?;
-        let block = match self.0 {
-            Some(lender) => (lender.allocate)(layout.size(), layout.align()),
+        let block = match self {
+            Self::Lends => loans::allocate_records(layout.size(), layout.align())?.as_ptr(),
             // SAFETY: `layout_of` gives no size of 0.
-            None => unsafe { NdAlloc.alloc_zeroed(layout) },
+            Self::Watched => unsafe { NdAlloc.alloc_zeroed(layout) },
         };
         NonNull::new(block.cast())
     }
@@ -59,24 +51,13 @@ impl Parent {
         // SAFETY: `allocate` got the block from this same source, with this same layout, and it is
         // not used again.
         unsafe {
-            match self.0 {
-                Some(lender) => (lender.free)(block),
-                None => _ = layout_of::<T>(count).map(|layout| NdAlloc.dealloc(block, layout)),
+            match self {
+                Self::Lends => loans::free(Block::from_ptr(block)),
+                Self::Watched => {
+                    _ = layout_of::<T>(count).map(|layout| NdAlloc.dealloc(block, layout))
+                }
             }
         }
-    }
-
-    pub(super) fn purge_dirty(self, bytes: usize) -> usize {
-        self.0.map_or(0, |lender| (lender.purge_dirty)(bytes))
-    }
-
-    #[inline]
-    pub(super) fn report(self, old: usize, new: usize) {
-        self.0.inspect(|lender| (lender.report)(old, new));
-    }
-
-    pub(super) fn report_quietly(self, old: usize, new: usize) {
-        self.0.inspect(|lender| (lender.report_quietly)(old, new));
     }
 }
 

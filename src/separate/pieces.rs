@@ -1,6 +1,6 @@
 //! The pages that a separate heap holds, and the lookup from an address to their record.
 //!
-//! Always: in the page map, each page of a span and the first page of a large block point to their
+//! Always: in the page map, each page of a span and the [marks] of a large block point to their
 //! piece. A piece's `pages` count against the heap's limit.
 
 use super::{Core, Source};
@@ -12,7 +12,7 @@ use crate::extent::Extent;
 use crate::heap::Loan;
 use crate::meta::{self, Record, Slab, SlabSource};
 use crate::os::{Os, System};
-use crate::process::FAST;
+use crate::process::{FAST, loans};
 use crate::sync::{Cell, Recover};
 use std::ptr::{self, NonNull};
 
@@ -52,14 +52,7 @@ impl Pieces {
         &mut self.0
     }
 
-    /// The bytes of their pages, and of their records.
-    pub(super) fn totals(&self) -> (usize, usize) {
-        let mut bytes = 0;
-        self.0.for_each(|piece| bytes += piece.pages.get().bytes());
-        (bytes, self.0.bytes())
-    }
-
-    pub(super) fn contain(&self, address: usize) -> bool {
+    fn contain(&self, address: usize) -> bool {
         let mut is_found = false;
         self.0.for_each(|piece| {
             let pages = piece.pages.get();
@@ -67,6 +60,15 @@ impl Pieces {
         });
         is_found
     }
+}
+
+/// The pages of a large block that point to its piece: the first, and then ever fewer. As in a Fenwick
+/// tree, each step adds the address's lowest bit. So clearing the lowest bits of any address in the
+/// block, one by one, leads to a mark.
+fn marks(pages: Pages) -> impl Iterator<Item = Pages> {
+    let next = |&at: &usize| at.checked_add(1 << at.trailing_zeros());
+    let marks = std::iter::successors(Some(pages.start), next);
+    (marks.take_while(move |&at| at < pages.end)).map(|at| Pages::at(at, PAGE))
 }
 
 impl Origin {
@@ -79,13 +81,13 @@ impl Origin {
 }
 
 impl Core {
-    /// The piece that holds `block`, if it is this heap's. Of a large block, only the first page is
+    /// The piece that holds `block`, if it is this heap's. Of a large block, only the [marks] are
     /// found. It takes no lock.
     #[inline(always)]
     pub(super) fn piece(&self, block: Block) -> Option<Record<Piece>> {
         let record = match &self.source {
             Source::Fixed(fixed) => fixed.piece(block),
-            _ => FAST.page_map().piece(block),
+            _ => FAST.page_map().piece(block).map(|(record, _)| record),
         };
         // SAFETY: these maps hold only pointers to pieces, and a piece is not freed while one of
         // its blocks is in use.
@@ -96,14 +98,31 @@ impl Core {
     /// Points the piece's entries in the page map to it, or clears them.
     fn enter(&self, piece: Record<Piece>, is_entered: bool) {
         let (pages, record) = (piece.pages.get(), is_entered.then(|| piece.erase()));
-        let pages = match piece.class {
-            Class::NONE => Pages::at(pages.start, PAGE),
-            _ => pages,
-        };
-        match &self.source {
+        let set = |pages| match &self.source {
             Source::Fixed(fixed) => fixed.set_piece(pages, record),
-            _ => FAST.page_map().set_piece(pages, record),
+            _ => (FAST.page_map()).set_piece(pages, record.map(|record| (record, self.id))),
+        };
+        match piece.class {
+            Class::NONE => marks(pages).for_each(set),
+            _ => set(pages),
         }
+    }
+
+    /// Whether `address` lies in one of the heap's loans. Any address will do.
+    pub(super) fn has_piece_at(&self, address: usize) -> bool {
+        let pieces = self.pieces.lock();
+        if self.id == 0 {
+            return pieces.contain(address);
+        }
+        let lower = |&at: &usize| at.checked_sub(1).map(|below| at & below);
+        let marks = std::iter::successors(Some(address - address % PAGE), lower);
+        let mut entries = marks.filter_map(|at| FAST.page_map().piece(Block(at)));
+        entries
+            .find(|&(_, id)| id == self.id)
+            .is_some_and(|(record, _)| {
+                // SAFETY: the piece is this heap's, and cannot be freed while we hold the lock.
+                address < unsafe { Record::<Piece>::restore(record) }.pages.get().end
+            })
     }
 
     /// Counts `bytes` against the limit and calls `take`. If that fails, undoes the count.
@@ -129,26 +148,20 @@ impl Core {
             }
             return Some(Origin::Fixed(extent));
         }
-        let loan = (self.parent.lender()?.lend)(bytes, align, zeroed).granted()?;
+        let loan = loans::borrow(bytes, align, zeroed)?;
         (self.given_back).set(self.given_back.get().saturating_sub(bytes));
-        // A host's pages are not in this copy's map yet.
-        if FAST.page_map().cover(loan.pages(), &Os).is_none() {
-            // SAFETY: the loan is new, and no piece refers to it.
-            unsafe { self.give_pages(Origin::Lent(loan)) };
-            return None;
-        }
         Some(Origin::Lent(loan))
     }
 
     /// # Safety
     /// They came from [`Core::take_pages`], no page of them leads to a piece, and they are not used again.
     unsafe fn give_pages(&self, origin: Origin) {
-        match (origin, &self.source, self.parent.lender()) {
-            (Origin::Fixed(extent), Source::Fixed(fixed), _) => fixed.give(extent),
-            (Origin::Lent(loan), _, Some(lender)) => {
+        match (origin, &self.source) {
+            (Origin::Fixed(extent), Source::Fixed(fixed)) => fixed.give(extent),
+            (Origin::Lent(loan), _) => {
                 self.given_back.add(loan.pages().bytes());
-                // SAFETY: the loan is this lender's, and is given up.
-                unsafe { (lender.take_back)(loan) };
+                // SAFETY: the loan is given up.
+                unsafe { loans::give_back(loan) };
             }
             _ => {}
         }
@@ -174,7 +187,10 @@ impl Core {
             let pieces = meta::lock_with_room(&self.pieces, Pieces::records, 1, &self.parent);
             let piece = pieces.and_then(|mut pieces| pieces.0.insert(piece));
             match piece {
-                Some(piece) => self.enter(piece, true),
+                Some(piece) => {
+                    self.enter(piece, true);
+                    self.in_pieces.add(bytes);
+                }
                 // SAFETY: the pages were just taken, and no piece was made for them.
                 None => unsafe { self.give_pages(origin) },
             }
@@ -193,11 +209,12 @@ impl Core {
             self.pieces.lock().0.remove(piece);
             self.give_pages(origin);
         }
+        self.in_pieces.sub(bytes);
         self.usage.uncharge(bytes);
     }
 
     /// Resizes a large block's piece to `bytes`, keeping its contents, if its source can. The
-    /// lender may move it.
+    /// process's heap may move it.
     ///
     /// # Safety
     /// The caller owns the block, and takes its new address.
@@ -210,64 +227,39 @@ impl Core {
         let old = piece.pages.get();
         let is_aligned = old.start.is_multiple_of(align);
         self.charged(bytes.saturating_sub(old.bytes()), || {
+            // Pages that the block gives up may belong to someone else at once.
+            self.enter(piece, false);
             let origin = match (piece.origin.get(), &self.source) {
                 (origin @ Origin::Fixed(extent), Source::Fixed(fixed)) => {
-                    (is_aligned && fixed.resize(extent, bytes, self.parent)).then_some(origin)?
+                    (is_aligned && fixed.resize(extent, bytes, self.parent)).then_some(origin)
                 }
                 // The loan already has room for the new size.
                 (origin @ Origin::Lent(loan), _)
                     if is_aligned && (old.bytes()..=loan.pages().bytes()).contains(&bytes) =>
                 {
-                    origin
+                    Some(origin)
                 }
-                // SAFETY: the caller owns the block.
-                (Origin::Lent(loan), _) => unsafe { self.resize_loan(piece, loan, bytes, align) }?,
-                _ => return None,
+                (Origin::Lent(loan), _) => {
+                    // SAFETY: the caller owns the block, and takes its new address.
+                    let new = unsafe { loans::resize(loan, bytes, align) };
+                    let shed =
+                        |new: &Loan| loan.pages().bytes().saturating_sub(new.pages().bytes());
+                    self.given_back.add(new.as_ref().map_or(0, shed));
+                    new.map(Origin::Lent)
+                }
+                _ => None,
             };
-            piece.origin.set(origin);
             let _lock = self.pieces.lock();
-            piece.pages.set(Pages::at(origin.start(), bytes));
+            if let Some(origin) = origin {
+                piece.origin.set(origin);
+                piece.pages.set(Pages::at(origin.start(), bytes));
+            }
             self.enter(piece, true);
-            Some(())
+            origin
         })?;
+        self.in_pieces.shift(old.bytes(), bytes);
         self.usage.uncharge(old.bytes().saturating_sub(bytes));
         Ok(())
-    }
-
-    /// On success, no page leads to the piece.
-    ///
-    /// # Safety
-    /// As for [`Core::resize_piece`]; and the loan is the piece's.
-    unsafe fn resize_loan(
-        &self,
-        piece: Record<Piece>,
-        loan: Loan,
-        bytes: usize,
-        align: usize,
-    ) -> Option<Origin> {
-        let (lender, mut new) = (self.parent.lender()?, None);
-        // A move cannot be undone, so the page map must have room for the new address before the
-        // move is made.
-        let mut resize = || {
-            self.enter(piece, false);
-            // SAFETY: the loan is this lender's, and the caller takes its new address.
-            new = unsafe { (lender.resize)(loan, bytes, align) }.granted();
-            // Restore the old entry only on failure. After a move, the old pages may already belong
-            // to someone else.
-            if new.is_none() {
-                self.enter(piece, true);
-            }
-            new.map(|new| Pages::at(new.pages().start, PAGE))
-        };
-        match crate::process::host::get() {
-            Some(_) => FAST.page_map().cover_unknown(PAGE, &Os, resize),
-            None => resize(),
-        };
-        new.inspect(|new| {
-            let shed = loan.pages().bytes().saturating_sub(new.pages().bytes());
-            self.given_back.add(shed);
-        })
-        .map(Origin::Lent)
     }
 
     /// # Safety
@@ -318,9 +310,8 @@ impl SpanBackend for Core {
 
     /// The caller's memory is never purged.
     unsafe fn purge(&self, pages: Pages) -> bool {
-        let lender = (self.parent.lender()).filter(|_| matches!(self.source, Source::Lent));
         // SAFETY: the pages are part of a loan, and nobody needs their contents.
-        lender.is_some_and(|lender| unsafe { (lender.purge)(pages.start, pages.bytes()) })
+        matches!(self.source, Source::Lent) && unsafe { FAST.purge_lent(pages) }
     }
 
     fn note_bad_block(&self, block: Block) {

@@ -5,7 +5,9 @@
 
 use super::Core;
 use super::caches::fence_all_threads;
+use super::parent::Parent;
 use crate::meta::{Linked, Links, List, Record};
+use crate::process::loans;
 use crate::process::thread::{EntryPoint, Native};
 use crate::sync::{Cell, Lock};
 use std::ptr::NonNull;
@@ -39,6 +41,7 @@ impl Linked for Core {
 pub(super) unsafe fn add(heap: NonNull<Core>) {
     // SAFETY: `heap` points to a `Core`, which is not freed until it has left the list.
     let heap = unsafe { Record::<Core>::restore(heap.cast()) };
+    _ = loans::SWEEP_SEPARATE_HEAPS.set(sweep);
     heap.control(|| HEAPS.lock().push_back(heap));
 }
 
@@ -55,7 +58,9 @@ pub(super) unsafe fn remove(heap: NonNull<Core>) {
         let_go(Record::restore(heap.cast()));
         parent
     });
-    parent.report(0, 0);
+    if parent == Parent::Lends {
+        loans::ask_for_sweep(Native::slot());
+    }
 }
 
 /// # Safety
@@ -90,7 +95,7 @@ fn visit_each(wanted: impl Fn(&Core) -> bool, mut visit: impl FnMut(&Core)) {
 
 /// Drains every cache, with one fence for all, and sweeps the spans. Busy threads are drained too:
 /// refilling their stacks costs less than finding out which threads are asleep.
-pub(super) extern "C" fn sweep(everything: bool) -> usize {
+fn sweep(everything: bool) -> usize {
     let is_wanted = |heap: &Core| heap.reclaimable() + heap.reported.get() > 0;
     let (mut is_any_stopped, mut returned) = (false, 0);
     visit_each(is_wanted, |heap| is_any_stopped |= heap.stop_caches());
@@ -99,8 +104,7 @@ pub(super) extern "C" fn sweep(everything: bool) -> usize {
         fence.inspect(|&fence| heap.drain_stopped(fence));
         returned += heap.sweep_spans(everything);
         heap.stop_at_bad_block();
-        let [old, new] = heap.note_reclaimable();
-        heap.parent.report_quietly(old, new);
+        heap.report_reclaimable();
     });
     returned
 }

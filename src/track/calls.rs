@@ -70,7 +70,9 @@ unsafe fn forget_and_release<D: EntryPoint>(flags: Flags, block: *mut u8, size: 
             return checked::free(D::slot(), block, size);
         }
         let class = FAST.page_map().class(Block::from_ptr(block));
-        if !D::stacks().push_if_new(class, Block::from_ptr(block)) {
+        if !D::tracked_stacks()
+            .is_some_and(|stacks| stacks.push_if_new(class, Block::from_ptr(block)))
+        {
             process::free(D::slot(), block);
         }
     }
@@ -165,7 +167,7 @@ fn obtain<D: EntryPoint>(flags: Flags, size: usize, align: usize, zeroed: bool) 
     }
     let class = Class::of(size, align).filter(|_| !zeroed);
     // SAFETY: an entry point leads to the calling thread's stacks.
-    let cached = class.and_then(|class| unsafe { D::stacks().pop(class) });
+    let cached = class.and_then(|class| unsafe { D::tracked_stacks()?.pop(class) });
     cached.map_or_else(
         || process::allocate(D::slot(), size, align, zeroed),
         Block::as_ptr,

@@ -28,6 +28,8 @@ impl Flags {
     pub(crate) const BUDGETED: Self = Self(16);
     /// A profiler of `malloc`, such as memray, may start at any time.
     pub(super) const WATCHED: Self = Self(32);
+    /// In a guest: the host tracks its blocks. It is never cleared.
+    pub(super) const BY_HOST: Self = Self(64);
     /// Those that need to see every call.
     pub(super) const EVERY_CALL: Self = Self(Self::CHECKED.0 | Self::HOOKED.0 | Self::WATCHED.0);
 
@@ -61,7 +63,7 @@ pub(crate) struct Tracking {
     pub(crate) allocation: Bound<MAX_SMALL>,
     /// The same, for a block that is freed by its size.
     pub(crate) sized_free: Bound<MAX_EXACT>,
-    /// For the address of a block that is freed without its size. Only budgets lower it.
+    /// For the address of a block that is freed without its size. Only budgets and guests lower it.
     pub(crate) free: Bound<ADDRESS_SPACE>,
 }
 
@@ -95,7 +97,15 @@ impl Tracking {
         if !self.flags().has(flag) {
             self.allocation.0.store(0, Relaxed);
             self.sized_free.0.store(0, Relaxed);
-            if flag == Flags::BUDGETED {
+            // A guest cannot make its stacks miss, as they are the host's.
+            #[cfg(not(all(test, loom)))]
+            let is_guest = {
+                crate::process::host::guests::announce_tracking();
+                crate::process::host::get().is_some()
+            };
+            #[cfg(all(test, loom))]
+            let is_guest = false;
+            if flag == Flags::BUDGETED || is_guest {
                 self.free.0.store(0, Relaxed);
             }
             self.word.fetch_or(flag.0, AcqRel);

@@ -20,7 +20,7 @@ use crate::address::PAGE;
 use crate::class::Class;
 use crate::policy::tracking::{COUNTDOWN_STEP, MAX_INTERVAL};
 use crate::process::thread::TrackState;
-use crate::process::{forward, host};
+use crate::process::{host, route};
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU8, Lock, Recover};
 use std::ops::AddAssign;
@@ -259,7 +259,7 @@ pub(super) fn take(flags: Flags, block: *mut u8) -> Option<Sample> {
     let address = block.addr();
     // A large block of the heap's starts on a page. One that is checked or forwarded may start anywhere.
     let may_start_here =
-        || address.is_multiple_of(PAGE) || flags.has(Flags::CHECKED) || forward::may_have_blocks();
+        || address.is_multiple_of(PAGE) || flags.has(Flags::CHECKED) || route::may_have_forwarded();
     if !flags.has(Flags::PROFILED) || !may_start_here() {
         return None;
     }

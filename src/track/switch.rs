@@ -19,6 +19,12 @@ pub(super) fn flags() -> Flags {
         if process::is_checked() {
             TRACKING.set(Flags::CHECKED);
         }
+        extern "C" fn follow_host() {
+            TRACKING.set(Flags::BY_HOST);
+        }
+        if process::host::get().is_some_and(|host| (host.join)(Some(follow_host))) {
+            follow_host();
+        }
         TRACKING.clear(Flags::UNDECIDED);
         TRACKING.flags()
     }
@@ -48,6 +54,6 @@ pub fn watch_for_profiler() {
     {
         switch(Flags::WATCHED, || true);
         // SAFETY: the fast paths are off for good, since nothing clears `WATCHED`.
-        unsafe { process::forward::watch(malloc) };
+        unsafe { process::route::watch(malloc) };
     }
 }

@@ -8,7 +8,7 @@ preloaded() { LD_PRELOAD=$library "$@"; }
 echo "-- exports, and thread-local storage"
 same exports "$(printf '%s\n' malloc calloc realloc reallocarray free cfree free_sized free_aligned_sized \
     aligned_alloc memalign posix_memalign valloc pvalloc malloc_usable_size malloc_trim \
-    mallinfo mallinfo2 malloc_stats malloc_info ndalloc_host_{,extras_,pinned_bytes_}v1 unshare setns \
+    mallinfo mallinfo2 malloc_stats malloc_info ndalloc_host unshare setns \
     setuid setgid seteuid setegid setreuid setregid setresuid setresgid setgroups initgroups capset prctl | sort)" "$(exports "$library")"
 tls=$(readelf --wide --segments "$library" | awk '$1 == "TLS" { print $6 }')
 ((tls > 0 && tls <= 256)) || fail "the TLS segment, which every thread carries, has $((tls)) bytes"
@@ -52,6 +52,12 @@ CARELESS_WRAPPER=1 preloaded ./reentry
 linked=(-DLINKED -Iprefix/include -Lprefix/lib -lndalloc -Wl,-rpath,"$PWD/prefix/lib")
 compile "$root/ffi/c/tests/heaps.c" -o heaps "${linked[@]}"
 preloaded ./heaps
+compile "$tests/guests.c" -o guests "${linked[@]}"
+preloaded ./guests
+(cd "$root" && cargo build --quiet --release --workspace --exclude ndalloc-python --exclude ndalloc-profile --example guest)
+same "a Rust program's heap" "one heap" "$(preloaded "$built/examples/guest")"
+echo 'const char *ndalloc_host = "0.0.0+other";' | compile -shared -fPIC -x c - -o other-build.so
+LD_PRELOAD=./other-build.so ./heaps 2>&1 >/dev/null | grep -c 'preloaded library is build 0.0.0+other' >/dev/null || fail "another build was joined"
 for program in starting privileges first_call; do
     compile -DTHREAD_LOCAL_BYTES=1042000 "$tests/$program.c" -o "$program" -ldl
     compile -DTHREAD_LOCAL_BYTES=3000000 "$tests/$program.c" -o "$program-linked" -ldl "${linked[@]}"

@@ -46,8 +46,3 @@ pub const ABI_VERSION: u32 = 2;
 pub extern "C" fn ndalloc_abi_version() -> u32 {
     ABI_VERSION
 }
-
-/// Joins the heap of a preloaded `libndalloc_malloc.so`, if any. Must precede the first allocation.
-pub extern "C" fn on_load() {
-    ndalloc::entry::adopt_host();
-}

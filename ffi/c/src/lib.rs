@@ -19,4 +19,4 @@ macro_rules! export {
 }
 ndalloc_abi::with_functions!(export);
 
-ndalloc::before_constructors!(ndalloc_abi::on_load);
+ndalloc::before_constructors!(ndalloc::entry::on_load);

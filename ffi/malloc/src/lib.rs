@@ -18,24 +18,14 @@ mod wrapped;
 use core::ffi::{c_int, c_void};
 use core::ptr;
 
-use ndalloc::entry::{self, Extras, Host, Malloc, MallocsHeap};
+use ndalloc::entry::{self, Malloc};
 
 /// glibc's `MALLOC_ALIGNMENT` on 64-bit targets, which it gives to the smallest blocks too.
 const MIN_ALIGN: usize = 16;
 
-/// How the C library and the Python package find this heap, so that the process has only one.
-#[unsafe(export_name = "ndalloc_host_v1")]
-static HOST: Host = Host::of::<MallocsHeap>();
-
-/// What separate heaps and the counters need of this heap.
-#[unsafe(export_name = "ndalloc_host_extras_v1")]
-static EXTRAS: Extras = Extras::of::<MallocsHeap>();
-
-/// This is a separate symbol because the layout of `ndalloc_host_v1` is fixed, and has no field for it.
-#[unsafe(no_mangle)]
-extern "C" fn ndalloc_host_pinned_bytes_v1() -> usize {
-    ndalloc::pinned_bytes()
-}
+/// How other copies of ndalloc find this heap, so that the process has only one.
+#[unsafe(export_name = "ndalloc_host")]
+static HOST: ndalloc::Host = ndalloc::HOST;
 
 #[used]
 #[unsafe(link_section = ".init_array")]

@@ -59,7 +59,6 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         refuse_subinterpreter(module.py())?;
-        ndalloc::entry::adopt_host();
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         module.add("CAN_REDIRECT", os::CAN_REDIRECT)?;
         limit::start(module.py())?;

@@ -65,7 +65,7 @@ def test_it_reports_however_the_program_ends_and_keeps_the_status(ending, status
 # This sets the limit as the C library does, through `configure` in the preloaded library's table.
 FROM_C = (
     "(lambda limit: CFUNCTYPE(None, c_uint32, c_size_t)"
-    "((c_void_p * 14).in_dll(CDLL(None), 'ndalloc_host_v1')[13])(0, limit))"
+    "((c_void_p * 3).in_dll(CDLL(None), 'ndalloc_host')[2])(0, limit))"
 )
 
 
