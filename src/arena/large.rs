@@ -305,7 +305,7 @@ impl<'a, S: System> LargeBlocks<'a, S> {
     pub(crate) fn purge_copied(&self, large: Large, bytes: usize) {
         if let Some(arena) = self.0.get(large.arena()).filter(|_| bytes >= REMAPPED) {
             self.0
-                .purge_arena(arena, bytes, Order::Largest, Deadline::NONE);
+                .purge_arena(arena, bytes, Order::Largest, Deadline::Never);
         }
     }
 

@@ -29,21 +29,21 @@ impl<S: System> Arenas<S> {
         usage.raise_peak(self.active());
         self.purge_without_splitting(usage.over_ceiling(), deadline);
         let excess = usage.over_ceiling();
-        if excess >= WORTH_SPLITTING && deadline.may_split {
+        if excess >= WORTH_SPLITTING && deadline.may_split() {
             self.purge(excess, Order::Oldest, deadline);
         }
-        excess < WORTH_SPLITTING || deadline.may_split
+        excess < WORTH_SPLITTING || deadline.may_split()
     }
 
     /// Purges about `bytes` of dirty memory from a program that is at work, and may want it again.
     /// Splitting a huge page slows every block that stays in it, so that comes last.
     pub(crate) fn purge_cheapest(&self, bytes: usize) -> usize {
-        let returned = self.purge_without_splitting(bytes, Deadline::NONE);
+        let returned = self.purge_without_splitting(bytes, Deadline::Never);
         returned
             + self.purge(
                 bytes.saturating_sub(returned),
                 Order::Oldest,
-                Deadline::NONE,
+                Deadline::Never,
             )
     }
 
@@ -57,7 +57,7 @@ impl<S: System> Arenas<S> {
         if bytes == 0 {
             return 0;
         }
-        if order == Order::Oldest && !deadline.may_split {
+        if order == Order::Oldest && !deadline.may_split() {
             return self.purge_without_splitting(bytes, deadline);
         }
         let dirtiest = self.all().max_by_key(|arena| arena.pages.dirty());

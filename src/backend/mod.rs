@@ -11,7 +11,7 @@ mod overdraft;
 mod usage;
 mod zero;
 
-pub(crate) use deadline::Deadline;
+pub(crate) use deadline::{Deadline, INTERRUPTIONS};
 pub(crate) use overdraft::Overdraft;
 pub(crate) use usage::{AllocError, Mark, Usage};
 pub(crate) use zero::copy;

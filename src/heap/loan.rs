@@ -92,7 +92,7 @@ impl<S: System> MainHeap<S> {
 
     /// Purges about `bytes` of dirty memory, and says how many the system took.
     pub(crate) fn purge_dirty(&self, bytes: usize) -> usize {
-        let returned = self.arenas().purge(bytes, Order::Largest, Deadline::NONE);
+        let returned = self.arenas().purge(bytes, Order::Largest, Deadline::Never);
         self.arenas().reset_marks();
         returned
     }

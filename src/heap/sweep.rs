@@ -106,7 +106,7 @@ impl<S: System> MainHeap<S> {
             // SAFETY: the caller owns the cache.
             unsafe { self.trim(cache) };
         }
-        self.housekeep(LIMITS, Deadline::NONE);
+        self.housekeep(LIMITS, Deadline::Never);
     }
 
     /// How long memory lies unused before it is returned. `None` is for ever.
@@ -161,7 +161,7 @@ impl<S: System> MainHeap<S> {
                 self.backend().system(),
                 self.sweeper.is_helper_running.get() == 0,
             ),
-            false => Deadline::NONE,
+            false => Deadline::Never,
         }
     }
 
@@ -171,9 +171,9 @@ impl<S: System> MainHeap<S> {
         let work = work.max(self.sweeper.backlog.take());
         let mut is_done = work < CEILING || self.arenas().hold_ceiling(deadline);
         if work >= SWEEP {
-            is_done &= deadline.may_split;
+            is_done &= deadline.may_split();
             deadline
-                .may_split
+                .may_split()
                 .then(|| self.arenas().sweep(false, deadline));
         }
         if self.is_over_a_limit() {
@@ -193,7 +193,7 @@ impl<S: System> MainHeap<S> {
             self.arenas().purge(
                 bytes.min(self.over_limits()),
                 Order::HugePages,
-                Deadline::NONE,
+                Deadline::Never,
             );
         }
     }
@@ -230,7 +230,7 @@ impl<S: System> MainHeap<S> {
         let are_spans_due = usage.loose.get() >= THREAD_CACHE
             && self.reclaimable() > usage.cache_limit()
             && micros(start) >= until.get();
-        if !deadline.may_split {
+        if !deadline.may_split() {
             return !are_spans_due && (arenas.dirty() == 0 || self.over_limits() == 0);
         }
         // The swap lets only one thread do the work. The others read back a time in the future.
@@ -252,7 +252,7 @@ impl<S: System> MainHeap<S> {
         let deadline = if brief {
             self.deadline()
         } else {
-            Deadline::NONE
+            Deadline::Interruption
         };
         self.caches.sweep();
         self.sweeper.watch.lock().0.begin_period();
@@ -279,7 +279,7 @@ impl<S: System> MainHeap<S> {
     pub(crate) fn catch_up(&self) -> Duration {
         let backend = self.backend();
         if self.sweeper.backlog.get() != 0 || self.is_over_a_limit() {
-            self.housekeep(LIMITS, Deadline::NONE);
+            self.housekeep(LIMITS, Deadline::Interruption);
         }
         backend
             .huge_pages()
@@ -295,7 +295,7 @@ impl<S: System> MainHeap<S> {
         // SAFETY: the caller owns the cache.
         unsafe { self.caches.trim(cache) };
         self.backend().stop_at_bad_block();
-        self.arenas().sweep(true, Deadline::NONE)
+        self.arenas().sweep(true, Deadline::Never)
     }
 
     /// Purges before a fork. After it, reusing a dirty page costs a fault and a copy, which is more
@@ -303,11 +303,8 @@ impl<S: System> MainHeap<S> {
     /// rest would split huge pages, and take several times as long as the fork.
     pub(crate) fn before_fork(&self) {
         if self.reclaimable() >= THREAD_CACHE && self.idle_time().is_some() {
-            // SAFETY: we pass no cache, so even the caller's is drained like another thread's. That
-            // is safe in a signal handler.
-            unsafe { self.caches.trim(None) };
             self.arenas()
-                .purge(usize::MAX, Order::HugePages, Deadline::NONE);
+                .purge(usize::MAX, Order::HugePages, Deadline::Never);
             self.arenas().reset_marks();
         }
     }

@@ -3,6 +3,7 @@
 use super::background::{Background, World};
 use super::route::heap;
 use super::thread::{Slot, with_cache};
+use crate::backend::INTERRUPTIONS;
 use crate::cache::Cache;
 use crate::os::{self, Os, Privileges, System, spawn};
 use crate::settings::Setting;
@@ -215,6 +216,7 @@ pub(super) fn note_process() {
     let now = generation::current() as usize;
     if PROCESS[1].swap(now) != now {
         PROCESS[0].set(os::process_id());
+        INTERRUPTIONS.set(0);
         BACKGROUND.forget_thread();
         heap().note_helper(false);
         spawn::forget();
@@ -233,9 +235,17 @@ pub(super) fn note_setting(setting: Setting) {
     }
 }
 
+/// As [`Background::pause`], and cuts short any sweep that is under way.
+fn interrupt(process: &Process) -> bool {
+    INTERRUPTIONS.add(1);
+    let was_running = BACKGROUND.pause(process, patience());
+    INTERRUPTIONS.sub(1);
+    was_running
+}
+
 /// Ends the thread. None starts until [`resume`].
 pub(super) fn pause() {
-    BACKGROUND.pause(&Process::default(), patience());
+    interrupt(&Process::default());
     if !BACKGROUND.is_alive() {
         spawn::wait_until_gone();
     }
@@ -248,7 +258,7 @@ pub(super) fn resume() {
 /// Runs `call` with the thread stopped. If it was running, the cache is trimmed first.
 pub(super) fn while_paused<T>(call: impl FnOnce() -> T) -> T {
     let process = Process::in_handler();
-    if BACKGROUND.pause(&process, patience()) {
+    if interrupt(&process) {
         Slot::without_stacks(|| process.trim());
     }
     spawn::wait_until_gone();
