@@ -20,7 +20,11 @@ pub(crate) const STACK_BYTES: usize = 128 * KIB;
 pub(crate) const MISSES_BEFORE_STACK: u8 = 12;
 
 /// The same in a separate heap, which may not live long.
-pub(crate) const MISSES_BEFORE_HEAP_STACK: u8 = 3;
+pub(crate) const MISSES_BEFORE_HEAP_STACK: u8 = 1;
+
+/// A separate heap's cache has only short stacks until it has missed this often. Room for long ones
+/// takes about as long to make as these misses did.
+pub(crate) const MISSES_BEFORE_LONG_STACKS: u32 = 256;
 
 /// A stack that runs empty, or full, this many times in a row is being used to build or drop something.
 pub(crate) const STREAK: i8 = 3;

@@ -1,4 +1,4 @@
-//! One thread's cache: its stacks, their slots, and the state that its lock guards.
+//! One thread's cache for one heap: its stacks, their slots, and the state that its lock guards.
 
 use super::growth::Growth;
 use super::pace::PaceMeter;
@@ -10,8 +10,9 @@ use crate::arena::Arena;
 use crate::class::{CLASSES, Class};
 use crate::os::{System, Thread};
 use crate::sync::Ordering::{Relaxed, Release};
-use crate::sync::{Cell, Lock, Recover, adopt_zeroed};
+use crate::sync::{Cell, Lock, MODEL, Recover, adopt_zeroed};
 use std::ops::Range;
+use std::ptr::NonNull;
 
 /// A spare slot lies below each array, because popping a stack's last block prefetches the address in the
 /// slot below. The spare slot holds the cache's own address. A stale one could be a block that another thread
@@ -40,7 +41,12 @@ const fn short_array(class_index: usize) -> usize {
     class_index * (SHORT + GAP)
 }
 
-type Slots = [Slot; LONG_ARRAYS[CLASSES] as usize];
+/// How many slots hold the short arrays, and how many hold the long ones too.
+pub(crate) const SHORT_SLOTS: usize = short_array(CLASSES);
+pub(crate) const ALL_SLOTS: usize = LONG_ARRAYS[CLASSES] as usize;
+
+/// A floor that lies above every stack, for one whose blocks a fork has lost.
+pub(super) const LOST: u16 = ALL_SLOTS as u16;
 
 /// The first slot of the array that suits a capacity.
 #[inline]
@@ -49,6 +55,20 @@ pub(super) fn array_for(class: Class, capacity: usize) -> usize {
         true => LONG_ARRAYS[class.index()].into(),
         false => short_array(class.index()),
     }
+}
+
+/// # Safety
+/// The slots are zeroed and writable.
+unsafe fn adopt(slots: NonNull<[Slot]>) -> NonNull<[Slot]> {
+    for index in (0..slots.len()).take_while(|_| MODEL) {
+        // SAFETY: the slot lies within them, and an empty one is all zeros.
+        unsafe {
+            adopt_zeroed(slots.cast::<Slot>().as_ptr().add(index), || {
+                Cell::new(Block(0))
+            })
+        };
+    }
+    slots
 }
 
 /// Which calls take the slow path even though the stack could serve them.
@@ -62,7 +82,7 @@ pub(super) enum Forced {
 
 /// What another thread asks of the owner, who answers at its next slow path.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Request {
+pub(crate) enum Request {
     ShrinkIdle,
     FlushAll,
 }
@@ -90,16 +110,17 @@ pub(super) struct State {
 /// fork, it goes on with the stacks as they were last published, until it sees the request.
 impl Recover for State {
     fn recover(&mut self) {
-        self.floors = [LONG_ARRAYS[CLASSES]; CLASSES];
+        self.floors = [LOST; CLASSES];
         self.request = Some((Request::FlushAll, 0));
         self.sizing.recover();
     }
 }
 
-/// A cache has its own mapping, which is never unmapped. When its thread exits, it is kept for the next one.
+/// A cache of the process's heap has its own mapping, which is never unmapped. When its thread exits, it
+/// is kept for the next one. A cache of a separate heap has no arena, so `A` is `()`.
 #[repr(C)]
-pub(crate) struct Cache {
-    arena: &'static Arena,
+pub(crate) struct Cache<A = &'static Arena> {
+    arena: A,
     growth: Growth,
     tally: Tally,
     pub(super) pace: PaceMeter,
@@ -108,10 +129,10 @@ pub(crate) struct Cache {
     pub(super) next: Cell<Option<&'static Cache>>,
     /// The next in a list of caches that have no thread.
     pub(super) next_idle: Cell<Option<&'static Cache>>,
+    /// They take memory only where they have been written. Only the owner replaces them, under the lock.
+    slots: Cell<NonNull<[Slot]>>,
     /// A thread that has no stacks yet writes nothing past this field, so it touches only one page.
     stacks: Stacks,
-    /// These take memory only where they have been written.
-    slots: Slots,
 }
 
 #[cfg(not(all(test, loom)))]
@@ -119,14 +140,35 @@ const _: () =
     assert!(std::mem::offset_of!(Cache, stacks) + Stacks::ALWAYS_WRITTEN <= crate::address::PAGE);
 
 // SAFETY: the slots follow the protocol in `stack`, and each other cell names who may use it.
-unsafe impl Sync for Cache {}
+unsafe impl<A> Sync for Cache<A> {}
 
 impl Cache {
     pub(super) fn new(arena: &'static Arena, system: &impl System) -> Option<&'static Self> {
-        let memory = system.map_metadata(size_of::<Self>())?;
-        let cache = memory.first_block().as_ptr().cast::<Self>();
+        let memory = system.map_metadata(size_of::<Self>() + ALL_SLOTS * size_of::<Slot>())?;
+        let cache = NonNull::new(memory.first_block().as_ptr())?.cast::<Self>();
+        // SAFETY: the mapping is new, zeroed, large enough for both, and never unmapped.
+        unsafe {
+            let slots = NonNull::slice_from_raw_parts(cache.add(1).cast(), ALL_SLOTS);
+            Self::build(cache, arena, slots);
+            Some(cache.as_ref())
+        }
+    }
+
+    #[inline]
+    pub(crate) fn arena(&self) -> &'static Arena {
+        self.arena
+    }
+}
+
+impl<A> Cache<A> {
+    /// Makes a cache with [`SHORT_SLOTS`] or [`ALL_SLOTS`].
+    ///
+    /// # Safety
+    /// Both are new, zeroed and writable, and the slots last as long as the cache uses them.
+    pub(crate) unsafe fn build(place: NonNull<Self>, arena: A, slots: NonNull<[Slot]>) {
+        let cache = place.as_ptr();
         let short_arrays = std::array::from_fn(|index| short_array(index) as u16);
-        // SAFETY: the mapping is new, zeroed, large enough and never unmapped; every field is written.
+        // SAFETY: the memory is zeroed and writable, and every field is written.
         let cache = unsafe {
             Stacks::make_empty(&raw mut (*cache).stacks);
             (&raw mut (*cache).arena).write(arena);
@@ -146,23 +188,34 @@ impl Cache {
             }));
             (&raw mut (*cache).next).write(Cell::new(None));
             (&raw mut (*cache).next_idle).write(Cell::new(None));
-            adopt_zeroed(&raw mut (*cache).slots, || {
-                std::array::from_fn(|_| Cell::new(Block(0)))
-            });
+            (&raw mut (*cache).slots).write(Cell::new(adopt(slots)));
             &*cache
         };
         Class::all().for_each(|class| cache.set_top(class, array_for(class, 0)));
-        Some(cache)
+    }
+
+    /// Gives the cache new slots, and returns the old ones.
+    ///
+    /// # Safety
+    /// As for [`Cache::build`]. The caller is the owner and holds the lock, no stack has any
+    /// capacity or block, and the caller then publishes them.
+    pub(super) unsafe fn replace_slots(&self, slots: NonNull<[Slot]>) -> NonNull<[Slot]> {
+        // SAFETY: the slots are new and zeroed.
+        let old = self.slots.replace(unsafe { adopt(slots) });
+        for class in Class::all() {
+            self.stacks.top[class.index()].store(self.slot(array_for(class, 0)), Release);
+        }
+        old
+    }
+
+    #[inline]
+    pub(crate) fn all_slots(&self) -> NonNull<[Slot]> {
+        self.slots.get()
     }
 
     #[inline]
     pub(crate) fn stacks(&self) -> &Stacks {
         &self.stacks
-    }
-
-    #[inline]
-    pub(crate) fn arena(&self) -> &'static Arena {
-        self.arena
     }
 
     #[inline]
@@ -172,23 +225,27 @@ impl Cache {
 
     #[inline]
     pub(super) fn slot(&self, index: usize) -> *mut Slot {
-        self.slots.as_ptr().wrapping_add(index).cast_mut()
+        self.all_slots().cast::<Slot>().as_ptr().wrapping_add(index)
     }
 
     #[inline]
     pub(super) fn slots(&self, range: Range<usize>) -> &[Slot] {
-        &self.slots[range]
+        // SAFETY: the slots last until they are replaced, under the lock that the caller holds.
+        (unsafe { self.all_slots().as_ref() }.get(range)).unwrap_or_default()
     }
 
     /// Fills the [`GAP`] below the array that starts at `array`. Only the owner may call this, or any
     /// thread while the cache has no owner.
     #[inline]
     pub(super) fn fill_gap_below(&self, array: usize) {
-        self.slots[array - GAP].set(Block(std::ptr::from_ref(self).addr()));
+        self.slots(array - GAP..array)[0].set(Block(std::ptr::from_ref(self).addr()));
     }
 
     pub(super) fn slot_memory(&self) -> Pages {
-        Pages::at(self.slots.as_ptr().addr(), size_of::<Slots>())
+        Pages::at(
+            self.slot(0).addr(),
+            self.all_slots().len() * size_of::<Slot>(),
+        )
     }
 
     /// Only the owner may call this, or any thread while the cache has no owner.

@@ -3,36 +3,96 @@
 //! Always, for each class: the blocks are in the slots from its floor up to `top`, and the stack's
 //! `bottom` and `limit` are as [`Locked::publish`] computes them from the state.
 
-use super::local::{Cache, Forced, Request, State, array_for};
+use super::local::{ALL_SLOTS, Cache, Forced, LOST, Request, State, array_for};
 use super::sizing::{Budget, Room};
 use super::stack::{NO_BLOCKS, Slot};
 use crate::address::Block;
-use crate::arena::{Arena, Arenas};
 use crate::class::Class;
 use crate::extent::Age;
-use crate::os::System;
-use crate::sync::Ordering::{Acquire, Relaxed};
-use crate::sync::{Cell, Guard};
+use crate::policy::{MISSES_BEFORE_HEAP_STACK, MISSES_BEFORE_LONG_STACKS, THREAD_CACHE};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{AtomicUsize, Cell, Guard, MODEL, constructor};
 use std::ops::Range;
-use std::ptr;
+use std::ptr::{self, NonNull};
 
-/// A cache whose lock is held.
-pub(super) struct Locked<'a, S> {
-    pub(super) cache: &'a Cache,
-    pub(super) state: Guard<'a, State>,
-    pub(super) arenas: &'a Arenas<S>,
-    pub(super) budget: &'a Budget,
+/// The heap behind a cache. Each function is called under the cache's lock.
+pub(crate) trait CacheBackend {
+    /// Puts free blocks at the start of `slots`, and says how many.
+    fn refill(&self, class: Class, slots: &[Slot]) -> usize;
+
+    /// # Safety
+    /// The caller gives the blocks up.
+    unsafe fn flush(&self, class: Class, blocks: &[Slot], age: Age);
+
+    fn note_bad_block(&self, block: Block);
+
+    fn budget(&self) -> &Budget;
 }
 
-impl<S: System> Locked<'_, S> {
+/// The sequence number of the last request to any of a set of caches. It lets one fence serve them all.
+///
+/// It is incremented with `Release`. So if a thread reads it with `Acquire` and then fences, every
+/// request up to that number was made before the fence.
+pub(crate) struct Requests(AtomicUsize);
+
+impl Requests {
+    constructor! {
+        pub(crate) fn new() -> Self {
+            Self(AtomicUsize::new(0))
+        }
+    }
+
+    pub(crate) fn last(&self) -> usize {
+        self.0.load(Acquire)
+    }
+}
+
+/// A cache whose lock is held.
+pub(crate) struct Locked<'a, A, B> {
+    cache: &'a Cache<A>,
+    pub(super) state: Guard<'a, State>,
+    backend: B,
+}
+
+impl<A> Cache<A> {
+    #[inline]
+    pub(crate) fn lock<B: CacheBackend>(&self, backend: B) -> Locked<'_, A, B> {
+        Locked {
+            cache: self,
+            state: self.state.lock(),
+            backend,
+        }
+    }
+}
+
+impl Cache<()> {
+    /// Counts a miss of the owner's. It returns the bounds on the stack's growth, and whether the
+    /// cache has just earned [`ALL_SLOTS`].
+    #[inline]
+    pub(crate) fn note_miss(&self) -> (Room, bool) {
+        let has_long_arrays = self.all_slots().len() == ALL_SLOTS;
+        let room = Room {
+            total: THREAD_CACHE,
+            step: 1,
+            misses: MISSES_BEFORE_HEAP_STACK,
+            has_long_arrays,
+            is_hurried: false,
+        };
+        let is_due = MODEL || (self.pace.count_miss()).is_multiple_of(MISSES_BEFORE_LONG_STACKS);
+        (room, is_due && !has_long_arrays)
+    }
+}
+
+impl<A, B: CacheBackend> Locked<'_, A, B> {
     /// The slots that hold blocks. Unless the caller is the owner, the end of the range may be out of date.
     #[inline]
     pub(super) fn blocks(&self, class: Class) -> Range<usize> {
-        let floor = self.state.floors[class.index()].into();
+        let floor: usize = self.state.floors[class.index()].into();
         // Pairs with the owner's `Release`, which follows its writes to the slots below.
         let top = self.cache.stacks().top[class.index()].load(Acquire);
         // Half-way through a pop that misses, `top` is below the floor.
         let bytes = top.addr().saturating_sub(self.cache.slot(floor).addr());
+        let bytes = if floor == LOST.into() { 0 } else { bytes };
         floor..floor + bytes / size_of::<Slot>()
     }
 
@@ -43,7 +103,7 @@ impl<S: System> Locked<'_, S> {
         start..start + self.state.sizing.capacity(class)
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         Class::all()
             .map(|class| self.blocks(class).len() * class.size())
             .sum()
@@ -76,16 +136,25 @@ impl<S: System> Locked<'_, S> {
         }
     }
 
-    /// Makes a request, which stops every pop. It then calls `number` for the request's sequence number.
-    pub(super) fn ask(&mut self, request: Request, number: impl FnOnce() -> usize) {
+    /// Makes a request, which stops every pop. False if the cache has nothing to give up.
+    pub(crate) fn ask(&mut self, request: Request, requests: &Requests) -> bool {
+        if self.state.sizing.allowance() == 0 && self.bytes() == 0 {
+            return false;
+        }
         self.state.request = Some(match self.state.request {
             Some((earlier, number)) => (earlier.max(request), number),
             None => {
                 self.state.request = Some((request, usize::MAX));
                 self.publish_all();
-                (request, number())
+                (request, requests.0.fetch_add(1, Release) + 1)
             }
         });
+        true
+    }
+
+    /// Whether the owner has yet to answer a request numbered up to `last`.
+    pub(crate) fn is_waiting(&self, last: usize) -> bool {
+        self.state.request.is_some_and(|(_, number)| number <= last)
     }
 
     /// Moves the oldest blocks of one class to the start of `batch`, and gives their class and number.
@@ -105,7 +174,7 @@ impl<S: System> Locked<'_, S> {
     ///
     /// # Safety
     /// If `is_fenced`, every thread has passed a fence since the request was made.
-    pub(super) unsafe fn drain(&mut self, is_fenced: bool) {
+    pub(crate) unsafe fn drain(&mut self, is_fenced: bool) {
         for class in Class::all() {
             // With no capacity, the owner's next free is a slow path, and can start a sweep.
             self.state.sizing.set(class, 0);
@@ -114,10 +183,13 @@ impl<S: System> Locked<'_, S> {
                 self.state.floors[class.index()] = blocks.end as u16;
                 // SAFETY: a pop before the fence has lowered the `top` that we read, and one after it
                 // sees the request and misses.
-                unsafe { self.arenas.flush(class, self.cache.slots(blocks), Age::Old) };
+                unsafe {
+                    self.backend
+                        .flush(class, self.cache.slots(blocks), Age::Old)
+                };
             }
         }
-        self.state.sizing.release_allowance(self.budget);
+        self.state.sizing.release_allowance(self.backend.budget());
         let unanswered = self.state.request.filter(|_| !is_fenced);
         self.state.request = unanswered.map(|(_, number)| (Request::FlushAll, number));
         self.publish_all();
@@ -125,7 +197,7 @@ impl<S: System> Locked<'_, S> {
 }
 
 /// The methods that move `top`. Only the cache's owner may call them, or any thread while it has no owner.
-impl<S: System> Locked<'_, S> {
+impl<A, B: CacheBackend> Locked<'_, A, B> {
     /// Flushes all but the newest `keep` blocks, and moves those to the start of the array that suits the
     /// capacity. The result is their slots.
     ///
@@ -140,7 +212,7 @@ impl<S: System> Locked<'_, S> {
         self.cache.stacks().stop(class);
         // SAFETY: only this thread pops, and the floor moves past these below.
         unsafe {
-            self.arenas
+            self.backend
                 .flush(class, self.cache.slots(blocks.start..first_kept), age)
         };
         if first_kept != start {
@@ -163,7 +235,7 @@ impl<S: System> Locked<'_, S> {
     /// # Safety
     /// As for [`Locked::flush`].
     #[cold]
-    pub(super) unsafe fn answer(&mut self, request: Request, age: Age) {
+    pub(crate) unsafe fn answer(&mut self, request: Request, age: Age) {
         let earlier = self.state.request.take();
         let everything =
             earlier.map_or(request, |(earlier, _)| earlier.max(request)) == Request::FlushAll;
@@ -178,7 +250,7 @@ impl<S: System> Locked<'_, S> {
                 self.publish(class);
             }
         }
-        self.state.sizing.release_allowance(self.budget);
+        self.state.sizing.release_allowance(self.backend.budget());
     }
 
     /// # Safety
@@ -198,19 +270,19 @@ impl<S: System> Locked<'_, S> {
     /// As for [`Locked::flush`].
     #[inline]
     unsafe fn grow(&mut self, class: Class, room: Room) {
-        self.state.sizing.grow(class, self.budget, room);
+        self.state.sizing.grow(class, self.backend.budget(), room);
         while let Some(victim) = self.state.sizing.shrink_next() {
             // SAFETY: no other thread is using the stacks, as this function requires.
             unsafe { self.flush(victim, usize::MAX, Age::Young) };
         }
     }
 
-    /// A block from the stack, which is first refilled from memory that its arena has ready.
+    /// A block from the stack, which is first refilled from memory that the backend has ready.
     ///
     /// # Safety
     /// The caller owns the cache.
     #[inline]
-    pub(super) unsafe fn allocate(&mut self, class: Class, room: Room) -> Option<Block> {
+    pub(crate) unsafe fn allocate(&mut self, class: Class, room: Room) -> Option<Block> {
         if self.state.forced == Forced::NextAllocation {
             self.force(Forced::None);
         }
@@ -224,11 +296,10 @@ impl<S: System> Locked<'_, S> {
                     if self.state.sizing.capacity(class) == 0 {
                         // The class has no stack. Use a local slot, so that the cache's slots stay untouched.
                         let slot = [Cell::new(Block(0))];
-                        return (self.fill(class, self.cache.arena(), &slot) > 0)
-                            .then(|| slot[0].get());
+                        return (self.backend.refill(class, &slot) > 0).then(|| slot[0].get());
                     }
                     let level = self.state.sizing.next_level(class, true);
-                    self.refill(class, self.cache.arena(), level.max(1))
+                    self.refill(class, level.max(1))
                 }
             }
         };
@@ -242,29 +313,39 @@ impl<S: System> Locked<'_, S> {
     /// # Safety
     /// As for [`Locked::flush`]; and `count` is within the capacity.
     #[inline]
-    unsafe fn refill(&mut self, class: Class, arena: &Arena, count: usize) -> Range<usize> {
+    unsafe fn refill(&mut self, class: Class, count: usize) -> Range<usize> {
         // SAFETY: no other thread is using the stacks, as this function requires.
         let start = unsafe { self.flush(class, 0, Age::Young) }.start;
-        start..start + self.fill(class, arena, self.cache.slots(start..start + count))
+        start
+            ..start
+                + self
+                    .backend
+                    .refill(class, self.cache.slots(start..start + count))
     }
 
-    #[inline]
-    fn fill(&self, class: Class, arena: &Arena, slots: &[Slot]) -> usize {
-        match class.is_small() {
-            true => self.arenas.small().refill(arena, class, slots),
-            false => self.arenas.large().refill(arena, class, slots),
-        }
+    /// Empties the stacks, and moves them to other slots. The result is the old ones.
+    ///
+    /// # Safety
+    /// The caller owns the cache, and `slots` are as [`Cache::build`] requires.
+    pub(crate) unsafe fn replace_slots(&mut self, slots: NonNull<[Slot]>) -> NonNull<[Slot]> {
+        // SAFETY: the caller is the owner, and the stacks have no capacity once they are flushed.
+        let old = unsafe {
+            self.answer(Request::FlushAll, Age::Young);
+            self.cache.replace_slots(slots)
+        };
+        self.publish_all();
+        old
     }
 
-    /// Fills an empty stack from `arena`, which has just been given a span.
+    /// Fills an empty stack from a backend that has just been given a span.
     ///
     /// # Safety
     /// The caller owns the cache.
-    pub(super) unsafe fn top_up(&mut self, class: Class, arena: &Arena) {
+    pub(crate) unsafe fn top_up(&mut self, class: Class) {
         let count = self.state.sizing.capacity(class) / 2;
         if count > 0 && self.blocks(class).is_empty() {
             // SAFETY: the caller is the only thread that uses the stacks.
-            let blocks = unsafe { self.refill(class, arena, count) };
+            let blocks = unsafe { self.refill(class, count) };
             self.cache.set_top(class, blocks.end);
         }
     }
@@ -275,15 +356,15 @@ impl<S: System> Locked<'_, S> {
     /// # Safety
     /// The caller owns the cache, and gives up the block, which is of this class.
     #[inline]
-    pub(super) unsafe fn free(&mut self, class: Class, block: Block, room: Option<Room>) {
+    pub(crate) unsafe fn free(&mut self, class: Class, block: Block, room: Option<Room>) {
         if (self.cache.slots(self.blocks(class)).last()).is_some_and(|last| last.get() == block) {
-            return self.arenas.backend().note_bad_block(block);
+            return self.backend.note_bad_block(block);
         }
         // SAFETY: the caller is the only thread that uses the stacks.
         unsafe {
             // If the first free went to the arena, so must the second.
             let Some(room) = room.filter(|_| block != self.state.last_uncached) else {
-                return self.arenas.flush(class, &[Cell::new(block)], Age::Young);
+                return self.backend.flush(class, &[Cell::new(block)], Age::Young);
             };
             self.answer_any_request();
             let mut top = self.blocks(class).end;
@@ -300,7 +381,7 @@ impl<S: System> Locked<'_, S> {
                 self.cache.set_top(class, top + 1);
             } else {
                 self.state.last_uncached = block;
-                self.arenas.flush(class, &[Cell::new(block)], Age::Young);
+                self.backend.flush(class, &[Cell::new(block)], Age::Young);
             }
         }
     }

@@ -9,47 +9,75 @@
 #[cfg(any(all(test, not(loom)), fuzzing))]
 mod check;
 mod growth;
-mod light;
 mod local;
 mod locked;
+#[cfg(all(test, loom))]
+mod loom_models;
 mod pace;
 mod registry;
 mod sizing;
 mod stack;
 mod tally;
 
-pub(crate) use light::{Depot, Fence, LightCache, Stops};
-pub(crate) use local::Cache;
+pub(crate) use local::{ALL_SLOTS, Cache, Request, SHORT_SLOTS};
+pub(crate) use locked::{CacheBackend, Requests};
+pub(crate) use sizing::{Budget, Room};
+pub(crate) use stack::Slot;
 pub use stack::Stacks;
 pub use tally::ThreadStats;
 
 use crate::address::{Block, HUGE_PAGE};
-use crate::arena::Arenas;
+use crate::arena::{Arena, Arenas};
 use crate::backend::AllocError;
 use crate::class::Class;
 use crate::extent::Age;
 use crate::os::{System, Thread};
-use crate::policy::THREAD_CACHE;
-use crate::sync::Ordering::{Acquire, Release};
-use crate::sync::{AtomicUsize, Cell, Counter, constructor, generation};
+use crate::policy::{MISSES_BEFORE_STACK, REPORT_STEP, THREAD_CACHE};
+use crate::sync::{Cell, Counter, constructor, generation};
 use crossbeam_utils::CachePadded;
-use local::{Forced, Request};
+use local::Forced;
 use locked::Locked;
 use pace::Pace;
 use registry::Registry;
-use sizing::{Budget, Room, SHORT};
+use sizing::SHORT;
 use std::ptr;
 
 pub(crate) struct Caches<S> {
     arenas: Arenas<S>,
     registry: Registry,
     budget: CachePadded<Budget>,
-    /// The sequence number of the last request. It is incremented with `Release`. So if a thread reads it
-    /// with `Acquire` and then fences, every request up to that number was made before the fence.
-    requests: AtomicUsize,
+    requests: Requests,
     /// Whether every call is to take the slow path. It changes under the registry's lock.
     is_always_slow: Counter,
     no_medium_stacks: Counter,
+}
+
+/// The process's heap as a cache's backend. Refills come from one arena.
+struct FromArena<'a, S>(&'a Caches<S>, &'a Arena);
+
+impl<S: System> CacheBackend for FromArena<'_, S> {
+    #[inline]
+    fn refill(&self, class: Class, slots: &[Slot]) -> usize {
+        match class.is_small() {
+            true => self.0.arenas.small().refill(self.1, class, slots),
+            false => self.0.arenas.large().refill(self.1, class, slots),
+        }
+    }
+
+    #[inline]
+    unsafe fn flush(&self, class: Class, blocks: &[Slot], age: Age) {
+        // SAFETY: the caller gives the blocks up.
+        unsafe { self.0.arenas.flush(class, blocks, age) }
+    }
+
+    fn note_bad_block(&self, block: Block) {
+        self.0.arenas.backend().note_bad_block(block);
+    }
+
+    #[inline]
+    fn budget(&self) -> &Budget {
+        &self.0.budget
+    }
 }
 
 impl<S: System> Caches<S> {
@@ -59,7 +87,7 @@ impl<S: System> Caches<S> {
                 arenas: Arenas::new(system),
                 registry: Registry::new(),
                 budget: CachePadded::new(Budget::new()),
-                requests: AtomicUsize::new(0),
+                requests: Requests::new(),
                 is_always_slow: Counter::new(),
                 no_medium_stacks: Counter::new(),
             }
@@ -80,13 +108,8 @@ impl<S: System> Caches<S> {
     }
 
     #[inline]
-    fn lock<'a>(&'a self, cache: &'a Cache) -> Locked<'a, S> {
-        Locked {
-            cache,
-            state: cache.state.lock(),
-            arenas: &self.arenas,
-            budget: &self.budget,
-        }
+    fn lock<'a>(&'a self, cache: &'a Cache) -> Locked<'a, &'static Arena, FromArena<'a, S>> {
+        cache.lock(FromArena(self, cache.arena()))
     }
 
     /// Every cache, with or without a thread. It takes no lock.
@@ -104,8 +127,13 @@ impl<S: System> Caches<S> {
             .min(cache_limit / 2)
             .max(THREAD_CACHE / 8);
         let is_cached = class.is_small() || pace != Pace::Slow && self.no_medium_stacks.get() == 0;
-        let is_hurried = pace == Pace::Hurried;
-        is_cached.then_some(Room { total, is_hurried })
+        is_cached.then_some(Room {
+            total,
+            step: REPORT_STEP,
+            misses: MISSES_BEFORE_STACK,
+            has_long_arrays: true,
+            is_hurried: pace == Pace::Hurried,
+        })
     }
 
     /// Medium stacks are turned off when the background thread is forbidden. Only slow paths sweep
@@ -117,7 +145,7 @@ impl<S: System> Caches<S> {
     /// The most that all caches can be holding, in bytes.
     #[inline]
     pub(crate) fn granted(&self) -> usize {
-        self.budget.granted.level()
+        self.budget.granted()
     }
 
     /// A cache for the calling thread.
@@ -197,7 +225,7 @@ impl<S: System> Caches<S> {
         // This may make system calls, so the cache is not locked meanwhile.
         let (block, arena) = self.arenas.small().provide(cache.arena(), class)?;
         // SAFETY: the caller owns the cache.
-        unsafe { self.lock(cache).top_up(class, arena) };
+        unsafe { cache.lock(FromArena(self, arena)).top_up(class) };
         Ok(Some(block))
     }
 
@@ -272,10 +300,7 @@ impl<S: System> Caches<S> {
     }
 
     fn ask(&self, cache: &Cache, request: Request) {
-        let mut locked = self.lock(cache);
-        if locked.state.sizing.allowance() > 0 || locked.bytes() > 0 {
-            locked.ask(request, || self.requests.fetch_add(1, Release) + 1);
-        }
+        self.lock(cache).ask(request, &self.requests);
     }
 
     /// Drains the caches that have not answered a request.
@@ -283,16 +308,8 @@ impl<S: System> Caches<S> {
     /// A trim flushes while it holds the cache's lock, so that another trim, at the memory limit,
     /// waits for those blocks. A sweep drops the lock first, so that it never delays the owner for long.
     fn drain(&self, is_trim: bool) {
-        let last = self.requests.load(Acquire);
-        let lock_if_waiting = |cache| {
-            let is_waiting = |locked: &Locked<S>| {
-                locked
-                    .state
-                    .request
-                    .is_some_and(|(_, number)| number <= last)
-            };
-            Some(self.lock(cache)).filter(is_waiting)
-        };
+        let last = self.requests.last();
+        let lock_if_waiting = |cache| Some(self.lock(cache)).filter(|cache| cache.is_waiting(last));
         if self.all().all(|cache| lock_if_waiting(cache).is_none()) {
             return;
         }
@@ -331,12 +348,12 @@ impl<S: System> Caches<S> {
         self.all().fold((0, 0), |(blocks, metadata), cache| {
             let locked = self.lock(cache);
             let slots = match locked.state.owner {
-                Thread::NONE => cache.slot_memory().bytes(),
-                _ => 0,
+                Thread::NONE => 0,
+                _ => cache.slot_memory().bytes(),
             };
             (
                 blocks + locked.bytes(),
-                metadata + size_of::<Cache>() - slots,
+                metadata + size_of::<Cache>() + slots,
             )
         })
     }

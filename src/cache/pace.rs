@@ -29,12 +29,18 @@ impl PaceMeter {
         }
     }
 
+    /// The result is how many there have been, which wraps.
+    #[inline]
+    pub(super) fn count_miss(&self) -> u32 {
+        self.misses.set(self.misses.get().wrapping_add(1));
+        self.misses.get()
+    }
+
     /// Counts a miss, and returns the pace of the last batch of them. It reads the clock once per batch.
     #[inline]
     pub(super) fn note_miss(&self, now: impl FnOnce() -> Duration) -> Pace {
         const BATCH: u32 = 64;
-        self.misses.set((self.misses.get() + 1) % BATCH);
-        if self.misses.get() == 0 {
+        if self.count_miss().is_multiple_of(BATCH) {
             let now = now();
             let taken = now.saturating_sub(self.since.replace(now));
             self.pace.set(match () {

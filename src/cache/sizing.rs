@@ -4,9 +4,7 @@
 //! Always: `total` is the sum of the capacities, in bytes.
 
 use crate::class::{CLASSES, Class, MAX_SMALL, per_class};
-use crate::policy::{
-    BUSY_MEDIUM_STACKS, MISSES_BEFORE_STACK, REPORT_STEP, STACK_BYTES, STREAK, THREAD_CACHE,
-};
+use crate::policy::{BUSY_MEDIUM_STACKS, REPORT_STEP, STACK_BYTES, STREAK, THREAD_CACHE};
 use crate::sync::{Counter, MODEL, Recover};
 
 /// Stacks of up to this many blocks are stored side by side, so that a thread that allocates little
@@ -31,7 +29,7 @@ pub(super) const LONGEST: [u16; CLASSES] =
     per_class!(0, |size| blocks_in(STACK_BYTES, size, 8, 2048));
 
 /// What all threads' caches may hold together. It is written only when a thread's allowance changes.
-pub(super) struct Budget {
+pub(crate) struct Budget {
     /// The sum of the allowances.
     pub(super) granted: Counter,
     /// How many caches have a thread.
@@ -39,23 +37,29 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    pub(super) const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self {
             granted: Counter::new(),
             threads: Counter::new(),
         }
     }
 
-    /// The allowance for a thread that has `current` and wants `wanted`, out of `total` for all.
+    /// The most that all caches can be holding, in bytes.
+    #[inline]
+    pub(crate) fn granted(&self) -> usize {
+        self.granted.level()
+    }
+
+    /// The allowance for a thread that has `current` and wants `wanted`, out of `room.total` for all.
     ///
     /// A thread may always have an equal share. It may have more while the budget lasts, and gives
     /// the extra back at its next growth if the budget is exceeded. So the budget stays exceeded
     /// only while caches that have more than their share go unused.
-    fn allow(&self, current: usize, wanted: usize, total: usize) -> usize {
-        let share = total / self.threads.get().max(1);
-        let most = (current + total).saturating_sub(self.granted.level());
+    fn allow(&self, current: usize, wanted: usize, room: Room) -> usize {
+        let share = room.total / self.threads.get().max(1);
+        let most = (current + room.total).saturating_sub(self.granted.level());
         let wanted = match wanted > current {
-            true => wanted.next_multiple_of(REPORT_STEP),
+            true => wanted.next_multiple_of(room.step),
             false => current,
         };
         wanted.min(most.max(share)).min(THREAD_CACHE)
@@ -64,9 +68,14 @@ impl Budget {
 
 /// The bounds on the growth of a stack that has missed.
 #[derive(Clone, Copy)]
-pub(super) struct Room {
+pub(crate) struct Room {
     /// The budget for all threads.
     pub(super) total: usize,
+    /// The thread draws on it in multiples of this.
+    pub(super) step: usize,
+    /// How often a class must miss before it gets a stack.
+    pub(super) misses: u8,
+    pub(super) has_long_arrays: bool,
     pub(super) is_hurried: bool,
 }
 
@@ -154,7 +163,7 @@ impl Sizing {
     pub(super) fn grow(&mut self, class: Class, budget: &Budget, room: Room) {
         let (index, capacity) = (class.index(), self.capacity(class));
         self.busy[index] = true;
-        if self.misses[index] < MISSES_BEFORE_STACK && !MODEL {
+        if self.misses[index] < room.misses && !MODEL {
             self.misses[index] += 1;
             return;
         }
@@ -164,10 +173,15 @@ impl Sizing {
             self.misses[index] = 0;
             capacity + 1
         };
-        let wanted = wanted.min(LONGEST[index].into());
+        let longest = if room.has_long_arrays {
+            usize::MAX
+        } else {
+            SHORT
+        };
+        let wanted = wanted.min(LONGEST[index].into()).min(longest);
         let needed = self.total + (wanted - capacity) * class.size();
         if needed > self.allowance || budget.granted.level() > room.total {
-            let allowance = budget.allow(self.allowance, needed, room.total);
+            let allowance = budget.allow(self.allowance, needed, room);
             budget.granted.shift(self.allowance, allowance);
             self.allowance = allowance;
         }

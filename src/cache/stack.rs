@@ -20,7 +20,7 @@ use crate::sync::Ordering::{Relaxed, Release};
 use crate::sync::{AtomicPtr, Cell, adopt_zeroed, array_of, constructor, light_fence};
 use std::ptr;
 
-pub(super) type Slot = Cell<Block>;
+pub(crate) type Slot = Cell<Block>;
 
 /// A `bottom` that lies above every `top`.
 pub(super) const NO_BLOCKS: *mut Slot = ptr::without_provenance_mut(usize::MAX);
@@ -148,7 +148,7 @@ impl Stacks {
     /// then finds out whether it is being freed twice.
     ///
     /// # Safety
-    /// As for [`Stacks::push`]; and the stacks are not those of a separate heap.
+    /// As for [`Stacks::push`].
     #[inline(always)]
     pub(crate) unsafe fn push_if_new(&self, class: Class, block: Block) -> bool {
         // SAFETY: a `Cache` has a spare slot below each array. A sweep may be rewriting the slot, but

@@ -68,7 +68,8 @@ pub mod raw {
         // SAFETY: `find` gives the block's class, or `Class::NONE`, whose stack is always full. The
         // caller gives up the block, and only one of the two calls takes it.
         unsafe {
-            let push = |(class, stacks): (_, &Stacks)| stacks.push(class, Block::from_ptr(block));
+            let push =
+                |(class, stacks): (_, &Stacks)| stacks.push_if_new(class, Block::from_ptr(block));
             if !find::<D>(heap, block).is_some_and(push) {
                 slow_free::<D>(heap, block);
             }

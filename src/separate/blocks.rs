@@ -5,7 +5,7 @@ use super::{Core, Source};
 use crate::address::{Block, PAGE, round_up};
 use crate::arena::Shape;
 use crate::backend::{AllocError, whole_pages};
-use crate::cache::Depot;
+use crate::cache::CacheBackend;
 use crate::class::Class;
 use crate::extent::Age;
 use crate::meta::Record;
@@ -78,29 +78,22 @@ impl Core {
 
     #[inline]
     fn allocate_small(&self, slot: &Slot, class: Class) -> Result<Block, AllocError> {
-        let Some(cache) = self.cache_for(slot) else {
+        let Some((cache, room)) = self.cache_for(slot) else {
             let single = [Cell::new(Block(0))];
             return match self.central.refill(class, &single, self) {
                 0 => self.add_span(class),
                 _ => Ok(single[0].get()),
             };
         };
-        // SAFETY: the cache is this thread's, and the class is small.
-        let ready = self.with_depot(Age::Young, |depot| unsafe {
-            cache.note_miss(class, depot);
-            cache.allocate(class, true, depot)
-        });
-        ready.map_or_else(
-            || {
-                let block = self.add_span(class)?;
-                // SAFETY: the cache is this thread's, and the class is small.
-                self.with_depot(Age::Young, |depot| unsafe {
-                    cache.allocate(class, false, depot)
-                });
-                Ok(block)
-            },
-            Ok,
-        )
+        // SAFETY: the cache is this thread's.
+        unsafe {
+            if let Some(block) = self.with_lists(|lists| cache.lock(lists).allocate(class, room)) {
+                return Ok(block);
+            }
+            let block = self.add_span(class)?;
+            self.with_lists(|lists| cache.lock(lists).top_up(class));
+            Ok(block)
+        }
     }
 
     /// Makes a span, and takes its first block. If the usual size of span is refused, tries the
@@ -143,13 +136,10 @@ impl Core {
                 self.large.sub(piece.pages.get().bytes());
                 return self.free_piece(piece);
             }
-            let cache = self.cache_for(slot).filter(|_| !self.shared.is_inherited());
-            self.with_depot(Age::Young, |depot| match cache {
-                Some(cache) => {
-                    cache.note_miss(class, depot);
-                    cache.free(class, block, depot);
-                }
-                None => depot.flush(class, &[Cell::new(block)]),
+            let cache = self.cache_for(slot);
+            self.with_lists(|lists| match cache {
+                Some((cache, room)) => cache.lock(lists).free(class, block, Some(room)),
+                None => lists.flush(class, &[Cell::new(block)], Age::Young),
             });
         }
     }

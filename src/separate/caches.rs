@@ -8,7 +8,7 @@ use super::Core;
 use super::parent::Parent;
 use crate::address::Block;
 use crate::arena::{Span, SpanBackend};
-use crate::cache::{Depot, Fence, LightCache, Stops};
+use crate::cache::{self, ALL_SLOTS, Budget, CacheBackend, Request, Requests, Room, SHORT_SLOTS};
 use crate::class::Class;
 use crate::extent::Age;
 use crate::meta::List;
@@ -20,21 +20,33 @@ use crate::sync::{AtomicPtr, Cell, Counter};
 use std::cell::RefCell;
 use std::ptr::{self, NonNull};
 
-static STOPS: Stops = Stops::new();
+type Cache = cache::Cache<()>;
+
+/// One sequence for all heaps, so that one fence serves them all.
+static REQUESTS: Requests = Requests::new();
 
 #[repr(C)]
 pub(super) struct Caches {
     /// Each is set by the holder of its number, with `Release` for other threads' `Acquire`.
-    by_number: [AtomicPtr<LightCache>; THREAD_NUMBERS],
+    by_number: [AtomicPtr<Cache>; THREAD_NUMBERS],
     /// No cache has a higher number.
     highest: Counter,
-    granted: Counter,
+    budget: Budget,
 }
 
-/// Fences all threads, after which every cache that has been stopped can be drained.
+/// The requests up to this number were made before every thread passed a fence, unless the system
+/// refused that.
+#[derive(Clone, Copy)]
+pub(super) struct Fence {
+    last_request: usize,
+    is_done: bool,
+}
+
 pub(super) fn fence_all_threads() -> Fence {
-    // SAFETY: `fence_all_threads` returns true only once every thread has passed a memory fence.
-    unsafe { STOPS.fence(|| Os.fence_all_threads()) }
+    Fence {
+        last_request: REQUESTS.last(),
+        is_done: Os.fence_all_threads(),
+    }
 }
 
 impl Caches {
@@ -42,19 +54,19 @@ impl Caches {
         Self {
             by_number: [const { AtomicPtr::new(ptr::null_mut()) }; THREAD_NUMBERS],
             highest: Counter::new(),
-            granted: Counter::new(),
+            budget: Budget::new(),
         }
     }
 
     /// The calling thread's cache.
     #[inline(always)]
-    pub(super) fn own(&self, slot: &Slot) -> Option<&LightCache> {
+    pub(super) fn own(&self, slot: &Slot) -> Option<&Cache> {
         // SAFETY: this thread or an earlier holder of its number made it, and it lasts as long as the heap.
         unsafe { self.by_number[slot.number()].load(Relaxed).as_ref() }
     }
 
     /// Each cache, with its thread's number.
-    fn places(&self) -> impl Iterator<Item = (usize, NonNull<LightCache>)> {
+    fn places(&self) -> impl Iterator<Item = (usize, NonNull<Cache>)> {
         let places = self
             .by_number
             .iter()
@@ -63,7 +75,7 @@ impl Caches {
         places.filter_map(|(number, place)| Some((number, NonNull::new(place.load(Acquire))?)))
     }
 
-    fn all(&self) -> impl Iterator<Item = (usize, &LightCache)> {
+    fn all(&self) -> impl Iterator<Item = (usize, &Cache)> {
         // SAFETY: a cache is complete when it is published, and lasts as long as the heap.
         (self.places()).map(|(number, cache)| (number, unsafe { cache.as_ref() }))
     }
@@ -71,57 +83,38 @@ impl Caches {
     /// An upper bound on the bytes that the caches hold.
     #[inline]
     pub(super) fn granted(&self) -> usize {
-        self.granted.level()
-    }
-
-    /// The bytes of their blocks, and of the caches themselves.
-    pub(super) fn totals(&self) -> (usize, usize) {
-        let totals = self.all().map(|(_, cache)| cache.totals());
-        totals.fold((0, 0), |(blocks, metadata), (more, arrays)| {
-            (blocks + more, metadata + size_of::<LightCache>() + arrays)
-        })
+        self.budget.granted()
     }
 }
 
-/// A heap as the [`Depot`] of its caches. It collects the spans that flushes empty, which cannot be
+/// A heap as the backend of its caches. It collects the spans that flushes empty, which cannot be
 /// freed while the cache's lock is held.
-pub(super) struct Flushes<'a> {
+pub(super) struct Lists<'a> {
     heap: &'a Core,
-    age: Age,
     emptied: RefCell<&'a mut List<Span>>,
 }
 
-impl Depot for Flushes<'_> {
+impl CacheBackend for &Lists<'_> {
     #[inline]
     fn refill(&self, class: Class, slots: &[Cell<Block>]) -> usize {
         self.heap.central.refill(class, slots, self.heap)
     }
 
     #[inline]
-    unsafe fn flush(&self, class: Class, blocks: &[Cell<Block>]) {
+    unsafe fn flush(&self, class: Class, blocks: &[Cell<Block>], age: Age) {
         let (heap, emptied) = (self.heap, &mut *self.emptied.borrow_mut());
-        if (heap.central).flush(0, class, blocks, self.age, emptied, heap) > 0 {
+        if !blocks.is_empty() && (heap.central).flush(0, class, blocks, age, emptied, heap) > 0 {
             heap.note_bad_block(blocks[0].get());
         }
     }
 
-    fn granted(&self) -> &Counter {
-        &self.heap.shared.caches.granted
+    fn note_bad_block(&self, block: Block) {
+        self.heap.note_bad_block(block);
     }
 
-    fn new_array(&self, length: usize) -> Option<NonNull<[Cell<Block>]>> {
-        let first = self.heap.parent.allocate(length)?;
-        Some(NonNull::slice_from_raw_parts(first, length))
-    }
-
-    unsafe fn free_array(&self, array: NonNull<[Cell<Block>]>) {
-        // SAFETY: `array` came from `new_array`, which got it from the parent, and is not used
-        // again.
-        unsafe {
-            self.heap
-                .parent
-                .free(array.cast::<Cell<Block>>(), array.len())
-        };
+    #[inline]
+    fn budget(&self) -> &Budget {
+        &self.heap.shared.caches.budget
     }
 }
 
@@ -139,12 +132,23 @@ impl Core {
     }
 
     #[inline]
-    pub(super) fn with_depot<T>(&self, age: Age, work: impl FnOnce(&Flushes) -> T) -> T {
+    pub(super) fn with_lists<T>(&self, work: impl FnOnce(&Lists) -> T) -> T {
         self.releasing(|emptied| {
-            work(&Flushes {
+            let emptied = RefCell::new(emptied);
+            work(&Lists {
                 heap: self,
-                age,
-                emptied: RefCell::new(emptied),
+                emptied,
+            })
+        })
+    }
+
+    /// The bytes of the caches' blocks, and of the caches themselves.
+    pub(super) fn cache_totals(&self) -> (usize, usize) {
+        (self.shared.caches.all()).fold((0, 0), |(blocks, metadata), (_, cache)| {
+            self.with_lists(|lists| {
+                let locked = cache.lock(lists);
+                let own = size_of::<Cache>() + cache.all_slots().len() * size_of::<cache::Slot>();
+                (blocks + locked.bytes(), metadata + own)
             })
         })
     }
@@ -159,40 +163,77 @@ impl Core {
         slot
     }
 
-    /// The calling thread's cache, which is made on first use. `None` if the thread has no number,
-    /// or there is no memory.
+    /// Counts a miss of the calling thread's cache, which is made on first use. The result is the cache
+    /// and its room to grow, or `None` if the thread has no number, or there is no memory.
     #[inline]
-    pub(super) fn cache_for(&self, slot: &Slot) -> Option<&LightCache> {
-        self.shared
+    pub(super) fn cache_for(&self, slot: &Slot) -> Option<(&Cache, Room)> {
+        let cache = self
+            .shared
             .caches
             .own(slot)
-            .or_else(|| self.add_cache(slot))
+            .or_else(|| self.add_cache(slot))?;
+        let (room, has_earned_more) = cache.note_miss();
+        if has_earned_more && let Some(slots) = self.new_slots(ALL_SLOTS) {
+            // SAFETY: the cache is this thread's, and both sets of slots are the parent's.
+            unsafe {
+                let old = self.with_lists(|lists| cache.lock(lists).replace_slots(slots));
+                self.free_slots(old);
+            }
+        }
+        Some((cache, room))
+    }
+
+    fn new_slots(&self, count: usize) -> Option<NonNull<[cache::Slot]>> {
+        Some(NonNull::slice_from_raw_parts(
+            self.parent.allocate(count)?,
+            count,
+        ))
+    }
+
+    /// # Safety
+    /// They came from [`Core::new_slots`], and are not used again.
+    unsafe fn free_slots(&self, slots: NonNull<[cache::Slot]>) {
+        // SAFETY: the parent allocated this many.
+        unsafe { self.parent.free(slots.cast::<cache::Slot>(), slots.len()) };
     }
 
     #[cold]
-    fn add_cache(&self, slot: &Slot) -> Option<&LightCache> {
-        let number =
-            Some(slot.number()).filter(|&number| number > 0 && !self.shared.is_inherited())?;
-        let cache = self.parent.allocate::<LightCache>(1)?;
-        // SAFETY: the block is new and made for a cache.
-        unsafe { cache.write(LightCache::new()) };
-        self.shared.caches.highest.raise(number);
-        self.shared.caches.by_number[number].store(cache.as_ptr(), Release);
-        self.shared.caches.own(slot)
+    fn add_cache(&self, slot: &Slot) -> Option<&Cache> {
+        let (caches, number) = (&self.shared.caches, slot.number());
+        let slots = (number > 0).then(|| self.new_slots(SHORT_SLOTS))??;
+        // SAFETY: both blocks are new and zeroed, and the slots are freed only with the cache.
+        unsafe {
+            let Some(cache) = self.parent.allocate::<Cache>(1) else {
+                self.free_slots(slots);
+                return None;
+            };
+            Cache::build(cache, (), slots);
+            caches.highest.raise(number);
+            caches.by_number[number].store(cache.as_ptr(), Release);
+        }
+        caches.own(slot)
     }
 
-    /// Stops each cache's fast path from popping, and returns whether any cache has blocks to
-    /// drain. The cache of a thread that has exited is emptied at once, since that needs no fence.
+    /// # Safety
+    /// The caller owns the cache.
+    unsafe fn flush_cache(&self, cache: &Cache) {
+        // SAFETY: the caller is the only thread that uses the stacks.
+        self.with_lists(|lists| unsafe { cache.lock(lists).answer(Request::FlushAll, Age::Old) });
+    }
+
+    /// Asks each cache for its blocks, and returns whether any has some to drain. The cache of a
+    /// thread that has exited is emptied at once, since that needs no fence.
     pub(super) fn stop_caches(&self) -> bool {
         let mut is_any_stopped = false;
         for (number, cache) in self.shared.caches.all() {
             if NUMBERS.try_take(number) {
                 // SAFETY: we have just taken the cache's number, so we own the cache until we give
                 // the number back.
-                self.with_depot(Age::Old, |depot| unsafe { cache.flush_all(depot) });
+                unsafe { self.flush_cache(cache) };
                 NUMBERS.give_back(number);
             } else {
-                is_any_stopped |= cache.stop(&STOPS);
+                let ask = |lists: &Lists| cache.lock(lists).ask(Request::FlushAll, &REQUESTS);
+                is_any_stopped |= self.with_lists(ask);
             }
         }
         is_any_stopped
@@ -201,17 +242,20 @@ impl Core {
     /// Takes the blocks of the caches that were stopped before `fence`.
     pub(super) fn drain_stopped(&self, fence: Fence) {
         for (_, cache) in self.shared.caches.all() {
-            // SAFETY: the caches were stopped with `STOPS`, and `fence` came from `STOPS` too.
-            self.with_depot(Age::Old, |depot| unsafe { cache.drain(fence, depot) });
+            self.with_lists(|lists| {
+                let mut cache = cache.lock(lists);
+                if cache.is_waiting(fence.last_request) {
+                    // SAFETY: the request was made before the fence.
+                    unsafe { cache.drain(fence.is_done) };
+                }
+            });
         }
     }
 
     /// Empties every cache. The calling thread's own needs no fence.
     pub(super) fn drain_caches(&self, slot: &Slot) {
-        if let Some(cache) = self.shared.caches.own(slot) {
-            // SAFETY: `cache` is the calling thread's.
-            self.with_depot(Age::Old, |depot| unsafe { cache.flush_all(depot) });
-        }
+        // SAFETY: the cache is the calling thread's.
+        (self.shared.caches.own(slot)).inspect(|cache| unsafe { self.flush_cache(cache) });
         if self.stop_caches() {
             self.drain_stopped(fence_all_threads());
         }
@@ -221,10 +265,10 @@ impl Core {
     /// As for [`Core::destroy`].
     pub(super) unsafe fn destroy_caches(&self) {
         for (_, cache) in self.shared.caches.places() {
-            // SAFETY: each cache came from the parent, and the heap is not used again, as this
-            // function requires.
+            // SAFETY: each cache and its slots came from the parent, and the heap is not used again,
+            // as this function requires.
             unsafe {
-                self.with_depot(Age::Old, |depot| cache.as_ref().free_arrays(depot));
+                self.free_slots(cache.as_ref().all_slots());
                 self.parent.free(cache, 1);
             }
         }

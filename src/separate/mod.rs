@@ -2,7 +2,7 @@
 //! once.
 //!
 //! A separate heap reuses parts of the process's heap: the size classes, an arena's central lists,
-//! and a light cache for each thread. It holds its pages as *pieces*, each of which is a span or
+//! and a cache for each thread. It holds its pages as *pieces*, each of which is a span or
 //! one large block. It keeps no free pieces.
 //!
 //! | [`Source`] | pieces come from                                   | used for                        |
@@ -230,7 +230,7 @@ impl Core {
     }
 
     fn stats(&self) -> Stats {
-        let (in_caches, caches_metadata) = self.shared.caches.totals();
+        let (in_caches, caches_metadata) = self.cache_totals();
         let resident = self.usage.resident();
         let live_bytes = self.handed_out().saturating_sub(in_caches).min(resident);
         let records = self.pieces.lock().records().bytes();
