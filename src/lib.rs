@@ -47,6 +47,9 @@ mod pressure;
 
 #[cfg(not(all(test, loom)))]
 mod python;
+#[cfg(all(feature = "internal", not(all(test, loom))))]
+#[doc(hidden)]
+pub use python::ABI_VERSION;
 
 #[cfg(all(feature = "internal", not(all(test, loom))))]
 #[doc(hidden)]

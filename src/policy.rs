@@ -3,6 +3,46 @@
 use crate::address::{HUGE_PAGE, KIB, MIB, PAGE, Pages, round_down, round_up};
 use std::time::Duration;
 
+// The background thread
+
+/// A program that has less than this cached gets no thread and no sweeps.
+pub(crate) const WORTH_SWEEPING: usize = 8 * MIB;
+
+/// With less than this left to return, the thread exits.
+pub(crate) const WORTH_STAYING: usize = 256 * KIB;
+
+/// The most that stays cached with no thread to return it, unless the user has forbidden the
+/// thread. It is also the threshold for starting the thread in a single-threaded process, which is
+/// high because a second thread has a lasting cost: glibc then locks in `getc`, and C++ uses
+/// atomics in `shared_ptr`.
+pub(crate) const MOST_UNSWEPT: usize = 24 * MIB;
+
+/// After a pause, a cache up to this size is purged by the caller, which takes a few milliseconds.
+/// We avoid restarting the thread because the program may be about to count its threads, as Python
+/// does after a fork.
+pub(crate) const QUICK_TO_RETURN: usize = 96 * MIB;
+
+/// The longest sleep. On waking, the thread checks that the program still wants it.
+pub(crate) const LONGEST_SLEEP: Duration = Duration::from_millis(50);
+
+/// Keeps an idle time of zero from making the thread spin.
+pub(crate) const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
+
+/// How long to go without the thread after failing to start it.
+pub(crate) const RESTART_DELAY: Duration = Duration::from_millis(10);
+
+/// How often the thread asks whether it is the last of its process, which may cost a system call for
+/// each thread.
+pub(crate) const LAST_THREAD_CHECK: Duration = Duration::from_secs(1);
+
+/// How long to wait for the thread to leave. It may be stuck in a wrapped `madvise`, on a lock that
+/// the caller holds. If it stays, the program only finds one more thread than it expects.
+pub(crate) const JOIN_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Replaces [`JOIN_TIMEOUT`] in a signal handler that has interrupted a call, whose lock the thread may
+/// be waiting for.
+pub(crate) const JOIN_TIMEOUT_IN_A_CALL: Duration = Duration::from_millis(100);
+
 // Threads
 
 /// Enough that threads which run at the same moment seldom share an arena, and few enough for a big machine.

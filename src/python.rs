@@ -8,17 +8,20 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
+/// `NDALLOC_ABI_VERSION`: raised by each release that changes the C interface.
+pub const ABI_VERSION: u32 = 3;
+
 /// The header's `struct ndalloc_table_`, and what follows it.
 #[repr(C)]
 struct Table {
-    _abi_version: u32,
+    abi_version: u32,
     functions: &'static Functions,
     _arrays: [*const c_void; 2],
     /// Resizes a block, or makes one for null, past the package's limit.
     grant: unsafe extern "C" fn(block: *mut u8, size: usize, align: usize, zeroed: bool) -> *mut u8,
 }
 
-/// The first functions of that table, which every release of the package has.
+/// The first functions of that table.
 #[repr(C)]
 struct Functions {
     _abi_version: *const c_void,
@@ -54,22 +57,43 @@ pub struct PythonAlloc;
 
 impl PythonAlloc {
     /// Imports the package `ndalloc`, and allocates from its heap from now on. Call it while the
-    /// module initialises. If the import fails, it returns false with a Python exception set.
+    /// module initialises. If the import fails, it returns false with a Python exception set. It fails
+    /// if the package has another version of the C interface than this crate.
     ///
     /// # Safety
     /// The thread is attached to the interpreter, that is, it holds the GIL where there is one.
-    // Inlined, so that only a program that calls it refers to Python's function.
+    // Inlined, so that only a program that calls it refers to Python's functions.
     #[inline]
     #[must_use]
     pub unsafe fn import() -> bool {
         unsafe extern "C" {
             fn PyCapsule_Import(name: *const c_char, no_block: c_int) -> *const Table;
+            fn PyUnicode_FromFormat(format: *const c_char, ...) -> *mut c_void;
+            fn PyErr_SetImportError(
+                message: *mut c_void,
+                name: *mut c_void,
+                path: *mut c_void,
+            ) -> *mut c_void;
+            fn Py_DecRef(object: *mut c_void);
         }
         // SAFETY: the thread is attached, and the capsule of that name holds a static table.
         let table = unsafe { PyCapsule_Import(c"ndalloc._native._table".as_ptr(), 0).as_ref() };
-        table
-            .inspect(|&table| TABLE.store(ptr::from_ref(table).cast_mut(), Relaxed))
-            .is_some()
+        let Some(table) = table else { return false };
+        if table.abi_version == ABI_VERSION {
+            TABLE.store(ptr::from_ref(table).cast_mut(), Relaxed);
+            return true;
+        }
+        let format = c"this module was built for version %u of ndalloc's C interface, but the \
+                       installed ndalloc has version %u: build the module again";
+        // SAFETY: the thread is attached, the arguments fit the format, and we own the message.
+        unsafe {
+            let message = PyUnicode_FromFormat(format.as_ptr(), ABI_VERSION, table.abi_version);
+            if !message.is_null() {
+                PyErr_SetImportError(message, ptr::null_mut(), ptr::null_mut());
+                Py_DecRef(message);
+            }
+        }
+        false
     }
 }
 

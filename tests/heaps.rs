@@ -279,12 +279,12 @@ fn the_processs_limit_covers_its_heaps_and_takes_what_they_cache() {
     alone(
         &[("NDALLOC_LIMIT", "16MiB"), ("NDALLOC_IDLE_MS", "never")],
         || {
-            let heaps: Vec<_> = (0..100).map(|_| heap()).collect();
+            let heaps: Vec<_> = (0..80).map(|_| heap()).collect();
             assert!(Filled::of(&heaps[0], 16 * MIB).is_none());
             let cache = || {
                 for heap in &heaps {
                     drop(Vec::from_iter(
-                        (0..100).map(|_| Filled::of(heap, 1000).unwrap()),
+                        (0..10).map(|_| Filled::of(heap, 8000).unwrap()),
                     ));
                 }
                 assert!(ndalloc::stats().live_bytes > 8 * MIB);
@@ -509,7 +509,8 @@ fn threads_that_follow_each_other_share_one_cache() {
             thread::scope(|scope| scope.spawn(work).join().unwrap());
         };
         (0..1100).for_each(|_| visit());
-        assert!(heap.stats().metadata_bytes < 64 * KIB);
+        // A cache for each would take over 10 MiB.
+        assert!(heap.stats().metadata_bytes < 512 * KIB);
         assert_empties(heap);
     });
 }

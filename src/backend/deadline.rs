@@ -12,7 +12,10 @@ pub(crate) static INTERRUPTIONS: Counter = Counter::new();
 pub(crate) enum Deadline {
     Never,
     /// Splitting one huge page can take most of a millisecond.
-    At { time: Duration, may_split: bool },
+    At {
+        time: Duration,
+        may_split: bool,
+    },
     /// For the background thread, which must not keep a fork waiting.
     Interruption,
 }

@@ -92,7 +92,7 @@ impl<A, B: CacheBackend> Locked<'_, A, B> {
         let top = self.cache.stacks().top[class.index()].load(Acquire);
         // Half-way through a pop that misses, `top` is below the floor.
         let bytes = top.addr().saturating_sub(self.cache.slot(floor).addr());
-        let bytes = if floor == LOST.into() { 0 } else { bytes };
+        let bytes = if floor == usize::from(LOST) { 0 } else { bytes };
         floor..floor + bytes / size_of::<Slot>()
     }
 

@@ -23,11 +23,8 @@ pub use crate::process::on_load;
 pub use crate::process::overdraft::{PastLimits, granting, on_malloc_past_limit};
 #[cfg(feature = "malloc")]
 pub use crate::process::thread::Malloc;
-#[cfg(feature = "internal")]
-pub use crate::process::thread::Native as Loadable;
 pub use crate::process::thread::{EntryPoint, Native};
 pub use crate::settings::SettingError;
-pub use crate::sync::publish;
 #[cfg(all(feature = "internal", feature = "track"))]
 pub use crate::track::switch::watch_for_profiler;
 #[cfg(feature = "malloc")]

@@ -7,7 +7,7 @@ use super::host::{self, Host};
 use super::route::{self, heap};
 use super::start::start;
 use super::sweeper;
-use super::thread::{self, NUMBERS, Slot};
+use super::thread::{self, NUMBERS, ThreadSlot};
 use crate::cache::Stacks;
 use crate::os::{ExitKey, Os, System};
 use std::ffi::c_void;
@@ -15,9 +15,9 @@ use std::ptr;
 
 /// Gets the thread a cache, if it has none. The heap has started.
 #[inline(always)]
-pub(super) fn to_own_heap(slot: &Slot) {
+pub(super) fn to_own_heap(slot: &ThreadSlot) {
     #[cold]
-    fn attach(slot: &Slot) {
+    fn attach(slot: &ThreadSlot) {
         // A forwarding thread gets no cache, because a free by size would push the tool's blocks on
         // its stacks.
         if slot.exited.get() || route::always_forwards() {
@@ -39,7 +39,7 @@ pub(super) fn to_own_heap(slot: &Slot) {
 }
 
 #[inline(always)]
-pub(super) fn to_host(slot: &Slot, host: &Host) {
+pub(super) fn to_host(slot: &ThreadSlot, host: &Host) {
     if !slot.has_stacks() && !slot.exited.get() && host::shares_stacks() {
         // SAFETY: the stacks last until our exit handler calls `detach`.
         unsafe { (host.attach)().as_ref() }.inspect(|stacks| link(slot, stacks));
@@ -48,7 +48,7 @@ pub(super) fn to_host(slot: &Slot, host: &Host) {
 
 /// Points the slot to `stacks`, and registers it for the exit handler. The slot must be ready
 /// first, because `pthread_setspecific` may allocate.
-fn link(slot: &Slot, stacks: &Stacks) {
+fn link(slot: &ThreadSlot, stacks: &Stacks) {
     slot.stacks.set(stacks);
     slot.users.set(1);
     if let Some(key) = thread::KEY.get_or_init(|| ExitKey::new(at_thread_exit)) {
@@ -60,7 +60,7 @@ fn link(slot: &Slot, stacks: &Stacks) {
 /// Gives the thread a number, if it can have a cache. Only then will the exit handler give the
 /// number back.
 #[cold]
-pub(crate) fn take_number(slot: &Slot) {
+pub(crate) fn take_number(slot: &ThreadSlot) {
     if start() {
         to_own_heap(slot);
     }
@@ -71,7 +71,7 @@ pub(crate) fn take_number(slot: &Slot) {
 
 /// As [`Host::attach`].
 #[cfg(feature = "malloc")]
-pub(crate) fn add_guest(slot: &Slot) -> *const Stacks {
+pub(crate) fn add_guest(slot: &ThreadSlot) -> *const Stacks {
     if start() {
         to_own_heap(slot);
     }
@@ -86,7 +86,7 @@ pub(crate) fn add_guest(slot: &Slot) -> *const Stacks {
 /// `slot` is the value that [`link`] gave the key on this thread.
 unsafe extern "C" fn at_thread_exit(slot: *mut c_void) {
     // SAFETY: this is the thread's slot, which lasts until the thread is gone, and `link` counted it.
-    unsafe { release(&*slot.cast::<Slot>()) };
+    unsafe { release(&*slot.cast::<ThreadSlot>()) };
 }
 
 /// The last user gives the thread's cache back. Later calls, from other exit handlers, run with no
@@ -94,7 +94,7 @@ unsafe extern "C" fn at_thread_exit(slot: *mut c_void) {
 ///
 /// # Safety
 /// `slot` is the calling thread's. The caller was counted among its users, and is one no more.
-pub(crate) unsafe fn release(slot: &Slot) {
+pub(crate) unsafe fn release(slot: &ThreadSlot) {
     if slot.users.replace(slot.users.get().saturating_sub(1)) > 1 {
         return;
     }

@@ -3,7 +3,7 @@
 use super::host::Host;
 use super::route::{self, FAST, Route};
 use super::start::start;
-use super::thread::{Slot, with_cache};
+use super::thread::{ThreadSlot, with_cache};
 use super::{attach, forward, host, sweeper};
 use crate::address::Block;
 use crate::cache::Cache;
@@ -14,9 +14,12 @@ use std::ptr;
 
 /// Calls into this copy's heap, and then makes sure that a sweep will return what is cached.
 #[inline(always)]
-pub(super) fn call<T>(slot: Option<&Slot>, call: impl FnOnce(Option<&'static Cache>) -> T) -> T {
+pub(super) fn call<T>(
+    slot: Option<&ThreadSlot>,
+    call: impl FnOnce(Option<&'static Cache>) -> T,
+) -> T {
     let result = with_cache(slot, call);
-    if !slot.is_some_and(Slot::is_in_a_call) {
+    if !slot.is_some_and(ThreadSlot::is_in_a_call) {
         sweeper::after_call(slot);
     }
     result
@@ -45,7 +48,7 @@ pub(crate) extern "C" fn limit() -> usize {
 
 /// A block, or null.
 #[inline(never)]
-pub(crate) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> *mut u8 {
+pub(crate) fn allocate(slot: &ThreadSlot, size: usize, align: usize, zeroed: bool) -> *mut u8 {
     let has_started = start();
     let block = match Route::of_new_block() {
         // A wrapper of `mmap` or `madvise` is recursing into us. Mapping the block ends that.
@@ -86,7 +89,7 @@ fn learn_from(host: &Host, block: *mut u8) {
 /// # Safety
 /// The caller gives up the block, which is not null.
 #[inline(never)]
-pub(crate) unsafe fn free(slot: &Slot, block: *mut u8) {
+pub(crate) unsafe fn free(slot: &ThreadSlot, block: *mut u8) {
     let has_started = start();
     // SAFETY: the block is given up once, to whoever made it. `call` passes the calling thread's own cache.
     unsafe {
@@ -112,7 +115,12 @@ pub(crate) unsafe fn free(slot: &Slot, block: *mut u8) {
 /// # Safety
 /// The caller owns the block, which is not null, and gives it up on success.
 #[inline(never)]
-pub(crate) unsafe fn reallocate(slot: &Slot, block: *mut u8, size: usize, align: usize) -> *mut u8 {
+pub(crate) unsafe fn reallocate(
+    slot: &ThreadSlot,
+    block: *mut u8,
+    size: usize,
+    align: usize,
+) -> *mut u8 {
     let (has_started, old) = (start(), Block::from_ptr(block));
     let is_forwarded =
         || matches!(Route::of_new_block(), Route::Malloc) || forward::usable_size(block).is_some();
@@ -142,7 +150,7 @@ pub(crate) unsafe fn reallocate(slot: &Slot, block: *mut u8, size: usize, align:
 /// # Safety
 /// As for [`reallocate`].
 #[cold]
-unsafe fn relocate(slot: &Slot, block: *mut u8, size: usize, align: usize) -> *mut u8 {
+unsafe fn relocate(slot: &ThreadSlot, block: *mut u8, size: usize, align: usize) -> *mut u8 {
     let old_size = match route_of(block) {
         Route::Own(heap) => heap.usable_size(Block::from_ptr(block)),
         Route::Host(host) => host.usable_size(block),

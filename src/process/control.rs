@@ -5,7 +5,7 @@ use super::calls::call;
 use super::host::{self, RawSetting};
 use super::route::heap;
 use super::start::{self, start};
-use super::thread::{Slot, with_cache};
+use super::thread::{ThreadSlot, with_cache};
 use super::{forward, sweeper};
 use crate::address::Pages;
 use crate::cache::{Cache, ThreadStats};
@@ -13,7 +13,7 @@ use crate::heap::{SizeTable, Stats};
 
 fn control<T: Default>(control: impl FnOnce(Option<&'static Cache>) -> T) -> T {
     match start() {
-        true => call(Slot::current(), control),
+        true => call(ThreadSlot::current(), control),
         false => T::default(),
     }
 }
@@ -21,7 +21,7 @@ fn control<T: Default>(control: impl FnOnce(Option<&'static Cache>) -> T) -> T {
 /// As [`control`], for a call that only reads, and so starts no sweep.
 fn read<T>(read: impl FnOnce() -> T) -> T {
     start();
-    with_cache(Slot::current(), |_| read())
+    with_cache(ThreadSlot::current(), |_| read())
 }
 
 pub(crate) extern "C" fn stats() -> Stats {
@@ -34,7 +34,7 @@ pub(crate) extern "C" fn stats() -> Stats {
 pub(crate) extern "C" fn thread_stats() -> ThreadStats {
     let mut stats = match host::get() {
         Some(host) => (host.thread_stats)(),
-        None => (Slot::current().and_then(Slot::cache))
+        None => (ThreadSlot::current().and_then(ThreadSlot::cache))
             .map_or_else(Default::default, Cache::thread_stats),
     };
     forward::counts::add_to_thread(&mut stats);

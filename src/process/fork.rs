@@ -7,7 +7,7 @@
 //! another thread's, which may be in use.
 
 use super::route::heap;
-use super::thread::Slot;
+use super::thread::ThreadSlot;
 use super::{start, sweeper};
 use crate::os;
 use crate::sync::generation;
@@ -17,18 +17,18 @@ pub(super) fn register_handlers() {
 }
 
 /// The calling thread's slot, unless the thread may hold one of the heap's locks.
-fn slot_outside_the_heap() -> Option<&'static Slot> {
-    Slot::current().filter(|slot| !slot.is_in_a_call())
+fn slot_outside_the_heap() -> Option<&'static ThreadSlot> {
+    ThreadSlot::current().filter(|slot| !slot.is_in_a_call())
 }
 
 extern "C" fn before() {
     // This process may itself be a child that has not called the heap yet.
-    if start::has_started() && !Slot::is_interrupting_a_call() {
+    if start::has_started() && !ThreadSlot::is_interrupting_a_call() {
         start::start();
     }
     sweeper::pause();
     if let Some(slot) = slot_outside_the_heap() {
-        slot.in_a_call(|| Slot::without_stacks(|| heap().before_fork()));
+        slot.in_a_call(|| ThreadSlot::without_stacks(|| heap().before_fork()));
     }
     generation::before_fork();
 }
@@ -40,10 +40,10 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     generation::check_for_lost_threads();
-    if !Slot::is_interrupting_a_call() {
+    if !ThreadSlot::is_interrupting_a_call() {
         start::in_child();
     }
     if slot_outside_the_heap().is_some() {
-        Slot::without_stacks(sweeper::resume_in_child);
+        ThreadSlot::without_stacks(sweeper::resume_in_child);
     }
 }

@@ -6,7 +6,7 @@
 use super::calls::making_room;
 use super::route::heap;
 use super::start::start;
-use super::thread::{EntryPoint, Native, Slot, with_cache};
+use super::thread::{EntryPoint, Native, ThreadSlot, with_cache};
 use super::{attach, sweeper};
 use crate::address::Block;
 use crate::cache::Cache;
@@ -32,7 +32,7 @@ pub(crate) fn allocate_records(size: usize, align: usize) -> Option<Block> {
 /// The caller gives up a block of this heap.
 pub(crate) unsafe fn free(block: Block) {
     // SAFETY: the caller gives the block up, and we pass no cache.
-    with_cache(Slot::current(), |_| unsafe {
+    with_cache(ThreadSlot::current(), |_| unsafe {
         heap().free_uncounted(None, block)
     });
 }
@@ -67,6 +67,6 @@ pub(crate) unsafe fn give_back(loan: Loan) {
 
 /// Makes sure that a sweep will return what is cached. The sweep may run now, on this thread.
 #[inline]
-pub(crate) fn ask_for_sweep(slot: &Slot) {
+pub(crate) fn ask_for_sweep(slot: &ThreadSlot) {
     sweeper::after_call(Some(slot));
 }

@@ -2,7 +2,7 @@
 
 use super::route::heap;
 use super::sweeper;
-use super::thread::Slot;
+use super::thread::ThreadSlot;
 use crate::os::{self, Os, System};
 use crate::settings::Setting;
 use crate::sync::Ordering::{Acquire, Release};
@@ -75,9 +75,9 @@ pub(super) fn store(setting: Setting) {
 
 /// Takes the same time however many threads the parent had.
 fn carry_on_in_child(is_survivor: bool) {
-    let survivor = Slot::current().filter(|_| is_survivor);
+    let survivor = ThreadSlot::current().filter(|_| is_survivor);
     survivor.inspect(|slot| slot.forget_interrupted_call());
-    heap().in_child(survivor.and_then(Slot::cache));
+    heap().in_child(survivor.and_then(ThreadSlot::cache));
     #[cfg(feature = "track")]
     IN_CHILD.get().inspect(|in_child| in_child());
 }

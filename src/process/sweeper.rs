@@ -1,33 +1,22 @@
 //! Connects the [background thread](super::background) to the real heap and the real system.
 
-use super::background::{Background, World};
+use super::background::{Background, Environment};
 use super::route::heap;
-use super::thread::{Slot, with_cache};
+use super::thread::{ThreadSlot, with_cache};
 use crate::backend::INTERRUPTIONS;
 use crate::cache::Cache;
 use crate::os::{self, Os, Privileges, System, spawn};
+use crate::policy::{JOIN_TIMEOUT, JOIN_TIMEOUT_IN_A_CALL, LAST_THREAD_CHECK};
 use crate::settings::Setting;
 use crate::sync::{Counter, Futex, generation};
 use std::cell::Cell;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-/// How often the thread asks whether it is the last of its process, which may cost a system call for
-/// each thread.
-const LAST_THREAD_CHECK: Duration = Duration::from_secs(1);
-
-/// How long to wait for the thread to leave. It may be stuck in a wrapped `madvise`, on a lock that
-/// the caller holds. If it stays, the program only finds one more thread than it expects.
-const PATIENCE: Duration = Duration::from_secs(2);
-
-/// Replaces [`PATIENCE`] in a signal handler that has interrupted a call, whose lock the thread may
-/// be waiting for.
-const PATIENCE_IN_A_CALL: Duration = Duration::from_millis(100);
-
 fn patience() -> Option<Duration> {
-    Some(match Slot::is_interrupting_a_call() {
-        true => PATIENCE_IN_A_CALL,
-        false => PATIENCE,
+    Some(match ThreadSlot::is_interrupting_a_call() {
+        true => JOIN_TIMEOUT_IN_A_CALL,
+        false => JOIN_TIMEOUT,
     })
 }
 
@@ -54,7 +43,7 @@ pub(super) fn is_own_process() -> bool {
 /// The process, as the calling thread sees it.
 #[derive(Default)]
 pub(super) struct Process<'a> {
-    slot: Option<&'a Slot>,
+    slot: Option<&'a ThreadSlot>,
     /// Set if the thread may hold a lock of the heap's, and so must not call it.
     is_interrupting: bool,
     /// Only on the background thread.
@@ -72,7 +61,7 @@ struct Own {
 
 impl<'a> Process<'a> {
     #[inline(always)]
-    fn of(slot: Option<&'a Slot>) -> Self {
+    fn of(slot: Option<&'a ThreadSlot>) -> Self {
         Self {
             slot,
             ..Self::default()
@@ -82,8 +71,8 @@ impl<'a> Process<'a> {
     /// For a call that a signal handler may make.
     fn in_handler() -> Self {
         Self {
-            is_interrupting: Slot::is_interrupting_a_call(),
-            ..Self::of(Slot::current())
+            is_interrupting: ThreadSlot::is_interrupting_a_call(),
+            ..Self::of(ThreadSlot::current())
         }
     }
 
@@ -101,7 +90,7 @@ impl<'a> Process<'a> {
     }
 }
 
-impl World for Process<'_> {
+impl Environment for Process<'_> {
     fn now(&self) -> Duration {
         Os.now()
     }
@@ -175,7 +164,7 @@ impl World for Process<'_> {
     }
 
     fn come_back_soon(&self) {
-        let cache = self.slot.and_then(Slot::cache);
+        let cache = self.slot.and_then(ThreadSlot::cache);
         self.in_heap(|_| cache.map(|cache| heap().force_slow_allocation(cache)));
     }
 
@@ -200,7 +189,7 @@ fn run(privileges: Privileges) {
 }
 
 #[inline(always)]
-pub(super) fn after_call(slot: Option<&Slot>) {
+pub(super) fn after_call(slot: Option<&ThreadSlot>) {
     if heap().take_summons() {
         BACKGROUND.summon(&Process::of(slot));
     }
@@ -208,7 +197,7 @@ pub(super) fn after_call(slot: Option<&Slot>) {
 }
 
 pub(super) fn resume_in_child() {
-    BACKGROUND.resume_in_child(&Process::of(Slot::current()));
+    BACKGROUND.resume_in_child(&Process::of(ThreadSlot::current()));
 }
 
 /// If this process is new, forgets its parent's background thread.
@@ -252,14 +241,14 @@ pub(super) fn pause() {
 }
 
 pub(super) fn resume() {
-    Slot::without_stacks(|| BACKGROUND.resume(&Process::in_handler()));
+    ThreadSlot::without_stacks(|| BACKGROUND.resume(&Process::in_handler()));
 }
 
 /// Runs `call` with the thread stopped. If it was running, the cache is trimmed first.
 pub(super) fn while_paused<T>(call: impl FnOnce() -> T) -> T {
     let process = Process::in_handler();
     if interrupt(&process) {
-        Slot::without_stacks(|| process.trim());
+        ThreadSlot::without_stacks(|| process.trim());
     }
     spawn::wait_until_gone();
     let result = call();

@@ -1,6 +1,6 @@
 //! How a thread finds its cache.
 //!
-//! Thread-local storage (TLS) holds only a [`Slot`], which has no destructor and so is usable until
+//! Thread-local storage (TLS) holds only a [`ThreadSlot`], which has no destructor and so is usable until
 //! the thread is gone. A slot has three states: new, attached to a cache, and exited. When new or
 //! exited, it points to stacks that always miss, so the fast path needs no test for those states.
 
@@ -26,11 +26,11 @@ pub(crate) static NUMBERS: Numbers<THREAD_NUMBERS> = Numbers::new();
 
 /// One thread's state in this copy of ndalloc. A new slot is the address of [`EMPTY`], followed by zeros.
 #[repr(C)]
-pub struct Slot {
+pub struct ThreadSlot {
     pub(super) stacks: Cell<*const Stacks>,
     /// `None` in a guest, whose stacks are those of the host's cache.
     pub(super) cache: Cell<Option<&'static Cache>>,
-    /// See [`Slot::number`].
+    /// See [`ThreadSlot::number`].
     pub(super) number: Cell<u16>,
     /// How many slots point to the stacks: this one, and those of guests.
     pub(super) users: Cell<u8>,
@@ -43,7 +43,7 @@ pub struct Slot {
     pub(crate) track: TrackState,
 }
 
-const _: () = assert!(size_of::<Slot>() <= 64);
+const _: () = assert!(size_of::<ThreadSlot>() <= 64);
 
 /// What `track` keeps for each thread.
 #[cfg(feature = "track")]
@@ -91,7 +91,7 @@ pub unsafe trait EntryPoint {
     const IS_MALLOC: bool = false;
 
     /// The result must not outlive the call to the allocator that asks for it.
-    fn slot() -> &'static Slot;
+    fn slot() -> &'static ThreadSlot;
 
     /// What the slot points to.
     #[inline(always)]
@@ -107,7 +107,7 @@ pub unsafe trait EntryPoint {
     }
 }
 
-crate::os::thread_slot!(Slot = Slot::new(), EMPTY);
+crate::os::thread_slot!(ThreadSlot = ThreadSlot::new(), EMPTY);
 
 /// For every call but those of the `malloc` replacement.
 pub struct Native;
@@ -115,7 +115,7 @@ pub struct Native;
 // SAFETY: the variable is thread-local.
 unsafe impl EntryPoint for Native {
     #[inline(always)]
-    fn slot() -> &'static Slot {
+    fn slot() -> &'static ThreadSlot {
         // SAFETY: it starts as a new slot, and outlasts any call that its thread makes.
         unsafe { &*own_slot() }
     }
@@ -126,9 +126,9 @@ pub use preloaded::Malloc;
 
 #[cfg(feature = "malloc")]
 mod preloaded {
-    use super::{EntryPoint, Slot, Stacks};
+    use super::{EntryPoint, Stacks, ThreadSlot};
 
-    crate::os::static_thread_slot!(Slot, super::EMPTY);
+    crate::os::static_thread_slot!(ThreadSlot, super::EMPTY);
 
     /// For the library that replaces `malloc`. It must be there from the program's start.
     pub struct Malloc;
@@ -138,7 +138,7 @@ mod preloaded {
         const IS_MALLOC: bool = true;
 
         #[inline(always)]
-        fn slot() -> &'static Slot {
+        fn slot() -> &'static ThreadSlot {
             // SAFETY: the words start as a new slot, and last as long as the thread.
             unsafe { &*static_slot() }
         }
@@ -151,7 +151,7 @@ mod preloaded {
     }
 }
 
-impl Slot {
+impl ThreadSlot {
     #[allow(dead_code, reason = "a port may write the same in assembly")]
     const fn new() -> Self {
         Self {
@@ -250,10 +250,10 @@ impl Slot {
 }
 
 /// Runs `call`, which may take the heap's locks, with the thread's cache. It has none while
-/// [`Slot::without_stacks`] runs.
+/// [`ThreadSlot::without_stacks`] runs.
 #[inline(always)]
 pub(super) fn with_cache<T>(
-    slot: Option<&Slot>,
+    slot: Option<&ThreadSlot>,
     call: impl FnOnce(Option<&'static Cache>) -> T,
 ) -> T {
     match slot {

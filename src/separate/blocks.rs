@@ -10,7 +10,7 @@ use crate::class::Class;
 use crate::extent::Age;
 use crate::meta::Record;
 use crate::os;
-use crate::process::thread::Slot;
+use crate::process::thread::ThreadSlot;
 use crate::sync::Cell;
 use crate::sync::Ordering::Relaxed;
 
@@ -27,7 +27,11 @@ fn piece_size(size: usize, align: usize) -> Result<usize, AllocError> {
 impl Core {
     /// Runs `attempt`. If memory is refused, releases what the heap has cached and tries once more.
     #[inline]
-    fn retrying<T>(&self, slot: &Slot, attempt: impl Fn() -> Result<T, AllocError>) -> Option<T> {
+    fn retrying<T>(
+        &self,
+        slot: &ThreadSlot,
+        attempt: impl Fn() -> Result<T, AllocError>,
+    ) -> Option<T> {
         let mut may_retry = true;
         loop {
             match attempt() {
@@ -52,7 +56,7 @@ impl Core {
     #[inline]
     pub(super) fn allocate(
         &self,
-        slot: &Slot,
+        slot: &ThreadSlot,
         size: usize,
         align: usize,
         zeroed: bool,
@@ -77,7 +81,7 @@ impl Core {
     }
 
     #[inline]
-    fn allocate_small(&self, slot: &Slot, class: Class) -> Result<Block, AllocError> {
+    fn allocate_small(&self, slot: &ThreadSlot, class: Class) -> Result<Block, AllocError> {
         let Some((cache, room)) = self.cache_for(slot) else {
             let single = [Cell::new(Block(0))];
             return match self.central.refill(class, &single, self) {
@@ -123,7 +127,7 @@ impl Core {
     /// # Safety
     /// If the block is this heap's, the caller gives it up.
     #[inline]
-    pub(super) unsafe fn free(&self, slot: &Slot, block: Block) {
+    pub(super) unsafe fn free(&self, slot: &ThreadSlot, block: Block) {
         // SAFETY: the block is given up once, its piece has its class, and the cache is this thread's.
         unsafe {
             if let Source::Listed(listed) = &self.source {
@@ -164,7 +168,7 @@ impl Core {
     /// If the block is this heap's, the caller owns it, and gives it up on success.
     pub(super) unsafe fn reallocate(
         &self,
-        slot: &Slot,
+        slot: &ThreadSlot,
         block: Block,
         size: usize,
         align: usize,

@@ -1,7 +1,7 @@
 //! The threads' caches of a separate heap.
 //!
 //! The caches belong to the heap and are destroyed with it, so no thread needs to be told. A thread
-//! finds its cache by its [number](Slot::number). When a thread exits, its cached blocks go to a
+//! finds its cache by its [number](ThreadSlot::number). When a thread exits, its cached blocks go to a
 //! sweep, or to the next thread that gets its number.
 
 use super::Core;
@@ -14,7 +14,7 @@ use crate::extent::Age;
 use crate::meta::List;
 use crate::os::{Os, System};
 use crate::process::attach;
-use crate::process::thread::{NUMBERS, Slot, THREAD_NUMBERS};
+use crate::process::thread::{NUMBERS, THREAD_NUMBERS, ThreadSlot};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicPtr, Cell, Counter};
 use std::cell::RefCell;
@@ -60,7 +60,7 @@ impl Caches {
 
     /// The calling thread's cache.
     #[inline(always)]
-    pub(super) fn own(&self, slot: &Slot) -> Option<&Cache> {
+    pub(super) fn own(&self, slot: &ThreadSlot) -> Option<&Cache> {
         // SAFETY: this thread or an earlier holder of its number made it, and it lasts as long as the heap.
         unsafe { self.by_number[slot.number()].load(Relaxed).as_ref() }
     }
@@ -156,7 +156,7 @@ impl Core {
     /// Gives the thread a number if it has none. A watched heap is never swept, so its
     /// threads get no number and no cache.
     #[inline(always)]
-    pub(super) fn numbered<'a>(&self, slot: &'a Slot) -> &'a Slot {
+    pub(super) fn numbered<'a>(&self, slot: &'a ThreadSlot) -> &'a ThreadSlot {
         if slot.number() == 0 && self.parent == Parent::Lends {
             attach::take_number(slot);
         }
@@ -166,7 +166,7 @@ impl Core {
     /// Counts a miss of the calling thread's cache, which is made on first use. The result is the cache
     /// and its room to grow, or `None` if the thread has no number, or there is no memory.
     #[inline]
-    pub(super) fn cache_for(&self, slot: &Slot) -> Option<(&Cache, Room)> {
+    pub(super) fn cache_for(&self, slot: &ThreadSlot) -> Option<(&Cache, Room)> {
         let cache = self
             .shared
             .caches
@@ -198,7 +198,7 @@ impl Core {
     }
 
     #[cold]
-    fn add_cache(&self, slot: &Slot) -> Option<&Cache> {
+    fn add_cache(&self, slot: &ThreadSlot) -> Option<&Cache> {
         let (caches, number) = (&self.shared.caches, slot.number());
         let slots = (number > 0).then(|| self.new_slots(SHORT_SLOTS))??;
         // SAFETY: both blocks are new and zeroed, and the slots are freed only with the cache.
@@ -253,7 +253,7 @@ impl Core {
     }
 
     /// Empties every cache. The calling thread's own needs no fence.
-    pub(super) fn drain_caches(&self, slot: &Slot) {
+    pub(super) fn drain_caches(&self, slot: &ThreadSlot) {
         // SAFETY: the cache is the calling thread's.
         (self.shared.caches.own(slot)).inspect(|cache| unsafe { self.flush_cache(cache) });
         if self.stop_caches() {

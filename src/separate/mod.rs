@@ -37,7 +37,7 @@ use crate::backend::Usage;
 use crate::heap::Stats;
 use crate::meta;
 use crate::os::tools;
-use crate::process::thread::{EntryPoint, Native, Slot};
+use crate::process::thread::{EntryPoint, Native, ThreadSlot};
 use crate::process::{self, FAST, loans};
 use crate::sync::{AtomicBool, Cell, Counter, Lock, Numbers, generation};
 use builder::Keeper;
@@ -180,7 +180,7 @@ impl Core {
     /// Runs `call`, which takes locks. Afterwards it makes sure that a sweep
     /// will return what is cached.
     #[inline(always)]
-    fn call<T>(&self, slot: &Slot, call: impl FnOnce() -> T) -> T {
+    fn call<T>(&self, slot: &ThreadSlot, call: impl FnOnce() -> T) -> T {
         self.note_order();
         process::start();
         let result = slot.in_a_call(call);
@@ -273,7 +273,7 @@ impl Core {
 
     /// Releases everything that is cached. Returns the bytes that were purged, which leaves out
     /// those that went to the parent's cache.
-    fn give_up_cached(&self, slot: &Slot) -> usize {
+    fn give_up_cached(&self, slot: &ThreadSlot) -> usize {
         self.drain_caches(slot);
         self.sweep_spans(true)
     }

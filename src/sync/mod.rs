@@ -7,13 +7,10 @@ mod lock;
 #[cfg(all(test, loom))]
 mod model;
 mod numbers;
-mod publish;
 
 pub(crate) use counter::Counter;
 pub(crate) use lock::{Guard, Lock, Recover};
 pub(crate) use numbers::Numbers;
-#[cfg(not(all(test, loom)))]
-pub use publish::publish;
 pub(crate) use std::sync::atomic::Ordering;
 
 #[cfg(any(all(test, not(loom)), fuzzing))]

@@ -3,7 +3,7 @@
 //!
 //! `benches/run instructions` builds this with and without the feature `track`.
 
-use ndalloc::entry::{self, EntryPoint, Loadable, Malloc, Native};
+use ndalloc::entry::{self, EntryPoint, Malloc, Native};
 use std::hint::black_box;
 
 const CALLS: usize = 1000;
@@ -101,6 +101,5 @@ fn run<D: EntryPoint>(name: &str, call: Call) {
 
 fn main() {
     run_all::<Native>("Native");
-    run_all::<Loadable>("Loadable");
     run_all::<Malloc>("Malloc");
 }

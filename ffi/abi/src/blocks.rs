@@ -4,7 +4,7 @@
 use core::ffi::c_void;
 use core::ptr;
 
-use ndalloc::entry::{self, Loadable};
+use ndalloc::entry::{self, Native};
 
 /// `alignof(max_align_t)` on every 64-bit system.
 pub(crate) const MIN_ALIGN: usize = 16;
@@ -17,12 +17,12 @@ pub(crate) fn bad_alignment() -> *mut c_void {
 
 #[inline(always)]
 pub(crate) fn allocate(size: usize, align: usize) -> *mut c_void {
-    entry::allocate::<Loadable>(size, align).cast()
+    entry::allocate::<Native>(size, align).cast()
 }
 
 #[inline(always)]
 pub(crate) fn allocate_zeroed(size: usize, align: usize) -> *mut c_void {
-    entry::allocate_zeroed::<Loadable>(size, align).cast()
+    entry::allocate_zeroed::<Native>(size, align).cast()
 }
 
 /// A block of `size` bytes.
@@ -74,7 +74,7 @@ pub unsafe extern "C" fn ndalloc_aligned_realloc(
         return bad_alignment();
     }
     // SAFETY: the caller gives up a live block of this heap, and it is not null.
-    unsafe { entry::reallocate::<Loadable>(block.cast(), size, align.max(MIN_ALIGN)) }.cast()
+    unsafe { entry::reallocate::<Native>(block.cast(), size, align.max(MIN_ALIGN)) }.cast()
 }
 
 /// Frees `block`.
@@ -85,7 +85,7 @@ pub unsafe extern "C" fn ndalloc_aligned_realloc(
 pub unsafe extern "C" fn ndalloc_free(block: *mut c_void) {
     // SAFETY: `block` is null or a live block of this heap that is not used again, as this function
     // requires.
-    unsafe { entry::free::<Loadable>(block.cast()) }
+    unsafe { entry::free::<Native>(block.cast()) }
 }
 
 /// Frees `block` without looking it up.
@@ -97,7 +97,7 @@ pub unsafe extern "C" fn ndalloc_free_sized(block: *mut c_void, size: usize) {
     if !block.is_null() {
         // SAFETY: `block` is live and was allocated with `size` by a call that takes no alignment,
         // as this function requires. All such calls use `MIN_ALIGN`.
-        unsafe { entry::free_sized::<Loadable>(block.cast(), size, MIN_ALIGN) }
+        unsafe { entry::free_sized::<Native>(block.cast(), size, MIN_ALIGN) }
     }
 }
 

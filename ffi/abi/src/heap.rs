@@ -6,7 +6,7 @@
 use core::ffi::c_void;
 
 use ndalloc::array::RawHandler;
-use ndalloc::entry::{Loadable, array_align};
+use ndalloc::entry::{Native, array_align};
 use ndalloc::{Heap, HeapBuilder, HeapError, heap_entry};
 
 use crate::arguments::non_null;
@@ -108,7 +108,7 @@ pub unsafe extern "C" fn ndalloc_heap_calloc(
 ) -> *mut c_void {
     // SAFETY: `heap` has not been destroyed, as this function requires.
     let heap = unsafe { &(*heap).heap };
-    heap_entry::allocate_zeroed::<Loadable>(heap, count.saturating_mul(size), MIN_ALIGN).cast()
+    heap_entry::allocate_zeroed::<Native>(heap, count.saturating_mul(size), MIN_ALIGN).cast()
 }
 
 /// A block at a multiple of `align`.
@@ -125,7 +125,7 @@ pub unsafe extern "C" fn ndalloc_heap_aligned_alloc(
         return bad_alignment();
     }
     // SAFETY: `heap` has not been destroyed, as this function requires.
-    heap_entry::allocate::<Loadable>(unsafe { &(*heap).heap }, size, align.max(MIN_ALIGN)).cast()
+    heap_entry::allocate::<Native>(unsafe { &(*heap).heap }, size, align.max(MIN_ALIGN)).cast()
 }
 
 /// Resizes `block`.
@@ -160,7 +160,7 @@ pub unsafe extern "C" fn ndalloc_heap_aligned_realloc(
             return ndalloc_heap_aligned_alloc(heap, align, size);
         }
         let align = align.max(MIN_ALIGN);
-        heap_entry::reallocate::<Loadable>(&(*heap).heap, block.cast(), size, align).cast()
+        heap_entry::reallocate::<Native>(&(*heap).heap, block.cast(), size, align).cast()
     }
 }
 
@@ -171,7 +171,7 @@ pub unsafe extern "C" fn ndalloc_heap_aligned_realloc(
 #[inline]
 pub unsafe extern "C" fn ndalloc_heap_free(heap: *mut RawHeap, block: *mut c_void) {
     // SAFETY: `heap` has not been destroyed and `block` is null or live, as this function requires.
-    unsafe { heap_entry::free::<Loadable>(&(*heap).heap, block.cast()) }
+    unsafe { heap_entry::free::<Native>(&(*heap).heap, block.cast()) }
 }
 
 /// The bytes that `block` can hold, or 0 if it is not of this heap.
@@ -250,7 +250,7 @@ unsafe extern "C" fn calloc(heap: *mut c_void, count: usize, size: usize) -> *mu
         unsafe { &(*heap.cast::<RawHeap>()).heap },
         count.saturating_mul(size),
     );
-    heap_entry::allocate_zeroed::<Loadable>(heap, size, array_align(size)).cast()
+    heap_entry::allocate_zeroed::<Native>(heap, size, array_align(size)).cast()
 }
 
 unsafe extern "C" fn realloc(heap: *mut c_void, block: *mut c_void, size: usize) -> *mut c_void {

@@ -39,8 +39,7 @@ pub mod types {
     pub use ndalloc::array::{RawHandler, ScalarHeader};
 }
 
-/// `NDALLOC_ABI_VERSION`: raised by each release that adds a function or a field.
-pub const ABI_VERSION: u32 = 2;
+pub use ndalloc::ABI_VERSION;
 
 /// The [`ABI_VERSION`] of the library that is running.
 pub extern "C" fn ndalloc_abi_version() -> u32 {

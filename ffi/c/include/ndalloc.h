@@ -16,7 +16,7 @@ extern "C" {
 
 /* Raised by each release that adds a function or a field. Nothing is ever removed or changed, so the
  * library has everything in this header if ndalloc_abi_version() >= NDALLOC_ABI_VERSION. */
-#define NDALLOC_ABI_VERSION 2
+#define NDALLOC_ABI_VERSION 3
 uint32_t ndalloc_abi_version(void);
 
 /* ---- Blocks -------------------------------------------------------------------------------------

@@ -17,8 +17,8 @@ macro_rules! wrap {
                 Ok(name) => name,
                 Err(_) => unreachable!(),
             };
-            // SAFETY: glibc defines each of the names below, with the type that is given there.
             pub(super) static NEXT: Function<unsafe extern "C" fn($($type),*) -> c_int> =
+                // SAFETY: glibc defines each of the names below, with the type that is given there.
                 unsafe { Function::next(NAME) };
 
             #[unsafe(no_mangle)]

@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 use std::slice;
 
 use ndalloc::array::{Buffer, DType, MAX_DIMS};
-use ndalloc::entry::{self, Loadable};
+use ndalloc::entry::{self, Native};
 use ndalloc_abi::types::RawBuffer;
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::ffi::PyObject;
@@ -60,10 +60,10 @@ pub(crate) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
 /// `align` is a power of two. `block` is null or a live block, which the caller gives up on success.
 unsafe extern "C" fn grant(block: *mut u8, size: usize, align: usize, zeroed: bool) -> *mut u8 {
     limit::granted(size, || match (block.is_null(), zeroed) {
-        (true, false) => entry::allocate::<Loadable>(size, align),
-        (true, true) => entry::allocate_zeroed::<Loadable>(size, align),
+        (true, false) => entry::allocate::<Native>(size, align),
+        (true, true) => entry::allocate_zeroed::<Native>(size, align),
         // SAFETY: the block is the heap's, and the caller gives it up on success.
-        (false, _) => unsafe { entry::reallocate::<Loadable>(block, size, align) },
+        (false, _) => unsafe { entry::reallocate::<Native>(block, size, align) },
     })
 }
 

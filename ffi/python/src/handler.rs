@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_void};
 use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
 
-use ndalloc::entry::{self, Loadable};
+use ndalloc::entry::{self, Native};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
@@ -69,11 +69,11 @@ extern "C" fn malloc(_: Context, size: usize) -> *mut u8 {
     let size = spaced(size);
     if size <= SMALLEST {
         return refusable(Caller::NewArray, SMALLEST, || {
-            entry::allocate::<Loadable>(SMALLEST, SMALLEST)
+            entry::allocate::<Native>(SMALLEST, SMALLEST)
         });
     }
     refusable(Caller::NewArray, size, move || {
-        entry::with_huge_pages(size, || entry::allocate::<Loadable>(size, data_align(size)))
+        entry::with_huge_pages(size, || entry::allocate::<Native>(size, data_align(size)))
     })
 }
 
@@ -81,7 +81,7 @@ extern "C" fn calloc(_: Context, count: usize, size: usize) -> *mut u8 {
     let size = spaced(count.saturating_mul(size));
     refusable(Caller::NewArray, size, move || {
         entry::with_huge_pages(size, || {
-            entry::allocate_zeroed::<Loadable>(size, data_align(size))
+            entry::allocate_zeroed::<Native>(size, data_align(size))
         })
     })
 }
@@ -94,7 +94,7 @@ unsafe extern "C" fn realloc(context: Context, block: *mut u8, size: usize) -> *
         let size = spaced(size);
         // SAFETY: NumPy passes a live block, and it is the heap's.
         refusable(Caller::Resize, size, move || unsafe {
-            entry::reallocate::<Loadable>(block, size, data_align(size))
+            entry::reallocate::<Native>(block, size, data_align(size))
         })
     } else {
         // The stock handler must resize it, because we do not know how many bytes to copy.
@@ -107,9 +107,7 @@ unsafe extern "C" fn realloc(context: Context, block: *mut u8, size: usize) -> *
 unsafe extern "C" fn free(_: Context, block: *mut u8, size: usize) {
     // SAFETY: NumPy gives up a live block or passes null. One that is not the heap's was made by
     // the stock handler, whose `free` needs the GIL exactly when NumPy holds it for ours.
-    unsafe {
-        entry::free_or::<Loadable>(block, move || (stock().free)(stock().context, block, size))
-    }
+    unsafe { entry::free_or::<Native>(block, move || (stock().free)(stock().context, block, size)) }
 }
 
 unsafe extern "C" fn stock_malloc(_: Context, size: usize) -> *mut u8 {

@@ -1,6 +1,6 @@
 //! The handler that stands in for the heap's during a profile, in checked mode and under a tool.
 
-use ndalloc::entry::{self, Loadable};
+use ndalloc::entry::{self, Native};
 
 use crate::checked::named;
 use crate::handler::{Context, HEAP, Handler, data_align};
@@ -19,7 +19,7 @@ pub(crate) static OBSERVED: Handler = Handler {
 unsafe extern "C" fn malloc(_: Context, size: usize) -> *mut u8 {
     // The heap's own handler rounds the smallest sizes up, which would hide a write just past the data.
     profile::allocate(Array, size, || {
-        let attempt = || entry::allocate::<Loadable>(spaced(size), data_align(size));
+        let attempt = || entry::allocate::<Native>(spaced(size), data_align(size));
         named(|| refusable(Caller::NewArray, size, attempt))
     })
 }

@@ -267,14 +267,15 @@ def test_a_forgotten_import_is_named(probe):
         run_beside(probe, "import probe; probe.allocate(1)")
 
 
-def test_a_module_built_for_a_newer_ndalloc_is_refused(tmp_path):
+@pytest.mark.parametrize("version", [1, 9999])
+def test_a_module_built_for_another_ndalloc_is_refused(tmp_path, version):
     for header in "ndalloc.h", "ndalloc_python.h":
         text = (INCLUDE / header).read_text()
-        newer = re.sub(r"(#define NDALLOC_ABI_VERSION) \d+", r"\1 9999", text)
-        (tmp_path / header).write_text(newer)
+        other = re.sub(r"(#define NDALLOC_ABI_VERSION) \d+", rf"\1 {version}", text)
+        (tmp_path / header).write_text(other)
     build("probe", tmp_path, "-I", tmp_path, *(TESTS / "extensions").glob("probe*.c"))
     path = os.pathsep.join([str(tmp_path), *sys.path])
-    with pytest.raises(AssertionError, match=r"ImportError: .* version 9999 .* upgrade ndalloc"):
+    with pytest.raises(AssertionError, match=rf"ImportError: .* version {version} .* again"):
         run_python("import probe; probe.ndalloc_import()", PYTHONPATH=path)
 
 

@@ -1,5 +1,5 @@
 //! The background thread: when it starts, its loop, and how it is paused. It reaches the heap and
-//! the system only through [`World`], so that loom and a fake clock can test the code that ships.
+//! the system only through [`Environment`], so that loom and a fake clock can test the code that ships.
 //!
 //! | flag         | set by                                     | cleared by                  |
 //! |--------------|--------------------------------------------|-----------------------------|
@@ -19,11 +19,13 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 
-use crate::address::MIB;
+use crate::policy::{
+    MOST_UNSWEPT, QUICK_TO_RETURN, RESTART_DELAY, SHORTEST_PERIOD, WORTH_SWEEPING,
+};
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use crate::sync::unmodelled::AtomicU64;
 use crate::sync::{Futex, constructor, fence, light_fence};
-use schedule::{Schedule, Sight, Step, WORTH_SWEEPING};
+use schedule::{Schedule, Status, Step};
 use std::time::Duration;
 
 const ALIVE: u32 = 1;
@@ -36,25 +38,8 @@ const PAUSE: u32 = 32;
 /// starts.
 const DISMISSED: u32 = !(ALIVE | WOKEN | WANTED | UNFINISHED);
 
-/// The most that stays cached with no thread to return it, unless the user has forbidden the
-/// thread. It is also the threshold for starting the thread in a single-threaded process, which is
-/// high because a second thread has a lasting cost: glibc then locks in `getc`, and C++ uses
-/// atomics in `shared_ptr`.
-const MUCH: usize = 24 * MIB;
-
-/// After a pause, a cache up to this size is purged by the caller, which takes a few milliseconds.
-/// We avoid restarting the thread because the program may be about to count its threads, as Python
-/// does after a fork.
-const QUICK_TO_RETURN: usize = 4 * MUCH;
-
-/// Keeps an idle time of zero from making the thread spin.
-const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
-
-/// How long to go without the thread after failing to start it.
-const RETRY_AFTER: Duration = Duration::from_millis(10);
-
 /// The heap and the system, as one thread sees them.
-pub(super) trait World {
+pub(super) trait Environment {
     fn now(&self) -> Duration;
     fn idle_time(&self) -> Option<Duration>;
     fn reclaimable(&self) -> usize;
@@ -83,7 +68,7 @@ pub(super) trait World {
     fn spawn(&self) -> bool;
     /// Makes the calling thread's next allocation a slow one.
     fn come_back_soon(&self);
-    /// Asked on the background thread. See [`Sight::is_unwelcome`].
+    /// Asked on the background thread. See [`Status::is_unwelcome`].
     fn is_unwelcome(&self) -> bool;
 }
 
@@ -115,8 +100,8 @@ pub(super) struct Background {
     no_start_until: Time,
 }
 
-fn period(world: &impl World) -> Option<Duration> {
-    Some(world.idle_time()?.max(SHORTEST_PERIOD))
+fn period(env: &impl Environment) -> Option<Duration> {
+    Some(env.idle_time()?.max(SHORTEST_PERIOD))
 }
 
 /// What the program's threads call.
@@ -134,21 +119,21 @@ impl Background {
 
     /// Ends every slow path, with no lock held. While the thread runs, this is one load.
     #[inline(always)]
-    pub(super) fn after_call(&self, world: &impl World) {
+    pub(super) fn after_call(&self, env: &impl Environment) {
         light_fence();
         let flags = self.flags.load(Relaxed);
-        if flags & ALIVE == 0 && (flags & WANTED != 0 || world.reclaimable() >= WORTH_SWEEPING) {
-            self.without_thread(world, flags);
+        if flags & ALIVE == 0 && (flags & WANTED != 0 || env.reclaimable() >= WORTH_SWEEPING) {
+            self.without_thread(env, flags);
         }
     }
 
     /// Wakes the thread for urgent work. It starts one only if that costs the process nothing lasting.
     #[cold]
-    pub(super) fn summon(&self, world: &impl World) {
+    pub(super) fn summon(&self, env: &impl Environment) {
         if self.is_alive() {
             self.wake();
-        } else if world.has_had_threads() && world.idle_time().is_some() {
-            self.try_start(world);
+        } else if env.has_had_threads() && env.idle_time().is_some() {
+            self.try_start(env);
         }
     }
 
@@ -160,39 +145,40 @@ impl Background {
     /// thread.
     #[cold]
     #[inline(never)]
-    fn without_thread(&self, world: &impl World, flags: u32) {
-        let Some(period) = period(world).filter(|_| flags < PAUSE) else {
+    fn without_thread(&self, env: &impl Environment, flags: u32) {
+        let Some(period) = period(env).filter(|_| flags < PAUSE) else {
             return;
         };
-        let is_due = flags & WANTED != 0 || world.has_had_threads() || world.reclaimable() >= MUCH;
+        let is_due =
+            flags & WANTED != 0 || env.has_had_threads() || env.reclaimable() >= MOST_UNSWEPT;
         if flags & FORBIDDEN == 0 && is_due {
-            if self.try_start(world) {
+            if self.try_start(env) {
                 return;
             }
             if flags & WANTED == 0 {
                 self.flags.fetch_or(WANTED, AcqRel);
-                world.come_back_soon();
+                env.come_back_soon();
             }
             // This may be the program's last call, so do not leave a large cache behind.
-            if world.reclaimable() >= MUCH {
-                return world.trim();
+            if env.reclaimable() >= MOST_UNSWEPT {
+                return env.trim();
             }
         }
-        self.sweep_if_due(world, period);
+        self.sweep_if_due(env, period);
     }
 
     /// True if the thread is running, or if whoever paused it will look for work afterwards.
-    fn try_start(&self, world: &impl World) -> bool {
-        if !world.may_spawn() || world.now() < self.no_start_until.get() {
+    fn try_start(&self, env: &impl Environment) -> bool {
+        if !env.may_spawn() || env.now() < self.no_start_until.get() {
             return false;
         }
         // Claiming first also stops `pthread_create`'s own allocations from starting a second
         // thread.
-        if !self.claim() || world.spawn() {
+        if !self.claim() || env.spawn() {
             return true;
         }
-        self.no_start_until.set(world.now() + RETRY_AFTER);
-        self.give_up(world);
+        self.no_start_until.set(env.now() + RESTART_DELAY);
+        self.give_up(env);
         false
     }
 
@@ -203,16 +189,15 @@ impl Background {
 
     /// Clears `ALIVE`. The caller must then look for work, because others may have left theirs to
     /// the thread.
-    fn give_up(&self, world: &impl World) {
+    fn give_up(&self, env: &impl Environment) {
         if self.flags.fetch_and(!ALIVE, AcqRel) & DISMISSED != 0 {
             self.flags.wake_all();
         }
-        world.fence_all_threads();
+        env.fence_all_threads();
     }
 
-    fn sweep_if_due(&self, world: &impl World, period: Duration) {
-        let (now, last_call, last_sweep) =
-            (world.now(), self.last_call.get(), self.last_sweep.get());
+    fn sweep_if_due(&self, env: &impl Environment, period: Duration) {
+        let (now, last_call, last_sweep) = (env.now(), self.last_call.get(), self.last_sweep.get());
         // Update `last_call` only now and then, so that busy threads do not contend for its cache
         // line.
         if now >= last_call.saturating_add(period / 16) || last_call < last_sweep {
@@ -222,9 +207,9 @@ impl Background {
             // If the program made no call for a whole period since the last sweep, all that is cached has
             // lain unused for long enough, and there may be no later call to return it.
             let rested = last_call >= last_sweep && now >= last_call.saturating_add(period);
-            world.sweep();
+            env.sweep();
             if rested && !last_call.is_zero() {
-                world.sweep();
+                env.sweep();
             }
         }
     }
@@ -237,12 +222,12 @@ impl Background {
     }
 
     /// Once this has returned with `allowed` false, the thread has left and none starts.
-    pub(super) fn allow(&self, world: &impl World, allowed: bool) {
+    pub(super) fn allow(&self, env: &impl Environment, allowed: bool) {
         if allowed {
             self.flags.fetch_and(!FORBIDDEN, AcqRel);
         } else {
             self.flags.fetch_or(FORBIDDEN, AcqRel);
-            self.pause(world, world.longest_wait());
+            self.pause(env, env.longest_wait());
             self.flags.fetch_sub(PAUSE, AcqRel);
             self.flags.fetch_and(!(WANTED | UNFINISHED), AcqRel);
         }
@@ -250,17 +235,17 @@ impl Background {
 
     /// Tells the thread to exit, and waits up to `patience` for that. No thread starts until
     /// [`Background::resume`]. True if one was running.
-    pub(super) fn pause(&self, world: &impl World, patience: Option<Duration>) -> bool {
+    pub(super) fn pause(&self, env: &impl Environment, patience: Option<Duration>) -> bool {
         let mut flags = self.flags.fetch_add(PAUSE, AcqRel) + PAUSE;
         if flags & ALIVE == 0 {
             return false;
         }
         self.flags.fetch_or(UNFINISHED, AcqRel);
         self.flags.wake_all();
-        let deadline = patience.map(|patience| world.now() + patience);
-        while flags & ALIVE != 0 && deadline.is_none_or(|deadline| world.now() < deadline) {
-            let time = deadline.map(|deadline| deadline.saturating_sub(world.now()));
-            world.sleep(&self.flags, flags, time);
+        let deadline = patience.map(|patience| env.now() + patience);
+        while flags & ALIVE != 0 && deadline.is_none_or(|deadline| env.now() < deadline) {
+            let time = deadline.map(|deadline| deadline.saturating_sub(env.now()));
+            env.sleep(&self.flags, flags, time);
             flags = self.flags.load(Acquire);
         }
         true
@@ -268,26 +253,26 @@ impl Background {
 
     /// Undoes one [`Background::pause`]. The program may never call us again, so this must not
     /// leave behind a large cache, or memory that the paused thread was about to return.
-    pub(super) fn resume(&self, world: &impl World) {
+    pub(super) fn resume(&self, env: &impl Environment) {
         // The count can be 0 here, if a signal handler forked during the pause and this is the
         // child.
         let less = |flags: u32| (flags & !UNFINISHED).checked_sub(PAUSE);
         let flags = self.flags.fetch_update(AcqRel, Acquire, less).unwrap_or(0);
         fence(SeqCst);
-        let is_allowed = self.flags.load(Relaxed) & FORBIDDEN == 0 && world.idle_time().is_some();
-        match world.reclaimable() {
-            QUICK_TO_RETURN.. => self.after_call(world),
-            left if is_allowed && (left >= MUCH || left > 0 && flags & UNFINISHED != 0) => {
-                world.trim()
+        let is_allowed = self.flags.load(Relaxed) & FORBIDDEN == 0 && env.idle_time().is_some();
+        match env.reclaimable() {
+            QUICK_TO_RETURN.. => self.after_call(env),
+            left if is_allowed && (left >= MOST_UNSWEPT || left > 0 && flags & UNFINISHED != 0) => {
+                env.trim()
             }
-            _ => self.look_again_soon(world),
+            _ => self.look_again_soon(env),
         }
     }
 
     /// Has the calling thread's next allocation start the thread, if there is work for one.
-    fn look_again_soon(&self, world: &impl World) {
-        if world.reclaimable() >= WORTH_SWEEPING {
-            world.come_back_soon();
+    fn look_again_soon(&self, env: &impl Environment) {
+        if env.reclaimable() >= WORTH_SWEEPING {
+            env.come_back_soon();
         }
     }
 
@@ -298,49 +283,49 @@ impl Background {
     }
 
     /// The child's side of [`Background::resume`]. It starts no thread, as the child may be about to `exec`.
-    pub(super) fn resume_in_child(&self, world: &impl World) {
+    pub(super) fn resume_in_child(&self, env: &impl Environment) {
         let was_unfinished = self.flags.fetch_and(!UNFINISHED, AcqRel) & UNFINISHED != 0;
-        if was_unfinished && (1..WORTH_SWEEPING).contains(&world.reclaimable()) {
-            world.trim();
+        if was_unfinished && (1..WORTH_SWEEPING).contains(&env.reclaimable()) {
+            env.trim();
         }
-        self.look_again_soon(world);
+        self.look_again_soon(env);
     }
 }
 
 /// What the thread itself calls.
 impl Background {
-    pub(super) fn run(&self, world: &impl World) {
+    pub(super) fn run(&self, env: &impl Environment) {
         let mut schedule = Schedule::default();
         loop {
             let flags = self.flags.fetch_and(!WOKEN, AcqRel) & !WOKEN;
-            let period = period(world).filter(|_| flags & DISMISSED == 0);
-            let sight = Sight {
-                now: world.now(),
+            let period = period(env).filter(|_| flags & DISMISSED == 0);
+            let status = Status {
+                now: env.now(),
                 next_sweep: period.map(|period| self.last_sweep.get().saturating_add(period)),
-                reclaimable: world.reclaimable().max(if world.has_other_work() {
+                reclaimable: env.reclaimable().max(if env.has_other_work() {
                     WORTH_SWEEPING
                 } else {
                     0
                 }),
-                is_unwelcome: world.is_unwelcome(),
+                is_unwelcome: env.is_unwelcome(),
             };
-            match schedule.next(&sight) {
+            match schedule.next(&status) {
                 Step::Sweep => {
-                    world.sweep();
-                    self.last_sweep.set(world.now());
+                    env.sweep();
+                    self.last_sweep.set(env.now());
                 }
                 Step::Watch(time) => {
-                    let time = time.min(world.watch_outside_growth());
-                    world.sleep(&self.flags, flags, Some(time));
+                    let time = time.min(env.watch_outside_growth());
+                    env.sleep(&self.flags, flags, Some(time));
                 }
                 Step::TrimAndLeave => {
-                    world.trim();
-                    return self.give_up(world);
+                    env.trim();
+                    return self.give_up(env);
                 }
                 Step::Leave => {
-                    self.give_up(world);
-                    let has_work = world.reclaimable() >= WORTH_SWEEPING;
-                    if !(has_work && world.idle_time().is_some() && self.claim()) {
+                    self.give_up(env);
+                    let has_work = env.reclaimable() >= WORTH_SWEEPING;
+                    if !(has_work && env.idle_time().is_some() && self.claim()) {
                         return;
                     }
                     schedule = Schedule::default();

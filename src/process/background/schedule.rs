@@ -3,20 +3,11 @@
 //! Each sweep returns what has lain unused since the one before, and they come one idle time apart.
 //! So memory is kept for between one and two idle times.
 
-use crate::address::{KIB, MIB};
+use crate::policy::{LONGEST_SLEEP, WORTH_STAYING, WORTH_SWEEPING};
 use std::time::Duration;
 
-/// A program that has less than this cached gets no thread and no sweeps.
-pub(super) const WORTH_SWEEPING: usize = 8 * MIB;
-
-/// With less than this left to return, the thread exits.
-const NEXT_TO_NOTHING: usize = 256 * KIB;
-
-/// The longest sleep. On waking, the thread checks that the program still wants it.
-const LONGEST_SLEEP: Duration = Duration::from_millis(50);
-
 /// The state of the heap and the process that [`Schedule::next`] decides from.
-pub(super) struct Sight {
+pub(super) struct Status {
     pub(super) now: Duration,
     /// `None` if there are to be no sweeps, or the thread has been told to leave.
     pub(super) next_sweep: Option<Duration>,
@@ -47,22 +38,22 @@ pub(super) enum Schedule {
 }
 
 impl Schedule {
-    pub(super) fn next(&mut self, sight: &Sight) -> Step {
-        let Some(next_sweep) = sight.next_sweep else {
+    pub(super) fn next(&mut self, status: &Status) -> Step {
+        let Some(next_sweep) = status.next_sweep else {
             return Step::Leave;
         };
-        if sight.is_unwelcome {
+        if status.is_unwelcome {
             return Step::TrimAndLeave;
         }
-        let is_calm = sight.reclaimable < WORTH_SWEEPING;
+        let is_calm = status.reclaimable < WORTH_SWEEPING;
         *self = match *self {
-            Self::Swept if sight.reclaimable < NEXT_TO_NOTHING => return Step::Leave,
+            Self::Swept if status.reclaimable < WORTH_STAYING => return Step::Leave,
             Self::SweptWhenCalm if is_calm => return Step::Leave,
             _ if !is_calm => Self::Busy,
             Self::Swept => Self::Calm,
             state => state,
         };
-        let wait = next_sweep.saturating_sub(sight.now).min(LONGEST_SLEEP);
+        let wait = next_sweep.saturating_sub(status.now).min(LONGEST_SLEEP);
         if !wait.is_zero() {
             return Step::Watch(wait);
         }

@@ -4,6 +4,7 @@
 mod promise;
 
 use super::*;
+use crate::address::MIB;
 
 const IDLE: Duration = Duration::from_secs(1);
 
@@ -14,7 +15,7 @@ mod with_a_fake_clock {
 
     type Action = fn(&Fake);
 
-    /// A fake world in which one real thread plays first the program and then the background
+    /// A fake env in which one real thread plays first the program and then the background
     /// thread. The clock moves only in `sleep`.
     struct Fake {
         background: Background,
@@ -33,7 +34,7 @@ mod with_a_fake_clock {
         script: RefCell<Vec<(Duration, Action)>>,
     }
 
-    impl World for Fake {
+    impl Environment for Fake {
         fn now(&self) -> Duration {
             self.now.get()
         }
@@ -137,29 +138,29 @@ mod with_a_fake_clock {
 
     #[test]
     fn freed_memory_stays_for_one_idle_time_and_the_thread_leaves_with_it() {
-        let world = Fake::new();
-        world.free(100);
-        assert_eq!(world.run(&[]), IDLE);
-        assert_eq!((world.reclaimable(), world.watches.get()), (0, 100));
+        let env = Fake::new();
+        env.free(100);
+        assert_eq!(env.run(&[]), IDLE);
+        assert_eq!((env.reclaimable(), env.watches.get()), (0, 100));
     }
 
     #[test]
     fn memory_freed_just_after_a_sweep_is_back_within_two_idle_times() {
-        let world = Fake::new();
-        world.free(100);
-        assert_eq!(world.run(&[(10, |world| world.free(50))]), 2 * IDLE);
-        assert_eq!((world.reclaimable(), world.attempts.get()), (0, 1));
+        let env = Fake::new();
+        env.free(100);
+        assert_eq!(env.run(&[(10, |env| env.free(50))]), 2 * IDLE);
+        assert_eq!((env.reclaimable(), env.attempts.get()), (0, 1));
     }
 
     #[test]
     fn a_program_that_keeps_a_little_busy_does_not_keep_the_thread() {
-        let world = Fake::new();
-        world.free(100);
+        let env = Fake::new();
+        env.free(100);
         let trickle: Vec<_> = (1..100)
-            .map(|step| (step * 500, (|world| world.free(1)) as Action))
+            .map(|step| (step * 500, (|env| env.free(1)) as Action))
             .collect();
-        assert_eq!(world.run(&trickle), 2 * IDLE);
-        assert!(world.reclaimable() < WORTH_SWEEPING);
+        assert_eq!(env.run(&trickle), 2 * IDLE);
+        assert!(env.reclaimable() < WORTH_SWEEPING);
     }
 
     #[test]
@@ -170,99 +171,99 @@ mod with_a_fake_clock {
             (false, 23, false),
             (false, 24, true),
         ] {
-            let world = Fake::new();
-            world.has_had_threads.set(has_had_threads);
-            world.free(mib);
-            assert_eq!(world.has_thread(), starts, "{mib}");
+            let env = Fake::new();
+            env.has_had_threads.set(has_had_threads);
+            env.free(mib);
+            assert_eq!(env.has_thread(), starts, "{mib}");
         }
     }
 
     #[test]
     fn a_call_that_may_not_start_the_thread_returns_much_itself_and_leaves_the_start_to_the_next() {
         for (mib, left) in [(10, 10), (100, 0)] {
-            let world = Fake::new();
-            world.may_spawn.set(false);
-            world.free(mib);
-            assert_eq!((world.reclaimable(), world.attempts.get()), (left * MIB, 0));
-            assert!(world.comes_back.get());
-            world.may_spawn.set(true);
-            world.free(0);
-            assert!(world.has_thread());
+            let env = Fake::new();
+            env.may_spawn.set(false);
+            env.free(mib);
+            assert_eq!((env.reclaimable(), env.attempts.get()), (left * MIB, 0));
+            assert!(env.comes_back.get());
+            env.may_spawn.set(true);
+            env.free(0);
+            assert!(env.has_thread());
         }
     }
 
     #[test]
     fn a_start_that_fails_is_not_tried_again_at_once_and_no_more_than_much_stays() {
-        let world = Fake::new();
-        world.can_spawn.set(false);
+        let env = Fake::new();
+        env.can_spawn.set(false);
         for _ in 0..100 {
-            world.free(5);
-            assert!(world.reclaimable() < MUCH);
+            env.free(5);
+            assert!(env.reclaimable() < MOST_UNSWEPT);
         }
-        assert_eq!(world.attempts.get(), 1);
-        world.can_spawn.set(true);
-        world.now.update(|now| now + RETRY_AFTER);
-        world.free(0);
-        assert!(world.has_thread());
+        assert_eq!(env.attempts.get(), 1);
+        env.can_spawn.set(true);
+        env.now.update(|now| now + RESTART_DELAY);
+        env.free(0);
+        assert!(env.has_thread());
     }
 
     #[test]
     fn with_the_thread_forbidden_the_first_call_after_a_rest_sweeps_unless_told_never_to() {
         for (idle, left) in [(Some(IDLE), 0), (None, 128 * MIB)] {
-            let world = Fake::new();
-            world.idle.set(idle);
-            world.background.allow(&world, false);
-            (0..2).for_each(|_| world.free(64));
-            assert_eq!(world.reclaimable(), 128 * MIB);
-            world.now.update(|now| now + 3 * IDLE);
-            world.free(0);
-            assert_eq!((world.reclaimable(), world.attempts.get()), (left, 0));
+            let env = Fake::new();
+            env.idle.set(idle);
+            env.background.allow(&env, false);
+            (0..2).for_each(|_| env.free(64));
+            assert_eq!(env.reclaimable(), 128 * MIB);
+            env.now.update(|now| now + 3 * IDLE);
+            env.free(0);
+            assert_eq!((env.reclaimable(), env.attempts.get()), (left, 0));
         }
     }
 
     #[test]
     fn a_thread_that_is_unwelcome_returns_everything_and_leaves_at_its_next_look() {
-        let world = Fake::new();
-        world.idle.set(Some(3600 * IDLE));
-        world.free(100);
-        let ran = world.run(&[(200, |world| world.is_unwelcome.set(true))]);
-        assert_eq!((ran.as_millis(), world.reclaimable()), (200, 0));
+        let env = Fake::new();
+        env.idle.set(Some(3600 * IDLE));
+        env.free(100);
+        let ran = env.run(&[(200, |env| env.is_unwelcome.set(true))]);
+        assert_eq!((ran.as_millis(), env.reclaimable()), (200, 0));
     }
 
     #[test]
     fn a_pause_gives_up_on_a_thread_that_is_stuck() {
-        let world = Fake::new();
-        world.free(100);
-        assert!(world.background.pause(&world, Some(IDLE)));
-        assert_eq!(world.now(), START + IDLE);
+        let env = Fake::new();
+        env.free(100);
+        assert!(env.background.pause(&env, Some(IDLE)));
+        assert_eq!(env.now(), START + IDLE);
     }
 
     #[test]
     fn what_a_paused_thread_had_yet_to_return_does_not_stay() {
-        let world = Fake::new();
-        world.free(10);
-        world.background.pause(&world, Some(Duration::ZERO));
+        let env = Fake::new();
+        env.free(10);
+        env.background.pause(&env, Some(Duration::ZERO));
         assert_eq!(
-            (world.run(&[]), world.reclaimable()),
+            (env.run(&[]), env.reclaimable()),
             (Duration::ZERO, 10 * MIB)
         );
-        world.background.resume(&world);
-        assert_eq!((world.reclaimable(), world.has_thread()), (0, false));
+        env.background.resume(&env);
+        assert_eq!((env.reclaimable(), env.has_thread()), (0, false));
     }
 
     #[test]
     fn after_a_pause_the_thread_starts_at_once_only_for_more_than_is_quick_to_return() {
         for (mib, left, starts) in [(10, 10, false), (50, 0, false), (100, 100, true)] {
-            let world = Fake::new();
-            world.background.pause(&world, None);
-            world.free(mib);
-            assert!(!world.has_thread());
-            world.background.resume(&world);
+            let env = Fake::new();
+            env.background.pause(&env, None);
+            env.free(mib);
+            assert!(!env.has_thread());
+            env.background.resume(&env);
             assert_eq!(
-                (world.has_thread(), world.comes_back.get()),
+                (env.has_thread(), env.comes_back.get()),
                 (starts, mib == 10)
             );
-            assert_eq!(world.reclaimable(), left * MIB);
+            assert_eq!(env.reclaimable(), left * MIB);
         }
     }
 }
@@ -288,7 +289,7 @@ mod loom_models {
     #[derive(Clone)]
     struct Model(Rc<State>);
 
-    impl World for Model {
+    impl Environment for Model {
         /// Each look at the clock finds a sweep due.
         fn now(&self) -> Duration {
             self.0.now.update(|now| now + IDLE);

@@ -19,7 +19,7 @@ use super::flags::Flags;
 use super::sites::Origin;
 use super::switch;
 use crate::policy::tracking::{CHECKED_DEPTH, GUARD_BYTES, QUARANTINE_BYTES};
-use crate::process::thread::{Slot, TrackState};
+use crate::process::thread::{ThreadSlot, TrackState};
 use crate::process::{self, host};
 use crate::sync::Lock;
 use ledger::{Entry, Ledger};
@@ -91,7 +91,7 @@ fn here() -> Origin {
     thread.untracked(|| text().unwrap_or_else(|| Origin::stack(CHECKED_DEPTH)))
 }
 
-pub(super) fn allocate(slot: &Slot, size: usize, align: usize, zeroed: bool) -> *mut u8 {
+pub(super) fn allocate(slot: &ThreadSlot, size: usize, align: usize, zeroed: bool) -> *mut u8 {
     let front = align.max(GUARD_BYTES);
     let total = size.saturating_add(front + GUARD_BYTES);
     let mut start = process::allocate(slot, total, align, zeroed);
@@ -127,7 +127,7 @@ pub(super) fn size_of(block: *const u8) -> Option<usize> {
 
 /// # Safety
 /// The caller gives up the block, if it is a live one.
-pub(super) unsafe fn free(slot: &Slot, block: *mut u8, size: Option<usize>) {
+pub(super) unsafe fn free(slot: &ThreadSlot, block: *mut u8, size: Option<usize>) {
     let origin = here();
     let begun = Ledger::with_room(&LEDGER).begin_free(block.addr(), size, &origin);
     match begun {
@@ -151,7 +151,7 @@ pub(super) unsafe fn free(slot: &Slot, block: *mut u8, size: Option<usize>) {
 
 /// Frees each quarantined block after which at least `later_bytes` have been freed, or all of them
 /// for `None`. False if it freed none.
-fn release_quarantined(slot: &Slot, later_bytes: Option<usize>) -> bool {
+fn release_quarantined(slot: &ThreadSlot, later_bytes: Option<usize>) -> bool {
     let mut any = false;
     let next = || LEDGER.lock().take_oldest(later_bytes.unwrap_or(0));
     while let Some((address, entry)) = next() {

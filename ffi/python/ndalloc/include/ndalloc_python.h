@@ -47,10 +47,10 @@ static inline int ndalloc_import(void) {
     const struct ndalloc_table_ *table =
         (const struct ndalloc_table_ *)PyCapsule_Import("ndalloc._native._table", 0);
     if (!table) return -1;
-    if (table->abi_version < NDALLOC_ABI_VERSION) {
+    if (table->abi_version != NDALLOC_ABI_VERSION) {
         PyErr_Format(PyExc_ImportError,
-                     "this module needs version %d of ndalloc's C interface, but the installed "
-                     "ndalloc has version %d: upgrade ndalloc",
+                     "this module was built for version %d of ndalloc's C interface, but the "
+                     "installed ndalloc has version %d: build the module again",
                      NDALLOC_ABI_VERSION, (int)table->abi_version);
         return -1;
     }

@@ -7,7 +7,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use ndalloc::entry::{self, Loadable};
+use ndalloc::entry::{self, Native};
 use ndalloc::heap_entry;
 
 use super::class::Heap;
@@ -35,8 +35,8 @@ pub(super) struct Request {
 impl Request {
     fn of_process(self) -> *mut u8 {
         limit::refusable(self.caller, self.size, || match self.zeroed {
-            true => entry::allocate_zeroed::<Loadable>(self.size, self.align),
-            false => entry::allocate::<Loadable>(self.size, self.align),
+            true => entry::allocate_zeroed::<Native>(self.size, self.align),
+            false => entry::allocate::<Native>(self.size, self.align),
         })
     }
 }
@@ -68,8 +68,8 @@ impl Source {
                 .map_or_else(|| request.of_process(), |to| to.allocate(request));
         }
         let attempt = || match request.zeroed {
-            true => heap_entry::allocate_zeroed::<Loadable>(&self.heap, size, align),
-            false => heap_entry::allocate::<Loadable>(&self.heap, size, align),
+            true => heap_entry::allocate_zeroed::<Native>(&self.heap, size, align),
+            false => heap_entry::allocate::<Native>(&self.heap, size, align),
         };
         self.or_stray(request, &attempt, || self.stray(request))
     }
@@ -129,17 +129,17 @@ impl Source {
             match self.owner_of_stray(block) {
                 Some(Some(successor)) => successor.reallocate(block, request),
                 Some(None) => limit::refusable(request.caller, size, || {
-                    entry::reallocate::<Loadable>(block, size, align)
+                    entry::reallocate::<Native>(block, size, align)
                 }),
                 None => {
                     let attempt =
-                        || heap_entry::reallocate::<Loadable>(&self.heap, block, size, align);
+                        || heap_entry::reallocate::<Native>(&self.heap, block, size, align);
                     self.or_stray(request, &attempt, || {
                         let new = self.stray(request);
                         if !new.is_null() {
                             let old_size = heap_entry::usable_size(&self.heap, block).unwrap_or(0);
                             new.copy_from_nonoverlapping(block, size.min(old_size));
-                            heap_entry::free::<Loadable>(&self.heap, block);
+                            heap_entry::free::<Native>(&self.heap, block);
                         }
                         new
                     })
@@ -155,8 +155,8 @@ impl Source {
         unsafe {
             match self.owner_of_stray(block) {
                 Some(Some(successor)) => successor.free(block),
-                Some(None) => entry::free::<Loadable>(block),
-                None => heap_entry::free::<Loadable>(&self.heap, block),
+                Some(None) => entry::free::<Native>(block),
+                None => heap_entry::free::<Native>(&self.heap, block),
             }
         }
     }

@@ -8,7 +8,7 @@ use std::mem::{MaybeUninit, transmute};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ndalloc::entry::{self, Loadable};
+use ndalloc::entry::{self, Native};
 use pyo3::prelude::*;
 
 use crate::limit;
@@ -42,7 +42,7 @@ pub(super) static INSTALLED: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" fn allocate(context: *mut c_void, size: usize) -> *mut u8 {
     if size >= ARENA && INSTALLED.load(Relaxed) {
-        return limit::granted(size, || entry::allocate::<Loadable>(size, POOL));
+        return limit::granted(size, || entry::allocate::<Native>(size, POOL));
     }
     // SAFETY: the earlier allocator gets its own context, and the size that was meant for it.
     unsafe { (STOCK.wait().allocate)(context, size) }
@@ -50,7 +50,7 @@ unsafe extern "C" fn allocate(context: *mut c_void, size: usize) -> *mut u8 {
 
 unsafe extern "C" fn free(context: *mut c_void, arena: *mut u8, size: usize) {
     // SAFETY: CPython gives up an arena. One that is not the heap's came from the earlier allocator.
-    unsafe { entry::free_or::<Loadable>(arena, move || (STOCK.wait().free)(context, arena, size)) }
+    unsafe { entry::free_or::<Native>(arena, move || (STOCK.wait().free)(context, arena, size)) }
 }
 
 /// Installs the hook for good, unless it is there already. None if this Python has no such hook.

@@ -17,7 +17,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, Ordering::*};
 use std::{ptr, slice};
 
-use ndalloc::entry::{self, Loadable};
+use ndalloc::entry::{self, Native};
 
 use crate::limit;
 use crate::os::{Loaded, symbol_size};
@@ -119,7 +119,7 @@ unsafe extern "C" fn allocate(
     unsafe {
         if is_for_us(size, align) {
             let bytes = size as usize;
-            let attempt = || entry::allocate::<Loadable>(bytes, align as usize);
+            let attempt = || entry::allocate::<Native>(bytes, align as usize);
             let block = profile::allocate(Other, bytes, || granted(bytes, attempt));
             return answer(status, pool, size, size, block, out);
         }
@@ -144,7 +144,7 @@ unsafe extern "C" fn reallocate(
         match (entry::owns(old), is_for_us(size, align)) {
             (true, true) => {
                 let bytes = size as usize;
-                let attempt = || entry::reallocate::<Loadable>(old, bytes, align as usize);
+                let attempt = || entry::reallocate::<Native>(old, bytes, align as usize);
                 let block = profile::resize(Other, old, bytes, || granted(bytes, attempt));
                 answer(status, pool, size, size - old_size, block, out);
             }
@@ -174,7 +174,7 @@ unsafe extern "C" fn free(pool: Pool, block: *mut u8, size: i64, align: i64) {
     // our heap, so any block of the heap's came from our `allocate`.
     unsafe {
         if entry::owns(block) {
-            profile::free(Other, block, || entry::free::<Loadable>(block));
+            profile::free(Other, block, || entry::free::<Native>(block));
             BYTES.fetch_sub(size, Relaxed);
         } else {
             (STOCK.wait().free)(pool, block, size, align);

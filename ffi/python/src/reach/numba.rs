@@ -11,7 +11,7 @@ use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ndalloc::entry::{self, Loadable};
+use ndalloc::entry::{self, Native};
 use pyo3::prelude::*;
 
 use crate::limit;
@@ -105,7 +105,7 @@ unsafe extern "C" fn allocate_array(size: usize, align: c_uint) -> *mut MemInfo 
     let gap = if size < LARGE { align } else { align.max(PAGE) };
     let whole = size.saturating_add(gap);
     limit::note_caller();
-    let grant = || limit::granted(whole, || entry::allocate::<Loadable>(whole, align));
+    let grant = || limit::granted(whole, || entry::allocate::<Native>(whole, align));
     let block = profile::allocate(Other, whole, grant);
     let record = block.cast::<MemInfo>();
     if !block.is_null() {
@@ -117,7 +117,7 @@ unsafe extern "C" fn allocate_array(size: usize, align: c_uint) -> *mut MemInfo 
 
 // Numba itself calls only `free`, but an extension can take the allocator from a record and use it.
 extern "C" fn malloc(size: usize, _: *mut c_void) -> *mut u8 {
-    limit::granted(size, || entry::allocate::<Loadable>(size, ALIGN))
+    limit::granted(size, || entry::allocate::<Native>(size, ALIGN))
 }
 
 unsafe extern "C" fn realloc(block: *mut u8, size: usize, context: *mut c_void) -> *mut u8 {
@@ -125,13 +125,13 @@ unsafe extern "C" fn realloc(block: *mut u8, size: usize, context: *mut c_void) 
         return malloc(size, context);
     }
     // SAFETY: the caller passes a live block that this allocator made.
-    let reallocate = || unsafe { entry::reallocate::<Loadable>(block, size, ALIGN) };
+    let reallocate = || unsafe { entry::reallocate::<Native>(block, size, ALIGN) };
     profile::resize(Other, block, size, || limit::granted(size, reallocate))
 }
 
 unsafe extern "C" fn free(block: *mut u8, _: *mut c_void) {
     // SAFETY: the caller gives up a block that this allocator made.
-    profile::free(Other, block, || unsafe { entry::free::<Loadable>(block) });
+    profile::free(Other, block, || unsafe { entry::free::<Native>(block) });
 }
 
 /// Has Numba make and release two records, and compares them with what we would have made.

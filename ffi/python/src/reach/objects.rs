@@ -12,7 +12,7 @@ use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ndalloc::entry::{self, Loadable};
+use ndalloc::entry::{self, Native};
 use pyo3::prelude::*;
 
 use super::arenas::INSTALLED;
@@ -119,7 +119,7 @@ fn serve(size: usize, attempt: impl FnMut() -> *mut u8) -> *mut u8 {
 
 unsafe extern "C" fn raw_malloc(context: Context, size: usize) -> *mut u8 {
     if is_served(size) {
-        return serve(size, || entry::allocate::<Loadable>(size, ALIGN));
+        return serve(size, || entry::allocate::<Native>(size, ALIGN));
     }
     // SAFETY: the earlier allocator gets the arguments that were meant for it.
     unsafe { (stock(RAW).malloc)(context, size) }
@@ -128,7 +128,7 @@ unsafe extern "C" fn raw_malloc(context: Context, size: usize) -> *mut u8 {
 unsafe extern "C" fn raw_calloc(context: Context, count: usize, size: usize) -> *mut u8 {
     let bytes = count.saturating_mul(size);
     if is_served(bytes) {
-        return serve(bytes, || entry::allocate_zeroed::<Loadable>(bytes, ALIGN));
+        return serve(bytes, || entry::allocate_zeroed::<Native>(bytes, ALIGN));
     }
     // SAFETY: the earlier allocator gets the arguments that were meant for it.
     unsafe { (stock(RAW).calloc)(context, count, size) }
@@ -140,7 +140,7 @@ unsafe extern "C" fn raw_realloc(context: Context, block: *mut u8, size: usize) 
         if block.is_null() {
             raw_malloc(context, size)
         } else if entry::owns(block) {
-            serve(size, || entry::reallocate::<Loadable>(block, size, ALIGN))
+            serve(size, || entry::reallocate::<Native>(block, size, ALIGN))
         } else {
             (stock(RAW).realloc)(context, block, size)
         }
@@ -149,7 +149,7 @@ unsafe extern "C" fn raw_realloc(context: Context, block: *mut u8, size: usize) 
 
 unsafe extern "C" fn raw_free(context: Context, block: *mut u8) {
     // SAFETY: CPython gives up a block, which goes to the allocator that made it.
-    unsafe { entry::free_or::<Loadable>(block, move || (stock(RAW).free)(context, block)) }
+    unsafe { entry::free_or::<Native>(block, move || (stock(RAW).free)(context, block)) }
 }
 
 /// Installs the wrappers for good, if Python's objects are served and no tool is in the way.

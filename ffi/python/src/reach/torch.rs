@@ -14,7 +14,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ndalloc::entry::{self, Loadable};
+use ndalloc::entry::{self, Native};
 
 use crate::heap::tensors;
 use crate::limit::{self, Caller};
@@ -58,7 +58,7 @@ const CALLER: Caller = Caller::Torch(|| !is_called_from(&STOCK.wait().resize));
 unsafe extern "C-unwind" fn allocate(size: usize) -> *mut u8 {
     let stock = STOCK.wait();
     let of_process = || {
-        let attempt = || entry::allocate::<Loadable>(size, ALIGN);
+        let attempt = || entry::allocate::<Native>(size, ALIGN);
         profile::allocate(Other, size, || limit::refusable(CALLER, size, attempt))
     };
     // Empty and negative sizes go to PyTorch, which has its own answers to them.
@@ -96,7 +96,7 @@ unsafe extern "C" fn free(block: *mut u8) {
     unsafe {
         let stock = move || (STOCK.wait().free)(block);
         if !tensors::free(block) {
-            profile::free(Other, block, || entry::free_or::<Loadable>(block, stock));
+            profile::free(Other, block, || entry::free_or::<Native>(block, stock));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! With the default settings, freed memory goes back within two seconds. Here the background thread's
 //! own loop sweeps real heaps, on a clock that moves only when the thread sleeps.
 
-use super::super::{Background, World};
+use super::super::{Background, Environment};
 use crate::address::{KIB, MIB, PAGE};
 use crate::heap::testing::Driver;
 use crate::process::sweeper::Process;
@@ -43,7 +43,7 @@ struct FakeClock<P> {
     returned_at: Cell<Duration>,
 }
 
-impl<P: Program> World for FakeClock<P> {
+impl<P: Program> Environment for FakeClock<P> {
     fn now(&self) -> Duration {
         self.now.get()
     }
@@ -108,19 +108,19 @@ impl<P: Program> World for FakeClock<P> {
 fn keeps_the_promise<P: Program>(start_program: impl Fn() -> P) {
     for phase in PHASES.map(Duration::from_millis) {
         let (background, start) = (Background::new(), Duration::from_secs(1000));
-        let world = FakeClock {
+        let env = FakeClock {
             program: RefCell::new(start_program()),
             now: Cell::new(start),
             // The thread sweeps as it starts.
             frees_at: start + phase,
             returned_at: Cell::new(start),
         };
-        world.program.borrow_mut().wake_the_thread();
-        background.after_call(&world);
+        env.program.borrow_mut().wake_the_thread();
+        background.after_call(&env);
         assert!(background.is_alive());
-        background.run(&world);
-        let took = world.returned_at.get().saturating_sub(world.frees_at);
-        let left = world.program.borrow().returnable();
+        background.run(&env);
+        let took = env.returned_at.get().saturating_sub(env.frees_at);
+        let left = env.program.borrow().returnable();
         assert_eq!((took, left), (PROMISED - phase, 0));
     }
 }
