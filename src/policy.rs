@@ -487,6 +487,8 @@ impl RssWatch {
         if now.dirty != last.dirty {
             grown = grown.saturating_sub(now.resident.saturating_sub(now.rss));
         }
+        // So it may be if a block was filled and freed since the last look.
+        grown = grown.saturating_sub(now.dirty.saturating_sub(last.dirty));
         // Expect as much again before the next look.
         let over = (now.rss + grown).saturating_sub(ceiling(self.peak, 0));
         over.min(2 * grown).min(now.dirty)
@@ -524,4 +526,8 @@ fn touching_the_heaps_own_fresh_pages_is_not_outside_growth() {
     let steps = [look(110, 130, 10), look(110, 130, 90), look(140, 130, 90)];
     assert_eq!(steps.map(|step| watch.look(step)), [0; 3]);
     assert!(watch.look(look(150, 130, 90)) >= 10 * MIB);
+
+    // The watch begins while a block of 100 MiB is being filled, and next looks after it is freed.
+    let mut watch = RssWatch::new(look(40, 100, 0));
+    assert_eq!(watch.look(look(130, 100, 100)), 0);
 }
