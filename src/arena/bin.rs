@@ -13,6 +13,8 @@ pub(super) struct Bin {
     pub(super) active: List<Span>,
     pub(super) swept: List<Span>,
     pub(super) active_spans: usize,
+    /// How many of those, from the front, the periodic sweep has yet to visit.
+    pub(super) unvisited: usize,
     pub(super) active_blocks: usize,
     pub(super) swept_blocks: usize,
     /// Blocks that are in use or in a thread's cache.
@@ -27,6 +29,7 @@ impl Bin {
             active: List::new(),
             swept: List::new(),
             active_spans: 0,
+            unvisited: 0,
             active_blocks: 0,
             swept_blocks: 0,
             handed_out: 0,

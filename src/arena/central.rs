@@ -250,9 +250,16 @@ impl Central {
         extent
     }
 
-    /// Purges the free pages of spans that were idle since the last sweep, or of all spans if `everything`,
-    /// and returns the bytes purged. Free blocks hold no list pointers, so any free page can be purged.
-    /// It stops early once it `is_late`.
+    /// Starts a periodic sweep, which visits each span once.
+    pub(crate) fn begin_sweep(&self) {
+        for class in Self::classes() {
+            let bin = &mut *self.bin(class).lock();
+            bin.unvisited = bin.active_spans;
+        }
+    }
+
+    /// Goes on with the periodic sweep, which purges the free pages of spans that were idle since the last one.
+    /// If `everything`, it purges those of all spans. It stops once it `is_late`, and returns the bytes purged.
     pub(crate) fn sweep(
         &self,
         everything: bool,
@@ -262,10 +269,16 @@ impl Central {
     ) -> usize {
         let mut returned = 0;
         for class in Self::classes() {
-            // Visit each span once, and drop the lock after each.
-            let spans = self.with_bin(class, backend, |bin| bin.active_spans);
-            for _ in (0..spans).take_while(|_| !is_late()) {
+            let mut spans = self.with_bin(class, backend, |bin| match everything {
+                true => bin.active_spans,
+                false => std::mem::take(&mut bin.unvisited).min(bin.active_spans),
+            });
+            while spans > 0 && !is_late() {
                 returned += self.sweep_front(class, everything, emptied, backend);
+                spans -= 1;
+            }
+            if spans > 0 && !everything {
+                self.bin(class).lock().unvisited = spans;
             }
         }
         self.reset_mark(backend);

@@ -97,6 +97,10 @@ impl<S: System> Arenas<S> {
         }
     }
 
+    pub(crate) fn begin_sweep(&self) {
+        self.all().for_each(|arena| arena.central.begin_sweep());
+    }
+
     /// Returns what has lain unused since the last sweep, or `everything` that is free. If the deadline cuts
     /// it short, no new period begins, and the next call goes on with the work.
     pub(crate) fn sweep(&self, everything: bool, deadline: Deadline) -> usize {
@@ -104,7 +108,7 @@ impl<S: System> Arenas<S> {
         self.direct.sweep(backend);
         let from_spans = self.small().sweep(everything, deadline);
         let from_extents = self.sum(|arena| {
-            let idle = arena.pages.begin_sweep(everything, backend);
+            let idle = arena.pages.to_sweep(everything, backend);
             self.purge_arena(arena, idle, Order::Oldest, deadline)
         });
         if !deadline.has_passed(backend.system()) {

@@ -256,6 +256,7 @@ impl<S: System> MainHeap<S> {
         };
         self.caches.sweep();
         self.sweeper.watch.lock().0.begin_period();
+        self.arenas().begin_sweep();
         self.housekeep(SWEEP, deadline);
     }
 

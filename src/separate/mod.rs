@@ -264,6 +264,7 @@ impl Core {
     /// Frees the empty spans. Purges the free pages of the spans that were idle since the last
     /// sweep, or of all spans if `everything` is set. Returns the number of bytes purged.
     fn sweep_spans(&self, everything: bool) -> usize {
+        self.central.begin_sweep();
         let purged =
             self.releasing(|emptied| self.central.sweep(everything, || false, emptied, self));
         self.central.shrink_records(&self.parent);

@@ -137,7 +137,7 @@ impl PageHeap {
     }
 
     /// The bytes that a sweep should purge: those that lay idle since the last, or else all.
-    pub(in crate::arena) fn begin_sweep(
+    pub(in crate::arena) fn to_sweep(
         &self,
         everything: bool,
         backend: &Backend<impl System>,

@@ -62,6 +62,21 @@ fn later_calls_finish_a_sweep_that_one_call_began() {
 }
 
 #[test]
+fn a_sweep_that_is_cut_short_spares_what_was_freed_lately() {
+    let mut driver = Driver::with_slow_system(16 * MIB, 4 * KIB);
+    let young = driver.live.split_off(0);
+    driver.fill(8 * MIB, 400 * KIB);
+    driver.free_all_but_one_in(2);
+    driver.sweep();
+    let old = std::mem::replace(&mut driver.live, young);
+    driver.free_all_but_one_in(2);
+    driver.live.extend(old);
+    driver.heap.sweep(true);
+    (0..30).for_each(|_| _ = driver.allocate(usize::MAX, 8, false));
+    assert!((7 * MIB..9 * MIB).contains(&driver.heap.stats().cached_bytes));
+}
+
+#[test]
 fn the_free_of_a_large_block_meets_the_cache_limit_by_itself() {
     let mut driver = Driver::with_slow_system(400 * MIB, 400 * MIB);
     driver.configure(Setting::CacheLimit(Some(8 * MIB)));
