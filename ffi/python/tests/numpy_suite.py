@@ -45,6 +45,8 @@ class UnderNdalloc:
 
     def pytest_runtest_setup(self):
         assert ndalloc.owns(np.empty(1)), "an earlier test left another handler in place"
+        obstacle = ndalloc._native.short_cut_obstacle()
+        assert obstacle is None or np.__version__.startswith(("1.", "2.1.")), obstacle
 
 
 def main():

@@ -45,6 +45,10 @@ class Subclass(np.ndarray):
     pass
 
 
+class Length(np.float64):
+    pass
+
+
 class Maker(random.Random):
     """Makes operands. With `is_plain`, only those that ordinary programs use."""
 
@@ -234,6 +238,14 @@ def operators(make):
     operands = [make.array(shape, dtype), make.operand(shape, dtype)]
     make.shuffle(operands)
     return getattr(operator, make.choice(names.split())), operands, {}
+
+
+def scalars(make):
+    operands = [np.float64(make.values(1, np.dtype("d"))[0]), make.scalar()]
+    if make.rarely(9):
+        operands[1] = make.choice([Length(2), make.array(), [1.0], "text"])
+    make.shuffle(operands)
+    return make.choice([operator.add, operator.sub, operator.mul, operator.truediv]), operands, {}
 
 
 def in_place(make):
@@ -484,7 +496,7 @@ def combinations(make):
 
 
 FAMILIES = [
-    ufuncs, operators, in_place, products, linear_algebra, reductions, shapes, conversions,
+    ufuncs, operators, scalars, in_place, products, linear_algebra, reductions, shapes, conversions,
     methods, indexing, picking, assignments, combinations, functions,
 ]  # fmt: skip
 

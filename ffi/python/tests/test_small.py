@@ -142,7 +142,8 @@ def test_many_live_arrays_take_no_more_memory_than_on_stock(shape):
     assert ours <= stock + 4 * MIB
 
 
-def test_nothing_more_leaks_than_in_numpy(installed):
+@isolated()
+def test_nothing_more_leaks_than_in_numpy():
     from small_cases import FAMILIES, Maker, observe
 
     def counts():
@@ -155,7 +156,7 @@ def test_nothing_more_leaks_than_in_numpy(installed):
         return [ndalloc.stats().live_bytes, *map(sys.getrefcount, watched)]
 
     def growth(small_arrays):
-        ndalloc.install(small_arrays=small_arrays)
+        ndalloc.install("numpy", small_arrays=small_arrays)
         _, before, after = counts(), counts(), counts()
         return [new - old for old, new in zip(before, after, strict=True)]
 
@@ -349,17 +350,22 @@ def test_a_small_buffer_size_keeps_numpys_order_of_adding():
     assert ours == [stock] * 2
 
 
-def test_a_large_temporary_is_still_reused_in_place(installed):
-    large = np.ones(100_000)
+@pytest.mark.parametrize("operand", [2.0, np.float64(2)])
+def test_a_large_temporary_is_reused_as_on_stock(operand):
+    large, places = np.ones(100_000), []
+
+    def temporary():
+        array = large * 2
+        places.append(address(array))
+        return array
 
     def reuses():
-        places = []
-        result = (lambda array: (places.append(address(array)), array)[1])(large * 2) + 1
-        return address(result) == places[0]
+        return address(temporary() + operand) == places[-1], address(
+            operand * temporary()
+        ) == places[-1]
 
-    ours = reuses()
-    ndalloc.install(small_arrays=False)
-    assert ours == reuses()
+    stock, *ours = with_and_without(reuses)
+    assert ours == [stock] * 2
 
 
 def test_an_iterator_stays_exhausted_and_lets_go(installed):

@@ -35,6 +35,8 @@ pub(crate) struct Known {
     pub(super) matmul: Py<PyAny>,
     /// The ufunc behind each of the methods such as `sum`.
     pub(super) reductions: [Py<PyAny>; 6],
+    /// The ufuncs of `+`, `-`, `*` and `/`.
+    pub(super) operators: [Py<PyAny>; 4],
     /// The default of some arguments, `numpy._NoValue`.
     pub(super) no_value: Py<PyAny>,
     /// The context variable of NumPy's handler.
@@ -83,6 +85,8 @@ impl Known {
         ];
         let [sum, prod, max, min, any, all] =
             ufuncs.map(|name| core.getattr(name).map(Bound::unbind));
+        let [plus, minus, times, over] = ["add", "subtract", "multiply", "divide"]
+            .map(|name| core.getattr(name).map(Bound::unbind));
         let known = Self {
             numpy,
             dtypes: Dtypes::new(py, numpy, TESTED.contains(&numpy.release))?,
@@ -94,6 +98,7 @@ impl Known {
             ],
             matmul: core.getattr("matmul")?.unbind(),
             reductions: [sum?, prod?, max?, min?, any?, all?],
+            operators: [plus?, minus?, times?, over?],
             no_value: module.getattr("_NoValue")?.unbind(),
             handler_variable: handler_variable(py, numpy)?.unbind(),
             settings_variable: core.getattr_opt("_extobj_contextvar")?.map(Bound::unbind),

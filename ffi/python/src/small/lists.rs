@@ -322,10 +322,16 @@ pub(super) unsafe extern "C" fn alloc_float(
         .unwrap_or_else(|| unsafe { FLOAT_ALLOC.get::<ffi::allocfunc>()(class, count) })
 }
 
+/// Without a GIL, CPython's own allocator is as fast as a list behind a lock.
+#[inline(always)]
+fn is_listed_float(class: *mut PyTypeObject) -> bool {
+    cfg!(not(Py_GIL_DISABLED)) && class.cast() == known().dtypes.float.scalar_type.as_ptr()
+}
+
 /// A new scalar of value 0, if `class` is `numpy.float64` and the list has one.
 #[inline(always)]
 pub(super) fn take_float(class: *mut PyTypeObject) -> Option<*mut PyObject> {
-    require(class.cast() == known().dtypes.float.scalar_type.as_ptr())?;
+    require(is_listed_float(class))?;
     let float = with_lists(|lists| {
         lists.float_count = lists.float_count.checked_sub(1)?;
         lists.floats.get(lists.float_count).copied()
@@ -341,13 +347,12 @@ pub(super) fn take_float(class: *mut PyTypeObject) -> Option<*mut PyObject> {
 pub(super) unsafe extern "C" fn dealloc_float(object: *mut PyObject) {
     // SAFETY: CPython calls this with a scalar, maybe of a subclass, that nothing refers to.
     unsafe {
-        let kept = with_lists(|lists| {
-            require(
-                ffi::Py_TYPE(object).cast() == known().dtypes.float.scalar_type.as_ptr() && is_on(),
-            )?;
-            *lists.floats.get_mut(lists.float_count)? = object;
-            lists.float_count += 1;
-            Some(())
+        let kept = require(is_listed_float(ffi::Py_TYPE(object)) && is_on()).and_then(|()| {
+            with_lists(|lists| {
+                *lists.floats.get_mut(lists.float_count)? = object;
+                lists.float_count += 1;
+                Some(())
+            })
         });
         if kept.is_none() {
             FLOAT_DEALLOC.get::<ffi::destructor>()(object);

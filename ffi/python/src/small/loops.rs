@@ -300,6 +300,26 @@ impl Loop {
         }
     }
 
+    #[inline(always)]
+    pub fn is_basic(&self) -> bool {
+        self.flagless.is_some()
+    }
+
+    /// Whether these results alone show that the loop set no flag and met no NaN.
+    ///
+    /// # Safety
+    /// `results` is a run of `count` items that the loop wrote.
+    #[inline(always)]
+    pub unsafe fn shows_no_flag(&self, results: *const u8, count: isize) -> bool {
+        self.flagless.as_ref().is_some_and(|exponents| {
+            // SAFETY: a basic loop's results are floats.
+            let results = unsafe { slice::from_raw_parts(results.cast::<u64>(), count as usize) };
+            results
+                .iter()
+                .all(|bits| exponents.contains(&(bits >> 52 & 0x7ff)))
+        })
+    }
+
     /// As [`Self::watch`] and [`Self::run`], for `N` inputs and then an output, which `is_new` or not.
     ///
     /// # Safety
@@ -314,31 +334,20 @@ impl Loop {
     ) -> Result<c_int, Raised> {
         // SAFETY: the operands are as this function requires, and `spare` has room for the output.
         unsafe {
-            if let Some(exponents) = self
-                .flagless
-                .as_ref()
-                .filter(|_| count <= MOST_LOOKED_AT && steps[N] == 8)
-            {
+            if self.is_basic() && count <= MOST_LOOKED_AT && steps[N] == 8 {
                 let mut spare = MaybeUninit::<[u64; MOST_LOOKED_AT as usize + 1]>::uninit();
-                let (target, results) = (
-                    data[N],
-                    if is_new {
-                        data[N].cast()
-                    } else {
-                        spare.as_mut_ptr().cast::<u64>()
-                    },
-                );
-                data[N] = results.cast();
+                let target = data[N];
+                let results = if is_new {
+                    target
+                } else {
+                    spare.as_mut_ptr().cast()
+                };
+                data[N] = results;
                 self.run(data.as_ptr(), &[count], steps);
                 data[N] = target;
-                let results = slice::from_raw_parts(results, count as usize);
-                if results
-                    .iter()
-                    .all(|bits| exponents.contains(&(bits >> 52 & 0x7ff)))
-                    || is_new && known().take_flags() == 0
-                {
+                if self.shows_no_flag(results, count) || is_new && known().take_flags() == 0 {
                     if !is_new {
-                        ptr::copy_nonoverlapping(results.as_ptr(), target.cast(), results.len());
+                        ptr::copy_nonoverlapping(results, target, count as usize * 8);
                     }
                     return Ok(0);
                 }

@@ -46,6 +46,7 @@ pub(crate) enum TypeField {
     BasicSize = 1,
     Dealloc = 3,
     VectorcallOffset = 4,
+    AsNumber = 9,
     AsSequence = 10,
     AsMapping = 11,
     Hash = 12,

@@ -165,6 +165,10 @@ fn is_plain(object: Object<'_>) -> bool {
     }
 }
 
+#[allow(
+    deprecated,
+    reason = "Python 3.10 lacks the successor of `PyErr_Fetch`"
+)]
 unsafe extern "C" fn vectorcall(
     wrapper: *mut PyObject,
     values: *const *mut PyObject,

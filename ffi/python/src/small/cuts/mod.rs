@@ -7,6 +7,7 @@ mod index;
 mod pick;
 mod product;
 mod reduce;
+mod scalar;
 mod shape;
 mod ufunc;
 
@@ -77,10 +78,27 @@ pub(super) fn patches(py: Python<'_>) -> PyResult<Vec<Patch>> {
         );
         let mapping = *TypeField::AsMapping.of(array).cast::<*mut usize>();
         let sequence = *TypeField::AsSequence.of(array).cast::<*mut usize>();
+        let number = *TypeField::AsNumber.of(float).cast::<*mut usize>();
         let transposed = *Object::of(&transposed)
             .body::<*mut ffi::PyGetSetDef>()
             .add(3);
         patches.extend([
+            Patch::new(number, &scalar::OPERATORS[0], scalar::operator::<0> as _),
+            Patch::new(
+                number.add(1),
+                &scalar::OPERATORS[1],
+                scalar::operator::<1> as _,
+            ),
+            Patch::new(
+                number.add(2),
+                &scalar::OPERATORS[2],
+                scalar::operator::<2> as _,
+            ),
+            Patch::new(
+                number.add(30),
+                &scalar::OPERATORS[3],
+                scalar::operator::<3> as _,
+            ),
             Patch::new(mapping.add(1), &index::SUBSCRIPT, index::subscript as _),
             Patch::new(
                 mapping.add(2),

@@ -296,7 +296,9 @@ fn iterate<const N: usize, const R: usize>(
         grid.count,
     ); MOST_OPERANDS];
     (0..N + usize::from(out.is_some())).for_each(|index| runs[index] = grid.run(index));
-    require(grid.is_one_call(&runs[..=N]) && known().fits_buffer(grid.count))?;
+    // However a basic operation is divided among calls, only a NaN can come out differently.
+    let is_as_numpy = grid.is_one_call(&runs[..=N]) && known().fits_buffer(grid.count);
+    require(is_as_numpy || found.is_basic() && out.is_none())?;
 
     let (mut data, mut steps) = ([std::ptr::null_mut(); MOST_OPERANDS], [0; MOST_OPERANDS]);
     let mut buffers = [const { None }; N];
@@ -337,6 +339,8 @@ fn iterate<const N: usize, const R: usize>(
     }) else {
         return Some(Err(Raised));
     };
+    // SAFETY: with no `out`, the results are in the buffer.
+    require(is_as_numpy || unsafe { found.shows_no_flag(data[N], grid.count) })?;
     let result = match (out, buffer) {
         (Some((object, view)), Some(buffer)) => {
             // SAFETY: these are the view's own axes.
