@@ -1,10 +1,11 @@
-"""Draw speed.svg and memory.svg from the files that `benches/run --json` wrote."""
+"""Draw sizes.svg, speed.svg and memory.svg from the files that `benches/run --json` wrote."""
 
 import json
 from pathlib import Path
 
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
+from small.calls import EXPRESSION
 
 from .comparison import MIB, Results
 from .shell import BenchError
@@ -21,6 +22,12 @@ PANELS = [
 OVER_TIME = "Over time"
 OURS = "#0b5fd3"
 PEERS = ["#666666", "#e69f00", "#cc79a7", "#009e73", "#d55e00"]
+BY_SIZE = "By size"
+SIZE_LINES = [
+    ("ndalloc", "ndalloc", OURS),
+    ("mimalloc", "mimalloc", PEERS[1]),
+    ("system", "stock", PEERS[0]),
+]
 STYLE = {
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -56,6 +63,24 @@ def speed(results: dict[str, Results], groups: dict[str, str]) -> Figure | None:
     return figure
 
 
+def sizes(results: dict[str, Results]) -> Figure | None:
+    rows = medians(results.get(BY_SIZE, {}), "time")
+    if not rows or not all("system" in row for row in rows.values()):
+        return None
+    figure, axes = plt.subplots(figsize=(8.5, 2.6))
+    figure.suptitle(f"Speed of {EXPRESSION}, as a multiple of stock NumPy's")
+    items = [int(case.removeprefix("size-")) for case in rows]
+    for name, label, colour in SIZE_LINES:
+        if all(name in row for row in rows.values()):
+            speeds = [row["system"] / row[name] for row in rows.values()]
+            axes.plot(items, speeds, "o-", label=label, color=colour)
+    axes.set(xscale="log", xlabel="items in each array", ylim=(0, None))
+    axes.set_xticks(items, [f"{count:,}" for count in items])
+    axes.minorticks_off()
+    figure.legend(loc="outside right center", frameon=False)
+    return figure
+
+
 def memory(results: dict[str, Results]) -> Figure | None:
     if OVER_TIME not in results:
         return None
@@ -87,7 +112,7 @@ def draw(files: list[Path], folder: Path, extension: str) -> None:
             raise BenchError(f"cannot read results from {path}: {error}") from None
 
     plt.style.use(STYLE)
-    charts = {"speed": speed(results, groups), "memory": memory(results)}
+    charts = {"sizes": sizes(results), "speed": speed(results, groups), "memory": memory(results)}
     if not any(charts.values()):
         raise BenchError(
             "these files hold neither times beside the system allocator's nor 'bursts'"

@@ -41,6 +41,7 @@ CALLS = {
         "times-float": "a * 2.0",
         "scalar-times": "x * a",
         "ints-times-float": "ints * 0.5",
+        "scalar-plus": "x + 1.0",
         "square": "a ** 2",
         "minus": "-a",
         "compare": "a < 0.5",
