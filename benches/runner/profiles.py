@@ -45,7 +45,7 @@ def _empty_peak(profiler: str) -> int:
 def _on_own_lines(profiler: Allocator, job: Path) -> int:
     """From the output of the run that has just ended."""
     if profiler is PROFILE:
-        table = PAGE.read_text().partition('<table class="process">')[2].partition("</table>")[0]
+        table = PAGE.read_text().partition('<table class="lines">')[2].partition("</table>")[0]
         rows = re.findall(r'class="place" title="(.*?)".*?data-value="(\d+)"', table, re.DOTALL)
         return sum(int(size) for file, size in rows if Path(file) == job)
     import memray  # Only `build` installs it.

@@ -2,19 +2,22 @@
 
 use std::path::PathBuf;
 
-use pyo3::exceptions::{PyOSError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
 use crate::lines::{Libraries, Line};
-use crate::report::{self, Format, Order, Row, Snapshots, Source, Table};
-use crate::session::running::Profile;
-use crate::session::saver::Role;
-use crate::session::threads::{profile_after_fork, profile_before_fork};
+use crate::os::sigterm;
+use crate::report::{self, Column, Format, Order, Row, Source, Table};
+use crate::session::fork::{profile_after_fork, profile_before_fork};
+use crate::session::saver::Saver;
+use crate::session::threads::Session;
+use crate::sharing::Role;
+use crate::snapshot::Snapshots;
 
 /// Adds the profile's classes and functions to the package's native module.
 pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<Recording>()?;
+    module.add_class::<Profile>()?;
     module.add_class::<Report>()?;
     module.add_function(wrap_pyfunction!(profile_table, module)?)?;
     module.add_function(wrap_pyfunction!(profile_check_output, module)?)?;
@@ -24,36 +27,74 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 /// A profile that has been started. In a forked child, it has recorded nothing.
 #[pyclass(module = "ndalloc._native", frozen)]
-struct Recording(&'static Profile);
+struct Profile(&'static Session);
+
+/// `own_packages` are the libraries whose lines count as the user's. None means all of them.
+fn libraries(py: Python<'_>, own_packages: Option<Vec<String>>) -> PyResult<Libraries> {
+    own_packages.map_or(Ok(Libraries::NONE), |packages| {
+        Libraries::all_but(py, &packages)
+    })
+}
 
 #[pymethods]
-impl Recording {
-    /// `own_packages` are the libraries whose lines count as the user's. None means all of them. A
-    /// child process reports to its `parent`'s folder. Any other process keeps its `outputs` up to
-    /// date.
-    #[new]
-    fn new(
-        py: Python<'_>,
+impl Profile {
+    /// Begins a profile that keeps `outputs` up to date. `outer` has the folders of the profiles
+    /// that it is inside, outermost first.
+    #[staticmethod]
+    fn begin(
         name: &Bound<'_, PyString>,
         own_packages: Option<Vec<String>>,
         outputs: Vec<PathBuf>,
-        parent: Option<PathBuf>,
+        outer: Vec<PathBuf>,
     ) -> PyResult<Self> {
-        let libraries = match own_packages {
-            Some(packages) => Libraries::all_but(py, &packages)?,
-            None => Libraries::NONE,
+        let (py, name) = (name.py(), name.to_string_lossy().into());
+        let (libraries, saver) = (libraries(py, own_packages)?, Saver::of_parent(outputs));
+        Session::begin(py, name, libraries, saver, outer.first(), Role::Parent).map(Self)
+    }
+
+    /// Begins a profile that reports to those of other processes, through their `folders`.
+    #[staticmethod]
+    fn join(
+        name: &Bound<'_, PyString>,
+        own_packages: Option<Vec<String>>,
+        folders: Vec<PathBuf>,
+        is_forked: bool,
+    ) -> PyResult<Self> {
+        let (py, name) = (name.py(), name.to_string_lossy().into());
+        let (libraries, saver) = (libraries(py, own_packages)?, Saver::of_child(&folders));
+        let role = if is_forked {
+            Role::Forked
+        } else {
+            Role::Spawned
         };
-        let role = parent.map_or(Role::Parent(outputs), Role::Child);
-        let busy = "a profile is running already, and a process can have only one at a time";
-        let profile = Profile::begin(py, libraries, name.to_string_lossy().into(), role)?
-            .ok_or_else(|| PyRuntimeError::new_err(busy))?;
-        Ok(Self(profile))
+        Session::begin(py, name, libraries, saver, folders.first(), role).map(Self)
     }
 
     /// Where child processes are to report.
     #[getter]
     fn folder(&self) -> Option<std::ffi::OsString> {
-        self.0.folder().map(PathBuf::into_os_string)
+        Some(self.0.saver.lock().as_ref()?.folder()?.into())
+    }
+
+    fn mark(&self, py: Python<'_>) {
+        self.0.mark(py);
+    }
+
+    /// If SIGTERM has its default action, has it first save the outputs and print the report.
+    fn catch_sigterm(&self, py: Python<'_>, n: Option<usize>, by: Option<&str>) -> PyResult<()> {
+        if self.0.has_watcher(py)
+            && let Some(saver) = self.0.saver.lock().as_mut()
+        {
+            saver.last_words = Some((n, order(by)?));
+            sigterm::catch();
+        }
+        Ok(())
+    }
+
+    /// Gives SIGTERM its default action again, and takes that if the signal has come.
+    #[staticmethod]
+    fn release_sigterm() {
+        sigterm::release();
     }
 
     /// What it has recorded so far.
@@ -62,9 +103,9 @@ impl Recording {
     }
 
     /// Ends the profile. Without `describe`, it makes no report.
-    fn stop(&self, py: Python<'_>, describe: Option<Bound<'_, PyAny>>) -> PyResult<Option<Report>> {
-        let family = self.0.end(py)?;
-        Ok(describe.map(|describe| Report::new(&family, &describe)))
+    fn stop(&self, py: Python<'_>, describe: Option<Bound<'_, PyAny>>) -> Option<Report> {
+        let snapshots = self.0.end(py);
+        describe.map(|describe| Report::new(&snapshots, &describe))
     }
 }
 
@@ -73,14 +114,14 @@ struct Report(report::Report);
 
 impl Report {
     /// `describe(file, number)` gives the name of the notebook's cell, or None, and the line's text.
-    fn new(family: &Snapshots, describe: &Bound<'_, PyAny>) -> Self {
+    fn new(snapshots: &Snapshots, describe: &Bound<'_, PyAny>) -> Self {
         let source = |line: &Line| {
             let described = describe.call1((&line.file, line.number));
             let (cell, text): (_, Bound<'_, PyString>) = described.ok()?.extract().ok()?;
             let text = text.to_string_lossy().into();
             Some(Source { cell, text })
         };
-        Self(report::Report::new(family, &mut |line| {
+        Self(report::Report::new(snapshots, &mut |line| {
             source(line).unwrap_or_default()
         }))
     }
@@ -88,12 +129,17 @@ impl Report {
 
 #[pymethods]
 impl Report {
-    fn top(&self, by: &str) -> PyResult<Vec<Row>> {
+    #[getter]
+    fn peak_bytes(&self) -> u64 {
+        self.0.growth()
+    }
+
+    fn top(&self, by: Option<&str>) -> PyResult<Vec<Row>> {
         Ok(self.0.table(order(by)?).rows.into_iter().cloned().collect())
     }
 
     fn text(&self, n: Option<usize>, by: Option<&str>) -> PyResult<String> {
-        Ok(self.0.text(n, by.map(order).transpose()?))
+        Ok(self.0.text(n, order(by)?))
     }
 
     fn cell(&self) -> String {
@@ -116,13 +162,15 @@ impl Report {
     }
 }
 
-fn order(name: &str) -> PyResult<Order> {
-    Order::named(name).map_err(PyValueError::new_err)
+fn order(name: Option<&str>) -> PyResult<Option<Order>> {
+    name.map(Column::named)
+        .transpose()
+        .map_err(PyValueError::new_err)
 }
 
 /// Lines that `top` gave, as text or as HTML.
 #[pyfunction]
-fn profile_table(rows: Vec<Row>, by: &str, html: bool) -> PyResult<String> {
+fn profile_table(rows: Vec<Row>, by: Option<&str>, html: bool) -> PyResult<String> {
     let table = Table::new(rows.iter().collect(), order(by)?);
     Ok(if html { table.cell() } else { table.text() })
 }

@@ -2,25 +2,38 @@
 //!
 //! | memory | size from | line from |
 //! |---|---|---|
-//! | NumPy's arrays, and large Python objects | the request | the thread's frames at the time |
-//! | large blocks of PyTorch, Arrow and Numba | the request | the same, or else the next look |
-//! | all the rest | the resident memory that is left over | the next look |
+//! | NumPy's arrays | the request | the thread's frames at the time |
+//! | large blocks of Python, PyTorch, Arrow and Numba | the request | the same, or else the next inspection |
+//! | their small blocks | a sample of the requests | the thread's frames at the time |
+//! | all the rest | the resident memory that is left over | the next inspection |
 //!
-//! Two threads serve a profile. The *watcher* takes samples and saves files. It never needs the GIL,
-//! so a job that is killed inside one long call still leaves a report. That is also why the report
-//! is written in Rust. The *inspector* waits for the GIL to take a *look* at the threads' frames.
+//! Each module uses only those listed below it:
+//!
+//! ```text
+//! api                    the classes that Python sees
+//! session                the allocators' hooks, the threads, and the files
+//! report                 tables, the page and pprof
+//! recording, snapshot    one process's figures, while they change and as a copy
+//! recorder               the figures themselves
+//! lines, sharing         Python's stacks; pages that several processes map
+//! os, clock, lock, throttle
+//! ```
 
 mod api;
+mod clock;
 mod lines;
+mod lock;
 mod os;
 mod recorder;
+mod recording;
 mod report;
 mod session;
+mod sharing;
 mod snapshot;
 mod throttle;
 
 pub use api::add_to;
-pub use lines::{Libraries, Line, LineId, Lines, Tool};
+pub use lines::{Libraries, Line, LineId, Lines};
 pub use os::python_symbol;
 pub use session::events::{Kind, allocate, free, resize};
 pub use session::running::is_running;

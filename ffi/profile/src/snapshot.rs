@@ -1,5 +1,6 @@
 //! One process's profile so far, in a form that needs nothing else and can go into a file.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
@@ -8,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::lines::{Line, LineId, Lines, Stack, StackId};
 use crate::recorder::Figures;
 use crate::recorder::Timeline;
-use crate::recorder::{Owner, Sample, Share, Usage};
-use crate::session::running::Profile;
+use crate::recorder::{Measurement, Owner, Share, Usage};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Snapshot {
@@ -20,42 +20,24 @@ pub(crate) struct Snapshot {
     pub is_final: bool,
     pub arrays: Vec<(StackId, Figures)>,
     pub first: Usage,
-    pub peak: Sample,
-    pub last: Sample,
+    pub peak: Measurement,
+    pub last: Measurement,
+    pub mark: Option<Measurement>,
     pub most_resident: u64,
     pub timeline: Timeline,
     /// The stack that is charged for memory that has no line yet.
-    stand_in: StackId,
+    pub stand_in: StackId,
     /// Those that the figures above refer to.
     pub stacks: FxHashMap<StackId, Stack>,
     pub lines: FxHashMap<LineId, Line>,
 }
 
 impl Snapshot {
-    /// None once the profile has ended.
-    pub fn of(profile: &Profile, is_final: bool) -> Option<Self> {
-        let mut snapshot = profile.recorder(|recorder| Self {
-            process: profile.process,
-            name: profile.name.clone(),
-            started: profile.started,
-            is_final,
-            arrays: recorder.arrays.figures(),
-            first: recorder.first,
-            peak: recorder.peak.clone(),
-            last: recorder.moment(),
-            most_resident: recorder.most_resident,
-            timeline: recorder.timeline.clone(),
-            stand_in: recorder.last_site.stack,
-            stacks: FxHashMap::default(),
-            lines: FxHashMap::default(),
-        })?;
-        snapshot.copy_names(&profile.lines);
-        Some(snapshot)
-    }
-
-    fn copy_names(&mut self, lines: &Lines) {
-        let moments = [&self.peak, &self.last].into_iter();
-        let owners = (moments.chain(&self.timeline.moments)).flat_map(|each| self.shares(each));
+    /// Copies from `lines` those that the figures refer to.
+    pub fn copy_names(&mut self, lines: &Lines) {
+        let measurements = [&self.peak, &self.last].into_iter().chain(&self.mark);
+        let owners =
+            (measurements.chain(&self.timeline.measurements)).flat_map(|each| self.shares(each));
         let mut stacks = FxHashMap::default();
         for id in (owners.map(|(id, _)| id)).chain(self.arrays.iter().map(|&(id, _)| id)) {
             stacks.entry(id).or_insert_with(|| lines.stack(id));
@@ -66,16 +48,19 @@ impl Snapshot {
         self.stacks = stacks;
     }
 
-    pub fn shares(&self, moment: &Sample) -> impl Iterator<Item = (StackId, Share)> {
-        moment.shares.iter().map(|&(owner, share)| match owner {
-            Owner::Stack(stack) => (stack, share),
-            Owner::Thread(_) | Owner::Busiest => (self.stand_in, share),
-        })
+    pub fn shares(&self, measurement: &Measurement) -> impl Iterator<Item = (StackId, Share)> {
+        measurement
+            .shares
+            .iter()
+            .map(|&(owner, share)| match owner {
+                Owner::Stack(stack) => (stack, share),
+                Owner::Thread(_) | Owner::Busiest => (self.stand_in, share),
+            })
     }
 
-    /// By how much the memory in use had grown at that level.
-    pub fn growth(&self, level: Usage) -> u64 {
-        level.in_use().saturating_sub(self.first.in_use())
+    /// By how much the memory in use had grown at that usage.
+    pub fn growth(&self, usage: Usage) -> u64 {
+        usage.in_use().saturating_sub(self.first.in_use())
     }
 }
 
@@ -97,4 +82,12 @@ fn unnamed(id: LineId) -> Line {
 /// without warning.
 pub(crate) fn report_period(age: Duration) -> Duration {
     (age / 20).clamp(Duration::from_millis(20), Duration::from_secs(1))
+}
+
+/// The process that began the profile, and then its children.
+#[derive(Default)]
+pub(crate) struct Snapshots {
+    pub processes: Vec<Arc<Snapshot>>,
+    /// How many children there was no room for.
+    pub left_out: usize,
 }

@@ -23,6 +23,11 @@ if _call := sys._xoptions.pop("ndalloc_first", None):
     _module, _function, _arguments = json.loads(_call)
     getattr(import_module(_module), _function)(*_arguments)
 elif _parent := os.environ.get("_ndalloc_profile"):  # noqa: SIM112
-    from ndalloc._profile import process
+    if _parent.startswith("exec "):
+        from ndalloc._profile import whole
 
-    process.join(_parent)
+        whole.resume(_parent)
+    else:
+        from ndalloc._profile import process
+
+        process.join(_parent)

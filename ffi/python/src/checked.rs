@@ -10,17 +10,17 @@ use std::fmt::Write;
 use ndalloc::track;
 use pyo3::prelude::*;
 
-use crate::profile::{Libraries, Line, LineId, Lines, Tool};
+use crate::profile::{Libraries, Line, LineId, Lines};
 
 thread_local! {
     static CALLER: Cell<LineId> = const { Cell::new(LineId::NATIVE) };
 }
 
-static LINES: Lines = Lines::new(Tool::CheckedMode);
+static LINES: Lines = Lines::empty();
 
 pub(crate) fn start_if_asked(py: Python<'_>) -> PyResult<()> {
-    if track::is_checked() {
-        LINES.reset(py, Libraries::all_but(py, &[])?)?;
+    // Where Python's frames cannot be read, reports have native stacks.
+    if track::is_checked() && LINES.start(py, Libraries::all_but(py, &[])?).is_ok() {
         track::set_site_provider(describe);
     }
     Ok(())

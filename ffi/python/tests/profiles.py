@@ -1,14 +1,17 @@
 """Reading a profile in a test."""
 
 import re
+import sys
 import sysconfig
 
 import pytest
+from commands import NDALLOC, outcome
 from support import MIB
 
 # Without a GIL, a profile does not see the requests for Python's objects.
 SEES_OBJECTS = not sysconfig.get_config_var("Py_GIL_DISABLED")
 with_objects = pytest.mark.skipif(not SEES_OBJECTS, reason="objects are estimated")
+only_on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs what /proc tells")
 
 
 def line(profile, text, by="allocated_bytes"):
@@ -32,7 +35,19 @@ def about(*mebibytes):
     return pytest.approx(expected, abs=max(mebibytes) / 10)
 
 
+def report(*arguments, **options):
+    """What `ndalloc profile` prints on standard error, for a program that must succeed."""
+    status, _, errors = outcome(NDALLOC, "profile", *arguments, **options)
+    assert status == 0, errors
+    return errors
+
+
 def printed_memory(printed):
-    """From a printed table of the process, the MiB of each line, by its source."""
-    rows = re.findall(r"^ *([\d.]+) MiB +\d+% +(?:-|\S+ \w+) +\S+:\d+ +(.*)", printed, re.M)
+    """From a printed table, the MiB that each line held at the peak, by its source."""
+    figure = r"(?:-|[\d,]+|~?[\d.]+ \w*B)"
+    rows = re.findall(rf"^\S+:\d+ +~?([\d.]+) MiB(?:  +{figure}(?=  |$))* *(.*)", printed, re.M)
     return {source: float(amount) for amount, source in rows}
+
+
+def array_lines(profile):
+    return profile.top(None, "allocated_bytes")

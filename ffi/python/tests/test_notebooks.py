@@ -41,6 +41,8 @@ def test_the_extension_installs_in_a_running_kernel():
         assert run(OWNED) == "False"
         assert run("%load_ext ndalloc") == ""
         assert run(OWNED) == "True"
+        cell = "%%ndalloc_profile\nimport asyncio\nawait asyncio.sleep(0)\nprint('awaited')"
+        assert run(cell) == "awaited"
         assert run("%unload_ext ndalloc") == ""
         assert run(OWNED) == "False"
 

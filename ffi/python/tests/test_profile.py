@@ -12,11 +12,12 @@ import time
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import ndalloc
 import numpy as np
 import pytest
-from profiles import line
+from profiles import array_lines, line
 from support import MIB, isolated, multiarray, only_with_glibc, resident
 
 
@@ -28,7 +29,7 @@ def test_a_line_has_its_place_its_arrays_and_their_bytes():
     with ndalloc.profile() as p:
         number = inspect.currentframe().f_lineno + 1
         kept = np.empty(5000), np.zeros(3000, np.float32)
-    (found,) = p.top()
+    (found,) = array_lines(p)
     assert (found.file, found.number) == (__file__, number)
     assert found.function == "test_a_line_has_its_place_its_arrays_and_their_bytes"
     assert found.source == "kept = np.empty(5000), np.zeros(3000, np.float32)"
@@ -60,7 +61,7 @@ def test_figures_agree_with_a_model_under_random_use():
             allocated[n] += max(0, size - old)
             held[n] += size - old
             at_peak = max(at_peak, held.copy(), key=sum)
-    lines = sorted(p.top(None), key=lambda each: each.number)
+    lines = sorted(array_lines(p), key=lambda each: each.number)
     figures = [(e.arrays, e.allocated_bytes, e.held_bytes, e.peak_bytes) for e in lines]
     assert figures == list(zip(made, allocated, held, at_peak, strict=True))
     assert at_peak != held
@@ -77,7 +78,7 @@ def test_older_arrays_and_failed_requests_are_not_counted(installed):
             kept.resize(1 << 57, refcheck=False)
         assert line(p, "kept = ").held_bytes == 8000
         del kept
-    assert [(e.arrays, e.allocated_bytes, e.held_bytes) for e in p.top()] == [(1, 8000, 0)]
+    assert [(e.arrays, e.allocated_bytes, e.held_bytes) for e in array_lines(p)] == [(1, 8000, 0)]
 
 
 def test_temporaries_are_told_from_arrays_that_stay():
@@ -95,7 +96,7 @@ def test_temporaries_are_told_from_arrays_that_stay():
     # The line cannot hand an array to what NumPy does inside.
     assert line(p, "np.var").temporary_bytes >= 50 * a.nbytes and line(p, "np.var").advice == ""
     assert (line(p, "stays =").temporary_bytes, line(p, "stays =").advice) == (0, "")
-    assert not any("multiply" in each.source for each in p.top(None))
+    assert not any("multiply" in each.source for each in array_lines(p))
 
 
 @isolated()
@@ -110,7 +111,7 @@ def test_advice_says_what_it_would_save_and_is_given_only_if_that_matters():
         _fixed = a - b
         _fixed *= a
         _fixed *= b
-    (advised,) = (each for each in p.top(None) if each.advice)
+    (advised,) = (each for each in array_lines(p) if each.advice)
     saved = advised.peak_bytes - line(fixed, "_fixed = ").peak_bytes
     assert advised.source.startswith("_result") and saved >= 16 * MIB
     assert f"would save up to {saved / MIB:.1f} MiB" in advised.advice
@@ -128,7 +129,7 @@ def test_in_a_long_run_a_kept_array_is_no_temporary_and_little_work_gets_no_advi
         time.sleep(1.05)
         del kept
     assert line(p, "kept =").temporary_bytes == 0
-    assert not any(each.advice for each in p.top(None))
+    assert not any(each.advice for each in array_lines(p))
 
 
 def test_batching_is_advised_only_where_the_arrays_are_tiny():
@@ -151,7 +152,7 @@ def test_it_looks_through_libraries_unless_asked_not_to(libraries, looks_through
     x = np.ones((20, 5000))
     with ndalloc.profile(libraries=libraries) as p:
         np.cov(x)
-    top = p.top(1)[0]
+    top = array_lines(p)[0]
     assert top.allocated_bytes >= x.nbytes
     assert (top.file == __file__, top.function == "cov") == (looks_through, not looks_through)
 
@@ -192,7 +193,7 @@ def test_an_array_that_grows_without_the_gil_stays_with_its_line():
 
     with ndalloc.profile() as p, ThreadPoolExecutor(4) as pool:
         kept = list(pool.map(parse, range(12)))
-    (found,) = p.top()
+    (found,) = array_lines(p)
     assert "fromstring" in found.source
     assert (found.arrays, found.held_bytes) == (12, sum(each.nbytes for each in kept))
 
@@ -223,7 +224,7 @@ def test_calls_without_the_gil_are_counted_and_not_given_to_its_holder():
         for _ in range(20_000):
             np.empty(10)
         list(running)
-    figures = [(e.file, e.arrays, e.allocated_bytes, e.held_bytes) for e in p.top()]
+    figures = [(e.file, e.arrays, e.allocated_bytes, e.held_bytes) for e in array_lines(p)]
     assert figures == [("<native code>", 4000, 12_000_000, 0), (__file__, 20_000, 1_600_000, 0)]
 
 
@@ -233,7 +234,7 @@ def test_it_counts_scopes_and_the_constructors_heap_data():
             np.empty(1000)
         ndalloc.zeros(2000)
         ndalloc.empty(3)
-    assert [each.allocated_bytes for each in p.top()] == [16_000, 8000, 24]
+    assert [each.allocated_bytes for each in array_lines(p)] == [16_000, 8000, 24]
 
 
 @pytest.mark.parametrize("before", [ndalloc.install, ndalloc.uninstall])
@@ -249,13 +250,13 @@ def test_afterwards_the_allocator_is_the_one_last_asked_for(before, during):
     assert afterwards == ((during or before) is ndalloc.install)
     assert ndalloc.owns(inside)
     del inside
-    assert [(each.arrays, each.held_bytes) for each in p.top()] == [(1, 8000)]
+    assert [(each.arrays, each.held_bytes) for each in array_lines(p)] == [(1, 8000)]
 
 
 def test_an_exception_passes_through_and_ends_the_profile():
     with pytest.raises(KeyError), ndalloc.profile() as p:
         {}[np.empty(1000).size]
-    assert p.top()[0].allocated_bytes == 8000
+    assert array_lines(p)[0].allocated_bytes == 8000
     assert not ndalloc.owns(np.empty(1000))
 
 
@@ -273,19 +274,53 @@ def test_it_keeps_no_local_variable_alive_and_leaves_the_collector_as_it_was():
             gc.enable()
 
 
+def test_a_profile_inside_another_has_its_part_and_the_outer_one_has_all():
+    with ndalloc.profile() as outer:
+        growing = block(1000)
+        with ndalloc.profile(libraries=True) as inner:
+            growing.resize(MIB, refcheck=False)
+            np.ones(2000, "u1")
+        block(4000)
+    assert sum(each.allocated_bytes for each in array_lines(outer)) == pytest.approx(
+        MIB + 6000, abs=50
+    )
+    assert line(outer, "np.ones").allocated_bytes >= 2000
+    assert line(inner, "growing.resize").allocated_bytes == MIB
+    assert array_lines(inner)[1].function == "ones"
+    assert not ndalloc.owns(np.empty(1000))
+
+
+def test_a_long_function_costs_in_proportion_to_its_length():
+    code = compile("x = np.empty(4)\n" * 19_000, "generated.py", "exec")
+
+    def seconds():
+        start = time.thread_time()
+        exec(code)
+        return time.thread_time() - start
+
+    with ndalloc.profile() as p:
+        first, second = seconds(), seconds()
+    # Decoding the line table anew for each line makes the first run 200 times as slow.
+    assert first < 40 * second + 0.1
+    assert [each.number for each in array_lines(p)] == list(range(1, 19_001))
+
+
 def test_misuse_is_explained():
     with pytest.raises(RuntimeError, match="has not started"):
         ndalloc.profile().top()
     with pytest.raises(ValueError, match="named as in an import"):
         ndalloc.profile(libraries="scikit-learn")
     with ndalloc.profile() as p:
-        with pytest.raises(RuntimeError, match="only one at a time"), ndalloc.profile():
-            pass
+        with pytest.raises(RuntimeError, match="only 8 profiles"), ExitStack() as stack:
+            for _ in range(8):
+                stack.enter_context(ndalloc.profile())
         np.empty(1000)
-    assert p.top()[0].arrays == 1
+    assert line(p, "np.empty").arrays == 1
+    with pytest.raises(RuntimeError, match="only a running profile"):
+        p.mark()
     with pytest.raises(RuntimeError, match="has been used"), p:
         pass
-    with pytest.raises(ValueError, match="one of arrays, allocated_bytes"):
+    with pytest.raises(ValueError, match="one of process_bytes, "):
         p.top(by="size")
     with pytest.raises(ValueError, match="negative"):
         p.top(-1)
@@ -303,12 +338,12 @@ def test_a_forked_child_can_have_its_own_profile_and_the_parents_goes_on():
             if (child := os.fork()) == 0:
                 with ndalloc.profile() as own:
                     block(7000)
-                os._exit([each.allocated_bytes for each in own.top()] != [7000])
+                os._exit([each.allocated_bytes for each in array_lines(own)] != [7000])
             assert os.waitpid(child, 0)[1] == 0
         block(1000)
         assert len(os.listdir("/proc/self/task")) == 3
     assert len(os.listdir("/proc/self/task")) == 1
-    assert [each.allocated_bytes for each in parent.top()] == [21_000]
+    assert [each.allocated_bytes for each in array_lines(parent)] == [21_000 + 20 * 7000]
 
 
 @isolated()
@@ -331,7 +366,7 @@ def test_its_memory_does_not_grow_with_the_run():
             growths.append(resident() - before)
         # A leak shows in every round. One step of half a MiB comes at a time that varies.
         assert sorted(growths)[1] < MIB // 6 and sum(growths) < MIB, growths
-    assert [each.arrays for each in p.top()] == [400_000, 4 * compilations]
+    assert [each.arrays for each in array_lines(p)] == [400_000, 4 * compilations]
 
 
 def test_it_does_not_keep_all_the_code_that_it_has_seen():
@@ -350,7 +385,7 @@ def test_lines_past_the_limit_share_a_row():
     with ndalloc.profile() as p:
         for number in range(20_500):
             exec(code.replace(co_filename=f"<{number}>"))
-    first, *rest = p.top(None)
+    first, *rest = array_lines(p)
     # This function's own lines are among the 20,000.
     assert 19_995 < len(rest) < 20_000
     assert (first.file, first.arrays) == ("<other lines>", 20_500 - len(rest))

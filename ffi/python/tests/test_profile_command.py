@@ -9,6 +9,7 @@ import sysconfig
 
 import pytest
 from commands import NDALLOC, PYTHON, outcome, output, write
+from profiles import report
 from support import ROOT, not_on_windows, only_with_glibc
 
 PROFILE = [NDALLOC, "profile"]
@@ -27,15 +28,17 @@ SCRIPT = """\
 
 
 def places(printed):
-    return re.findall(r"^(\S+:\d+)  ", printed, re.MULTILINE)
+    """Of the lines that made arrays, where that is the third column."""
+    figure = r"(?:-|~?[\d.]+ \w*B)"
+    return re.findall(rf"^(\S+:\d+) +{figure} +{figure} +[\d,]+  ", printed, re.MULTILINE)
 
 
 def test_it_prints_after_the_program_and_its_threads_and_saves_where_it_was_started(tmp_path):
     write(tmp_path / "work.py", SCRIPT)
     saved = "-o", "out.html", "-o", "out.pb.gz"
-    printed = output(*PROFILE, *saved, "work.py", "--top", "x", cwd=tmp_path)
-    assert printed.startswith("['--top', 'x'] False\n2 arrays and 3.0 MiB in ")
-    assert "3.0 MiB held at the peak, 1.0 MiB at the end" in printed
+    status, own, printed = outcome(*PROFILE, *saved, "work.py", "--top", "x", cwd=tmp_path)
+    assert (status, own) == (0, "['--top', 'x'] False\n")
+    assert "They made 2 arrays of 3.0 MiB." in printed
     assert [os.path.basename(place) for place in places(printed)] == ["work.py:7", "work.py:4"]
     page = html.unescape((tmp_path / "out.html").read_text("utf-8"))
     assert "kept = np.empty(1 << 17)" in page and "partial." not in page
@@ -44,8 +47,8 @@ def test_it_prints_after_the_program_and_its_threads_and_saves_where_it_was_star
 
 def test_top_and_sort_choose_the_lines(tmp_path):
     script = write(tmp_path / "work.py", SCRIPT)
-    (place,) = places(output(*PROFILE, "--top", "1", "--sort", "End", script))
-    assert place.endswith("work.py:4")
+    (place,) = places(report("--top", "1", "--sort", "Allocated", script))
+    assert place.endswith("work.py:7")
 
 
 @pytest.mark.parametrize(
@@ -54,12 +57,44 @@ def test_top_and_sort_choose_the_lines(tmp_path):
         ("raise KeyError", 1),
         ("sys.exit(7)", 7),
         ("raise KeyboardInterrupt", 0xC000013A if os.name == "nt" else -2),
-        ("sys.stdout.close()", 0),
+        ("sys.stdout.close(); sys.stderr.close()", 0),
+        ("import os; os._exit(3)", 3),
+        # As a server ends, after it has handled the signal and shut down.
+        pytest.param(
+            "from signal import *; signal(SIGTERM, signal(SIGTERM, print)); raise_signal(SIGTERM);"
+            "print('still running')",
+            -15,
+            marks=not_on_windows,
+        ),
     ],
 )
 def test_it_reports_however_the_program_ends_and_keeps_the_status(ending, status):
     result = outcome(*PROFILE, "-c", f"import sys, numpy; numpy.empty(1000); {ending}")
-    assert (result[0], places(result[1])) == (status, ["<string>:1"])
+    assert (*result[:2], places(result[2])) == (status, "", ["<string>:1"])
+
+
+@not_on_windows
+@pytest.mark.parametrize("call", ["execvp(sys.executable, job)", "execve(sys.executable, job, {})"])
+def test_it_goes_on_in_the_python_that_the_program_replaces_itself_with(call, tmp_path):
+    write(tmp_path / "job.py", "import numpy\nnumpy.empty(2000)")
+    launcher = f"""if True:
+        import contextlib, numpy, os, sys
+        with contextlib.suppress(OSError):
+            os.execvp("no such program", ["it"])
+        numpy.empty(1000)
+        job = [sys.executable, "job.py"]
+        os.{call}
+    """
+    printed = report("-o", "out.html", "-c", launcher, cwd=tmp_path, TMPDIR=str(tmp_path))
+    assert places(printed) == ["<string>:5", "job.py:2"]
+    assert "job.py:2" in (tmp_path / "out.html").read_text("utf-8")
+    assert sorted(os.listdir(tmp_path)) == ["job.py", "out.html"]
+
+
+def test_a_program_may_take_its_own_profile():
+    program = "import ndalloc, numpy\nwith ndalloc.profile() as p: numpy.empty(1000)\nprint(p)"
+    status, own, printed = outcome(*PROFILE, "-c", program)
+    assert (status, places(own), places(printed)) == (0, ["<string>:2"], ["<string>:2"])
 
 
 # This sets the limit as the C library does, through `configure` in the preloaded library's table.
@@ -81,8 +116,8 @@ def test_a_program_that_fills_its_limit_under_malloc_gets_its_report(set_limit):
             if index == 100_000:
                 {set_limit}(ndalloc.stats().live_bytes + 2_000_000)
     """
-    status, printed, errors = outcome(*PROFILE, "--malloc", "-c", program)
-    assert (status, places(printed)) == (1, ["<string>:5"]) and "MemoryError" in errors
+    status, _, errors = outcome(*PROFILE, "--malloc", "-c", program)
+    assert (status, places(errors)) == (1, ["<string>:5"]) and "MemoryError" in errors
 
 
 @only_with_glibc
@@ -105,8 +140,8 @@ def test_a_program_may_grow_and_fork_while_its_limit_is_full():
             os.wait() if os.fork() else os._exit(0)
     """
     # Python itself may not survive in the children, and may raise MemoryError anywhere.
-    status, printed, errors = outcome(*PROFILE, "--malloc", "-c", program)
-    assert status in (0, 1) and "<string>:" in printed, errors
+    status, _, errors = outcome(*PROFILE, "--malloc", "-c", program)
+    assert status in (0, 1) and "Lines held" in errors, errors
 
 
 # glibc aborts if it cannot allocate the 32 bytes that record a thread-local's destructor.
@@ -137,7 +172,7 @@ def test_a_thread_may_make_its_first_array_while_the_limit_is_full():
                 print("survived")
         threading.Thread(target=work).start()
     """
-    assert output(*PROFILE, "--malloc", "-c", FILLING + program).startswith("survived\n")
+    assert outcome(*PROFILE, "--malloc", "-c", FILLING + program)[:2] == (0, "survived\n")
 
 
 @only_with_glibc
@@ -155,7 +190,7 @@ def test_the_limit_may_fill_just_as_the_profile_has_started_its_threads():
             ndalloc.set_limit(None)
         print("survived")
     """
-    assert output(*PROFILE, "--malloc", "-c", FILLING + program).startswith("survived\n")
+    assert outcome(*PROFILE, "--malloc", "-c", FILLING + program)[:2] == (0, "survived\n")
 
 
 @only_with_glibc
@@ -178,13 +213,13 @@ def test_a_block_that_fills_its_limit_under_malloc_ends_with_its_memory_error():
 
 def test_the_program_may_have_modules_named_like_the_standard_librarys(tmp_path):
     write(tmp_path / "statistics.py", "print('mine')")
-    assert output(*PROFILE, "-c", "import statistics", cwd=tmp_path).startswith("mine\n")
+    assert outcome(*PROFILE, "-c", "import statistics", cwd=tmp_path)[:2] == (0, "mine\n")
 
 
 @not_on_windows
 def test_a_forked_child_prints_no_second_report():
     program = "import os, numpy; numpy.empty(1000); os.fork() and os.wait()"
-    assert places(output(*PROFILE, "-c", program)) == ["<string>:1"]
+    assert places(report("-c", program)) == ["<string>:1"]
 
 
 def test_installed_code_is_shown_if_it_is_the_program_or_is_named(tmp_path):
@@ -196,7 +231,7 @@ def test_installed_code_is_shown_if_it_is_the_program_or_is_named(tmp_path):
         (["--library", "tool", "-c", "import tool"], "tool.py:2"),
         (["--all-libraries", "-m", "tool"], f"numpy{os.sep}"),
     ]:
-        printed = output(*PROFILE, *arguments, PYTHONPATH=str(site))
+        printed = report("--sort", "allocated", *arguments, PYTHONPATH=str(site))
         assert places(printed)[0].startswith(expected)
 
 
@@ -229,13 +264,13 @@ def test_the_examples_in_the_manual_run(tmp_path):
     assert programs and excerpts
     assert all(each in WALK_THROUGH.read_text() for each in excerpts)
     output(*PYTHON, write(tmp_path / "example.py", programs[0]), cwd=tmp_path)
-    status, _, report = outcome(*PYTHON, "-c", programs[1], NDALLOC_CHECK="1")
-    assert status != 0 and report.startswith("ndalloc: overrun")
-    assert re.findall(r":\d+ in <module>", report) == re.findall(r":\d+ in <module>", MANUAL)
+    status, _, errors = outcome(*PYTHON, "-c", programs[1], NDALLOC_CHECK="1")
+    assert status != 0 and errors.startswith("ndalloc: overrun")
+    assert re.findall(r":\d+ in <module>", errors) == re.findall(r":\d+ in <module>", MANUAL)
 
     (tmp_path / "benches").symlink_to(ROOT / "benches")
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    printed = output("bash", "-ec", "".join(blocks("sh")), cwd=tmp_path, PATH=path)
+    printed = output("bash", "-ec", "exec 2>&1\n" + "".join(blocks("sh")), cwd=tmp_path, PATH=path)
     before, after = re.findall(r"^(\d+) of \d+ correct", printed, re.MULTILINE)
     assert before == after
     (shown,) = (each for each in blocks("text") if WALK_THROUGH.name in each)

@@ -11,8 +11,8 @@ from functools import partial
 import ndalloc
 import numpy as np
 import pytest
-from commands import NDALLOC, PYTHON, outcome, output, write
-from profiles import about, printed_memory, with_objects
+from commands import PYTHON, outcome, output, write
+from profiles import about, printed_memory, report, with_objects
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
@@ -50,27 +50,17 @@ def recorded(tmp_path_factory):
 
 def test_the_table_has_figures_source_and_advice_and_no_control_characters(recorded):
     text = str(recorded)
-    summary, _, header, _, first, *_ = text.splitlines()
+    _, summary, _, header, _, first, *_ = text.splitlines()
     assert re.fullmatch(
-        r"30,0\d\d arrays and 68.5 MiB in .* s; 28.0 MiB held at the peak, 8.0 MiB at the end",
+        r"Lines held .* at the peak, and .* at the end. They made 30,0\d\d arrays of 68.5 MiB.",
         summary,
     )
-    assert re.split(r"\s\s+", header) == [
-        "line",
-        "arrays",
-        "allocated",
-        "at peak",
-        "at end",
-        "temporary",
-        "tiny",
-        "source",
-    ]
-    assert re.search(
-        r"\\x1b\[2J\\udcff.py:1 +\d+ +40.0 MiB +- +- +40.0 MiB .* for _ in range", first
-    )
+    titles = ["line", "at peak", "at end", "arrays", "allocated", "temporary", "tiny", "source"]
+    assert re.split(r"\s\s+", header) == titles
+    assert re.search(r"py:\d+ +20.\d MiB .*_last = ", first)
+    assert re.search(r"\\x1b\[2J\\udcff.py:1 .* \d+ +40.0 MiB +40.0 MiB .* for _ in range", text)
     assert ".py:1: its operators make 40 temporaries: " in text
     assert ".py:3: 30,000 tiny arrays" in text
-    assert re.search(r"^ *20.0 MiB +\d+% .*_last = ", text, re.M)
     assert text.replace("\n", "").isprintable()
     assert (
         str(recorded.top(1, "held_bytes"))
@@ -80,17 +70,17 @@ def test_the_table_has_figures_source_and_advice_and_no_control_characters(recor
 
 
 def test_a_line_that_leads_in_another_column_is_printed_whatever_its_bytes():
-    source = "np.empty(10_000)\n" * 30 + "leak = np.empty(200)"
+    source = "np.empty(10_000)\n" * 30 + "np.empty(2)"
     with ndalloc.profile() as p:
         exec(compile(source, "many.py", "exec"), _names := {"np": np})
-    assert "(11 of 31 lines)" in str(p) and "many.py:31" in str(p)
+    assert re.search(r"\(1\d of 3\d lines\)", str(p)) and "many.py:31" in str(p)
 
 
 def test_a_profile_of_nothing_says_so(tmp_path):
     with ndalloc.profile() as p:
         pass
     p.save(tmp_path / "empty.HTML")
-    assert str(p) == "No NumPy arrays were made."
+    assert str(p) == "No line held memory or made a NumPy array."
     assert str(p) in (tmp_path / "empty.HTML").read_text()
 
 
@@ -130,12 +120,15 @@ def test_the_cell_magic_runs_the_cell_and_shows_its_lines(tmp_path):
         cell = '%%ndalloc_profile -o "a b.html"\n\na = np.ones(1 << 22)\nlen(a)'
         assert run(cell).result == shell.user_ns["a"].size
         assert isinstance(run("%%ndalloc_profile\nb = a + a\n1 / 0").error_in_exec, ArithmeticError)
+        cell = "%%ndalloc_profile\nimport asyncio\nd = await asyncio.sleep(0, a + 1)\nd.size"
+        assert run(cell).result == shell.user_ns["d"].size
         assert not run("%%ndalloc_profile -o out.txt\nc = 1").success and "c" not in shell.user_ns
     """
     status, printed, errors = outcome(*PYTHON, "-c", session, cwd=tmp_path, IPYTHONDIR=".")
     assert status == 0 and "must end in .html" in errors, errors
     memory = printed_memory(printed)
     assert (memory["a = np.ones(1 << 22)"], memory["b = a + a"]) == about(32, 32)
+    assert memory["d = await asyncio.sleep(0, a + 1)"] == about(32)
     assert "In[2]:3" in printed and "In[2]:3" in (tmp_path / "a b.html").read_text("utf-8")
 
 
@@ -178,6 +171,9 @@ def page(browser, recorded, tmp_path):
 
 def test_the_page_draws_an_area_for_each_large_line_and_needs_nothing_else(page, browser):
     names = [each.text for each in page("figure figcaption span")]
+    assert any(re.search(r"py:\d+ _last = np.ones", name) for name in names)
+    (peak,) = (each for each in page("figure svg text") if "peak" in each.text)
+    assert float(peak.text.split()[1]) == pytest.approx(28, rel=0.25)
     assert (names[:2], names[-1]) == (["cached", "other lines"], "on no line")
     areas = page("figure svg polygon")
     assert [area.value_of_css_property("fill") for area in areas] == [
@@ -188,9 +184,7 @@ def test_the_page_draws_an_area_for_each_large_line_and_needs_nothing_else(page,
     tops = [area.rect["height"] for area in areas]
     rises = {name: top - below for name, top, below in zip(names, tops, tops[1:], strict=False)}
     # Line 1 lies below line 2, but its temporaries are gone by then. So measure from the lowest.
-    (kept,) = (
-        top - tops[-1] for name, top in zip(names, tops, strict=True) if name.endswith("dcff.py:2")
-    )
+    (kept,) = (top - tops[-1] for name, top in zip(names, tops, strict=True) if "dcff.py:2" in name)
     last = max(rise for name, rise in rises.items() if "test_profile_output" in name)
     assert last / kept == pytest.approx(20 / 8, rel=0.25) and areas[0].rect["width"] > 800
     assert not page("[src], [href]")
@@ -224,7 +218,7 @@ def test_the_page_has_a_flame_graph_for_each_process(browser, tmp_path):
     parent = (
         f"import os, sys; own = b'x' * (20 << 20); os.spawnl(0, *[sys.executable] * 2, '{child}')"
     )
-    output(NDALLOC, "profile", "-o", tmp_path / "page.html", write(tmp_path / "job.py", parent))
+    report("-o", tmp_path / "page.html", write(tmp_path / "job.py", parent))
     browser.get((tmp_path / "page.html").as_uri())
     page = partial(browser.find_elements, By.CSS_SELECTOR)
     assert frames(page, "own =") and frames(page, "theirs =")
@@ -235,8 +229,8 @@ def test_the_page_has_a_flame_graph_for_each_process(browser, tmp_path):
 
 
 def test_the_page_keeps_file_names_and_source_as_text(page, browser):
-    assert page(".arrays code")[0].text.endswith(MARKUP)
-    place = page(".arrays .place")[0]
+    (row,) = (each for each in page("td.line") if MARKUP in each.text)
+    place = row.find_element(By.CLASS_NAME, "place")
     assert place.text.endswith("<b>&amp;{{ 7 * 7 }}\"'><i>\\x1b[2J\\udcff.py:1 in " + FUNCTION)
     assert place.get_attribute("title").endswith("\"'><i>\\x1b[2J\\udcff.py")
     assert browser.title.startswith("Memory of") and not page("img, b, u, td i, td script")
@@ -246,7 +240,7 @@ def test_the_page_sorts_by_the_column_that_is_clicked(page):
     buttons = {button.text: button for button in page("th button")}
     for column, first in ("at end", "kept = "), ("tiny", "for _ in range(30_000)"):
         buttons[column].click()
-        assert page(".arrays code")[0].text.startswith(first)
+        assert page(".lines code")[0].text.startswith(first)
     assert "batch the calls" in page(".advice")[0].text
 
 

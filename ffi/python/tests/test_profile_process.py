@@ -6,6 +6,7 @@ Most run in a new process, which has no free memory that is already resident.
 import mmap
 import re
 import sys
+import tempfile
 import threading
 import time
 import tracemalloc
@@ -15,9 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 import ndalloc
 import numpy as np
 import pytest
-from commands import NDALLOC, outcome, output, write
-from profiles import about, held, line, printed_memory, with_objects
-from support import MIB, isolated, only_with_glibc
+from commands import NDALLOC, outcome, write
+from profiles import about, held, line, only_on_linux, printed_memory, report, with_objects
+from support import MIB, ROOT, isolated, only_with_glibc
 
 alone = isolated(OPENBLAS_NUM_THREADS="1")
 
@@ -66,12 +67,13 @@ EVERY_KIND = """\
 def test_the_command_explains_every_kind_of_memory(options, tmp_path):
     if options and sys.platform != "linux":
         pytest.skip("only on Linux is malloc replaced")
-    printed = output(NDALLOC, "profile", *options, write(tmp_path / "job.py", EVERY_KIND))
+    printed = report(*options, write(tmp_path / "job.py", EVERY_KIND))
     memory = {source.split()[0]: amount for source, amount in printed_memory(printed).items()}
     assert (memory["array"], memory["text"]) == pytest.approx((80, 40), abs=3)
     assert (memory["native"], memory["small"]) == about(50, 31)
     assert memory.get("gone", 0) + memory.get("later", 0) < 3
-    assert int(re.search(r"lines held (\d+)% of that", printed)[1]) >= 90
+    growth, explained = re.search(r"grew by (\S+) MiB.*\nLines held (\S+) MiB", printed).groups()
+    assert float(explained) >= 0.9 * float(growth)
 
 
 @with_objects
@@ -86,9 +88,32 @@ def test_only_memory_whose_requests_are_not_seen_is_an_estimate():
     assert held(p, "_text =") == about(30, 0)
     assert held(p, "_list =") == about(32, 0)
     assert held(p, "[::4096]") == about(50, 50)
+    assert re.search(r"~\S+ MiB .*\[::4096\]", str(p)) and "~ marks an estimate" in str(p)
     assert [each.source[:6] for each in p.top(None, "peak_bytes") if each.peak_bytes > 9] == [
         "_array"
     ]
+
+
+@alone
+def test_with_no_arguments_the_line_that_holds_the_most_comes_first():
+    with ndalloc.profile() as p:
+        for _ in range(100):
+            np.ones(MIB, "u1")
+        _big = foreign(30)
+    assert "[::4096]" in p.top(1)[0].source and "[::4096]" in str(p).splitlines()[5]
+    assert p.peak_bytes / MIB == about(30)
+
+
+@only_on_linux
+@alone
+def test_a_mapped_file_does_not_hide_the_peak():
+    with tempfile.TemporaryFile(dir=ROOT / "target") as file, ndalloc.profile() as p:
+        file.truncate(80 * MIB)
+        np.ones(40 * MIB, "u1")
+        mapped = np.memmap(file, "u1", "r")
+        assert mapped.max() == 0
+        time.sleep(0.05)
+    assert (held(p, "np.ones")[0], p.peak_bytes / MIB) == about(40, 40)
 
 
 @alone
@@ -152,18 +177,17 @@ def test_foreign_memory_that_is_freed_comes_off_the_line_that_held_that_much():
     assert (callers[first], callers[second], callers[third]) == about(0, 25, 60)
 
 
-@with_objects
 @alone
 def test_growth_goes_to_the_thread_that_works_and_not_to_those_that_wait():
     def work():
-        return [bytes(400) for _ in range(140_000)], time.sleep(0.05)
+        return foreign(60)
 
     done = threading.Event()
     with ndalloc.profile() as p, ThreadPoolExecutor(2) as pool:
         pool.submit(lambda: done.wait())
         _kept = pool.submit(work).result()
         done.set()
-    assert held(p, "bytes(400)") == about(61, 61)
+    assert held(p, "[::4096]") == about(60, 60)
 
 
 @alone

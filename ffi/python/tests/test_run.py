@@ -94,7 +94,7 @@ def test_python_and_its_commands_can_be_named_with_no_environment_activated(tmp_
     assert "True" in output(*RUN, "pytest", "-qs", "-p", "no:cacheprovider", **options)
     for python in "python", "python.exe" if os.name == "nt" else "python3", *PYTHON:
         assert output(*RUN, python, "-O", "-c", f"assert 0; {OWNED}", **options) == "True"
-    assert "<string>:1" in output(NDALLOC, "profile", "python", "-c", ONE_ARRAY, **options)
+    assert "<string>:1" in outcome(NDALLOC, "profile", "python", "-c", ONE_ARRAY, **options)[2]
 
 
 def test_ipython_runs(tmp_path):

@@ -1,34 +1,37 @@
 //! Finds the line of the user's code that a thread is running, and the calls around it.
 //!
-//! Each thread caches its answers by the address of the code object, so the usual call reads no
-//! strings. The shared table holds a reference to each such object, so that its address is not
-//! reused. Before the table drops any, it starts a new *generation*, which clears the threads'
-//! caches.
-//!
+//! The table knows each code object by its address, so the usual call reads no Python object.
 //! Whoever locks the table runs no Python code and does not detach until it unlocks it.
 
+mod code;
 mod frame;
+mod ids;
+mod interpreter;
 mod libraries;
 mod stack;
 
 use std::cell::Cell;
-use std::ffi::{OsString, c_int};
-use std::iter::successors;
+use std::ffi::c_int;
 use std::mem::take;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use indexmap::IndexSet;
 use pyo3::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use serde::{Deserialize, Serialize};
 
-use frame::{Code, Interpreter};
-pub(crate) use frame::{Frame, exported, if_attached};
+use crate::lock::lock;
+use code::Code;
+use frame::Frame;
+pub(crate) use frame::Frames;
+pub(crate) use ids::StackId;
+pub use ids::{Line, LineId};
+pub(crate) use interpreter::{
+    attached, attached_in_allocator, exported, main_interpreter, undisturbed,
+};
 use libraries::Author;
 pub use libraries::Libraries;
-use stack::Step;
 pub(crate) use stack::{Activity, Stack};
+use stack::{MOST_FRAMES, Step};
 
 /// These bound our memory under a program that compiles code without end, or recurses at random.
 /// The user's lines and the libraries' are counted apart.
@@ -37,79 +40,31 @@ const MOST_CODES: usize = 4_096;
 /// Any further stack is cut to its one line.
 const MOST_STACKS: usize = 20_000;
 
-/// A line of Python.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Line {
-    /// The path, or a name such as `<string>`.
-    pub file: OsString,
-    /// Counted from 1.
-    pub number: u32,
-    /// The function that it is in.
-    pub function: OsString,
-    pub(crate) is_users: bool,
-}
-
-/// Small numbers, counted up from zero.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct LineId(u32);
-
-impl LineId {
-    /// The thread runs no Python code, or does not hold the GIL.
-    pub const NATIVE: Self = Self(0);
-    /// Any line past `MOST_LINES`.
-    pub const OTHER: Self = Self(1);
-    /// An import that no line of the user's asked for, as when a worker starts.
-    pub const IMPORTS: Self = Self(2);
-    const FIRST: u32 = 3;
-}
-
-/// Small numbers, counted up from zero.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct StackId(pub u32);
-
-impl StackId {
-    const NATIVE: Self = Self(0);
-    const FIRST: u32 = 1;
-}
-
 #[derive(Clone, Copy)]
 pub(crate) struct Site {
     pub line: LineId,
     pub stack: StackId,
-    pub doing: Activity,
+    pub activity: Activity,
 }
 
 impl Site {
     pub const NATIVE: Self = Self {
         line: LineId::NATIVE,
         stack: StackId::NATIVE,
-        doing: Activity::Nothing,
+        activity: Activity::Nothing,
     };
 }
 
-/// One thread's cached answers, and its scratch space.
-#[derive(Default)]
-struct Memo {
-    generation: u64,
-    known: FxHashMap<(usize, c_int), Step>,
-    steps: Vec<Step>,
-    stack: Stack,
-}
-
-/// Who owns a table of lines. Both can be on at once, so each has its own memo.
+/// How much of a stack to keep.
 #[derive(Clone, Copy)]
-pub enum Tool {
-    /// A profile.
-    Profile,
-    /// Checked mode.
-    CheckedMode,
+pub(crate) enum Detail {
+    Whole,
+    /// Not the libraries' frames inside the line. Small objects come from too many of those.
+    Callers,
 }
 
 thread_local! {
-    /// One for each [`Tool`]. They are boxed, as the library's thread-local storage must stay small.
-    static MEMOS: [Cell<Option<Box<Memo>>>; 2] = const { [const { Cell::new(None) }; 2] };
-    static HAS_USED_MEMOS: Cell<bool> = const { Cell::new(false) };
-    /// Reading frames allocates Python objects, which a profile may ask about in turn.
+    /// Reading a code object allocates, and a profile may ask about that in turn.
     static IS_READING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -119,7 +74,13 @@ struct Table {
     /// How many of `lines` are libraries', and how many the user's.
     counts: [usize; 2],
     stacks: IndexSet<Stack, FxBuildHasher>,
-    codes: FxHashMap<usize, Py<PyAny>>,
+    /// By address.
+    codes: FxHashMap<usize, Code>,
+    /// By the code's address and the position. None for a frame that is to be skipped.
+    known: FxHashMap<(usize, c_int), Option<Step>>,
+    /// Scratch space.
+    steps: Vec<Step>,
+    stack: Stack,
 }
 
 impl Table {
@@ -130,7 +91,62 @@ impl Table {
             counts: [0; 2],
             stacks: IndexSet::with_hasher(FxBuildHasher),
             codes: FxHashMap::with_hasher(FxBuildHasher),
+            known: FxHashMap::with_hasher(FxBuildHasher),
+            steps: Vec::new(),
+            stack: Stack {
+                frames: Vec::new(),
+                charged: 0,
+            },
         }
+    }
+
+    /// The error is a frame whose code must be read first.
+    fn search(&mut self, frames: Frames, detail: Detail) -> Result<Option<Site>, Frame> {
+        self.steps.clear();
+        for frame in frames {
+            let key = (frame.code.addr().get(), frame.position);
+            let step = match self.known.get(&key) {
+                Some(&step) => step,
+                None if self.codes.contains_key(&key.0) => self.learn(key),
+                None => return Err(frame),
+            };
+            self.steps.extend(step);
+        }
+        if self.steps.is_empty() {
+            return Ok(None);
+        }
+        let most_inside = match detail {
+            Detail::Whole => MOST_FRAMES,
+            Detail::Callers => 0,
+        };
+        let activity = self.stack.read(&self.steps, most_inside);
+        Ok(Some(Site {
+            line: self.stack.line(),
+            stack: self.stack_id(),
+            activity,
+        }))
+    }
+
+    #[cold]
+    fn learn(&mut self, key @ (address, position): (usize, c_int)) -> Option<Step> {
+        let code = &self.codes[&address];
+        let (author, is_operator) = (
+            self.libraries.author(&code.file),
+            code.is_operator(position),
+        );
+        let line = code.number(position).map(|number| Line {
+            file: code.file.clone(),
+            number,
+            function: code.function.clone(),
+            is_users: matches!(author, Author::User | Author::Caller),
+        });
+        let step = line.map(|line| Step {
+            line: self.line_id(line),
+            author,
+            is_operator,
+        });
+        self.known.insert(key, step);
+        step
     }
 
     fn line_id(&mut self, line: Line) -> LineId {
@@ -146,7 +162,8 @@ impl Table {
         LineId(LineId::FIRST + index as u32)
     }
 
-    fn stack_id(&mut self, stack: &Stack) -> StackId {
+    fn stack_id(&mut self) -> StackId {
+        let stack = &self.stack;
         let index = self.stacks.get_index_of(stack).unwrap_or_else(|| {
             let kept = match self.stacks.len() < MOST_STACKS {
                 true => stack.clone(),
@@ -158,38 +175,27 @@ impl Table {
     }
 }
 
-/// No two tables share a generation, as a thread's memo outlives the table that filled it.
-static GENERATIONS: AtomicU64 = AtomicU64::new(1);
-
 /// The lines and stacks that have been seen.
-pub struct Lines {
-    table: Mutex<Table>,
-    /// Changed under the lock. `Relaxed` is enough: a thread can meet a reused address only through
-    /// Python's allocator, which orders the free, and so this change, before the reuse.
-    generation: AtomicU64,
-    tool: Tool,
-}
+pub struct Lines(Mutex<Table>);
 
 impl Lines {
-    /// An empty table.
-    pub const fn new(tool: Tool) -> Self {
-        Self {
-            table: Mutex::new(Table::new(Libraries::NONE)),
-            generation: AtomicU64::new(0),
-            tool,
-        }
+    /// A table that knows no line yet.
+    pub const fn empty() -> Self {
+        Self(Mutex::new(Table::new(Libraries::NONE)))
     }
 
-    /// Forgets all lines, and skips these libraries' frames from now on.
-    pub fn reset(&self, py: Python<'_>, libraries: Libraries) -> PyResult<()> {
-        Interpreter::find(py)?;
-        let mut table = self.table();
-        *table = Table {
-            codes: take(&mut table.codes),
-            ..Table::new(libraries)
-        };
-        self.release_codes(py, table);
+    /// Makes ready to find lines, skipping these libraries' frames. Python code must be calling.
+    pub fn start(&self, py: Python<'_>, libraries: Libraries) -> PyResult<()> {
+        interpreter::prepare(py)?;
+        code::prepare(py)?;
+        frame::prepare(py)?;
+        self.table().libraries = libraries;
         Ok(())
+    }
+
+    pub(crate) fn clear(&self, py: Python<'_>) {
+        let codes = std::mem::replace(&mut *self.table(), Table::new(Libraries::NONE)).codes;
+        release(py, codes);
     }
 
     /// None for the constants of [`LineId`].
@@ -204,98 +210,73 @@ impl Lines {
         known.unwrap_or_else(|| Stack::of_one(LineId::NATIVE))
     }
 
-    /// The line that the calling thread is running.
+    /// The line that the calling thread is running, if it is attached.
     pub fn current(&self) -> LineId {
-        self.site().line
+        self.attached_site().line
     }
 
-    /// Where the calling thread is. This may run callbacks, as dropping any object may.
-    pub(crate) fn site(&self) -> Site {
-        let find = |py: Python<'_>| {
+    /// Where the calling thread is, if it is attached. This may run callbacks, as dropping any
+    /// object may.
+    pub(crate) fn attached_site(&self) -> Site {
+        let find = |py| {
             self.tidy(py);
-            self.site_of(Frame::innermost(py)?)
+            self.site(Detail::Whole)
         };
-        if_attached(find).unwrap_or(Site::NATIVE)
+        attached().and_then(find).unwrap_or(Site::NATIVE)
     }
 
-    /// The site of the thread whose innermost frame is `innermost`. It runs no Python code.
-    pub(crate) fn site_of(&self, innermost: Frame<'_>) -> Option<Site> {
-        if IS_READING.replace(true) {
-            return None;
-        }
-        if !HAS_USED_MEMOS.replace(true) {
-            let _past = ndalloc::entry::PastLimits::begin();
-            _ = MEMOS.try_with(|_| ());
-        }
-        let site = MEMOS.try_with(|memos| {
-            let slot = &memos[self.tool as usize];
-            let mut memo = slot.take().unwrap_or_default();
-            let site = self.search(&mut memo, innermost);
-            slot.set(Some(memo));
-            site
-        });
-        IS_READING.set(false);
-        site.ok()
+    /// Where the calling thread is. It runs no Python code. Without the GIL, it has an answer only
+    /// if it has seen the thread's functions before.
+    pub(crate) fn site(&self, detail: Detail) -> Option<Site> {
+        // SAFETY: the frames are dropped before this function returns.
+        self.site_of(unsafe { Frames::of_this_thread() }?, detail)
     }
 
-    /// Lets go of the code objects if they are too many. That may run callbacks.
-    pub fn tidy(&self, py: Python<'_>) {
-        let table = self.table();
-        if table.codes.len() >= MOST_CODES {
-            self.release_codes(py, table);
-        }
-    }
-
-    fn search(&self, memo: &mut Memo, innermost: Frame<'_>) -> Site {
-        // These frames keep their code objects alive, so the generation need only be checked once.
-        let generation = self.generation.load(Relaxed);
-        if memo.generation != generation {
-            memo.generation = generation;
-            memo.known.clear();
-        }
-        memo.steps.clear();
-        for frame in successors(Some(innermost), Frame::caller) {
-            let code = frame.code();
-            let step = memo.known.entry((code.address(), frame.position()));
-            (memo.steps).push(*step.or_insert_with(|| self.learn(&frame, code)));
-        }
-        let doing = memo.stack.read(&memo.steps);
-        Site {
-            line: memo.stack.line(),
-            stack: self.table().stack_id(&memo.stack),
-            doing,
+    pub(crate) fn site_of(&self, frames: Frames, detail: Detail) -> Option<Site> {
+        loop {
+            let found = self.table().search(frames.clone(), detail);
+            match found {
+                Ok(site) => return site,
+                Err(frame) => self.read_code(&frame)?,
+            }
         }
     }
 
     #[cold]
-    fn learn(&self, frame: &Frame<'_>, code: Code<'_>) -> Step {
-        let (file, function, number) = (frame.file(), code.function(), frame.line_number());
-        let author = self.table().libraries.author(&file);
-        let is_users = matches!(author, Author::User | Author::Caller);
-        let is_operator = is_users && frame.is_at_operator();
+    fn read_code(&self, frame: &Frame) -> Option<()> {
+        let py = attached().filter(|_| !IS_READING.replace(true))?;
+        let code = undisturbed(py, || Code::read(py, frame).ok());
+        IS_READING.set(false);
+        // With no GIL, another thread may have read it too. The frame keeps the object alive.
+        let twin = self.table().codes.insert(frame.code.addr().get(), code?);
+        twin.into_iter().for_each(|twin| twin.object.drop_ref(py));
+        Some(())
+    }
+
+    pub(crate) fn needs_tidying(&self) -> bool {
+        self.table().codes.len() >= MOST_CODES
+    }
+
+    /// Lets go of the code objects if they are too many. That may run callbacks.
+    pub(crate) fn tidy(&self, py: Python<'_>) {
         let mut table = self.table();
-        (table.codes.entry(code.address())).or_insert_with(|| code.0.clone().unbind());
-        let line = Line {
-            file,
-            number,
-            function,
-            is_users,
-        };
-        Step {
-            line: table.line_id(line),
-            author,
-            is_operator,
+        if table.codes.len() >= MOST_CODES {
+            table.known.clear();
+            let codes = take(&mut table.codes);
+            drop(table);
+            release(py, codes);
         }
     }
 
-    fn release_codes(&self, py: Python<'_>, mut table: MutexGuard<'_, Table>) {
-        (self.generation).store(GENERATIONS.fetch_add(1, Relaxed), Relaxed);
-        let codes = take(&mut table.codes);
-        drop(table);
-        codes.into_values().for_each(|code| code.drop_ref(py));
-    }
-
     fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
+}
+
+fn release(py: Python<'_>, codes: FxHashMap<usize, Code>) {
+    undisturbed(py, || {
+        codes
+            .into_values()
+            .for_each(|code| code.object.drop_ref(py))
+    });
 }

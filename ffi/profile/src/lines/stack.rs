@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::LineId;
+use super::ids::LineId;
 use super::libraries::Author;
 
 /// The most frames that a stack keeps inside its line, and the most outside it.
-const MOST_FRAMES: usize = 48;
+pub(super) const MOST_FRAMES: usize = 48;
 
 /// What is known of one position in one code object.
 #[derive(Clone, Copy)]
@@ -57,8 +57,8 @@ impl Stack {
     ///
     /// It charges the user's innermost line, or else the innermost of all. It leaves out what is
     /// outside the user's outermost line, such as a test runner, and what libraries do as they are
-    /// imported.
-    pub(super) fn read(&mut self, steps: &[Step]) -> Activity {
+    /// imported. It keeps `most_inside` of the frames that the line has called.
+    pub(super) fn read(&mut self, steps: &[Step], most_inside: usize) -> Activity {
         let is_users = |&index: &usize| match steps[index].author {
             Author::Caller => steps
                 .get(index + 1)
@@ -76,7 +76,7 @@ impl Stack {
         let after_imports = steps[..charged].iter().rposition(is_import);
         let start = after_imports.map_or(0, |index| index + 1);
 
-        let inner = &steps[start.max(charged.saturating_sub(MOST_FRAMES))..=charged];
+        let inner = &steps[start.max(charged.saturating_sub(most_inside))..=charged];
         let outer = steps[charged + 1..=end].iter();
         let outer = outer.filter(|step| !is_import(step)).take(MOST_FRAMES);
         self.charged = inner.len() - 1;

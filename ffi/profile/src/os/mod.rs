@@ -1,9 +1,9 @@
 //! What a profile needs of the system, beyond what the allocator asks of it.
 
-mod page_table;
+mod memory;
 mod quiet;
 
-pub(crate) use page_table::PageTable;
+pub(crate) use memory::{Mapping, Resident, is_alive, mappings, page_faults};
 pub(crate) use quiet::QuietThread;
 
 cfg_if::cfg_if! {
@@ -11,6 +11,7 @@ cfg_if::cfg_if! {
         mod windows;
         pub use windows::*;
     } else {
+        pub(crate) mod sigterm;
         mod unix;
         pub use unix::*;
     }

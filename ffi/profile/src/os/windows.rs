@@ -1,6 +1,7 @@
 //! Windows.
 
 use std::ffi::{CStr, c_void};
+use std::fs::File;
 use std::ptr::{self, NonNull};
 
 use windows_sys::Win32::System::LibraryLoader::{
@@ -30,3 +31,21 @@ pub fn python_symbol(name: &CStr) -> Option<NonNull<c_void>> {
 
 /// There is no fork.
 pub(crate) fn in_forked_child(_handler: extern "C" fn()) {}
+
+/// Only Linux keeps a ledger of shared memory, so there is nothing to lock against.
+pub(crate) fn while_locked<T>(file: &mut File, action: impl FnOnce(&mut File) -> T) -> Option<T> {
+    Some(action(file))
+}
+
+/// Windows ends a process with no signal.
+pub(crate) mod sigterm {
+    pub fn catch() {}
+
+    pub fn release() {}
+
+    pub fn has_come() -> bool {
+        false
+    }
+
+    pub fn die_saying(_: String) {}
+}

@@ -145,7 +145,7 @@ impl Arrays {
         let figures = self.hold(site, 0, size);
         figures.arrays += 1;
         figures.tiny_arrays += u64::from(size < TINY);
-        figures.own_tiny_arrays += u64::from(size < TINY && site.doing >= Activity::Call);
+        figures.own_tiny_arrays += u64::from(size < TINY && site.activity >= Activity::Call);
         self.put_back(address, entry);
     }
 
@@ -157,7 +157,7 @@ impl Arrays {
         let figures = self.hold(entry.site, entry.size, 0);
         if entry.birth.is_some_and(|birth| birth.is_recent(entry.size)) {
             figures.temporary_bytes += size;
-            if entry.site.doing == Activity::Operator {
+            if entry.site.activity == Activity::Operator {
                 figures.operator_arrays += 1;
                 figures.operator_bytes += size;
                 figures.operator_peak_bytes += if was_in_peak { size } else { 0 };

@@ -1,13 +1,14 @@
 //! Estimates which lines hold the resident memory that is not in any recorded block.
 //!
-//! That *rest* is the resident part of ndalloc's cache, plus *other* memory. A rise in other memory
-//! is charged to the line that is running. A fall does not say whose memory was freed. We take it
+//! That *rest* is the resident part of ndalloc's cache, the *footprint* of small blocks, and *other*
+//! memory. The footprint stays when small blocks are freed, until the process shrinks, because
+//! their allocator keeps the pages for the next ones. A rise in other memory is charged to the line that is running. A fall does not say whose memory was freed. We take it
 //! from a stack or a line that holds about that much, or failing that from the newest charges, as
 //! if they were temporaries.
 
 use rustc_hash::FxHashMap;
 
-use super::sample::Owner;
+use super::measurement::Owner;
 use crate::lines::{Activity, LineId, Site, StackId};
 
 /// Smaller changes wait until they add up to this. The system's own count is no more exact.
@@ -29,41 +30,65 @@ struct Charge {
 pub(crate) struct Estimate {
     /// One for each stack, with the one that grew last at the end.
     charges: Vec<Charge>,
-    /// The newest charge, which gets its line at the next look.
+    /// The newest charge, which gets its line at the next inspection.
     unplaced: i64,
-    /// The other memory: `settled` as far as it has been charged, and `latest` as the last sample
+    /// The other memory: `settled` as far as it has been charged, and `latest` as the last measurement
     /// found it.
     settled: i64,
     latest: i64,
     /// When the other memory last fell.
     fell: f64,
-    /// The cache, touched or not, at the last sample.
+    /// The cache, touched or not, at the last measurement.
     cache: i64,
     resident_cache: i64,
+    footprint: i64,
+}
+
+/// What one measurement tells the estimate.
+pub(crate) struct Input {
+    pub seconds: f64,
+    pub rest: i64,
+    /// ndalloc's cache, touched or not.
+    pub cache: i64,
+    /// What small blocks take now, and the most that they have taken since the last input.
+    pub small: i64,
+    pub most_small: i64,
+    /// Whether `rest` may be too low, because copied pages have not been counted yet.
+    pub is_stale: bool,
 }
 
 impl Estimate {
-    /// Assumes that all of the cache is resident at the start.
-    pub fn new(rest: i64, cache: i64) -> Self {
+    pub fn new(rest: i64, cache: i64, resident_cache: i64) -> Self {
         Self {
-            settled: rest - cache,
-            latest: rest - cache,
+            settled: rest - resident_cache,
+            latest: rest - resident_cache,
             cache,
-            resident_cache: cache,
+            resident_cache,
             ..Self::default()
         }
     }
 
-    /// Takes in a sample, and gives the resident part of the cache. A fall is charged once it has
+    /// Gives the resident memory that is free for reuse. A fall is charged once it has
     /// ended, so that its whole size is known, or earlier by [`settle`](Self::settle).
-    pub fn sample(&mut self, seconds: f64, rest: i64, cache: i64) -> i64 {
+    pub fn update(&mut self, input: &Input) -> i64 {
+        let &Input { seconds, cache, .. } = input;
+        self.footprint = self.footprint.max(input.most_small);
+        let rest = input.rest - self.footprint;
         // Blocks that were never touched enter and leave the cache without changing the rest.
         let change = rest - self.settled - self.resident_cache;
         let cache_change = cache - std::mem::replace(&mut self.cache, cache);
         self.resident_cache += change.clamp(cache_change.min(0), cache_change.max(0));
         self.resident_cache = self.resident_cache.clamp(0, cache);
 
-        let before = std::mem::replace(&mut self.latest, rest - self.resident_cache);
+        let mut other = rest - self.resident_cache;
+        let returned = (self.settled - other).clamp(0, self.footprint - input.small);
+        self.footprint -= returned;
+        other += returned;
+        if input.is_stale {
+            other = other.max(self.settled);
+        }
+
+        let before = std::mem::replace(&mut self.latest, other);
         if self.latest <= before - STEP {
             self.fell = seconds;
         } else if self.latest >= before + STEP || seconds - self.fell > FALL_SECONDS {
@@ -74,7 +99,7 @@ impl Estimate {
             }
             self.settle();
         }
-        self.resident_cache
+        self.resident_cache + self.footprint - input.small
     }
 
     pub fn settle(&mut self) {
@@ -87,12 +112,12 @@ impl Estimate {
 
     /// Takes a fall in other memory off the charges. Any excess was allocated before the profile
     /// began.
-    fn fall_to(&mut self, level: i64) {
-        let mut fall = self.settled - level;
+    fn fall_to(&mut self, usage: i64) {
+        let mut fall = self.settled - usage;
         if fall < STEP {
             return;
         }
-        self.settled = level;
+        self.settled = usage;
         let mut lines = FxHashMap::<LineId, i64>::default();
         for charge in &self.charges {
             *lines.entry(charge.line).or_default() += charge.bytes;
@@ -130,7 +155,14 @@ impl Estimate {
         self.unplaced > 0
     }
 
-    pub fn place(&mut self, Site { line, stack, doing }: Site) {
+    pub fn place(
+        &mut self,
+        Site {
+            line,
+            stack,
+            activity,
+        }: Site,
+    ) {
         if self.has_unplaced() {
             let earlier = self.charges.iter().position(|each| each.stack == stack);
             let earlier = earlier.map_or(0, |index| self.charges.remove(index).bytes);
@@ -139,7 +171,7 @@ impl Estimate {
                 line,
                 stack,
                 bytes,
-                is_import: doing == Activity::Import,
+                is_import: activity == Activity::Import,
             });
         }
     }

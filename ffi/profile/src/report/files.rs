@@ -1,8 +1,9 @@
 //! Saving a report.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Report;
 
@@ -23,13 +24,13 @@ impl Format {
 impl Report {
     /// Replaces the file in one step, so that it is whole whenever the process is killed.
     pub fn replace(&self, path: &Path) -> io::Result<()> {
-        replace(path, &self.contents(path)?)
+        replace(&with_pid(path), &self.contents(path)?)
     }
 
     /// Like [`Report::replace`], but if the file cannot be replaced, writes into it. That covers a
     /// pipe, a file mounted into a container, and a file in a folder that we cannot write.
     pub fn save(&self, path: &Path) -> io::Result<()> {
-        let bytes = self.contents(path)?;
+        let (bytes, path) = (self.contents(path)?, &with_pid(path));
         replace(path, &bytes).or_else(|error| match error.kind() {
             // The last report that fitted is better than a part of this one.
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Err(error),
@@ -43,6 +44,13 @@ impl Report {
             Format::Pprof => self.pprof(),
         })
     }
+}
+
+/// Puts the process's id in place of `{pid}` in the file's name.
+fn with_pid(path: &Path) -> PathBuf {
+    let name = path.file_name().and_then(OsStr::to_str);
+    let named = name.map(|name| name.replace("{pid}", &std::process::id().to_string()));
+    named.map_or(path.into(), |name| path.with_file_name(name))
 }
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {

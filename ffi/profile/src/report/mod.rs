@@ -19,21 +19,12 @@ use pyo3::{FromPyObject, IntoPyObject};
 use rustc_hash::FxHashMap;
 
 use crate::lines::{Line, StackId};
-use crate::recorder::Figures;
-use crate::recorder::Share;
-use crate::snapshot::Snapshot;
+use crate::recorder::{Figures, Measurement, Share};
+use crate::snapshot::{Snapshot, Snapshots};
 use combined::Combined;
 pub(crate) use files::Format;
 pub(crate) use sources::{Source, SourceFiles};
-pub(crate) use table::{Order, Table};
-
-/// The process that began the profile, and then its children.
-#[derive(Default)]
-pub(crate) struct Snapshots {
-    pub processes: Vec<Arc<Snapshot>>,
-    /// How many children there was no room for.
-    pub left_out: usize,
-}
+pub(crate) use table::{Column, Order, Table};
 
 /// One line. The names are those of the Python class `Line`.
 #[derive(Clone, Default, FromPyObject, IntoPyObject)]
@@ -50,11 +41,14 @@ pub(crate) struct Row {
     tiny_arrays: u64,
     process_bytes: u64,
     estimated_bytes: u64,
+    live_bytes: u64,
+    leaked_bytes: u64,
     advice: String,
     /// A short name, such as `model/fit.py:12`.
     _place: String,
-    /// `process_bytes` as a part of the growth.
-    _percent: f64,
+    /// The parts of `live_bytes` and `leaked_bytes` that are estimates.
+    _estimated_live: u64,
+    _estimated_leaked: u64,
     /// How `process_bytes` divides among its callers, if it has several.
     _callers: Vec<(u64, String)>,
 }
@@ -65,10 +59,24 @@ struct Trace {
     frames: Vec<usize>,
     charged: usize,
     figures: Figures,
-    /// At the peak of all processes together, at its own process's, and at the last sample.
-    combined: Share,
-    alone: Share,
-    last: Share,
+    held: Held,
+}
+
+/// What a stack or a line held at different times.
+#[derive(Clone, Copy, Default)]
+struct Held {
+    /// At the peak of all processes together, and at that of its own.
+    peak: Share,
+    own_peak: Share,
+    /// At the mark and at the end, if its process was there.
+    mark: Share,
+    end: Share,
+}
+
+impl Held {
+    fn leaked(&self) -> Share {
+        self.end.since(self.mark)
+    }
 }
 
 impl Trace {
@@ -107,7 +115,12 @@ fn row_of(line: &Line, lines: &mut Lines) -> usize {
 }
 
 impl Process {
-    fn new(snapshot: &Arc<Snapshot>, lines: &mut Lines) -> Self {
+    fn new(
+        snapshot: &Arc<Snapshot>,
+        combined: &Combined,
+        mark_time: Option<f64>,
+        lines: &mut Lines,
+    ) -> Self {
         let row = |(&id, line): (_, &Line)| (id, row_of(line, lines));
         let rows: FxHashMap<_, _> = snapshot.lines.iter().map(row).collect();
         let traces = snapshot.stacks.iter().map(|(&id, stack)| {
@@ -115,9 +128,7 @@ impl Process {
                 frames: stack.frames.iter().map(|line| rows[line]).collect(),
                 charged: stack.charged,
                 figures: Figures::default(),
-                combined: Share::default(),
-                alone: Share::default(),
-                last: Share::default(),
+                held: Held::default(),
             };
             (id, trace)
         });
@@ -125,46 +136,50 @@ impl Process {
         for (id, figures) in &snapshot.arrays {
             traces[id].figures = *figures;
         }
-        for (id, share) in snapshot.shares(&snapshot.peak) {
-            traces[&id].alone += share;
-        }
-        for (id, share) in snapshot.shares(&snapshot.last) {
-            traces[&id].last += share;
+        let mut add = |measurement: Option<&Measurement>, time: fn(&mut Held) -> &mut Share| {
+            for (id, share) in measurement.into_iter().flat_map(|it| snapshot.shares(it)) {
+                *time(&mut traces[&id].held) += share;
+            }
+        };
+        let is_there = combined.ends(snapshot).is_infinite();
+        let at_mark = || combined.measurement(snapshot, mark_time?);
+        add(combined.at_peak(snapshot), |held| &mut held.peak);
+        add(Some(&snapshot.peak), |held| &mut held.own_peak);
+        if is_there {
+            add(snapshot.mark.as_ref().or_else(at_mark), |held| {
+                &mut held.mark
+            });
+            add(Some(&snapshot.last), |held| &mut held.end);
         }
         let snapshot = snapshot.clone();
         Self { snapshot, traces }
     }
 
     fn growth(&self) -> u64 {
-        self.snapshot.growth(self.snapshot.peak.level)
+        self.snapshot.growth(self.snapshot.peak.usage)
     }
 }
 
 impl Report {
-    pub fn new(family: &Snapshots, source: &mut dyn FnMut(&Line) -> Source) -> Self {
+    pub fn new(snapshots: &Snapshots, source: &mut dyn FnMut(&Line) -> Source) -> Self {
         let mut lines = Lines::new();
         // Leave out children that used little memory, such as a short command that the program ran.
         let matters = |(index, each): &(usize, &Arc<Snapshot>)| {
-            *index == 0 || !each.arrays.is_empty() || each.growth(each.peak.level) >= words::MIB
+            *index == 0 || !each.arrays.is_empty() || each.growth(each.peak.usage) >= words::MIB
         };
-        let snapshots = family.processes.iter().enumerate().filter(matters);
-        let mut processes =
-            Vec::from_iter(snapshots.map(|(_, each)| Process::new(each, &mut lines)));
-        let combined = Combined::new(&processes);
-        for Process { snapshot, traces } in &mut processes {
-            let moment = combined.moment_at_peak(snapshot);
-            for (id, share) in moment
-                .into_iter()
-                .flat_map(|moment| snapshot.shares(moment))
-            {
-                traces[&id].combined += share;
-            }
-        }
+        let all = snapshots.processes.iter().enumerate().filter(matters);
+        let all = Vec::from_iter(all.map(|(_, each)| each));
+        let combined = Combined::new(&Vec::from_iter(all.iter().map(|each| &***each)));
+        let mark_time = all
+            .first()
+            .and_then(|parent| Some(parent.mark.as_ref()?.usage.seconds));
+        let process = |each| Process::new(each, &combined, mark_time, &mut lines);
+        let processes = all.into_iter().map(process).collect();
         let mut report = Self {
             lines: lines.into_values().collect(),
             rows: Vec::new(),
             processes,
-            left_out: family.left_out,
+            left_out: snapshots.left_out,
             combined,
         };
         report.rows = report.make_rows(source);
@@ -179,12 +194,14 @@ impl Report {
     }
 
     fn make_rows(&self, source: &mut dyn FnMut(&Line) -> Source) -> Vec<Row> {
-        let mut sums = vec![None::<(Figures, Share)>; self.lines.len()];
+        let mut sums = vec![None::<(Figures, Held)>; self.lines.len()];
         let mut total = Figures::default();
         for trace in self.traces() {
-            let (figures, share) = sums[trace.row()].get_or_insert_default();
+            let (figures, held) = sums[trace.row()].get_or_insert_default();
             *figures += trace.figures;
-            *share += trace.combined;
+            held.peak += trace.held.peak;
+            held.mark += trace.held.mark;
+            held.end += trace.held.end;
             total += trace.figures;
         }
         let run = advice::Run {
@@ -192,11 +209,10 @@ impl Report {
             allocated_bytes: total.allocated_bytes,
             peak_bytes: self.growth().max(total.peak_bytes),
         };
-        let (growth, folder) = (self.growth().max(1), std::env::current_dir().ok());
-        let row = |(line, sum): (&Line, Option<_>)| {
+        let folder = std::env::current_dir().ok();
+        let row = |(line, sum): (&Line, Option<(Figures, Held)>)| {
             let source = (line.is_users || sum.is_some()).then(|| source(line));
-            let (source, (figures, share)) = (source.unwrap_or_default(), sum.unwrap_or_default());
-            let (figures, share): (Figures, Share) = (figures, share);
+            let (source, (figures, held)) = (source.unwrap_or_default(), sum.unwrap_or_default());
             Row {
                 file: line.file.clone(),
                 number: line.number,
@@ -207,11 +223,14 @@ impl Report {
                 held_bytes: figures.held_bytes,
                 temporary_bytes: figures.temporary_bytes,
                 tiny_arrays: figures.tiny_arrays,
-                process_bytes: share.bytes,
-                estimated_bytes: share.estimated,
+                process_bytes: held.peak.bytes,
+                estimated_bytes: held.peak.estimated,
+                live_bytes: held.end.bytes,
+                leaked_bytes: held.leaked().bytes,
                 advice: advice::advice(&figures, &run),
                 _place: source.place(line, folder.as_deref()),
-                _percent: 100.0 * share.bytes as f64 / growth as f64,
+                _estimated_live: held.end.estimated,
+                _estimated_leaked: held.leaked().estimated,
                 _callers: Vec::new(),
                 source: source.text,
             }
@@ -223,13 +242,13 @@ impl Report {
     fn callers(&self) -> Vec<(usize, Vec<(u64, String)>)> {
         const MOST_SHOWN: usize = 4;
         let mut rows = IndexMap::<usize, IndexMap<Vec<&str>, u64>>::new();
-        for trace in self.traces().filter(|trace| trace.combined.bytes > 0) {
+        for trace in self.traces().filter(|trace| trace.held.peak.bytes > 0) {
             let frames = trace.frames[trace.charged..].iter();
             let users = frames.filter(|&&row| self.lines[row].is_users);
             let mut chain = Vec::from_iter(users.map(|&row| &*self.rows[row]._place));
             chain.dedup();
             let chains = rows.entry(trace.row()).or_default();
-            *chains.entry(chain).or_default() += trace.combined.bytes;
+            *chains.entry(chain).or_default() += trace.held.peak.bytes;
         }
         let describe = |(row, mut chains): (usize, IndexMap<Vec<&str>, u64>)| {
             chains.retain(|_, bytes| *bytes >= self.rows[row].process_bytes / 50);
@@ -254,16 +273,16 @@ impl Report {
 
     fn seconds(&self) -> f64 {
         self.parent()
-            .map_or(0.0, |parent| parent.last.level.seconds)
+            .map_or(0.0, |parent| parent.last.usage.seconds)
     }
 
     /// What lines held at the peak.
     fn explained(&self) -> u64 {
-        self.traces().map(|trace| trace.combined.bytes).sum()
+        self.traces().map(|trace| trace.held.peak.bytes).sum()
     }
 
     /// Lines can hold more than the process grew by, if it freed what was older than the profile.
-    fn growth(&self) -> u64 {
+    pub fn growth(&self) -> u64 {
         self.combined.growth.max(self.explained())
     }
 }

@@ -9,8 +9,9 @@ use super::{Order, Process, Report, Row, Table};
 
 const SOURCE_WIDTH: usize = 60;
 const MOST_PROCESSES: usize = 10;
-const ESTIMATES: &str =
-    "Estimated memory is charged to the line that was running as the process grew.";
+pub(super) const ESTIMATES: &str =
+    "~ marks an estimate: the line was running when the process grew, but may not be the cause.";
+pub(super) const NO_LINES: &str = "No line held memory or made a NumPy array.";
 
 pub(super) const PROCESS_TITLES: [&str; 4] = ["process", "grew by", "most resident", "held most"];
 
@@ -37,70 +38,50 @@ fn aligned(titles: &[&str], rows: &[Vec<String>], is_number: impl Fn(usize) -> b
 impl Table<'_> {
     pub fn text(&self) -> String {
         if self.rows.is_empty() {
-            return self.when_empty().into();
+            return NO_LINES.into();
         }
-        let columns = self.order.columns();
-        // The line comes first in the table of arrays, and after the figures in that of the process.
-        let at = if self.order.of_process {
-            columns.len()
-        } else {
-            0
-        };
-        let mut titles = Vec::from_iter(columns.iter().map(|column| column.title));
-        titles.insert(at, "line");
-        titles.push("source");
+        let columns = self.columns();
+        let titles = columns.iter().map(|column| column.title);
+        let titles = Vec::from_iter(["line"].into_iter().chain(titles).chain(["source"]));
         let mut cells = Vec::new();
         for row in &self.rows {
-            let mut own = Vec::from_iter(columns.iter().map(|column| column.text(row)));
-            own.insert(at, row._place.clone());
+            let mut own = vec![row._place.clone()];
+            own.extend(columns.iter().map(|column| column.text(row)));
             own.push(shortened(&row.source, SOURCE_WIDTH));
             cells.push(own);
-            for (bytes, callers) in row._callers.iter().filter(|_| self.order.of_process) {
+            for (bytes, callers) in &row._callers {
                 let mut under = vec![String::new(); titles.len() - 1];
                 under.push(format!("  {} {callers}", size(*bytes)));
                 cells.push(under);
             }
         }
         let table = aligned(&titles, &cells, |index| {
-            index != at && index <= columns.len()
+            (1..=columns.len()).contains(&index)
         });
-        match self.notes() {
+        let advised = self.rows.iter().filter(|row| !row.advice.is_empty());
+        let advice = advised.map(|row| format!("{}: {}", row._place, row.advice));
+        let notes = self
+            .has_estimate()
+            .then(|| ESTIMATES.into())
+            .into_iter()
+            .chain(advice);
+        match Vec::from_iter(notes) {
             notes if notes.is_empty() => table,
             notes => format!("{table}\n\n{}", notes.join("\n")),
         }
     }
-
-    fn notes(&self) -> Vec<String> {
-        let rows = self.rows.iter();
-        if self.order.of_process {
-            let has_estimate = rows.clone().any(|row| row.estimated_bytes > 0);
-            return Vec::from_iter(has_estimate.then(|| ESTIMATES.into()));
-        }
-        let advised = rows.filter(|row| !row.advice.is_empty());
-        (advised.map(|row| format!("{}: {}", row._place, row.advice))).collect()
-    }
 }
 
 impl Report {
-    /// The table of arrays and then that of the process, which comes last so that it is nearest to
-    /// the prompt.
     pub fn text(&self, n: Option<usize>, by: Option<Order>) -> String {
-        let arrays = self.table(by.unwrap_or(Order::ALLOCATED));
-        let (arrays, process) = match (n, by) {
-            (None, None) => (arrays.notable(), self.table(Order::PROCESS).notable()),
-            (None, _) => (arrays.first(10), self.table(Order::PROCESS).notable()),
-            (Some(n), _) => (arrays.first(n), self.table(Order::PROCESS).first(n)),
+        let table = match n {
+            Some(n) => self.table(by).first(n),
+            None => self.table(by).notable(),
         };
-        let mut parts = Vec::new();
-        if arrays.all > 0 {
-            parts.push(self.arrays_summary(&arrays));
+        if table.all == 0 {
+            return table.text();
         }
-        if arrays.all > 0 || !self.has_grown() {
-            parts.push(arrays.text());
-        }
-        if self.has_grown() {
-            parts.extend([self.process_summary(), process.text()]);
-        }
+        let mut parts = vec![self.summary(&table), table.text()];
         if self.processes.len() > 1 {
             let mut rows = self.process_rows();
             let more = rows.len().saturating_sub(MOST_PROCESSES);
@@ -113,18 +94,39 @@ impl Report {
         parts.join("\n\n")
     }
 
-    pub(super) fn arrays_summary(&self, shown: &Table<'_>) -> String {
+    /// What stands above the table.
+    pub(super) fn summary(&self, shown: &Table<'_>) -> String {
         let total = |figure: fn(&Row) -> u64| self.rows.iter().map(figure).sum::<u64>();
-        let arrays = total(|row| row.arrays);
-        let mut summary = format!(
-            "{} array{} and {} in {:.2} s; {} held at the peak, {} at the end",
-            count(arrays),
-            if arrays == 1 { "" } else { "s" },
-            size(total(|row| row.allocated_bytes)),
-            self.seconds(),
-            size(total(|row| row.peak_bytes)),
-            size(total(|row| row.held_bytes)),
-        );
+        let (growth, seconds) = (size(self.combined.growth), self.seconds());
+        let mut summary = match &self.processes[..] {
+            [only] => {
+                let most = size(only.snapshot.most_resident);
+                format!("The process grew by {growth} in {seconds:.2} s (at most {most} resident).")
+            }
+            all => format!(
+                "{} processes together grew by {growth} in {seconds:.2} s.",
+                all.len()
+            ),
+        };
+        let (peak, end) = (size(self.explained()), size(total(|row| row.live_bytes)));
+        summary += &format!("\nLines held {peak} at the peak, and {end} at the end.");
+        if self.parent().is_some_and(|parent| parent.mark.is_some()) {
+            summary += &format!(
+                " They leaked {} since the mark.",
+                size(total(|row| row.leaked_bytes))
+            );
+        }
+        if let arrays @ 1.. = total(|row| row.arrays) {
+            let (plural, bytes) = (
+                if arrays == 1 { "" } else { "s" },
+                total(|row| row.allocated_bytes),
+            );
+            summary += &format!(
+                " They made {} array{plural} of {}.",
+                count(arrays),
+                size(bytes)
+            );
+        }
         if shown.rows.len() < shown.all {
             summary += &format!(
                 " ({} of {} lines)",
@@ -133,25 +135,6 @@ impl Report {
             );
         }
         summary
-    }
-
-    pub(super) fn process_summary(&self) -> String {
-        let (growth, explained) = (self.combined.growth, self.explained());
-        let (who, most) = match &self.processes[..] {
-            [only] => {
-                let most = size(only.snapshot.most_resident);
-                ("The process".into(), format!(" (at most {most} resident)"))
-            }
-            all => (format!("{} processes together", all.len()), String::new()),
-        };
-        let held = match (100 * explained).checked_div(growth) {
-            Some(percent @ ..=100) => format!("{percent}% of that"),
-            _ => size(explained),
-        };
-        format!(
-            "{who} grew by {}{most}. At the peak, lines held {held}.",
-            size(growth)
-        )
     }
 
     /// What to say if the profile had not ended.
@@ -176,7 +159,7 @@ impl Report {
         let cells = |process: &Process| {
             let mut rows = FxHashMap::<usize, u64>::default();
             for trace in process.traces.values() {
-                *rows.entry(trace.row()).or_default() += trace.alone.bytes;
+                *rows.entry(trace.row()).or_default() += trace.held.own_peak.bytes;
             }
             let most = rows.into_iter().max_by_key(|&(_, bytes)| bytes);
             let held =
@@ -207,7 +190,8 @@ impl Report {
     pub fn holders(&self) -> Option<String> {
         let mut rows = FxHashMap::<usize, u64>::default();
         for trace in self.traces() {
-            *rows.entry(trace.row()).or_default() += trace.last.bytes.max(trace.figures.held_bytes);
+            *rows.entry(trace.row()).or_default() +=
+                trace.held.end.bytes.max(trace.figures.held_bytes);
         }
         let mut rows = Vec::from_iter(rows.into_iter().filter(|&(_, bytes)| bytes >= MIB));
         rows.sort_by_key(|&(_, bytes)| Reverse(bytes));

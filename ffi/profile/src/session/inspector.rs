@@ -1,9 +1,8 @@
-//! Looks at what the program's threads are running, for memory whose line is not known yet.
+//! Finds what the program's threads are running, for memory whose line is not known yet.
 
 use std::cmp::min;
 use std::ffi::{c_int, c_void};
 use std::ptr;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
@@ -13,33 +12,37 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 use rustc_hash::FxHashMap;
 
-use super::running::{Profile, current};
 use super::signal::Signal;
-use crate::lines::{Activity, Frame, Site, StackId, if_attached};
+use crate::lines::{
+    Activity, Detail, Frames, Site, StackId, exported, main_interpreter, undisturbed,
+};
 use crate::recorder::ThreadId;
+use crate::recording::Recording;
 
-/// A thread is busy if it has used this fraction of a core since the last look.
+/// A thread is busy if it has used this fraction of a core since the last inspection.
 const BUSY: f64 = 0.1;
 
-/// Functions that are looked up in advance. A look must not import anything, or call a replacement
+type InterpreterHead = unsafe extern "C" fn() -> *mut ffi::PyInterpreterState;
+
+/// Functions that are looked up in advance. An inspection must not import anything, or call a replacement
 /// that the program has patched in.
 struct Calls {
     current_frames: Py<PyAny>,
+    first_interpreter: InterpreterHead,
     /// `pthread_getcpuclockid` and `clock_gettime`, where Python has them.
     clock: Option<(Py<PyAny>, Py<PyAny>)>,
 }
 
 static CALLS: PyOnceLock<Calls> = PyOnceLock::new();
-/// The address of the main interpreter, the only one that can load this module.
-static INTERPRETER: OnceLock<usize> = OnceLock::new();
 
 pub(super) fn prepare(py: Python<'_>) -> PyResult<()> {
-    // SAFETY: the thread is attached, so it has an interpreter.
-    INTERPRETER.get_or_init(|| unsafe { ffi::PyInterpreterState_Get() }.expose_provenance());
     let find = || {
         let time = py.import("time")?;
         let function = |name| time.getattr(name).ok().map(Bound::unbind);
+        let head = exported(c"PyInterpreterState_Head")?;
         Ok(Calls {
+            // SAFETY: that is the function's signature.
+            first_interpreter: unsafe { std::mem::transmute::<usize, InterpreterHead>(head) },
             current_frames: py.import("sys")?.getattr("_current_frames")?.unbind(),
             clock: function("pthread_getcpuclockid").zip(function("clock_gettime")),
         })
@@ -51,13 +54,13 @@ pub(super) fn is_free_threaded() -> bool {
     Python::version_str().contains("free-threading")
 }
 
-/// Python's record of the inspector's thread. Without one, each look would have to allocate its own,
+/// Python's record of the inspector's thread. Without one, each inspection would have to allocate its own,
 /// and Python crashes if it cannot.
 pub(super) struct ThreadState(*mut ffi::PyThreadState);
 
 impl ThreadState {
     pub fn new() -> Option<Self> {
-        let interpreter = ptr::with_exposed_provenance_mut(*INTERPRETER.get()?);
+        let interpreter = main_interpreter()?;
         // SAFETY: the interpreter outlives a profile's threads, and the call needs no GIL.
         let state = unsafe { ffi::PyThreadState_New(interpreter) };
         (!state.is_null()).then(|| Self(state))
@@ -76,77 +79,91 @@ impl Drop for ThreadState {
     }
 }
 
-/// The inspector thread's loop: one look each time it is woken, until it is stopped.
-pub(super) fn run(profile: &'static Profile, signal: &Signal, state: Option<ThreadState>) {
+/// The inspector thread's loop: one inspection each time it is woken, until it is stopped.
+pub(super) fn run(recording: &'static Recording, signal: &Signal, state: Option<ThreadState>) {
     let Some(_state) = state else {
         return;
     };
     let (mut inspector, is_free_threaded) = (Inspector::default(), is_free_threaded());
     while signal.wait() {
-        if is_free_threaded {
-            // With no GIL to hold another thread still, only that thread can read its frames.
-            if !IS_PENDING.swap(true, Relaxed) && !call_on_main_thread(look_on_main_thread) {
-                IS_PENDING.store(false, Relaxed);
-            }
-        } else {
-            Python::try_attach(|_| if_attached(|py| inspector.look(py, profile)));
+        // With no GIL to hold another thread still, only that thread can read its frames.
+        let inspect = |py: Python<'_>| undisturbed(py, || inspector.inspect(py, recording));
+        let is_done = !is_free_threaded && Python::try_attach(inspect).flatten().is_some();
+        if !is_done
+            && !IS_PENDING.swap(true, Relaxed)
+            && !call_on_main_thread(
+                inspect_main_thread,
+                ptr::from_ref(recording).cast_mut().cast(),
+            )
+        {
+            IS_PENDING.store(false, Relaxed);
         }
     }
 }
 
 /// Has the main thread run `call` between two bytecode instructions. False if Python's queue is
-/// full.
-pub(super) fn call_on_main_thread(call: extern "C" fn(*mut c_void) -> c_int) -> bool {
+/// full. A forked child inherits the queue.
+pub(super) fn call_on_main_thread(
+    call: extern "C" fn(*mut c_void) -> c_int,
+    argument: *mut c_void,
+) -> bool {
     // SAFETY: `Py_AddPendingCall` may be called from any thread while the interpreter runs, and a
     // profile ends before the interpreter does.
-    unsafe { ffi::Py_AddPendingCall(Some(call), ptr::null_mut()) == 0 }
+    unsafe { ffi::Py_AddPendingCall(Some(call), argument) == 0 }
 }
 
-/// Whether a look is already in Python's queue of pending calls, which is small and shared. It
-/// guards no other memory.
+/// Whether an inspection is already in Python's queue of pending calls, which is small and shared.
+/// It guards no other memory.
 static IS_PENDING: AtomicBool = AtomicBool::new(false);
 
-extern "C" fn look_on_main_thread(_: *mut c_void) -> c_int {
+extern "C" fn inspect_main_thread(recording: *mut c_void) -> c_int {
     IS_PENDING.store(false, Relaxed);
-    if_attached(|py| current().map(|profile| look_now(py, profile)));
+    // SAFETY: `run` passes a recording that is never freed.
+    let recording = unsafe { &*recording.cast::<Recording>() };
+    if recording.is_of_this_process() {
+        recording.settle(recording.lines.attached_site(), false);
+    }
     0
 }
 
-/// Takes a sample, and charges all memory that has no line yet to the calling thread's line.
-pub(super) fn look_now(_: Python<'_>, profile: &Profile) {
-    let site = profile.lines.site();
-    profile.recorder(|recorder| {
-        recorder.sample(&profile.moving);
-        recorder.place(&FxHashMap::default(), site);
-    });
+/// `sys._current_frames` reads the frames of every interpreter, though it holds only our GIL. No
+/// first subinterpreter can appear while we hold that.
+fn has_subinterpreter(_: Python<'_>, calls: &Calls) -> bool {
+    // SAFETY: the calls only read a pointer each. The newest interpreter is the first in the list.
+    unsafe { (calls.first_interpreter)() != ffi::PyInterpreterState_Get() }
 }
 
-/// What the last look found of one thread.
+/// What the last inspection found of one thread.
 #[derive(Clone, Copy)]
 struct Seen {
     stack: StackId,
     cpu_seconds: f64,
-    /// The last look that found it busy, or somewhere new.
+    /// The last inspection that found it busy, or somewhere new.
     active: Instant,
 }
 
 #[derive(Default)]
 struct Inspector {
     threads: FxHashMap<ThreadId, Seen>,
-    last_look: Option<Instant>,
+    last_inspection: Option<Instant>,
 }
 
 impl Inspector {
-    fn look(&mut self, py: Python<'_>, profile: &Profile) -> Option<()> {
+    fn inspect(&mut self, py: Python<'_>, recording: &Recording) -> Option<()> {
         // Dropping code objects can run callbacks, which could let other threads run. So do it
         // before reading their frames.
-        profile.lines.tidy(py);
-        let calls = CALLS.get(py)?;
+        recording.lines.tidy(py);
+        let calls = CALLS
+            .get(py)
+            .filter(|calls| !has_subinterpreter(py, calls))?;
         let frames = calls.current_frames.bind(py).call0().ok()?;
         let mut sites = FxHashMap::default();
         for (thread, frame) in frames.cast::<PyDict>().ok()? {
             // SAFETY: the values are frames, and their threads stand still while we hold the GIL.
-            let site = profile.lines.site_of(unsafe { Frame::new(frame) }?)?;
+            let site = recording
+                .lines
+                .site_of(unsafe { Frames::from_object(&frame) }?, Detail::Whole);
+            let site = site.unwrap_or(Site::NATIVE);
             sites.insert(thread.extract().ok()?, site);
         }
         let busiest = self.busiest(&sites, |thread| {
@@ -154,9 +171,9 @@ impl Inspector {
             let clock = clock_of.bind(py).call1((thread,)).ok()?;
             time.bind(py).call1((clock,)).ok()?.extract().ok()
         });
-        profile.recorder(|recorder| {
-            // Sample again, because the call that held the GIL until now may have allocated more.
-            recorder.sample(&profile.moving);
+        recording.recorder(|recorder| {
+            // Measure again, because the call that held the GIL until now may have allocated more.
+            recorder.measure(None);
             recorder.place(&sites, busiest.unwrap_or(recorder.last_site));
         })
     }
@@ -170,7 +187,7 @@ impl Inspector {
         cpu_seconds: impl Fn(ThreadId) -> Option<f64>,
     ) -> Option<Site> {
         let (now, earlier) = (Instant::now(), std::mem::take(&mut self.threads));
-        let elapsed = (now - self.last_look.replace(now).unwrap_or(now)).as_secs_f64();
+        let elapsed = (now - self.last_inspection.replace(now).unwrap_or(now)).as_secs_f64();
         let ranked = sites.iter().map(|(&thread, &site)| {
             let (before, cpu_seconds) = (earlier.get(&thread), cpu_seconds(thread).unwrap_or(0.0));
             let used = cpu_seconds - before.map_or(0.0, |before| before.cpu_seconds);
@@ -184,7 +201,7 @@ impl Inspector {
             let microseconds = (used * 1e6) as u64;
             (
                 (
-                    min(site.doing, Activity::Library),
+                    min(site.activity, Activity::Library),
                     seen.active,
                     microseconds,
                 ),

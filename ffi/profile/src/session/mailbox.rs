@@ -113,11 +113,11 @@ impl Inbox {
         (self.children).insert((child.process, child.started), Arc::new(child));
         if self.children.len() > MOST_CHILDREN {
             let has_ended = |child: &Snapshot| {
-                let heard = child.started + Duration::from_secs_f64(child.last.level.seconds);
+                let heard = child.started + Duration::from_secs_f64(child.last.usage.seconds);
                 child.is_final || heard.elapsed().is_ok_and(|silence| silence > SILENCE)
             };
             let ended = self.children.iter().filter(|(_, child)| has_ended(child));
-            let least = ended.min_by_key(|(_, child)| child.growth(child.peak.level));
+            let least = ended.min_by_key(|(_, child)| child.growth(child.peak.usage));
             if let Some((&key, _)) = least {
                 self.children.shift_remove(&key);
                 self.left_out += 1;

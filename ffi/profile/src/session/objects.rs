@@ -1,8 +1,7 @@
-//! Tells the profile of large Python objects, by wrapping the interpreter's allocators.
+//! Tells the profile of Python's objects, by wrapping the interpreter's allocators.
 //!
-//! An operation such as `b"x" * n` holds the GIL until it ends, and may keep it into the next line,
-//! so the inspector would blame the wrong line. The wrappers pass every call on to the allocator
-//! beneath. So another tool may wrap them or remove them at any time.
+//! The wrappers pass every call on to the allocator beneath. So another tool may wrap them or remove
+//! them at any time.
 
 use std::ffi::{c_int, c_void};
 use std::mem::{MaybeUninit, transmute};
@@ -14,7 +13,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 
 use super::events::{Kind::Other, allocate, free, resize};
-use super::inspector;
+use super::{free_lists, inspector};
 use crate::lines::exported;
 
 type Context = *mut c_void;
@@ -47,8 +46,9 @@ static BENEATH: [AtomicPtr<Allocator>; 3] = [const { AtomicPtr::new(ptr::null_mu
 /// Set when a wrapper sees the probe, `calloc(0, 0)`. It guards no other memory.
 static WAS_REACHED: AtomicBool = AtomicBool::new(false);
 
-pub(super) fn prepare() -> PyResult<()> {
+pub(super) fn prepare(py: Python<'_>) -> PyResult<()> {
     if ACCESS.get().is_none() && !inspector::is_free_threaded() {
+        free_lists::prepare(py);
         let get = exported(c"PyMem_GetAllocator")?;
         let set = exported(c"PyMem_SetAllocator")?;
         // SAFETY: `PyMem_GetAllocator` and `PyMem_SetAllocator` both have the signature `Access`.
@@ -58,6 +58,7 @@ pub(super) fn prepare() -> PyResult<()> {
 }
 
 pub(super) fn watch(py: Python<'_>) {
+    free_lists::set_emptying(true);
     // SAFETY: the thread is attached, and each block is freed at once in the domain that allocated
     // it.
     unsafe {
@@ -67,6 +68,7 @@ pub(super) fn watch(py: Python<'_>) {
 }
 
 pub(super) fn stop_watching(py: Python<'_>) {
+    free_lists::set_emptying(false);
     Domain::<1>::unwrap(py);
     Domain::<2>::unwrap(py);
 }
@@ -134,6 +136,7 @@ impl<const NUMBER: c_int> Domain<NUMBER> {
     }
 
     unsafe extern "C" fn malloc(context: Context, size: usize) -> *mut u8 {
+        free_lists::empty();
         // SAFETY: the allocator beneath has the same contract as this function. It gets Python's
         // arguments unchanged, and its own context.
         allocate(Other, size, move || unsafe {
@@ -161,6 +164,7 @@ impl<const NUMBER: c_int> Domain<NUMBER> {
     }
 
     unsafe extern "C" fn free(context: Context, block: *mut u8) {
+        free_lists::empty();
         // SAFETY: the allocator beneath has the same contract as this function. It gets Python's
         // arguments unchanged, and its own context.
         free(Other, block, move || unsafe {

@@ -1,12 +1,13 @@
 //! How a profile's threads are woken and stopped.
 //!
-//! A channel would not do. It sets up a thread-local when it first has to wait, and the C library
-//! aborts if the memory limit is full at that moment.
+//! Neither a channel nor `parking_lot` would do. Each sets up a thread-local when it first has to
+//! wait, and the C library aborts if the memory limit is full at that moment. These threads are also
+//! waiting at nearly every fork: see [`crate::lock`].
 
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::running::lock;
+use crate::lock::lock;
 
 /// A signal for one thread.
 #[derive(Default)]

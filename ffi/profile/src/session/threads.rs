@@ -1,34 +1,37 @@
-//! A profile's two threads, the watcher's loop, and how both keep out of the way of a fork.
+//! A session, its two threads, and the watcher's loop.
 
 use std::ffi::{c_int, c_void};
-use std::iter::successors;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::ptr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ndalloc::entry::PastLimits;
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 
-use super::inspector::{self, ThreadState};
-use super::running::{Profile, current, lock};
+use super::inspector::{self, ThreadState, call_on_main_thread};
+use super::saver::Saver;
 use super::signal::Signal;
-use crate::lines::{Frame, if_attached};
-use crate::os::QuietThread;
+use crate::os::{QuietThread, sigterm};
+use crate::recorder::MEASURING_RESTS;
+use crate::recording::Recording;
+use crate::sharing::Role;
+use crate::throttle::Throttle;
 
-/// The time between samples. Growth at the end of a line can be charged to the next line for up to
-/// this long. Sampling faster would not help, because Python switches the GIL at the same interval.
-const TICK: Duration = Duration::from_millis(5);
-/// The longest time between samples, when they are costly.
+/// The time between measurements. Estimated growth at the end of a line can be charged to the next
+/// line for up to this long. Measuring faster would not help, because Python switches the GIL at the
+/// same interval.
+pub(super) const TICK: Duration = Duration::from_millis(5);
+/// The longest time between measurements, when they are costly.
 const SLOWEST_TICK: Duration = Duration::from_millis(500);
 
-#[derive(Default)]
-pub(crate) struct Threads {
+/// One profile of this process.
+pub(crate) struct Session {
+    pub recording: Recording,
+    /// None once it has ended. An allocation only ever tries this lock.
+    pub saver: Mutex<Option<Box<Saver>>>,
     /// Locked only while detached, as its holder may be waiting for the inspector to get the GIL.
-    state: Mutex<State>,
-    /// Whether our threads were stopped for a fork, and the depth of the Python stack that forked.
-    /// Only the program's one thread uses these, so `Relaxed` is enough.
-    is_forking: AtomicBool,
-    fork_depth: AtomicUsize,
+    threads: Mutex<Threads>,
 }
 
 #[derive(Default)]
@@ -38,67 +41,138 @@ struct Signals {
 }
 
 #[derive(Default)]
-struct State {
+struct Threads {
     running: Option<(Arc<Signals>, [Option<QuietThread>; 2])>,
-    /// The threads run only while this is 0. A fork adds one while it lasts, and the end of the
-    /// profile adds one for good.
+    /// Whether they have been asked for.
+    are_wanted: bool,
+    /// They run only while this is 0. A fork adds one while it lasts, and the end of the profile
+    /// adds one for good.
     holds: usize,
 }
 
-impl State {
-    /// Where the system allows no thread, samples are taken only at frees and at the end.
-    fn start(&mut self, profile: &'static Profile) {
-        if self.holds == 0 && self.running.is_none() {
+impl Threads {
+    /// Where the system allows no thread, the process is measured only at frees and at the end.
+    fn start_if_free(&mut self, session: &'static Session) {
+        if self.are_wanted && self.holds == 0 && self.running.is_none() {
             // The C library and Python abort if they cannot allocate what a thread needs.
             let _past = PastLimits::begin();
             let signals = Arc::<Signals>::default();
             let (inspectors, watchers) = (signals.clone(), signals.clone());
-            let inspect = move |state| inspector::run(profile, &inspectors.inspector, state);
-            let watch = move || watch(profile, &watchers);
+            let inspect =
+                move |state| inspector::run(&session.recording, &inspectors.inspector, state);
+            let watch = move || session.watch(&watchers);
             let inspector = QuietThread::spawn("ndalloc-inspect", ThreadState::new, inspect);
             // SAFETY: the watcher runs only our code, which opens each file that it uses.
             let watcher = unsafe { QuietThread::spawn_with_own_files("ndalloc-watch", watch) };
             self.running = Some((signals, [watcher, inspector]));
         }
     }
+}
 
-    fn hold(&mut self) {
-        self.holds += 1;
-        if let Some((signals, threads)) = self.running.take() {
-            signals.watcher.stop();
-            signals.inspector.stop();
-            threads.into_iter().flatten().for_each(QuietThread::join);
+impl Session {
+    pub(super) fn new(recording: Recording, saver: Saver) -> Self {
+        Self {
+            recording,
+            saver: Mutex::new(Some(Box::new(saver))),
+            threads: Mutex::default(),
         }
     }
-}
 
-impl Profile {
+    fn threads<T: Send>(&self, py: Python<'_>, action: impl FnOnce(&mut Threads) -> T + Send) -> T {
+        py.detach(|| action(&mut self.threads.lock()))
+    }
+
     pub(super) fn start_threads(&'static self, py: Python<'_>) {
-        py.detach(|| lock(&self.threads.state).start(self));
+        self.threads(py, |threads| {
+            threads.are_wanted = true;
+            threads.start_if_free(self);
+        });
     }
 
-    pub(super) fn end_threads(&self, py: Python<'_>) {
-        py.detach(|| lock(&self.threads.state).hold());
+    /// For an allocation, inside which Python may hold a lock that a new thread needs. False if
+    /// Python's queue is full.
+    pub(super) fn start_threads_soon(&'static self) -> bool {
+        extern "C" fn start(session: *mut c_void) -> c_int {
+            // SAFETY: the argument is a session, and those are never freed.
+            let session = unsafe { &*session.cast::<Session>() };
+            if session.recording.is_of_this_process() {
+                Python::try_attach(|py| session.start_threads(py));
+            }
+            0
+        }
+        call_on_main_thread(start, ptr::from_ref(self).cast_mut().cast())
     }
-}
 
-fn watch(profile: &'static Profile, signals: &Signals) {
-    let mut tick = TICK;
-    while signals.watcher.sleep(tick) {
-        profile.recorder(|recorder| {
-            let start = Instant::now();
-            recorder.sample(&profile.moving);
-            recorder.watcher_pace.ran_since(start);
-            if recorder.needs_look() {
-                // The inspector misses this if it is still at the last look.
+    pub(super) fn hold_threads(&self, py: Python<'_>) {
+        self.threads(py, |threads| {
+            threads.holds += 1;
+            if let Some((signals, threads)) = threads.running.take() {
+                signals.watcher.stop();
+                signals.inspector.stop();
+                threads.into_iter().flatten().for_each(QuietThread::join);
+            }
+        });
+    }
+
+    pub(super) fn release_threads(&'static self, py: Python<'_>) {
+        self.threads(py, |threads| {
+            threads.holds -= 1;
+            threads.start_if_free(self);
+        });
+    }
+
+    pub fn has_watcher(&self, py: Python<'_>) -> bool {
+        self.threads(py, |threads| {
+            threads.holds > 0 || matches!(threads.running, Some((_, [Some(_), _])))
+        })
+    }
+
+    fn try_saver<T>(&self, action: impl FnOnce(&mut Saver) -> T) -> Option<T> {
+        self.saver.try_lock()?.as_deref_mut().map(action)
+    }
+
+    pub(super) fn tell_parent(&self) {
+        // The watcher may be sending older figures.
+        while self.recording.role != Role::Parent && self.saver.is_locked() {
+            std::thread::yield_now();
+        }
+        self.try_saver(|saver| saver.tell_parent(&self.recording));
+    }
+
+    /// False if this is a child whose parent's profile is over. It is then asked to end.
+    pub(super) fn save_if_due(&self) -> bool {
+        let is_wanted = self.try_saver(|saver| saver.save_if_due(&self.recording)) != Some(false);
+        if !is_wanted {
+            call_on_main_thread(end_unwanted, ptr::null_mut());
+        }
+        is_wanted
+    }
+
+    fn watch(&self, signals: &Signals) {
+        let (recording, mut throttle) = (&self.recording, Throttle::new(MEASURING_RESTS));
+        while (signals.watcher).sleep(throttle.rest().clamp(TICK, SLOWEST_TICK)) {
+            let scan = recording.scan(false);
+            let needs_inspection = recording.recorder(|recorder| {
+                let start = Instant::now();
+                recorder.measure(scan);
+                throttle.ran_since(start);
+                recorder.needs_inspection()
+            });
+            if needs_inspection == Some(true) || recording.lines.needs_tidying() {
+                // The inspector misses this if it is still at the last inspection.
                 signals.inspector.wake();
             }
-            tick = recorder.watcher_pace.rest().clamp(TICK, SLOWEST_TICK);
-        });
-        if profile.saver(|saver| saver.save_if_due(profile)) == Some(false) {
-            signals.inspector.stop();
-            inspector::call_on_main_thread(end_unwanted);
-            return;
+            if sigterm::has_come()
+                && let Some(saver) = self
+                    .saver
+                    .lock()
+                    .take_if(|saver| saver.last_words.is_some())
+            {
+                sigterm::die_saying(saver.finish_alone(recording));
+            }
+            if !self.save_if_due() {
+                return signals.inspector.stop();
+            }
         }
     }
 }
@@ -112,50 +186,4 @@ extern "C" fn end_unwanted(_: *mut c_void) -> c_int {
     };
     Python::try_attach(|py| end(py).map_err(|error| error.write_unraisable(py, None)));
     0
-}
-
-fn depth() -> usize {
-    if_attached(|py| Some(successors(Frame::innermost(py), Frame::caller).count())).unwrap_or(0)
-}
-
-/// Stops our threads before a fork, because Python warns of forking with threads. If the program
-/// has threads of its own, we do nothing: it gets the warning anyway, and we must not release the
-/// GIL to them in the middle of the fork's handlers.
-#[pyfunction]
-pub(crate) fn profile_before_fork(py: Python<'_>) -> PyResult<()> {
-    if let Some(profile) = current()
-        && py.import("_thread")?.call_method0("_count")?.eq(0)?
-    {
-        profile.threads.fork_depth.store(depth(), Relaxed);
-        profile.end_threads(py);
-        profile.threads.is_forking.store(true, Relaxed);
-    }
-    Ok(())
-}
-
-#[pyfunction]
-pub(crate) fn profile_after_fork(py: Python<'_>) {
-    if let Some(profile) = current()
-        && profile.threads.is_forking.swap(false, Relaxed)
-    {
-        py.detach(|| lock(&profile.threads.state).holds -= 1);
-        // Python may count the threads after this call, so ours wait until `os.fork()` has returned.
-        if !start_later() {
-            profile.start_threads(py);
-        }
-    }
-}
-
-fn start_later() -> bool {
-    extern "C" fn start_if_returned(_: *mut c_void) -> c_int {
-        if let Some(profile) = current() {
-            // If the stack is deeper than at the fork, we are still in another module's fork
-            // handler.
-            if depth() <= profile.threads.fork_depth.load(Relaxed) || !start_later() {
-                Python::try_attach(|py| profile.start_threads(py));
-            }
-        }
-        0
-    }
-    inspector::call_on_main_thread(start_if_returned)
 }

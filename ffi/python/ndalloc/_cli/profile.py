@@ -12,10 +12,10 @@ from ndalloc._profile import profile, whole
 SUMMARY = "show which lines of a program hold the memory"
 
 SORT_KEYS = {
+    "peak": "process_bytes",
+    "end": "live_bytes",
     "arrays": "arrays",
     "allocated": "allocated_bytes",
-    "peak": "peak_bytes",
-    "end": "held_bytes",
     "temporary": "temporary_bytes",
     "tiny": "tiny_arrays",
 }
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--sort",
         type=str.lower,
         choices=SORT_KEYS,
-        help="the column to sort the arrays by (default: allocated)",
+        help="the column to sort by (default: peak)",
     )
     add_heap_options(parser)
     add_program(parser)
@@ -43,7 +43,8 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="also save a page (.html) or pprof (.pb.gz), every second; may be repeated",
+        help="also save a page (.html) or pprof (.pb.gz), every second; {pid} in the name is the "
+        "process's id; may be repeated",
     )
     libraries = parser.add_mutually_exclusive_group()
     libraries.add_argument(

@@ -17,16 +17,17 @@ if TYPE_CHECKING:
 
 
 class profile:
-    """Record which lines of your code hold memory and make NumPy arrays, inside a `with` block.
+    """Record which lines of your code hold memory and make NumPy arrays.
 
-    It installs ndalloc for NumPy for the length of the block. It sees every thread, and the Python
-    processes that the block starts. What an installed library allocates counts for the line that
-    called it. `libraries` names the packages whose own lines to show instead; `True` is all.
+    Use it in a `with` block, or call `start()` and `stop()`. Meanwhile it installs ndalloc for
+    NumPy, and sees every thread and every new Python process. What an installed library allocates
+    counts for the line that called it. `libraries` names the packages whose own lines to show
+    instead; `True` is all.
 
-    Print it for its tables, during the block or after. A process can run one profile at a time.
+    Print it for its table, while it runs or after.
     """
 
-    __slots__ = ("_own_packages", "_recording", "_report")
+    __slots__ = ("_own_packages", "_report", "_running")
 
     def __init__(self, *, libraries: bool | str | Iterable[str] = False) -> None:
         self._own_packages: list[str] | None
@@ -37,28 +38,43 @@ class profile:
         for name in self._own_packages or ():
             if not (isinstance(name, str) and all(map(str.isidentifier, name.split(".")))):
                 raise ValueError(f"a library is named as in an import, such as 'sklearn': {name!r}")
-        self._recording: _native.Recording | None = None
+        self._running: _native.Profile | None = None
         self._report: _native.Report | None = None
 
-    def __enter__(self) -> profile:
+    def start(self) -> profile:
+        """Begin to record. Any thread may then mark, read and stop the profile."""
         self._start(import_numpy=True)
         return self
+
+    def __enter__(self) -> profile:
+        return self.start()
 
     def _start(self, *, import_numpy: bool, outputs: Sequence[str] = ()) -> None:
         from ndalloc._profile import process
 
-        if self._recording is not None or self._report is not None:
-            raise RuntimeError("this profile has been used; call ndalloc.profile() for each `with`")
+        if self._running is not None or self._report is not None:
+            raise RuntimeError("this profile has been used; call ndalloc.profile() for a new one")
         if import_numpy:
             _native.profile_reach_numpy()
-        self._recording = process.start(self._own_packages, outputs)
+        self._running = process.start(self._own_packages, outputs)
 
-    def __exit__(self, *exception: object) -> None:
+    def mark(self) -> None:
+        """Count `leaked_bytes` from now, in place of the start or an earlier mark."""
+        if self._running is None:
+            raise RuntimeError("only a running profile can be marked")
+        self._running.mark()
+
+    def stop(self) -> None:
+        """End the profile, and keep its report. It does nothing if the profile is not running."""
         from ndalloc._profile import process
 
-        if self._recording is not None:
-            self._report, self._recording = process.stop(self._recording), None
-            self._explain(exception[1] if exception else None)
+        if running := self._running:
+            report = process.stop(running)
+            self._report, self._running = self._report or report, None
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+        self._explain(exception[1] if exception else None)
 
     def _explain(self, error: object) -> None:
         """Have a `MemoryError` name the lines that hold the most. Python shows that from 3.11."""
@@ -68,17 +84,21 @@ class profile:
     def _read(self) -> _native.Report:
         from ndalloc._profile import process
 
-        if recording := self._recording:
-            return recording.read(process.describe)
+        if running := self._running:
+            return running.read(process.describe)
         if self._report is None:
-            raise RuntimeError("this profile has not started; use `with ndalloc.profile() as p:`")
+            raise RuntimeError("this profile has not started; call start(), or use it in a `with`")
         return self._report
 
-    def top(self, n: int | None = 10, by: SortKey = "allocated_bytes") -> Table:
-        """Return the `n` lines with the most of the figure `by`, or all lines for `None`.
+    @property
+    def peak_bytes(self) -> int:
+        """By how much the memory in use had grown at the peak, in all its processes together."""
+        return self._read().peak_bytes
 
-        For "process_bytes" and "estimated_bytes" those are the lines that held memory of any kind
-        at the peak, and otherwise the lines that made NumPy arrays. The result is a list that
+    def top(self, n: int | None = 10, by: SortKey | None = None) -> Table:
+        """Return the `n` lines that held the most memory, or all lines for `None`.
+
+        `by` names another figure to sort by, such as "leaked_bytes". The result is a list that
         prints as a table, and shows as one in a notebook.
         """
         report = self._read()
@@ -88,18 +108,21 @@ class profile:
             raise TypeError(f"expected a number of lines or None, not {n!r}; sort with by=")
         if n is not None and n < 0:
             raise ValueError(f"the number of lines cannot be negative: {n}")
-        return Table((Line(**row) for row in report.top(str(by))[:n]), by)
+        return Table((Line(**row) for row in report.top(None if by is None else str(by))[:n]), by)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a self-contained page to a path that ends in `.html`, or pprof to `.pb.gz`."""
+        """Write a self-contained page to a path that ends in `.html`, or pprof to `.pb.gz`.
+
+        `{pid}` in the file's name stands for the id of this process.
+        """
         self._read().save(os.path.expanduser(os.fsdecode(path)))
 
     def __repr__(self) -> str:
-        if self._recording is None and self._report is None:
+        if self._running is None and self._report is None:
             return "<ndalloc.profile, not started>"
         return self._read().text(None, None)
 
     def _repr_html_(self) -> str | None:
-        if self._recording is None and self._report is None:
+        if self._running is None and self._report is None:
             return None
         return self._read().cell()

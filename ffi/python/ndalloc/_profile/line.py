@@ -15,6 +15,8 @@ SortKey = Literal[
     "tiny_arrays",
     "process_bytes",
     "estimated_bytes",
+    "live_bytes",
+    "leaked_bytes",
 ]
 
 
@@ -22,9 +24,10 @@ SortKey = Literal[
 class Line:
     """What one line of code allocated.
 
-    `process_bytes` is the resident memory of any kind that it held at the peak of the process, and
-    `estimated_bytes` is the part of that which is an estimate. The other figures are of NumPy's
-    arrays, in the bytes that NumPy asked for. `advice` is what to try, or ''.
+    `process_bytes` is the memory of any kind that it held at the peak, and `estimated_bytes` is the
+    part of that which is an estimate. `live_bytes` is what it held at the end, and `leaked_bytes`
+    is how much that had grown since the mark. The other figures are of NumPy's arrays, in the bytes
+    that NumPy asked for. `advice` is what to try, or ''.
     """
 
     file: str
@@ -39,16 +42,19 @@ class Line:
     tiny_arrays: int
     process_bytes: int
     estimated_bytes: int
+    live_bytes: int
+    leaked_bytes: int
     advice: str = field(repr=False)
     _place: str = field(repr=False, compare=False)
-    _percent: float = field(repr=False, compare=False)
+    _estimated_live: int = field(repr=False, compare=False)
+    _estimated_leaked: int = field(repr=False, compare=False)
     _callers: list[tuple[int, str]] = field(repr=False, compare=False)
 
 
 class Table(list[Line]):
     """Lines of a profile: a list that prints as a table, and shows as one in a notebook."""
 
-    def __init__(self, lines: Iterable[Line] = (), by: SortKey = "allocated_bytes") -> None:
+    def __init__(self, lines: Iterable[Line] = (), by: SortKey | None = None) -> None:
         super().__init__(lines)
         self._by = by
 

@@ -2,11 +2,16 @@
 
 import argparse
 import ast
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from ndalloc._profile import profile
 
 NAME = "ndalloc_profile"
+# How the line begins into which IPython turns a cell with our magic.
+_CALL = f"get_ipython().run_cell_magic({NAME!r}, "
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,13 +29,37 @@ def register(shell: Any) -> None:
 
         The options are those of the command `ndalloc profile`.
         """
-        return _run(shell, line, cell)
+        with _profiled(shell, line, cell) as (statements, last):
+            exec(statements, shell.user_global_ns, shell.user_ns)
+            return last and eval(last, shell.user_global_ns, shell.user_ns)
+
+    def await_if_needed(lines: list[str]) -> list[str]:
+        """A magic cannot wait, so a cell with a top-level `await` becomes a call that can."""
+        if len(lines) == 1 and lines[0].startswith(_CALL):
+            line, cell = ast.literal_eval(lines[0].removeprefix(_CALL).strip().removesuffix(")"))
+            if shell.should_run_async(cell, transformed_cell=shell.transform_cell(cell)):
+                module = f"__import__({__name__!r}, fromlist=['run_async'])"
+                return [f"await {module}.run_async(get_ipython(), {line!r}, {cell!r})\n"]
+        return lines
 
     if shell is not None:
         shell.register_magic_function(run, "cell", NAME)
+        shell.input_transformers_post.append(await_if_needed)
 
 
-def _run(shell: Any, line: str, cell: str) -> object:
+async def run_async(shell: Any, line: str, cell: str) -> object:
+    result = None
+    with _profiled(shell, line, cell, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT) as parts:
+        for code in filter(None, parts):
+            result = eval(code, shell.user_global_ns, shell.user_ns)
+            if code.co_flags & inspect.CO_COROUTINE:
+                result = await result
+    return result
+
+
+@contextmanager
+def _profiled(shell: Any, line: str, cell: str, flags: int = 0) -> Iterator[tuple[Any, Any]]:
+    """Gives what `_compile` does, with the profile running, and shows the report afterwards."""
     from IPython.display import display
     from IPython.utils.process import arg_split
 
@@ -43,16 +72,16 @@ def _run(shell: Any, line: str, cell: str) -> object:
         running = profile(libraries=options.all_libraries or options.library)
     except ValueError as error:
         parser.error(str(error))
-    statements, last = _compile(shell, cell)
+    with shell.compile.extra_flags(flags):
+        parts = _compile(shell, cell)
     running._start(import_numpy=True, outputs=options.output)
     try:
-        exec(statements, shell.user_global_ns, shell.user_ns)
-        return last and eval(last, shell.user_global_ns, shell.user_ns)
+        yield parts
     except MemoryError as error:
         running._explain(error)
         raise
     finally:
-        running.__exit__()
+        running.stop()
         display(running)
         for output in options.output:
             running.save(output)

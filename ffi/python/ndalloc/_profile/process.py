@@ -1,4 +1,4 @@
-"""The one recording that a process can have, and how child processes join it.
+"""The profiles that run in this process, and how child processes join them.
 
 It imports little: a module that is loaded before the program would be taken for the program's own
 of that name, such as `statistics.py`.
@@ -14,48 +14,60 @@ from ndalloc import _children, _imports, _native, _serving
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from typing import NoReturn
 
-# The packages that count as the user's, or `*` for all; a semicolon; and the folder to report to.
-# It is in lower case because it is no setting, and may change in any release.
+# The packages that count as the user's, or `*` for all, and then each folder to report to, a line
+# each. A value that begins with "exec " is for `whole.resume`. The name is in lower case because
+# it is no setting, and may change in any release.
 VARIABLE = "_ndalloc_profile"
 
-# The recording that this process began, or else the one in which it reports to a parent.
-_own: _native.Recording | None = None
-_joined: _native.Recording | None = None
-# The value of the variable under which children report to the same place.
-_address: str | None = None
+# The profiles that this process began, outermost first, each with its packages and its folder.
+_own: dict[_native.Profile, tuple[str, str | None]] = {}
+# The profile in which it reports to its parents, and the value of the variable that it got.
+_joined: _native.Profile | None = None
+_joined_at = ""
+# The function that `_exit` has replaced.
+_os_exit: Callable[[int], NoReturn] | None = None
 
-_os_exit = os._exit
 
-
-def start(own_packages: list[str] | None, outputs: Sequence[str]) -> _native.Recording:
+def start(own_packages: list[str] | None, outputs: Sequence[str]) -> _native.Profile:
     """Begin a profile, which the Python processes started from now on will join."""
-    global _own, _address
-    leave()
-    _own = _native.Recording(_program(), own_packages, outputs, None)
-    _native.profile_select_handler()
-    if _own.folder is not None:
-        packages = "*" if own_packages is None else ",".join(own_packages)
-        _address = os.environ[VARIABLE] = f"{packages};{_own.folder}"
-        if "multiprocessing.forkserver" in sys.modules:
-            _children._inherited()[VARIABLE] = _Request(_address)
-    return _own
+    running = _native.Profile.begin(_program(), own_packages, outputs, _folders())
+    _own[running] = "*" if own_packages is None else ",".join(own_packages), running.folder
+    announce()
+    return running
 
 
-def stop(recording: _native.Recording) -> _native.Report:
-    """In a forked child, the parent's recording gives an empty report."""
-    global _own, _address
-    if recording is _own:
-        _own = _address = None
-        os.environ.pop(VARIABLE, None)
-        if "multiprocessing.forkserver" in sys.modules:
-            _children._inherited().pop(VARIABLE, None)
-    report = recording.stop(describe)
-    _native.profile_select_handler()
+def stop(running: _native.Profile) -> _native.Report:
+    """In a forked child, the parent's profile gives an empty report."""
+    _own.pop(running, None)
+    report = running.stop(describe)
+    announce()
     assert report is not None
     return report
+
+
+def _folders() -> list[str]:
+    own = (folder for _, folder in list(_own.values()))
+    return [*_joined_at.split("\n")[1:], *filter(None, own)]
+
+
+def _address() -> str:
+    """The value of the variable for this process's children, or '' if they are not to report."""
+    packages = [_joined_at.partition("\n")[0], *(own for own, _ in list(_own.values()))][-1]
+    return "\n".join([packages, *folders]) if (folders := _folders()) else ""
+
+
+def announce() -> None:
+    """Tell NumPy's handler and future children which profiles are running."""
+    _native.profile_select_handler()
+    inherited = _children._inherited() if "multiprocessing.forkserver" in sys.modules else {}
+    if address := _address():
+        os.environ[VARIABLE], inherited[VARIABLE] = address, _Request(address)
+    else:
+        os.environ.pop(VARIABLE, None)
+        inherited.pop(VARIABLE, None)
 
 
 def describe(file: str, number: int) -> tuple[str | None, str]:
@@ -71,40 +83,45 @@ def describe(file: str, number: int) -> tuple[str | None, str]:
 
 def join(address: str) -> None:
     """Report to the profile of the process that started this one, if that is still running."""
-    has_joined = not _own and address != _address and _join(address, _program())
-    if has_joined and "numpy" not in _serving.chosen:
+    if address != _address() and _join(address, is_forked=False):
+        reach_numpy_when_imported()
+
+
+def reach_numpy_when_imported() -> None:
+    if "numpy" not in _serving.chosen:
         _imports.when_imported("numpy", _reach_numpy)
 
 
-def _join(address: str, name: str) -> bool:
-    global _joined, _address
-    packages, _, folder = address.partition(";")
-    if not os.path.isdir(folder):
+def _join(address: str, *, is_forked: bool) -> bool:
+    global _joined, _joined_at, _os_exit
+    packages, *folders = address.split("\n")
+    if not any(map(os.path.isdir, folders)):
         return False
     leave()
     own_packages = None if packages == "*" else list(filter(None, packages.split(",")))
-    _joined = _native.Recording(name, own_packages, (), folder)
-    _native.profile_select_handler()
-    _address = os.environ[VARIABLE] = address
+    name = "fork" if is_forked else _program()
+    _joined, _joined_at = _native.Profile.join(name, own_packages, folders, is_forked), address
+    announce()
     # The workers of `multiprocessing` end by this call, which runs no exit handlers.
-    if os._exit is _os_exit:
-        os._exit = _exit
+    if _os_exit is None:
+        _os_exit, os._exit = os._exit, _exit
     return True
 
 
 def leave() -> None:
     """Make the last report to the parent, if there is one."""
-    global _joined, _address
+    global _joined, _joined_at
     if joined := _joined:
-        _joined = _address = None
+        _joined, _joined_at = None, ""
         joined.stop(None)
-        _native.profile_select_handler()
+        announce()
 
 
 def _exit(status: int) -> NoReturn:
     try:
         leave()
     finally:
+        assert _os_exit is not None
         _os_exit(status)
 
 
@@ -140,19 +157,19 @@ class _Request:
 
 
 def _in_forked_child() -> None:
-    global _own, _joined, _address
+    global _joined, _joined_at
     if _own or _joined:
-        address, _own, _joined, _address = _address, None, None, None
-        if address is not None:
-            _join(address, "fork")
+        address, _joined, _joined_at = _address(), None, ""
+        _own.clear()
+        _join(address, is_forked=True)
 
 
 @atexit.register
 def _at_exit() -> None:
     """A profile's threads must end before the interpreter does."""
     leave()
-    if _own:
-        _own.stop(None)
+    while _own:
+        _own.popitem()[0].stop(None)
         _native.profile_select_handler()
 
 

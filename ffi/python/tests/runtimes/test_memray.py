@@ -9,6 +9,8 @@ from pathlib import Path
 import ndalloc
 import numpy as np
 import pytest
+from commands import PYTHON, output, write
+from profiles import printed_memory, report, with_objects
 from support import MIB, isolated, resident
 
 
@@ -158,3 +160,26 @@ def test_a_separate_heap_is_seen_if_it_is_made_after_memray_is_imported():
             in_heap(heap)
         arrays.clear()
         assert heap.stats().live_bytes == 0
+
+
+LEAKING = """\
+    import json, sys
+    log = []
+    for number in range(1000, 101_000):
+        json.loads('{"numbers": [1000, 2000], "name": "innocent"}')
+        log.append(f"{number:0150}")
+    print(len(log) * sys.getsizeof(log[0]))
+    """
+
+
+@with_objects
+def test_our_profile_and_memray_find_the_same_leak_of_a_known_size(tmp_path):
+    import memray
+
+    script, capture = write(tmp_path / "job.py", LEAKING), tmp_path / "capture"
+    options = "--quiet", "--aggregate", "--trace-python-allocators", "-o", capture
+    leaked = int(output(*PYTHON, "-m", "memray", "run", *options, script))
+    records = memray.FileReader(capture).get_high_watermark_allocation_records()
+    theirs = sum(r.size for r in records if r.stack_trace()[:1] == [("<module>", str(script), 5)])
+    ours = printed_memory(report(script))['log.append(f"{number:0150}")'] * 2**20
+    assert (ours, theirs) == pytest.approx((leaked, leaked), rel=0.2)

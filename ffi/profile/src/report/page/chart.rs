@@ -3,12 +3,15 @@
 use std::cmp::Reverse;
 
 use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
 use rustc_hash::FxHashMap;
 
 use crate::report::Report;
+use crate::report::words::{shortened, size};
 
 const SIZE: (u32, u32) = (1100, 280);
 const MOST_POINTS: f64 = 500.0;
+const SOURCE_WIDTH: usize = 50;
 const AXES: RGBColor = RGBColor(128, 128, 128);
 /// Colours that colour-blind readers can tell apart.
 const LINES: [RGBColor; 6] = [
@@ -19,13 +22,22 @@ const LINES: [RGBColor; 6] = [
     RGBColor(86, 180, 233),
     RGBColor(230, 159, 0),
 ];
+const PEAK: RGBColor = RGBColor(220, 50, 47);
 const NO_LINE: RGBColor = RGBColor(176, 180, 186);
 const OTHER_LINES: RGBColor = RGBColor(122, 104, 160);
 const CACHED: RGBColor = RGBColor(232, 222, 150);
 
+/// An area's entry in the legend.
+pub(super) struct Key {
+    pub name: String,
+    pub source: String,
+    /// For CSS.
+    pub color: String,
+}
+
 pub(super) struct Chart {
-    /// The name and CSS colour of each area, from below.
-    pub keys: Vec<(String, String)>,
+    /// From below.
+    pub keys: Vec<Key>,
     pub svg: String,
 }
 
@@ -47,10 +59,10 @@ impl Point {
             ..Self::default()
         };
         for process in &report.processes {
-            if let Some(moment) = report.combined.moment(&process.snapshot, seconds) {
-                point.in_use += process.snapshot.growth(moment.level);
-                point.cached += moment.level.cached;
-                for (stack, share) in process.snapshot.shares(moment) {
+            if let Some(measurement) = report.combined.measurement(&process.snapshot, seconds) {
+                point.in_use += process.snapshot.growth(measurement.usage);
+                point.cached += measurement.usage.cached;
+                for (stack, share) in process.snapshot.shares(measurement) {
                     *point.lines.entry(process.traces[&stack].row()).or_default() += share.bytes;
                 }
             }
@@ -91,22 +103,32 @@ impl Chart {
         rows.retain(|row| most[row] > report.growth() / 100);
         rows.sort_by_key(|row| Reverse(most[row]));
         rows.truncate(LINES.len());
-        // Those that came first lie lowest, which keeps the areas level.
+        // Those that came first lie lowest, which keeps the areas usage.
         rows.sort_by_key(|row| {
             points
                 .iter()
                 .position(|point| point.lines.contains_key(row))
         });
 
-        let mut areas = vec![("on no line", NO_LINE)];
-        areas.extend(rows.iter().map(|&row| &*report.rows[row]._place).zip(LINES));
-        areas.extend([("other lines", OTHER_LINES), ("cached", CACHED)]);
+        let mut areas = vec![("on no line", "", NO_LINE)];
+        let lines = rows.iter().map(|&row| &report.rows[row]).zip(LINES);
+        areas.extend(lines.map(|(row, color)| (&*row._place, &*row.source, color)));
+        areas.extend([("other lines", "", OTHER_LINES), ("cached", "", CACHED)]);
         let edges = Vec::from_iter(points.iter().map(|each| (each.seconds, each.edges(&rows))));
         let mut svg = String::new();
+        let peak = format!("peak: {} of growth", size(report.growth()));
         // Drawing into a string has nothing to fail on.
-        _ = draw(&mut svg, seconds, &edges, &areas);
-        let key = |&(name, RGBColor(red, green, blue)): &(&str, _)| {
-            (name.into(), format!("rgb({red}, {green}, {blue})"))
+        _ = draw(
+            &mut svg,
+            seconds,
+            &edges,
+            &areas,
+            (report.combined.peak_time.min(seconds), &peak),
+        );
+        let key = |&(name, source, RGBColor(red, green, blue)): &(&str, &str, _)| Key {
+            name: name.into(),
+            source: shortened(source, SOURCE_WIDTH),
+            color: format!("rgb({red}, {green}, {blue})"),
         };
         let keys = areas.iter().map(key).collect();
         Self { keys, svg }
@@ -117,7 +139,8 @@ fn draw(
     svg: &mut String,
     seconds: f64,
     edges: &[(f64, Vec<u64>)],
-    areas: &[(&str, RGBColor)],
+    areas: &[(&str, &str, RGBColor)],
+    (peak_time, peak_label): (f64, &str),
 ) -> Result<(), Box<dyn std::error::Error>> {
     let highest = edges.iter().flat_map(|(_, edges)| edges).max();
     let highest = highest.map_or(0.0, |&bytes| bytes as f64);
@@ -131,6 +154,7 @@ fn draw(
     let area = SVGBackend::with_string(svg, SIZE).into_drawing_area();
     let mut chart = ChartBuilder::on(&area)
         .margin(10)
+        .margin_top(24)
         .margin_right(30)
         .x_label_area_size(28)
         .y_label_area_size(72)
@@ -148,10 +172,25 @@ fn draw(
         .y_label_formatter(&|&amount| format!("{} {unit}", amount as f32))
         .draw()?;
     // Each area is painted over the lower part of the one before.
-    for (layer, &(_, color)) in areas.iter().enumerate().rev() {
+    for (layer, &(.., color)) in areas.iter().enumerate().rev() {
         let outline =
             (edges.iter()).map(|(seconds, edges)| (*seconds, scaled(edges[layer] as f64)));
         chart.draw_series(AreaSeries::new(outline, 0.0, color))?;
     }
+    let top = (peak_time, chart.y_range().end);
+    chart.draw_series([PathElement::new(
+        [(peak_time, 0.0), top],
+        PEAK.stroke_width(2),
+    )])?;
+    let side = if peak_time < seconds / 2.0 {
+        HPos::Left
+    } else {
+        HPos::Right
+    };
+    let style = ("sans-serif", 16)
+        .into_font()
+        .color(&PEAK)
+        .pos(Pos::new(side, VPos::Bottom));
+    chart.draw_series([Text::new(peak_label.to_owned(), top, style)])?;
     Ok(area.present()?)
 }

@@ -99,10 +99,10 @@ impl Flame {
         } else {
             "all lines"
         };
-        let combined = Tree::of(report.traces(), |trace| trace.combined);
+        let combined = Tree::of(report.traces(), |trace| trace.held.peak);
         let each = report.processes.iter().filter(|_| several).map(|process| {
             let name = format!("process {}", Report::process_name(process));
-            Tree::of(process.traces.values(), |trace| trace.alone).flame(report, name)
+            Tree::of(process.traces.values(), |trace| trace.held.own_peak).flame(report, name)
         });
         [combined.flame(report, name.into())]
             .into_iter()

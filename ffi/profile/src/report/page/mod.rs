@@ -6,9 +6,9 @@ mod flame;
 use askama::Template;
 
 use super::table::Column;
-use super::text::PROCESS_TITLES;
+use super::text::{ESTIMATES, NO_LINES, PROCESS_TITLES};
 use super::words::{printable, shortened, size};
-use super::{Order, Report, Row, Table};
+use super::{Report, Row, Table};
 use chart::Chart;
 use flame::Flame;
 
@@ -23,7 +23,7 @@ struct TableView<'a> {
 impl<'a> TableView<'a> {
     fn new(table: Table<'a>) -> Self {
         let most = |column: &Column| table.rows.iter().map(|row| column.value(row)).max();
-        let columns = table.order.columns().iter();
+        let columns = table.columns().into_iter();
         let columns = columns.map(|column| (column, most(column).unwrap_or(0).max(1)));
         Self {
             columns: columns.collect(),
@@ -60,13 +60,12 @@ struct ReportView<'a> {
     chart: Chart,
     /// Whether to leave room for the flame graph.
     is_page: bool,
-    process: TableView<'a>,
-    arrays: TableView<'a>,
+    lines: TableView<'a>,
 }
 
 impl<'a> ReportView<'a> {
     fn new(report: &'a Report, is_page: bool) -> Self {
-        let view = |order| match report.table(order) {
+        let lines = match report.table(None) {
             table if is_page => TableView::new(table),
             table => TableView::new(table.notable()),
         };
@@ -74,13 +73,8 @@ impl<'a> ReportView<'a> {
             report,
             chart: Chart::new(report),
             is_page,
-            process: view(Order::PROCESS),
-            arrays: view(Order::ALLOCATED),
+            lines,
         }
-    }
-
-    fn process_titles(&self) -> [&str; 4] {
-        PROCESS_TITLES
     }
 }
 
@@ -127,11 +121,7 @@ impl Report {
             title: format!("Memory of {}", name.unwrap_or_else(|| "Python".into())),
             cell: cell(ReportView::new(self, true)),
             flames: Flame::all(self),
-            columns: Vec::from_iter(
-                [Order::PROCESS, Order::ALLOCATED]
-                    .iter()
-                    .flat_map(|order| order.columns()),
-            ),
+            columns: self.table(None).columns(),
         };
         page.to_string()
     }

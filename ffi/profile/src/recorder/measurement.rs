@@ -13,7 +13,7 @@ pub(crate) type ThreadId = c_ulong;
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Owner {
     Stack(StackId),
-    /// Whatever the next look finds this thread to be running.
+    /// Whatever the next inspection finds this thread to be running.
     Thread(ThreadId),
     /// Whatever it finds the busiest thread to be running.
     Busiest,
@@ -40,32 +40,41 @@ impl AddAssign for Share {
     }
 }
 
-/// What one sample finds.
+/// The size of the process.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Usage {
     /// Since the profile began.
     pub seconds: f64,
+    /// The memory that the kernel cannot drop, and that no other process of the profile counts.
     pub resident: u64,
-    /// The part that ndalloc keeps for reuse.
+    /// The part that is free, and that an allocator keeps for reuse.
     pub cached: u64,
 }
 
 impl Usage {
-    /// The RSS less our cache. The peak is the moment when this is highest. The cache does not
-    /// count, because it is given back when memory runs short.
+    /// The peak is the moment when this is highest.
     pub fn in_use(self) -> u64 {
         self.resident.saturating_sub(self.cached)
     }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Sample {
-    pub level: Usage,
+pub(crate) struct Measurement {
+    pub usage: Usage,
     /// Largest first.
     pub shares: Vec<(Owner, Share)>,
 }
 
-impl Sample {
+impl Share {
+    /// What it has grown by, or nothing.
+    pub fn since(self, earlier: Self) -> Self {
+        let bytes = self.bytes.saturating_sub(earlier.bytes);
+        let estimated = self.estimated.saturating_sub(earlier.estimated).min(bytes);
+        Self { bytes, estimated }
+    }
+}
+
+impl Measurement {
     pub fn owners(&mut self) -> impl Iterator<Item = &mut Owner> {
         self.shares.iter_mut().map(|(owner, _)| owner)
     }
