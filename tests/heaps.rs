@@ -509,8 +509,7 @@ fn threads_that_follow_each_other_share_one_cache() {
             thread::scope(|scope| scope.spawn(work).join().unwrap());
         };
         (0..1100).for_each(|_| visit());
-        // A cache for each would take over 10 MiB.
-        assert!(heap.stats().metadata_bytes < 512 * KIB);
+        assert!(heap.stats().metadata_bytes < 64 * KIB);
         assert_empties(heap);
     });
 }

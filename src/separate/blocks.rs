@@ -82,6 +82,13 @@ impl Core {
 
     #[inline]
     fn allocate_small(&self, slot: &ThreadSlot, class: Class) -> Result<Block, AllocError> {
+        // A thread's first call comes here for its number. That is no miss, if the cache that comes
+        // with the number has a block.
+        let own = self.shared.caches.own(slot);
+        // SAFETY: the cache is this thread's.
+        if let Some(block) = own.and_then(|cache| unsafe { cache.stacks().pop(class) }) {
+            return Ok(block);
+        }
         let Some((cache, room)) = self.cache_for(slot) else {
             let single = [Cell::new(Block(0))];
             return match self.central.refill(class, &single, self) {
