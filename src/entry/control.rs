@@ -84,7 +84,9 @@ pub fn with_huge_pages(size: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
 
 /// Reads a size as `NDALLOC_LIMIT` would. `None` is no limit.
 pub fn parse_size(text: &str) -> Result<Option<usize>, SettingError> {
-    settings::parse_size(text, os::memory_size())
+    // Finding the memory's size reads files, and only a percentage needs it.
+    let memory = text.contains('%').then(os::memory_size);
+    settings::parse_size(text, memory.unwrap_or(0))
 }
 
 /// Reads a time as `NDALLOC_IDLE_MS` would. `None` is never.

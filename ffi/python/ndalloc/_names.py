@@ -20,11 +20,23 @@ BUILT_ON = {
     "pytensor": ("numpy", "numba"),
 }
 
-OUT_OF_REACH = {"polars": "its allocator is built in, and cannot be replaced"}
+# Those that only `--malloc` serves, and what else they need.
+ON_MALLOC = {
+    "onnxruntime": "; also set enable_cpu_mem_arena = False in its SessionOptions",
+    "jax": "",
+    "PIL": "",
+}
+
+# Why each of these is never served, and what to do.
+OUT_OF_REACH = {
+    "polars": ("its allocator is built in, and cannot be replaced", ""),
+    "duckdb": ("its allocator is built in", "cap it with its own SET memory_limit"),
+}
 
 _SPELLINGS = {
     "pytorch": "torch",
     "arrow": "pyarrow",
+    "pillow": "pil",
     "scikit-learn": "sklearn",
     "scikit-image": "skimage",
 }
@@ -50,7 +62,9 @@ def choose(libraries: str | Iterable[str] | None) -> Choice:
         if name == "auto":
             choice = EVERYTHING
         elif name in OUT_OF_REACH:
-            raise ValueError(f"ndalloc cannot serve {name}: {OUT_OF_REACH[name]}")
+            raise ValueError(f"ndalloc cannot serve {name}: {OUT_OF_REACH[name][0]}")
+        elif name in map(str.lower, ON_MALLOC):
+            raise ValueError(f"only `ndalloc run --malloc` serves {word}")
         elif name in SERVED or name in BUILT_ON:
             choice |= set(BUILT_ON.get(name, [name]))
         else:

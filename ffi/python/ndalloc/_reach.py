@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 
 from ndalloc import _imports, _native, _small
-from ndalloc._names import BUILT_ON, OUT_OF_REACH, SERVED
+from ndalloc._linking import USE_MALLOC
+from ndalloc._names import BUILT_ON, ON_MALLOC, OUT_OF_REACH, SERVED
 from ndalloc._serving import chosen, obstacles
 
 _WHAT_IS_SERVED = {
@@ -13,7 +14,7 @@ _WHAT_IS_SERVED = {
     "numba": "the arrays of functions compiled since install()",
     "torch": "its CPU tensors",
     "pyarrow": "its default memory pool",
-    "python": "its objects of up to 512 bytes",
+    "python": "its small objects, and the others once there is a limit or a budget",
 }
 
 
@@ -48,7 +49,7 @@ def reach() -> Reach:
 
     Each value has `served`, the `reason`, and `advice` on what to do, which may be empty.
     """
-    known = dict.fromkeys([*SERVED, *BUILT_ON, *OUT_OF_REACH])
+    known = dict.fromkeys([*SERVED, *BUILT_ON, *ON_MALLOC, *OUT_OF_REACH])
     imported = [name for name in known if sys.modules.get(name) is not None]
     if "numpy" in imported:
         imported.insert(imported.index("numpy") + 1, "small arrays")
@@ -57,7 +58,13 @@ def reach() -> Reach:
 
 def _describe(name: str) -> Library:
     if name in OUT_OF_REACH:
-        return Library(False, OUT_OF_REACH[name])
+        return Library(False, *OUT_OF_REACH[name])
+    if name in ON_MALLOC:
+        if _native.is_malloc():
+            return Library(True, f"malloc is ndalloc{ON_MALLOC[name]}")
+        return Library(
+            False, "it allocates with malloc", USE_MALLOC and USE_MALLOC + ON_MALLOC[name]
+        )
     if name == "small arrays":
         obstacle = _small.obstacle()
         return (

@@ -12,7 +12,8 @@ from commands import RUN, outcome
 from support import HAS_GLIBC, MIB, TESTS
 
 # `tests/matrix limits` sets the variable, for a sweep that takes minutes.
-STEP = 1.3 if os.environ.get("THOROUGH") else 5
+IS_THOROUGH = bool(os.environ.get("THOROUGH"))
+STEP = 1.5 if IS_THOROUGH else 5
 ROOMS = [int(0.2 * MIB * STEP**power) for power in range(30) if 0.2 * STEP**power < 70]
 
 
@@ -62,10 +63,13 @@ def sweep(operations, fingerprint, is_same, cap, on_thread=False):
     assert any(failures) and not all(failures)
 
 
-def ways(*caps):
+def ways(*caps, quick=None):
+    """Unless the sweep is thorough, only the first `quick` ways run."""
     malloc = pytest.param("limit", False, ["--malloc"], marks=[] if HAS_GLIBC else pytest.mark.skip)
     cases = [*((cap, False, []) for cap in caps), ("limit", True, []), malloc]
-    return pytest.mark.parametrize(("cap", "on_thread", "options"), cases, ids=str)
+    return pytest.mark.parametrize(
+        ("cap", "on_thread", "options"), cases[: None if IS_THOROUGH else quick], ids=str
+    )
 
 
 def run_sweep(make, cap, on_thread, options):

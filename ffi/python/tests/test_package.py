@@ -75,7 +75,14 @@ def test_the_package_is_marked_as_typed_and_has_a_version():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/settings.md", "docs/troubleshooting.md"]
+    "page",
+    [
+        "README.md",
+        "docs/python.md",
+        "docs/services.md",
+        "docs/settings.md",
+        "docs/troubleshooting.md",
+    ],
 )
 def test_the_examples_in_the_manual_run(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -66,6 +66,15 @@ def test_a_module_of_the_user_s_own_under_a_known_name_imports_in_silence(tmp_pa
     )
 
 
+@only_with_glibc
+def test_reach_says_what_to_do_about_a_library_that_only_malloc_serves(tmp_path):
+    write(tmp_path / "onnxruntime.py", "")
+    source = "import ndalloc, onnxruntime; print(ndalloc.reach()['onnxruntime'])"
+    without, under = (output(*RUN, *way, "-c", source, cwd=tmp_path) for way in ([], ["--malloc"]))
+    assert without.startswith("not served") and "--malloc" in without and under.startswith("served")
+    assert "enable_cpu_mem_arena" in without and "enable_cpu_mem_arena" in under
+
+
 def test_reach_notices_an_import_that_went_past_us():
     source = """if True:
         import importlib.machinery, sys, ndalloc

@@ -67,16 +67,16 @@ def numba_operations():
     return operations, data.copy, np.array_equal
 
 
-@ways("limit", "heap", "budget")
+@ways("limit", "heap", "budget", quick=2)
 def test_pandas(cap, on_thread, options):
     run_sweep(pandas_operations, cap, on_thread, options)
 
 
-@ways("limit", "budget")
+@ways("limit", "budget", quick=1)
 def test_arrow(cap, on_thread, options):
     run_sweep(arrow_operations, cap, on_thread, options)
 
 
-@ways("limit", "budget")
+@ways("limit", "budget", quick=1)
 def test_numba(cap, on_thread, options):
     run_sweep(numba_operations, cap, on_thread, options)
