@@ -159,9 +159,9 @@ pub(crate) mod tracking {
     pub(crate) const COUNTDOWN_STEP: u32 = 64 * KIB as u32;
 
     /// The distance between the addresses that budgets sample. It puts 5% or 1 MiB, whichever is more, over
-    /// three standard errors from any figure. It is a prime near 4096 × √5 / 2, so that no pattern of
+    /// three standard errors from any figure. It is near 4096 × √5 / 2, so that no pattern of
     /// blocks in pages and spans keeps step with it.
-    pub(crate) const BUDGET_STRIDE: usize = 4583;
+    pub(crate) const BUDGET_STRIDE: usize = 4579;
 
     /// Every call looks at all the places for hooks, and few programs want more than one.
     pub(crate) const MAX_HOOKS: usize = 16;

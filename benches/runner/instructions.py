@@ -177,6 +177,6 @@ def comparisons(options: Options) -> list[Comparison]:
         Comparison("Among this many blocks", HOLES, held, _per_block, block, 1, check=_check_holes),
         Comparison("Entry points", CALLS, builds, shared(_per_call), call, 1, check=_check_calls),
         # A hook or checked mode would take minutes.
-        Comparison("With tracking", track.LOOPS, track.MODES[:3], _per_round, block, 1),
+        Comparison("With tracking", track.LOOPS, track.MODES[:4], _per_round, block, 1),
         Comparison("NumPy's own calls", NUMPY, numpy, _per_numpy_call, python, 1),
     ]

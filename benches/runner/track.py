@@ -11,10 +11,11 @@ MODES = [
     Allocator("out", binary=OUT),
     Allocator("unused", Role.OURS, binary=IN),
     Allocator("profile", Role.OURS, {"TOOL": "profile"}, IN),
+    Allocator("budget", Role.OURS, {"TOOL": "budget"}, IN),
     Allocator("hook", Role.REFERENCE, {"TOOL": "hook"}, IN),
     Allocator("checked", Role.REFERENCE, {"NDALLOC_CHECK": "1"}, IN),
 ]
-LOOPS = [Case("box", "loops"), Case("buffer", "loops")]
+LOOPS = [Case(name, "loops") for name in ("box", "buffer", "request", "empty-request")]
 
 
 def build(options: Options) -> None:

@@ -17,15 +17,22 @@ use std::sync::Arc;
 
 const _: () = assert!(BUDGET_STRIDE >= PAGE);
 
-/// The distance from an address to the next point.
+/// One byte, as a fraction of the stride with 32 bits. Multiplying by it is cheaper than a remainder.
+const BYTE: u32 = u32::MAX / BUDGET_STRIDE as u32;
+
+/// The distance from an address to the next point, as such a fraction.
 #[inline(always)]
-fn to_point(block: *mut u8) -> usize {
-    !block.addr() % BUDGET_STRIDE
+fn to_point(block: *mut u8) -> u32 {
+    (block.addr() as u32).wrapping_mul(BYTE.wrapping_neg())
+}
+
+fn first_point(block: *mut u8) -> usize {
+    block.addr() + (to_point(block) / BYTE) as usize
 }
 
 #[inline(always)]
 pub(crate) fn covers_point(block: *mut u8, size: usize) -> bool {
-    to_point(block) < size
+    u64::from(to_point(block)) < (size as u64).wrapping_mul(BYTE.into())
 }
 
 /// A reference to a scope, and the bytes that the scope was charged.
@@ -35,14 +42,14 @@ impl Tag {
     /// Removes the tag of a block that the caller owns. `size` is from the size asked for to the usable size.
     #[inline]
     pub(super) fn take(block: *mut u8, size: usize) -> Option<Self> {
-        let point = covers_point(block, size).then(|| block.addr() + to_point(block))?;
+        let point = covers_point(block, size).then(|| first_point(block))?;
         let [scope, bytes] = process::heap().page_map().take_tag(point)?;
         Some(Self(ptr::with_exposed_provenance(scope), bytes))
     }
 
     /// Tags a block that the caller owns, and that covers a point.
     pub(super) fn put(self, block: *mut u8) {
-        let (map, point) = (process::heap().page_map(), block.addr() + to_point(block));
+        let (map, point) = (process::heap().page_map(), first_point(block));
         let tag = [self.0.expose_provenance(), self.1];
         // A block that was forwarded to a tool may lie where the page map has no leaf yet.
         let cover = || keeping_errno(|| map.cover(Pages::at(point, 1), &Os));
@@ -87,4 +94,19 @@ pub(crate) extern "C" fn charge(thread: &TrackState, block: *mut u8, size: usize
         }
     }
     block
+}
+
+#[test]
+fn a_block_covers_a_point_exactly_if_its_first_point_lies_in_it() {
+    let at = ptr::without_provenance_mut;
+    let addresses = (1 << 20) - 20_000..(1 << 20) + 20_000;
+    let points = Vec::from_iter(addresses.filter(|&address| covers_point(at(address), 1)));
+    for (&point, &next) in points.iter().zip(&points[1..]) {
+        assert!((next - point).abs_diff(BUDGET_STRIDE) <= 1);
+        for start in point + 1..=next {
+            assert_eq!(first_point(at(start)), next);
+            assert!(covers_point(at(start), next - start + 1) && !covers_point(at(start), next - start));
+        }
+    }
+    assert!(points.len() > 7);
 }
