@@ -39,6 +39,7 @@ pub const HOST: Host = Host {
     on_malloc_past_limit: overdraft::on_malloc_past_limit,
     replace_overdraft,
     budgets: crate::track::budget::BUDGETS,
+    profile: (&raw const crate::track::profile::CALLS).cast(),
     separate_heaps: (&raw const crate::separate::CALLS).cast(),
 };
 

@@ -145,7 +145,7 @@ pub(crate) const CONTAINER_READING_LASTS: Duration = Duration::from_millis(10);
 /// The tunables of `track`.
 #[cfg(feature = "track")]
 pub(crate) mod tracking {
-    use super::{KIB, MIB};
+    use super::{Duration, KIB, MIB};
 
     /// The mean distance between the heap profile's samples. Recording a stack costs as much as a thousand
     /// allocations. This keeps that under 1% of a program that allocates heavily, and still measures a
@@ -154,6 +154,19 @@ pub(crate) mod tracking {
 
     /// A distance has 32 bits, which is 64 of these intervals. No draw is longer.
     pub(crate) const MAX_INTERVAL: usize = 64 * MIB;
+
+    /// A stack keeps this many frames, counted from the innermost.
+    pub(crate) const MAX_DEPTH: usize = 64;
+
+    /// The least time between two saves of `NDALLOC_PROFILE`, and before the first.
+    pub(crate) const SAVE_PERIOD: Duration = Duration::from_secs(1);
+
+    /// A slow save delays the next, so that saving takes at most one part in this many of a core.
+    pub(crate) const SAVE_SHARE: u32 = 100;
+
+    /// That share may be spent this far ahead, because the first save looks up every name and is the slowest.
+    /// Nor does a save ever wait longer than this.
+    pub(crate) const SAVE_CREDIT: Duration = Duration::from_secs(20);
 
     /// How much a thread allocates before it tells its budgets, and looks for a new profile.
     pub(crate) const COUNTDOWN_STEP: u32 = 64 * KIB as u32;

@@ -4,9 +4,8 @@
 //! Blocks that are too large for the bounds always come this way, and so each function must serve them
 //! while nothing is tracked.
 
-use super::{EntryPoint, FAST, miss, pop_or_miss, slow};
+use super::{EntryPoint, FAST, miss, pop_or_miss, push, resize_in_cache, slow};
 use crate::address::Block;
-use crate::cache::Stacks;
 use crate::class::Class;
 use crate::track::flags::{Flags, TRACKING};
 use crate::track::{calls, sampler, tags};
@@ -49,16 +48,47 @@ pub(super) unsafe extern "C" fn free_sized<D: EntryPoint>(
     size: usize,
     align: usize,
 ) {
-    let may_be_sampled = block.addr().is_multiple_of(sampler::ALIGN)
-        || TRACKING.flags().has(Flags::BUDGETED) && tags::covers_point(block, size);
     // SAFETY: the caller gives up the block. Unless the profile has sampled it, its size gives its class.
     unsafe {
-        let push = |(stacks, class): (&Stacks, _)| stacks.push(class, Block::from_ptr(block));
-        let place = D::tracked_stacks().zip(Class::exact(size, align));
-        if may_be_sampled || !place.is_some_and(push) {
+        if !(is_unseen(block, size)
+            && Class::exact(size, align).is_some_and(|class| push::<D>(class, block)))
+        {
             slow::free_sized::<D>(block, size);
         }
     }
+}
+
+/// Whether no tool needs to hear that a small block is given up.
+#[inline(always)]
+fn is_unseen(block: *mut u8, size: usize) -> bool {
+    let flags = TRACKING.flags();
+    flags.only_sample()
+        && !block.addr().is_multiple_of(sampler::ALIGN)
+        && !(flags.has(Flags::BUDGETED) && tags::covers_point(block, size))
+}
+
+/// Reallocates a small block, if the thread's stacks are enough and no tool needs to hear of the old one.
+///
+/// # Safety
+/// As for [`super::reallocate`]. The block has no more than `size` bytes to keep.
+#[inline(always)]
+pub(super) unsafe fn reallocate<D: EntryPoint>(
+    block: *mut u8,
+    size: usize,
+    new_size: usize,
+    align: usize,
+) -> Option<*mut u8> {
+    let (thread, class) = (
+        &D::slot().track,
+        FAST.page_map().class(Block::from_ptr(block)),
+    );
+    let size = Some(size.min(class.size())).filter(|&size| is_unseen(block, size))?;
+    sampler::countdown_after(thread, new_size)?;
+    // SAFETY: the caller owns the block, and the page map gives its class.
+    let new = unsafe { resize_in_cache::<D>(block, class, size, new_size, align) }?;
+    // Freeing the old block may have taken a slow path, which may have moved the countdown.
+    (thread.countdown).set(sampler::countdown_after(thread, new_size).unwrap_or(0));
+    Some(calls::charge::<D>(TRACKING.flags(), new, new_size))
 }
 
 /// # Safety

@@ -188,15 +188,13 @@ pub(super) unsafe extern "C" fn reallocate_tracked<D: EntryPoint>(
     new_size: usize,
     align: usize,
 ) -> *mut u8 {
-    // SAFETY: the caller owns the block, and gives it up on success. The page map gives its class, and
-    // we keep no more bytes than that has.
-    reported::<D>(new_size, || unsafe {
-        let in_cache = |align| {
-            D::tracked_stacks()?;
-            let class = FAST.page_map().class(Block::from_ptr(block));
-            super::resize_in_cache::<D>(block, class, size.min(class.size()), new_size, align)
-        };
-        let size = (size != NO_SIZE).then_some(size);
-        calls::reallocate::<D>(block, size, new_size, align, in_cache)
-    })
+    let old_size = (size != NO_SIZE).then_some(size);
+    // SAFETY: the caller owns the block, and gives it up on success.
+    unsafe {
+        super::sampling::reallocate::<D>(block, size, new_size, align).unwrap_or_else(|| {
+            reported::<D>(new_size, || {
+                calls::reallocate::<D>(block, old_size, new_size, align)
+            })
+        })
+    }
 }

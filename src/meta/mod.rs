@@ -7,6 +7,8 @@ mod table;
 
 pub(crate) use list::{Linked, Links, List};
 pub(crate) use slab::{Slab, SlabSource, lock_with_room, shrink};
+#[cfg(feature = "track")]
+pub(crate) use table::Mapped;
 pub(crate) use table::{AddressTable, TableMemory};
 
 use std::ops::Deref;

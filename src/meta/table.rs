@@ -5,6 +5,8 @@
 //! grows with the one write of a pointer.
 
 use crate::sync::{Guard, Lock, Recover, order_writes};
+#[cfg(feature = "track")]
+use crate::{address::Pages, os::Os, os::System};
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::slice;
@@ -23,6 +25,23 @@ pub(crate) trait TableMemory {
     /// # Safety
     /// It came from [`TableMemory::allocate_table`] with this size, and is not used again.
     unsafe fn free_table(&self, table: NonNull<u8>, bytes: usize);
+}
+
+/// Straight from the system. Such a table can grow inside any call, and counts against no limit.
+#[cfg(feature = "track")]
+pub(crate) struct Mapped;
+
+#[cfg(feature = "track")]
+impl TableMemory for Mapped {
+    fn allocate_table(&self, bytes: usize) -> Option<NonNull<u8>> {
+        NonNull::new(Os.map_metadata(bytes)?.first_block().as_ptr())
+    }
+
+    unsafe fn free_table(&self, table: NonNull<u8>, bytes: usize) {
+        // SAFETY: it was mapped with this size, and the caller does not use it again. If unmapping
+        // fails, the mapping only leaks.
+        unsafe { Os.unmap(Pages::at(table.addr().get(), bytes)) };
+    }
 }
 
 struct Entry<V> {
@@ -118,14 +137,6 @@ impl<V: Copy> AddressTable<V> {
         entries.map(|entry| (entry.address, unsafe { entry.value.assume_init() }))
     }
 
-    #[cfg(feature = "track")]
-    pub(crate) fn for_each_mut(&mut self, mut change: impl FnMut(&mut V)) {
-        for index in 0..self.entries().len() {
-            let address = self.entries()[index].address;
-            self.get_mut(address).map(&mut change);
-        }
-    }
-
     pub(crate) fn has_room(&self) -> bool {
         self.taken < self.entries().len() / 4 * 3
     }
@@ -173,17 +184,20 @@ impl<V: Copy> AddressTable<V> {
         }
     }
 
-    /// A copy of the table that `lock` guards. It is empty if `memory` has no room.
+    /// Visits a copy of the table that `lock` guards, with the lock released. It visits nothing if the
+    /// system has no memory for the copy.
     #[cfg(feature = "track")]
-    pub(crate) fn copy<G: Recover>(
+    pub(crate) fn visit_copy<G: Recover>(
         lock: &Lock<G>,
         table: impl Fn(&G) -> &Self,
-        memory: &impl TableMemory,
-    ) -> Self {
+        mut visit: impl FnMut(V),
+    ) {
         let len = table(&lock.lock()).len;
-        let mut copy = Self::with_room_for(len, memory).unwrap_or(Self::new());
+        let mut copy = Self::with_room_for(len, &Mapped).unwrap_or(Self::new());
         table(&lock.lock()).copy_to(&mut copy);
-        copy
+        copy.iter().for_each(|(_, value)| visit(value));
+        // SAFETY: its array came from `Mapped`.
+        unsafe { copy.destroy(&Mapped) };
     }
 
     fn with_room_for(len: usize, memory: &impl TableMemory) -> Option<Self> {

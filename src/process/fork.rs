@@ -35,7 +35,7 @@ extern "C" fn before() {
 
 extern "C" fn in_parent() {
     generation::after_fork_in_parent();
-    sweeper::resume();
+    sweeper::resume_after_fork();
 }
 
 extern "C" fn in_child() {

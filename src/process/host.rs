@@ -54,6 +54,8 @@ pub struct Host {
     pub(crate) on_malloc_past_limit: extern "C" fn(extern "C" fn(size: usize)),
     pub(crate) replace_overdraft: extern "C" fn(Overdraft) -> Overdraft,
     pub(crate) budgets: Budgets,
+    /// The functions of the heap profile, which lie in a higher layer.
+    pub(crate) profile: *const (),
     /// The functions of separate heaps, which lie in a higher layer.
     pub(crate) separate_heaps: *const (),
 }

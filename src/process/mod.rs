@@ -16,7 +16,7 @@ pub(crate) mod attach;
 
 mod start;
 
-mod sweeper;
+pub(crate) mod sweeper;
 
 mod background;
 

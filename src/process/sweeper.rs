@@ -40,6 +40,34 @@ pub(super) fn is_own_process() -> bool {
     PROCESS[0].get() == os::process_id()
 }
 
+/// Work of a higher layer that needs a thread on which it may allocate and take any lock.
+#[cfg(feature = "track")]
+pub(crate) struct Chore {
+    /// The thread stays for as long as this is true.
+    pub(crate) is_pending: fn() -> bool,
+    /// The thread calls it each time that it wakes.
+    pub(crate) run: fn(),
+}
+
+#[cfg(feature = "track")]
+pub(crate) static CHORE: OnceLock<Chore> = OnceLock::new();
+
+/// Has the next [`after_call`] start the thread, if there is a chore. Call it once the chore is pending.
+#[cfg(feature = "track")]
+pub(crate) fn want_for_chore() {
+    if CHORE.get().is_some() {
+        BACKGROUND.want();
+    }
+}
+
+/// Starts it now, because this may be the program's last slow call. No lock may be held.
+#[cfg(feature = "track")]
+pub(crate) fn start_for_chore(slot: &ThreadSlot) {
+    if CHORE.get().is_some() && !slot.is_in_a_call() {
+        after_call(Some(slot));
+    }
+}
+
 /// The process, as the calling thread sees it.
 #[derive(Default)]
 pub(super) struct Process<'a> {
@@ -105,6 +133,10 @@ impl Environment for Process<'_> {
     }
 
     fn has_other_work(&self) -> bool {
+        #[cfg(feature = "track")]
+        if CHORE.get().is_some_and(|chore| (chore.is_pending)()) {
+            return true;
+        }
         heap().is_watching_blocks()
     }
 
@@ -124,6 +156,8 @@ impl Environment for Process<'_> {
     }
 
     fn watch_outside_growth(&self) -> Duration {
+        #[cfg(feature = "track")]
+        CHORE.get().inspect(|chore| (chore.run)());
         let urgent = self.in_heap(|_| heap().catch_up()).unwrap_or(Duration::MAX);
         if !(self.own).is_some_and(|own| own.is_never_last || !spawn::WATCHING_CLOSES_FILES) {
             return urgent;
@@ -242,6 +276,16 @@ pub(super) fn pause() {
 
 pub(super) fn resume() {
     ThreadSlot::without_stacks(|| BACKGROUND.resume(&Process::in_handler()));
+}
+
+/// As [`resume`], and the thread goes on with its chore even if the parent only waits from now on.
+pub(super) fn resume_after_fork() {
+    resume();
+    #[cfg(feature = "track")]
+    if CHORE.get().is_some_and(|chore| (chore.is_pending)()) {
+        BACKGROUND.want();
+        ThreadSlot::without_stacks(|| BACKGROUND.after_call(&Process::in_handler()));
+    }
 }
 
 /// Runs `call` with the thread stopped. If it was running, the cache is trimmed first.

@@ -14,6 +14,8 @@ use crate::meta::{self, Record, Slab, SlabSource};
 use crate::os::{Os, System};
 use crate::process::{FAST, loans};
 use crate::sync::{Cell, Recover};
+#[cfg(feature = "track")]
+use crate::track::calls::{note_lent, note_returned};
 use std::ptr::{self, NonNull};
 
 /// Where a piece's pages came from. The origin may have more pages than the piece counts.
@@ -150,6 +152,8 @@ impl Core {
         }
         let loan = loans::borrow(bytes, align, zeroed)?;
         (self.given_back).set(self.given_back.get().saturating_sub(bytes));
+        #[cfg(feature = "track")]
+        note_lent(Pages::at(loan.pages().start, bytes));
         Some(Origin::Lent(loan))
     }
 
@@ -160,6 +164,8 @@ impl Core {
             (Origin::Fixed(extent), Source::Fixed(fixed)) => fixed.give(extent),
             (Origin::Lent(loan), _) => {
                 self.given_back.add(loan.pages().bytes());
+                #[cfg(feature = "track")]
+                note_returned(loan.pages());
                 // SAFETY: the loan is given up.
                 unsafe { loans::give_back(loan) };
             }
@@ -229,6 +235,10 @@ impl Core {
         self.charged(bytes.saturating_sub(old.bytes()), || {
             // Pages that the block gives up may belong to someone else at once.
             self.enter(piece, false);
+            #[cfg(feature = "track")]
+            if let Origin::Lent(loan) = piece.origin.get() {
+                note_returned(loan.pages());
+            }
             let origin = match (piece.origin.get(), &self.source) {
                 (origin @ Origin::Fixed(extent), Source::Fixed(fixed)) => {
                     (is_aligned && fixed.resize(extent, bytes, self.parent)).then_some(origin)
@@ -249,6 +259,10 @@ impl Core {
                 }
                 _ => None,
             };
+            #[cfg(feature = "track")]
+            if matches!(self.source, Source::Lent) {
+                note_lent(origin.map_or(old, |origin| Pages::at(origin.start(), bytes)));
+            }
             let _lock = self.pieces.lock();
             if let Some(origin) = origin {
                 piece.origin.set(origin);

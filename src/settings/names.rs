@@ -6,13 +6,15 @@ const PREFIX: &str = "NDALLOC_";
 
 /// The variables of all our libraries, without the prefix. Each library accepts them all, because
 /// child processes inherit them.
-const KNOWN: [&str; 8] = [
+const KNOWN: [&str; 10] = [
     "LIMIT",
     "CACHE_LIMIT",
     "IDLE_MS",
     "HELPER_THREAD",
     "HUGE_PAGES",
     "CHECK",
+    "PROFILE",
+    "PROFILE_INTERVAL",
     "INSTALL",
     "SMALL_ARRAYS",
 ];

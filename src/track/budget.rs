@@ -5,9 +5,10 @@
 
 pub use super::scope::{Budget, OverBudget, Provider, Scope};
 
-use super::flags::{Flags, TRACKING};
+use super::flags::Flags;
 use super::sampler;
 use super::scope::{self, Account, PROVIDER};
+use super::switch::turn_on;
 use crate::process::host::{self, Budgets};
 use crate::process::thread::TrackState;
 use std::future::poll_fn;
@@ -20,7 +21,7 @@ use std::task::Poll;
 /// Budgets are kept by the copy of ndalloc that has the heap, so that they cover its `malloc` too.
 pub(crate) const BUDGETS: Budgets = {
     extern "C" fn start(provider: *const ()) {
-        TRACKING.set(Flags::BUDGETED);
+        turn_on(Flags::BUDGETED);
         // SAFETY: `set_provider` passes a static, and the other caller null.
         if let Some(provider) = unsafe { provider.cast::<Provider>().as_ref() } {
             _ = PROVIDER.set(provider);

@@ -7,18 +7,18 @@
 use super::flags::Flags;
 use super::hooks::{self, Allocation};
 use super::tags::{self, Tag};
-use super::{checked, sampler, switch};
-use crate::address::Block;
+use super::{checked, sampler, samples, saving, switch};
+use crate::address::{Block, Pages};
 use crate::class::{Class, MAX_SMALL};
 use crate::policy;
-use crate::process::thread::EntryPoint;
+use crate::process::thread::{EntryPoint, Native};
 use crate::process::{self, FAST, forward, host};
 
 #[inline(never)]
 pub(crate) fn allocate<D: EntryPoint>(size: usize, align: usize, zeroed: bool) -> *mut u8 {
     let flags = switch::flags();
     let block = sampler::sample(&D::slot().track, flags, size, align, |align| {
-        obtain::<D>(flags, size, align, zeroed)
+        saving::sparing(size, || obtain::<D>(flags, size, align, zeroed))
     });
     if !block.is_null() {
         charge::<D>(flags, block, size);
@@ -37,6 +37,27 @@ pub(crate) fn charge<D: EntryPoint>(flags: Flags, block: *mut u8, size: usize) -
         true => tags::charge(&D::slot().track, block, size),
         false => block,
     }
+}
+
+/// Tells budgets and the heap profile of pages that a separate heap has taken. They do not see its
+/// blocks, which end with the heap and may never be freed.
+#[inline]
+pub(crate) fn note_lent(pages: Pages) {
+    let (flags, start) = (switch::flags(), pages.first_block().as_ptr());
+    if flags != Flags::NONE {
+        // Pages take the slow path when they are given back, so they need no marking.
+        let thread = &Native::slot().track;
+        sampler::sample(thread, flags, pages.bytes(), sampler::ALIGN, |_| start);
+        charge::<Native>(flags, start, pages.bytes());
+    }
+}
+
+/// Undoes [`note_lent`], before the heap gives the pages up.
+#[inline]
+pub(crate) fn note_returned(pages: Pages) {
+    let (flags, start) = (switch::flags(), pages.first_block().as_ptr());
+    drop(take_tag(flags, start, Some(pages.bytes())));
+    sampler::take(flags, start);
 }
 
 #[inline(always)]
@@ -78,17 +99,14 @@ unsafe fn forget_and_release<D: EntryPoint>(flags: Flags, block: *mut u8, size: 
     }
 }
 
-/// `in_cache` takes an alignment, and reallocates if the thread's stacks are enough for that.
-///
 /// # Safety
 /// As for [`process::reallocate`].
-#[inline(always)]
+#[inline(never)]
 pub(crate) unsafe fn reallocate<D: EntryPoint>(
     block: *mut u8,
     old_size: Option<usize>,
     size: usize,
     align: usize,
-    in_cache: impl Fn(usize) -> Option<*mut u8>,
 ) -> *mut u8 {
     let flags = switch::flags();
     let (tag, old_sample) = (
@@ -97,12 +115,14 @@ pub(crate) unsafe fn reallocate<D: EntryPoint>(
     );
     // SAFETY: the caller owns `block` and gives it up on success, as this function requires.
     // `sample` calls this closure again only after a failure, which leaves `block` intact.
-    let new = sampler::sample(&D::slot().track, flags, size, align, |align| unsafe {
-        if flags.has(Flags::CHECKED) || flags.has(Flags::HOOKED) {
-            relocate::<D>(flags, block, old_size, size, align)
-        } else {
-            in_cache(align).unwrap_or_else(|| process::reallocate(D::slot(), block, size, align))
+    let resize = |align| unsafe {
+        match flags.has(Flags::CHECKED) || flags.has(Flags::HOOKED) {
+            true => relocate::<D>(flags, block, old_size, size, align),
+            false => process::reallocate(D::slot(), block, size, align),
         }
+    };
+    let new = sampler::sample(&D::slot().track, flags, size, align, |align| {
+        saving::sparing(size, || resize(align))
     });
     if !new.is_null() {
         drop(tag);
@@ -112,7 +132,7 @@ pub(crate) unsafe fn reallocate<D: EntryPoint>(
         tag.put(block);
     }
     if let Some(sample) = old_sample {
-        sampler::put_back(block, sample);
+        samples::put_back(block, sample);
     }
     new
 }

@@ -33,6 +33,12 @@ impl Flags {
     /// Those that need to see every call.
     pub(super) const EVERY_CALL: Self = Self(Self::CHECKED.0 | Self::HOOKED.0 | Self::WATCHED.0);
 
+    /// Whether nothing but the heap profile and budgets needs to see a call.
+    #[inline(always)]
+    pub(crate) fn only_sample(self) -> bool {
+        self.0 & !(Self::PROFILED.0 | Self::BUDGETED.0) == 0
+    }
+
     /// Whether any of `flags` is set.
     #[inline(always)]
     pub(crate) fn has(self, flags: Self) -> bool {
@@ -63,7 +69,7 @@ pub(crate) struct Tracking {
     pub(crate) allocation: Bound<MAX_SMALL>,
     /// The same, for a block that is freed by its size.
     pub(crate) sized_free: Bound<MAX_EXACT>,
-    /// For the address of a block that is freed without its size. Only budgets and guests lower it.
+    /// For the address of a block that is freed without its size. The profile does not need it lowered.
     pub(crate) free: Bound<ADDRESS_SPACE>,
 }
 
@@ -93,19 +99,11 @@ impl Tracking {
         self.flags() != Flags::NONE
     }
 
-    pub(crate) fn set(&self, flag: Flags) {
+    pub(super) fn set(&self, flag: Flags) {
         if !self.flags().has(flag) {
             self.allocation.0.store(0, Relaxed);
             self.sized_free.0.store(0, Relaxed);
-            // A guest cannot make its stacks miss, as they are the host's.
-            #[cfg(not(all(test, loom)))]
-            let is_guest = {
-                crate::process::host::guests::announce_tracking();
-                crate::process::host::get().is_some()
-            };
-            #[cfg(all(test, loom))]
-            let is_guest = false;
-            if flag == Flags::BUDGETED || is_guest {
+            if flag != Flags::PROFILED {
                 self.free.0.store(0, Relaxed);
             }
             self.word.fetch_or(flag.0, AcqRel);

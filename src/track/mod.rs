@@ -15,6 +15,7 @@ pub(crate) mod budget;
 pub(crate) mod calls;
 mod checked;
 mod error;
+mod file;
 pub(crate) mod flags;
 mod hook_slot;
 mod hooks;
@@ -23,13 +24,14 @@ mod hooks;
 pub mod pprof;
 #[cfg(not(feature = "internal"))]
 mod pprof;
-mod profile;
+pub(crate) mod profile;
 pub(crate) mod sampler;
+mod samples;
+mod saving;
 mod scope;
 mod sites;
 pub(crate) mod switch;
 mod symbols;
-mod table;
 pub(crate) mod tags;
 
 #[cfg(feature = "internal")]
@@ -42,6 +44,7 @@ pub use profile::{HeapProfile, Totals};
 
 crate::os::at_load! {
     crate::process::on_new_process(|| {
+        saving::forget_other_threads();
         symbols::forget_other_threads();
         hooks::forget_other_threads();
         hooks::publish_again();
@@ -49,5 +52,6 @@ crate::os::at_load! {
 }
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/services.md")]
 #[doc = include_str!("../../docs/tracking.md")]
 struct Manual;

@@ -2,17 +2,15 @@
 
 use super::error::Error;
 use super::pprof::Writer;
-use super::sampler::{self, SAMPLES, Samples, Weight};
-use super::sites::Sites;
+use super::samples::{self, Weight};
 use super::symbols::Symbols;
-use super::table;
+use super::{sampler, saving};
 use crate::policy::tracking::{DEFAULT_INTERVAL, MAX_INTERVAL};
-use crate::process::overdraft::PastLimits;
-use crate::process::thread::TrackState;
+use crate::process::{host, thread::TrackState};
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
-use std::{fs, io};
+use std::{fs, io, slice};
 
 /// Go's names, which `pprof` has options for.
 const COLUMNS: [(&str, &str); 4] = [
@@ -55,6 +53,7 @@ pub struct HeapProfile(());
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[repr(C)]
 pub struct Totals {
     /// Blocks, freed or not.
     pub allocated_blocks: u64,
@@ -70,7 +69,7 @@ impl HeapProfile {
     /// Starts with a sample in every 4 MiB allocated, on average.
     ///
     /// # Errors
-    /// [`Error::ProfileRunning`] if there is a profile already.
+    /// [`Error::ProfileRunning`] if there is a profile already, as there is under `NDALLOC_PROFILE`.
     pub fn start() -> Result<Self, Error> {
         Self::with_interval(DEFAULT_INTERVAL)
     }
@@ -84,33 +83,24 @@ impl HeapProfile {
         if !(1..=MAX_INTERVAL).contains(&bytes) {
             return Err(Error::BadInterval);
         }
-        // A new seed each time lets the errors of many runs cancel out.
-        let started = sampler::start(bytes, RandomState::new().hash_one(()));
+        let started = (calls().start)(bytes);
         started.then(|| Self(())).ok_or(Error::ProfileRunning)
     }
 
     /// The sums over all stacks, as they stand now.
     pub fn totals(&self) -> Totals {
-        let (mut allocated, mut live) = (Weight::default(), Weight::default());
-        self.read(|samples| {
-            (samples.allocated.values()).for_each(|&weight| allocated += weight);
-            (samples.live.values()).for_each(|sample| live += sample.weight);
-        });
-        let [allocated_blocks, allocated_bytes, live_blocks, live_bytes] =
-            columns(allocated, live).map(i64::cast_unsigned);
-        Totals {
-            allocated_blocks,
-            allocated_bytes,
-            live_blocks,
-            live_bytes,
-        }
+        (calls().totals)()
     }
 
     /// The profile as it stands now, in the gzipped format of the `pprof` tool. It goes on running.
     pub fn to_pprof(&self) -> Vec<u8> {
-        // Resolving symbols allocates a lot, which must neither fail nor appear in the profile.
-        let _past_limits = PastLimits::begin();
-        TrackState::current().untracked(|| encode(self.read(|samples| samples.interval)))
+        extern "C" fn keep(out: *mut (), bytes: *const u8, length: usize) {
+            // SAFETY: `out` is the vector below, and the caller passes the parts of a slice.
+            unsafe { (*out.cast::<Vec<u8>>()).extend(slice::from_raw_parts(bytes, length)) }
+        }
+        let mut out = Vec::new();
+        (calls().encode)(keep, (&raw mut out).cast());
+        out
     }
 
     /// Writes [`HeapProfile::to_pprof`] to a file, whose name by custom ends in `.pb.gz`.
@@ -118,48 +108,82 @@ impl HeapProfile {
     /// # Errors
     /// Those of [`fs::write`].
     pub fn save(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        let _past_limits = PastLimits::begin();
-        fs::write(path, self.to_pprof())
-    }
-
-    /// `read` must not use the heap.
-    fn read<T>(&self, read: impl FnOnce(&Samples) -> T) -> T {
-        let result = SAMPLES.lock().as_ref().map(read);
-        result.expect("there are samples for as long as there is a profile")
+        saving::apart(|| fs::write(path, self.to_pprof()))
     }
 }
 
 impl Drop for HeapProfile {
     fn drop(&mut self) {
-        // The tables are unmapped once the lock is released.
-        let samples = SAMPLES.lock().take();
-        drop(samples);
+        (calls().stop)();
     }
 }
 
-fn columns(allocated: Weight, live: Weight) -> [i64; COLUMNS.len()] {
+/// The profile is kept by the copy of ndalloc that has the heap, so that it covers its `malloc` too.
+#[repr(C)]
+pub(crate) struct Calls {
+    /// False if a profile is running.
+    start: extern "C" fn(interval: usize) -> bool,
+    stop: extern "C" fn(),
+    totals: extern "C" fn() -> Totals,
+    encode: extern "C" fn(Sink, out: *mut ()),
+}
+
+type Sink = extern "C" fn(out: *mut (), bytes: *const u8, length: usize);
+
+pub(crate) static CALLS: Calls = {
+    extern "C" fn start(interval: usize) -> bool {
+        // A new seed each time lets the errors of many runs cancel out.
+        let started = samples::start(interval, RandomState::new().hash_one(()));
+        sampler::settle(TrackState::current());
+        started
+    }
+    extern "C" fn totals() -> Totals {
+        let [allocated_blocks, allocated_bytes, live_blocks, live_bytes] =
+            columns(samples::totals()).map(i64::cast_unsigned);
+        Totals {
+            allocated_blocks,
+            allocated_bytes,
+            live_blocks,
+            live_bytes,
+        }
+    }
+    extern "C" fn encode_to(sink: Sink, out: *mut ()) {
+        saving::apart(|| {
+            let bytes = encode(&mut Symbols::new());
+            sink(out, bytes.as_ptr(), bytes.len());
+        });
+    }
+    Calls {
+        start,
+        stop: samples::stop,
+        totals,
+        encode: encode_to,
+    }
+};
+
+fn calls() -> &'static Calls {
+    // SAFETY: the host is of this build, and its pointer leads to its own `CALLS`.
+    host::get().map_or(&CALLS, |host| unsafe { &*host.profile.cast() })
+}
+
+fn columns([allocated, live]: [Weight; 2]) -> [i64; COLUMNS.len()] {
     [allocated.blocks, allocated.bytes, live.blocks, live.bytes].map(|value| value.round() as i64)
 }
 
-fn encode(interval: usize) -> Vec<u8> {
-    // Copy in this order, so that each table has everything that the previous one refers to.
-    let samples = table::copy(&SAMPLES, |samples| Some(&samples.as_ref()?.live));
-    let allocated = table::copy(&SAMPLES, |samples| Some(&samples.as_ref()?.allocated));
-    let sites = Sites::copy(&SAMPLES, |samples| Some(&samples.as_ref()?.sites));
-
-    let mut live = BTreeMap::<_, Weight>::new();
-    for sample in samples.values() {
-        *live.entry(sample.source).or_default() += sample.weight;
-    }
+/// The running profile, as a `.pb.gz` file.
+pub(super) fn encode(symbols: &mut Symbols) -> Vec<u8> {
+    let mut sources = BTreeMap::<_, [Weight; 2]>::new();
+    let interval = samples::visit(|sample, is_live| {
+        sources.entry(sample.source).or_default()[usize::from(is_live)] += sample.weight;
+    });
     let mut writer = Writer::new(&COLUMNS, "inuse_space");
     writer.set_interval(interval);
-    let mut symbols = Symbols::default();
-    for (source, &allocated) in &allocated {
-        let frames = symbols.frames(sites.origin(source.stack).words());
-        let budgets = sites.origin(source.budgets).text().unwrap_or_default();
+    for ([stack, budgets], weights) in sources {
+        let frames = symbols.frames(stack.origin().words());
+        let budgets = budgets.origin().text().unwrap_or_default();
         let labels = Vec::from_iter(budgets.lines().map(|name| ("budget", name)));
-        let live = live.get(source).copied().unwrap_or_default();
-        writer.add_labelled(&frames, &columns(allocated, live), &labels);
+        writer.add_labelled(&frames, &columns(weights), &labels);
     }
+    symbols.release_files();
     writer.finish()
 }

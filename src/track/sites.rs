@@ -2,13 +2,12 @@
 //!
 //! Nothing here uses the heap.
 
-use super::table::{self, Table, has_room, insert, table};
+use crate::meta::{AddressTable, Mapped};
 use crate::os::keeping_errno;
-use crate::sync::{Lock, Recover};
+use crate::policy::tracking::MAX_DEPTH;
+use crate::sync::Lock;
 use std::fmt;
-
-/// Frames beyond this many, counted from the innermost, are left out.
-pub(super) const MAX_DEPTH: usize = table::ROOM / 2;
+use std::hash::{DefaultHasher, Hasher};
 
 const WORD: usize = size_of::<usize>();
 
@@ -78,74 +77,51 @@ impl fmt::Write for Origin {
     }
 }
 
-/// An [`Origin`] that [`Sites`] has stored.
+/// A trie with a word on each edge, in which stacks share their outer frames. It gives each site's
+/// parent and innermost word. No other lock is taken under this one.
+static SITES: Lock<AddressTable<(Site, usize)>> = Lock::new(AddressTable::new());
+
+/// An [`Origin`] that has been stored for good. It is a hash of the origin.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct Site(u32);
+pub(super) struct Site(pub(super) usize);
 
 impl Site {
     /// The root of all stacks, and so the empty one.
-    pub(super) const UNKNOWN: Self = Self(u32::MAX);
+    pub(super) const UNKNOWN: Self = Self(0);
     /// The root of all texts.
-    const TEXT: Self = Self(u32::MAX - 1);
-}
+    const TEXT: Self = Self(1);
 
-/// A trie with a word on each edge, in which stacks share their outer frames.
-pub(super) struct Sites {
-    children: Table<(Site, usize), Site>,
-    parents: Table<Site, (Site, usize)>,
-}
+    /// A key for this site and a word together. It is never that of a root.
+    pub(super) fn key_with(self, word: usize) -> usize {
+        let mut hasher = DefaultHasher::new();
+        hasher.write_u128((self.0 as u128) << 64 | word as u128);
+        hasher.finish() as usize | 2
+    }
 
-impl Sites {
-    pub(super) const fn new() -> Self {
-        Self {
-            children: table(),
-            parents: table(),
+    /// If the system has no memory to store it, the origin is cut short.
+    pub(super) fn of(origin: &Origin) -> Self {
+        let root = [Self::UNKNOWN, Self::TEXT][usize::from(origin.is_text)];
+        let child = |parent: Self, &word: &usize| Self(parent.key_with(word));
+        let site = origin.words().iter().rfold(root, child);
+        if SITES.lock().get(site.0).is_none() {
+            origin.words().iter().rfold(root, |parent, word| {
+                let child = child(parent, word);
+                let mut sites = AddressTable::lock_with_room(&SITES, |sites| sites, &Mapped);
+                if sites.get(child.0).is_none() {
+                    sites.insert(child.0, (parent, *word));
+                }
+                child
+            });
         }
+        site
     }
 
-    pub(super) fn has_room(&self) -> bool {
-        has_room(&self.children) && has_room(&self.parents)
-    }
-
-    /// As [`table::make_room`].
-    pub(super) fn make_room<T: Recover>(
-        owner: &Lock<T>,
-        find: fn(&mut T) -> Option<&mut Self>,
-    ) -> bool {
-        table::make_room(owner, |owner| Some(&mut find(owner)?.children))
-            && table::make_room(owner, |owner| Some(&mut find(owner)?.parents))
-    }
-
-    /// A copy that can give origins, but not store them.
-    pub(super) fn copy<T: Recover>(owner: &Lock<T>, find: fn(&T) -> Option<&Self>) -> Self {
-        Self {
-            children: table(),
-            parents: table::copy(owner, |owner| Some(&find(owner)?.parents)),
+    pub(super) fn origin(mut self) -> Origin {
+        let (mut origin, sites) = (Origin::UNKNOWN, SITES.lock());
+        while let Some((parent, _)) = sites.get(self.0).filter(|&(_, word)| origin.push(word)) {
+            self = parent;
         }
-    }
-
-    /// If there is no room to store it, the origin becomes unknown.
-    pub(super) fn store(&mut self, origin: &Origin) -> Site {
-        let root = [Site::UNKNOWN, Site::TEXT][usize::from(origin.is_text)];
-        let site = origin.words().iter().try_rfold(root, |parent, &word| {
-            if let Some(&child) = self.children.get(&(parent, word)) {
-                return Some(child);
-            }
-            let child = Some(Site(self.parents.len() as u32)).filter(|&new| new < Site::TEXT)?;
-            insert(&mut self.parents, child, (parent, word))?;
-            insert(&mut self.children, (parent, word), child)?;
-            Some(child)
-        });
-        site.unwrap_or(Site::UNKNOWN)
-    }
-
-    pub(super) fn origin(&self, mut site: Site) -> Origin {
-        let mut origin = Origin::UNKNOWN;
-        while let Some(&(parent, word)) = self.parents.get(&site) {
-            origin.push(word);
-            site = parent;
-        }
-        origin.is_text = site == Site::TEXT;
+        origin.is_text = self == Self::TEXT;
         origin
     }
 }
@@ -154,19 +130,11 @@ impl Sites {
 mod tests {
     use super::*;
 
-    fn roomy() -> Sites {
-        let mut sites = Sites::new();
-        sites.children.reserve(1000);
-        sites.parents.reserve(1000);
-        sites
-    }
-
     #[test]
     fn text_comes_back_as_it_was_stored_up_to_the_limit() {
-        let mut sites = roomy();
-        let mut round_trip = |write: fn(&mut dyn fmt::Write)| {
-            let site = sites.store(&Origin::written_by(write).unwrap());
-            sites.origin(site).text().unwrap()
+        let round_trip = |write: fn(&mut dyn fmt::Write)| {
+            let site = Site::of(&Origin::written_by(write).unwrap());
+            site.origin().text().unwrap()
         };
         assert_eq!(
             round_trip(|out| _ = write!(out, "é.py:{}", 1234)),
@@ -182,17 +150,16 @@ mod tests {
 
     #[test]
     fn equal_stacks_are_one_site_and_others_are_not() {
-        let mut sites = roomy();
         let stacks: [&[usize]; 5] = [&[1, 2, 3], &[2, 3], &[1, 2], &[], &[1, 2, 3]];
         let stored = stacks.map(|stack| {
             let mut origin = Origin::UNKNOWN;
             stack.iter().for_each(|&word| assert!(origin.push(word)));
-            sites.store(&origin)
+            Site::of(&origin)
         });
         assert!(stored[0] == stored[4]);
         for (site, stack) in stored.into_iter().zip(stacks) {
-            assert_eq!(sites.origin(site).words(), stack);
-            assert_eq!(sites.origin(site).text(), None);
+            assert_eq!(site.origin().words(), stack);
+            assert_eq!(site.origin().text(), None);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Turns on the tools that need to see every call: checked mode, hooks, and forwarding to memray.
+//! Turns tracking on, in this copy of ndalloc and in its guests.
 
 use super::flags::{Flags, TRACKING};
 use crate::process;
@@ -17,10 +17,10 @@ pub(super) fn flags() -> Flags {
             return Flags::NONE;
         }
         if process::is_checked() {
-            TRACKING.set(Flags::CHECKED);
+            turn_on(Flags::CHECKED);
         }
         extern "C" fn follow_host() {
-            TRACKING.set(Flags::BY_HOST);
+            turn_on(Flags::BY_HOST);
         }
         if process::host::get().is_some_and(|host| (host.join)(Some(follow_host))) {
             follow_host();
@@ -34,12 +34,19 @@ pub(super) fn flags() -> Flags {
     }
 }
 
+pub(super) fn turn_on(flag: Flags) {
+    if !TRACKING.flags().has(flag) {
+        process::host::guests::announce_tracking();
+        TRACKING.set(flag);
+    }
+}
+
 /// Sets or clears `flag`, and makes every stack miss for as long as any tool needs that.
 pub(super) fn switch(flag: Flags, is_on: impl FnOnce() -> bool) {
     flags();
     let _lock = SWITCHING.lock();
     match is_on() {
-        true => TRACKING.set(flag),
+        true => turn_on(flag),
         false => TRACKING.clear(flag),
     }
     process::heap().force_slow_path(TRACKING.flags().has(Flags::EVERY_CALL));

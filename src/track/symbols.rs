@@ -28,10 +28,13 @@ pub(super) fn forget_other_threads() {
 }
 
 /// Looks each address up once.
-#[derive(Default)]
 pub(super) struct Symbols(BTreeMap<usize, Vec<Frame>>);
 
 impl Symbols {
+    pub(super) const fn new() -> Self {
+        Self(BTreeMap::new())
+    }
+
     /// The frames of a stack, inlined ones too, from the innermost that is the program's own.
     pub(super) fn frames(&mut self, stack: &[usize]) -> Vec<Frame> {
         let mut frames = Vec::new();
@@ -47,11 +50,9 @@ impl Symbols {
             .last();
         frames.split_off(last.map_or(0, |(index, _)| index + 1))
     }
-}
 
-impl Drop for Symbols {
     /// Frees the parsed debugging information, which can be larger than the program's own data.
-    fn drop(&mut self) {
+    pub(super) fn release_files(&self) {
         in_backtrace(backtrace::clear_symbol_cache);
     }
 }
@@ -73,7 +74,24 @@ fn is_in(frame: &Frame, crates: &[&str]) -> bool {
 
 /// Whether it is ours or the unwinder's, or one of the standard library's containers.
 fn allocates(frame: &Frame) -> bool {
-    is_in(frame, &["ndalloc", "backtrace::", "__rust", "alloc::"])
+    const MALLOC: [&str; 5] = [
+        "malloc",
+        "calloc",
+        "realloc",
+        "posix_memalign",
+        "aligned_alloc",
+    ];
+    // The last two are the mangled names of C++'s `new` and `new[]`.
+    let prefixes = [
+        "ndalloc",
+        "libndalloc",
+        "backtrace::",
+        "__rust",
+        "alloc::",
+        "_Znw",
+        "_Zna",
+    ];
+    is_in(frame, &prefixes) || MALLOC.contains(&&*frame.function)
 }
 
 fn is_plumbing(frame: &Frame) -> bool {

@@ -105,7 +105,9 @@ fn a_block_covers_a_point_exactly_if_its_first_point_lies_in_it() {
         assert!((next - point).abs_diff(BUDGET_STRIDE) <= 1);
         for start in point + 1..=next {
             assert_eq!(first_point(at(start)), next);
-            assert!(covers_point(at(start), next - start + 1) && !covers_point(at(start), next - start));
+            assert!(
+                covers_point(at(start), next - start + 1) && !covers_point(at(start), next - start)
+            );
         }
     }
     assert!(points.len() > 7);

@@ -25,17 +25,34 @@ shared=(-Iprefix/include -Lprefix/lib -lndalloc -Wl,-rpath,"$PWD/prefix/lib")
 static=(-Iprefix/include prefix/lib/libndalloc.a -ldl -lm)
 compile "$tests/track.c" -o track-shared "${shared[@]}"
 compile "$tests/track.c" -o track-static "${static[@]}"
+# The functions that hold, or allocated, about 16 MB themselves.
+top() { go tool pprof -top -unit=B "$@" | awk '$1 + 0 > 14.7e6 && $1 + 0 < 17.3e6 { print $6 }' | sort | xargs; }
 for program in ./track-shared ./track-static "env LD_PRELOAD=$preload ./track-shared"; do
     rm -f ./*.pb.gz
     $program
-    # The functions that hold, or allocated, about 16 MB themselves.
-    top() { go tool pprof -top -unit=B "$@" | awk '$1 + 0 > 14.7e6 && $1 + 0 < 17.3e6 { print $6 }' | sort | xargs; }
     same "live in saved.pb.gz" keeps_memory "$(top saved.pb.gz)"
     same "allocated in bytes.pb.gz" "keeps_memory makes_temporaries" "$(top -alloc_space bytes.pb.gz)"
 done
 
+echo "-- NDALLOC_PROFILE"
+for program in profiled budgets; do
+    c++ -std=c++11 -O1 -fno-builtin -pthread "${warnings[@]}" "$tests/$program.cpp" -o $program "${shared[@]}"
+done
+profiled() { NDALLOC_PROFILE=$1 NDALLOC_PROFILE_INTERVAL=${interval:-2KiB} LD_PRELOAD=$preload ./profiled "${@:2}"; }
+holders="by_a_heap by_malloc by_new by_realloc by_the_library"
+profiled exit.pb.gz
+same "live at exit" "$holders" "$(top exit.pb.gz)"
+profiled /dev/stdout | cat >piped.pb.gz
+same "live in a pipe" "$holders" "$(top piped.pb.gz)"
+interval=1TiB profiled no/such/file 2>report
+grep -q 'ignoring NDALLOC_PROFILE_INTERVAL' report && grep -q 'cannot save .*/no/such/file' report || fail "$(<report)"
+# Neither process runs exit handlers, so only the saves while they wait can have these.
+each_running() { for file in running.*.pb.gz; do top "$file" 2>/dev/null; done | sort; }
+both="${holders/by_the/by_the_child by_the}"$'\n'$holders
+for _ in {1..200}; do [ "$(each_running)" != "$both" ] || break; sleep 0.3; done | profiled 'running.{pid}.pb.gz' wait
+same "live while it runs" "$both" "$(each_running)"
+
 echo "-- budgets in C and C++"
-c++ -std=c++11 -O1 -fno-builtin -pthread "${warnings[@]}" "$tests/budgets.cpp" -o budgets "${shared[@]}"
 ./budgets
 LD_PRELOAD=$preload ./budgets
 
@@ -65,5 +82,6 @@ same "Python, with every malloc checked" 499500 "$(NDALLOC_CHECK=1 LD_PRELOAD=$p
 import concurrent.futures, json
 print(sum(concurrent.futures.ThreadPoolExecutor().map(json.loads, map(str, range(1000)))))')"
 
-echo "-- the examples in docs/tracking.md"
+echo "-- the examples in the manual"
+check_examples docs/services.md
 check_examples docs/tracking.md

@@ -1,7 +1,8 @@
 use crate::common::{Filled, KIB, MIB, alone, log_uniform};
-use crate::{CHECKED, churn, while_threads_run};
+use crate::{CHECKED, churn, layout, unzipped, while_threads_run};
 use ndalloc::Budget;
 use ndalloc::track::HeapProfile;
+use std::alloc::GlobalAlloc;
 use std::future::poll_fn;
 use std::hint::black_box;
 use std::pin::{Pin, pin};
@@ -159,6 +160,22 @@ fn an_inner_scope_charges_each_outer_budget_once() {
 }
 
 #[test]
+fn a_separate_heap_is_charged_by_its_pages_until_it_ends() {
+    alone(&[], || {
+        let (budget, heap) = (measuring(), ndalloc::Heap::builder().build().unwrap());
+        // SAFETY: no size is 0, and the block that is resized is live.
+        let fill = || unsafe {
+            (0..80_000).for_each(|_| _ = black_box(heap.alloc(layout(128))));
+            heap.realloc(heap.alloc(layout(MIB)), layout(MIB), 10 * MIB);
+        };
+        budget.run(fill).unwrap();
+        assert_near(budget.live_bytes(), 80_000 * 128 + 10 * MIB);
+        drop(heap);
+        assert_eq!(budget.live_bytes(), 0);
+    });
+}
+
+#[test]
 fn a_panic_leaves_the_scope() {
     alone(&[], || {
         let budget = measuring();
@@ -204,11 +221,10 @@ fn the_heap_profile_has_a_label_for_each_budget() {
             Budget::new("/upload", 9 * MIB),
         );
         let _block = outer.run(|| inner.run(|| bytes(MIB)));
-        let (gzip, mut plain) = (profile.to_pprof(), Vec::new());
-        std::io::copy(&mut flate2::read::GzDecoder::new(&gzip[..]), &mut plain).unwrap();
+        let plain = unzipped(&profile.to_pprof());
         // Each is a whole entry of the table of strings, after its length.
         for name in ["\x06budget", "\x08tenant-7", "\x07/upload"] {
-            assert!(String::from_utf8_lossy(&plain).contains(name), "{name}");
+            assert!(plain.contains(name), "{name}");
         }
     });
 }

@@ -34,6 +34,13 @@ unsafe fn free(block: *mut u8, size: usize) {
     unsafe { NdAlloc.dealloc(block, layout(size)) }
 }
 
+/// The bytes of a `.pb.gz` file as text, in which its strings can be found.
+fn unzipped(file: &[u8]) -> String {
+    let mut bytes = Vec::new();
+    std::io::copy(&mut flate2::read::GzDecoder::new(file), &mut bytes).unwrap();
+    String::from_utf8_lossy(&bytes).into()
+}
+
 /// Makes, resizes and frees blocks of all kinds, whose contents are checked.
 fn churn(seed: u64, steps: usize) {
     let random = &mut fastrand::Rng::with_seed(seed);

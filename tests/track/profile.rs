@@ -1,7 +1,7 @@
 #[cfg(unix)]
 use crate::common::concurrent::fork;
 use crate::common::{Filled, KIB, MIB, alone};
-use crate::{allocate, churn, free, while_threads_run};
+use crate::{allocate, churn, free, unzipped, while_threads_run};
 use ndalloc::track::{Error, HeapProfile};
 use std::hint::black_box;
 use std::process::Command;
@@ -171,6 +171,35 @@ fn a_profile_is_saved_with_no_room_left_under_the_limit() {
         ndalloc::set_limit(None);
         assert!(saved.is_ok() && bytes.len() > 100 && is_limited);
     });
+}
+
+#[test]
+fn saving_a_profile_near_the_limit_fails_no_other_thread() {
+    alone(&[], || {
+        let profile = HeapProfile::with_interval(KIB).unwrap();
+        let _kept = keeps_memory();
+        ndalloc::set_limit(Some(ndalloc::stats().live_bytes + 6 * MIB));
+        let saver = thread::spawn(move || profile.to_pprof());
+        while !saver.is_finished() {
+            black_box(vec![1_u8; MIB]);
+            assert!(allocate(1 << 30).is_null());
+        }
+        ndalloc::set_limit(None);
+        assert!(saver.join().unwrap().len() > 100);
+    });
+}
+
+#[test]
+fn the_variable_profiles_the_whole_run_into_a_file_named_by_the_process_id() {
+    let folder = tempfile::tempdir().unwrap();
+    let pattern = folder.path().join("heap.{pid}.pb.gz");
+    let pid = alone(&[("NDALLOC_PROFILE", pattern.to_str().unwrap())], || {
+        assert_eq!(HeapProfile::start().unwrap_err(), Error::ProfileRunning);
+        (0..5).for_each(|_| std::mem::forget(keeps_memory()));
+        eprint!("{}", std::process::id());
+    });
+    let file = std::fs::read(folder.path().join(format!("heap.{pid}.pb.gz"))).unwrap();
+    assert!(unzipped(&file).contains("keeps_memory"));
 }
 
 #[test]

@@ -1,8 +1,8 @@
 /* ndalloc: budgets, hooks, the heap profile and checked mode. For C99 and later, and C++.
  * SPDX-License-Identifier: MIT OR Apache-2.0
  *
- * Hooks and the profile see the blocks of the ndalloc_* functions and of buffers, on every thread.
- * They do not see malloc(), even when libndalloc_malloc.so is preloaded. */
+ * They see the blocks of the ndalloc_* functions and of buffers, on every thread. If libndalloc_malloc.so
+ * replaces malloc(), budgets and the profile see its blocks too. */
 #ifndef NDALLOC_TRACK_H
 #define NDALLOC_TRACK_H
 
@@ -14,8 +14,7 @@ extern "C" {
 
 /* ---- Budgets --------------------------------------------------------------------------------- */
 
-/* A cap on the memory of one request, tenant or job. Any number of threads may be inside it at once. It
- * covers the ndalloc_* blocks and buffers, and malloc() and new if libndalloc_malloc.so replaces them. */
+/* A cap on the memory of one request, tenant or job. Any number of threads may be inside it at once. */
 typedef struct ndalloc_budget ndalloc_budget;
 typedef struct ndalloc_scope ndalloc_scope;
 

@@ -101,6 +101,14 @@ static void a_profile_matches_known_totals(void) {
     ndalloc_profile_stop(profile);
 }
 
+static void a_profile_sees_malloc_if_that_is_replaced(void) {
+    ndalloc_profile_totals totals;
+    ndalloc_profile *profile = ndalloc_profile_start(INTERVAL);
+    for (size_t i = 0; i < COUNT(kept); i++) CHECK(kept[i] = malloc(1000));
+    ndalloc_profile_get_totals(profile, &totals, sizeof totals);
+    CHECK(getenv("LD_PRELOAD") ? is_about(totals.live_bytes, 16000000) : totals.live_bytes == 0);
+}
+
 static void buffers_and_blocks_are_both_sampled_from_the_start(void) {
     ndalloc_profile_totals totals;
     const size_t length = 100;
@@ -132,4 +140,4 @@ static void bad_profile_requests_are_refused(void) {
 
 RUN_TESTS(TEST(a_hook_hears_each_call_once), TEST(bad_hooks_are_refused),
           TEST(a_profile_matches_known_totals), TEST(buffers_and_blocks_are_both_sampled_from_the_start),
-          TEST(bad_profile_requests_are_refused))
+          TEST(a_profile_sees_malloc_if_that_is_replaced), TEST(bad_profile_requests_are_refused))

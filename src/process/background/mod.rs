@@ -137,6 +137,14 @@ impl Background {
         }
     }
 
+    /// Has the next slow path start the thread, whatever that costs the process.
+    #[cfg(feature = "track")]
+    pub(super) fn want(&self) {
+        if self.flags.load(Relaxed) & (ALIVE | FORBIDDEN) == 0 {
+            self.flags.fetch_or(WANTED, AcqRel);
+        }
+    }
+
     pub(super) fn is_alive(&self) -> bool {
         self.flags.load(Relaxed) & ALIVE != 0
     }

@@ -37,21 +37,16 @@ impl fmt::Display for Amount {
 
 /// Writes nothing if there are none.
 pub(super) fn list() {
-    // Copy the ledger first, so that the report's own allocations are not listed.
-    let (live, origins) = Ledger::live(&LEDGER);
     report::as_a_report(|| {
         let mut sites = BTreeMap::<_, Amount>::new();
-        for (site, bytes) in live {
-            sites
-                .entry(site)
-                .or_default()
-                .add(Amount { bytes, blocks: 1 });
-        }
+        Ledger::each_live(&LEDGER, |site, bytes| {
+            (sites.entry(site).or_default()).add(Amount { bytes, blocks: 1 })
+        });
         // Stacks that differ only in the allocator's own frames are one place.
         let (mut total, mut places) = (Amount::default(), BTreeMap::<_, Amount>::new());
-        let mut symbols = Symbols::default();
+        let mut symbols = Symbols::new();
         for (site, amount) in sites {
-            let lines = report::lines(&origins.origin(site), &mut symbols);
+            let lines = report::lines(site, &mut symbols);
             places.entry(lines).or_default().add(amount);
             total.add(amount);
         }

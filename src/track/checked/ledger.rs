@@ -5,10 +5,9 @@
 
 use super::damage;
 use super::report::{Fault, Finding};
-use crate::meta::AddressTable;
+use crate::meta::{AddressTable, Mapped};
 use crate::sync::{Guard, Lock, Recover};
-use crate::track::sites::{Origin, Site, Sites};
-use crate::track::table::Mapped;
+use crate::track::sites::Site;
 
 /// What a quarantined block costs beyond its own bytes: its guards and its entry.
 const OVERHEAD: usize = 256;
@@ -32,28 +31,32 @@ impl Entry {
         self.next_in_quarantine.is_some()
     }
 
+    pub(super) fn finding(&self, fault: Fault, address: usize) -> Finding {
+        Finding {
+            fault,
+            address,
+            size: self.size,
+            allocated_at: Some(self.allocated_at),
+            freed_at: self.freed_at,
+        }
+    }
+
     fn cost(&self) -> usize {
         self.front + self.size + OVERHEAD
     }
 }
 
-pub(in crate::track) struct Ledger {
+pub(super) struct Ledger {
     entries: AddressTable<Entry>,
-    sites: Sites,
     oldest: usize,
     newest: usize,
     quarantined_bytes: usize,
 }
 
-/// Every block keeps its entry, but not its sites. Those in quarantine stay there.
+/// Every block keeps its entry. Those in quarantine stay there.
 impl Recover for Ledger {
     fn recover(&mut self) {
         self.entries.recover();
-        self.entries.for_each_mut(|entry| {
-            entry.allocated_at = Site::UNKNOWN;
-            entry.freed_at = entry.freed_at.and(Some(Site::UNKNOWN));
-        });
-        std::mem::forget(std::mem::replace(&mut self.sites, Sites::new()));
         (self.oldest, self.newest, self.quarantined_bytes) = (NOWHERE, NOWHERE, 0);
     }
 }
@@ -62,37 +65,28 @@ impl Ledger {
     pub(super) const fn new() -> Self {
         Self {
             entries: AddressTable::new(),
-            sites: Sites::new(),
             oldest: NOWHERE,
             newest: NOWHERE,
             quarantined_bytes: 0,
         }
     }
 
-    /// Locks the ledger, with room for one more entry and site unless the system has no memory.
+    /// Locks the ledger, with room for one more entry unless the system has no memory.
     pub(super) fn with_room(ledger: &Lock<Self>) -> Guard<'_, Self> {
-        let lock = || AddressTable::lock_with_room(ledger, |this| &mut this.entries, &Mapped);
-        loop {
-            if let Some(this) = Some(lock()).filter(|this| this.sites.has_room()) {
-                return this;
-            }
-            if !Sites::make_room(ledger, |this| Some(&mut this.sites)) {
-                return lock();
-            }
-        }
+        AddressTable::lock_with_room(ledger, |this| &mut this.entries, &Mapped)
     }
 
-    /// The site and the size of each block that is live at this moment, and the sites' origins.
-    pub(super) fn live(ledger: &Lock<Self>) -> (impl Iterator<Item = (Site, usize)>, Sites) {
-        let entries = AddressTable::copy(ledger, |this| &this.entries, &Mapped);
-        let live = entries.iter().filter(|(_, entry)| entry.freed_at.is_none());
-        let live: Vec<_> = live.map(|(_, one)| (one.allocated_at, one.size)).collect();
-        // SAFETY: the copy's array came from `Mapped`.
-        unsafe { entries.destroy(&Mapped) };
-        (
-            live.into_iter(),
-            Sites::copy(ledger, |this| Some(&this.sites)),
-        )
+    /// Visits the site and the size of each block that is live at this moment, with no lock held.
+    pub(super) fn each_live(ledger: &Lock<Self>, mut visit: impl FnMut(Site, usize)) {
+        AddressTable::visit_copy(
+            ledger,
+            |this| &this.entries,
+            |entry| {
+                if entry.freed_at.is_none() {
+                    visit(entry.allocated_at, entry.size);
+                }
+            },
+        );
     }
 
     pub(super) fn size_of(&self, address: usize) -> Option<usize> {
@@ -105,12 +99,12 @@ impl Ledger {
         address: usize,
         size: usize,
         front: usize,
-        origin: &Origin,
+        site: Site,
     ) -> Option<()> {
         let entry = Entry {
             size,
             front,
-            allocated_at: self.sites.store(origin),
+            allocated_at: site,
             freed_at: None,
             next_in_quarantine: None,
         };
@@ -119,12 +113,11 @@ impl Ledger {
 
     /// Marks a live, undamaged block as freed, and gives its size. The caller poisons it, with no lock
     /// held, and then calls [`Ledger::quarantine`].
-    #[expect(clippy::result_large_err, reason = "a box would allocate")]
     pub(super) fn begin_free(
         &mut self,
         address: usize,
         size: Option<usize>,
-        origin: &Origin,
+        site: Site,
     ) -> Result<usize, Finding> {
         let Some(entry) = self.entries.get_mut(address) else {
             return Err(Finding::unknown(address));
@@ -136,10 +129,9 @@ impl Ledger {
             _ => unsafe { damage(address, entry) },
         };
         if let Some(fault) = fault {
-            let entry = *entry;
-            return Err(self.finding(fault, address, &entry));
+            return Err(entry.finding(fault, address));
         }
-        entry.freed_at = Some(self.sites.store(origin));
+        entry.freed_at = Some(site);
         Ok(entry.size)
     }
 
@@ -178,16 +170,6 @@ impl Ledger {
             unsafe { damage(address, &entry) }.map(|fault| (address, entry, fault))
         });
         let (address, entry, fault) = damaged.min_by_key(|&(address, ..)| address)?;
-        Some(self.finding(fault, address, &entry))
-    }
-
-    pub(super) fn finding(&self, fault: Fault, address: usize, entry: &Entry) -> Finding {
-        Finding {
-            fault,
-            address,
-            size: entry.size,
-            allocated_at: Some(self.sites.origin(entry.allocated_at)),
-            freed_at: entry.freed_at.map(|site| self.sites.origin(site)),
-        }
+        Some(entry.finding(fault, address))
     }
 }

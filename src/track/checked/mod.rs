@@ -16,7 +16,7 @@ mod ledger;
 mod report;
 
 use super::flags::Flags;
-use super::sites::Origin;
+use super::sites::{Origin, Site};
 use super::switch;
 use crate::policy::tracking::{CHECKED_DEPTH, GUARD_BYTES, QUARANTINE_BYTES};
 use crate::process::thread::{ThreadSlot, TrackState};
@@ -35,7 +35,7 @@ const FREED: u8 = 0xFD;
 const GUARD: u8 = 0xFB;
 
 /// No other lock is taken under this one.
-pub(super) static LEDGER: Lock<Ledger> = Lock::new(Ledger::new());
+static LEDGER: Lock<Ledger> = Lock::new(Ledger::new());
 
 static PROVIDER: OnceLock<fn(&mut dyn fmt::Write)> = OnceLock::new();
 
@@ -53,7 +53,7 @@ pub fn check() {
     if process::is_checked() {
         let finding = LEDGER.lock().examine_all();
         if let Some(finding) = finding {
-            finding.report(&here());
+            finding.report(here());
         }
     }
 }
@@ -61,9 +61,8 @@ pub fn check() {
 crate::os::at_exit! {
     let finding = process::is_checked().then(|| LEDGER.lock().examine_all());
     if let Some(finding) = finding.flatten() {
-        finding.report(
-            &Origin::written_by(|text| _ = text.write_str("exit")).unwrap_or(Origin::UNKNOWN),
-        );
+        let exit = Origin::written_by(|text| _ = text.write_str("exit"));
+        finding.report(exit.as_ref().map_or(Site::UNKNOWN, Site::of));
     }
     if process::lists_leaks() {
         leaks::list();
@@ -81,14 +80,14 @@ pub fn set_site_provider(provider: fn(&mut dyn fmt::Write)) {
 }
 
 /// Where the present call comes from.
-fn here() -> Origin {
+fn here() -> Site {
     let thread = TrackState::current();
     if report::has_begun() || thread.inside_tracker.get() {
-        return Origin::UNKNOWN;
+        return Site::UNKNOWN;
     }
     // The unwinder and the provider may both allocate.
     let text = || PROVIDER.get().copied().and_then(Origin::written_by);
-    thread.untracked(|| text().unwrap_or_else(|| Origin::stack(CHECKED_DEPTH)))
+    thread.untracked(|| Site::of(&text().unwrap_or_else(|| Origin::stack(CHECKED_DEPTH))))
 }
 
 pub(super) fn allocate(slot: &ThreadSlot, size: usize, align: usize, zeroed: bool) -> *mut u8 {
@@ -110,9 +109,9 @@ pub(super) fn allocate(slot: &ThreadSlot, size: usize, align: usize, zeroed: boo
         block.add(size).write_bytes(GUARD, GUARD_BYTES);
         block
     };
-    let origin = here();
+    let site = here();
     let address = block.expose_provenance();
-    let added = Ledger::with_room(&LEDGER).add(address, size, front, &origin);
+    let added = Ledger::with_room(&LEDGER).add(address, size, front, site);
     if added.is_some() {
         return block;
     }
@@ -128,8 +127,8 @@ pub(super) fn size_of(block: *const u8) -> Option<usize> {
 /// # Safety
 /// The caller gives up the block, if it is a live one.
 pub(super) unsafe fn free(slot: &ThreadSlot, block: *mut u8, size: Option<usize>) {
-    let origin = here();
-    let begun = Ledger::with_room(&LEDGER).begin_free(block.addr(), size, &origin);
+    let site = here();
+    let begun = Ledger::with_room(&LEDGER).begin_free(block.addr(), size, site);
     match begun {
         Ok(size) => {
             // SAFETY: the ledger had a live block of this size here, and `begin_free` marked it as
@@ -145,7 +144,7 @@ pub(super) unsafe fn free(slot: &ThreadSlot, block: *mut u8, size: Option<usize>
         Err(finding) if finding.fault == Fault::Unknown && host::get().is_some() => unsafe {
             process::free(slot, block);
         },
-        Err(finding) => finding.report(&origin),
+        Err(finding) => finding.report(site),
     }
 }
 
@@ -159,8 +158,7 @@ fn release_quarantined(slot: &ThreadSlot, later_bytes: Option<usize>) -> bool {
         // heap has not been given it yet.
         unsafe {
             if let Some(fault) = damage(address, &entry) {
-                let finding = LEDGER.lock().finding(fault, address, &entry);
-                finding.report(&here());
+                entry.finding(fault, address).report(here());
             }
             let start = ptr::with_exposed_provenance_mut(address - entry.front);
             process::free(slot, start);

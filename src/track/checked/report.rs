@@ -3,7 +3,7 @@
 use crate::os::warn;
 use crate::sync::AtomicBool;
 use crate::sync::Ordering::Relaxed;
-use crate::track::sites::Origin;
+use crate::track::sites::Site;
 use crate::track::symbols::Symbols;
 use std::fmt;
 
@@ -30,8 +30,8 @@ pub(super) struct Finding {
     pub(super) fault: Fault,
     pub(super) address: usize,
     pub(super) size: usize,
-    pub(super) allocated_at: Option<Origin>,
-    pub(super) freed_at: Option<Origin>,
+    pub(super) allocated_at: Option<Site>,
+    pub(super) freed_at: Option<Site>,
 }
 
 pub(super) fn has_begun() -> bool {
@@ -52,23 +52,23 @@ impl Finding {
     /// Writes the report and aborts. It returns only if a report is already being written, because
     /// that report's own allocations may have led here.
     #[cold]
-    pub(super) fn report(&self, noticed_at: &Origin) {
+    pub(super) fn report(&self, noticed_at: Site) {
         if REPORTING.swap(true, Relaxed) {
             return;
         }
         // Write the summary first. It needs no memory, and the heap may be too damaged for the
         // rest.
         warn(format_args!("{self}"));
-        let mut symbols = Symbols::default();
+        let mut symbols = Symbols::new();
         let events = [
-            ("allocated", self.allocated_at.as_ref()),
-            ("freed", self.freed_at.as_ref()),
+            ("allocated", self.allocated_at),
+            ("freed", self.freed_at),
             ("noticed", Some(noticed_at)),
         ];
-        for (event, origin) in events {
-            if let Some(origin) = origin {
+        for (event, site) in events {
+            if let Some(site) = site {
                 warn(format_args!("{event} at:"));
-                write(&lines(origin, &mut symbols));
+                write(&lines(site, &mut symbols));
             }
         }
         std::process::abort();
@@ -89,7 +89,8 @@ pub(super) fn write(lines: &[String]) {
     }
 }
 
-pub(super) fn lines(origin: &Origin, symbols: &mut Symbols) -> Vec<String> {
+pub(super) fn lines(site: Site, symbols: &mut Symbols) -> Vec<String> {
+    let origin = site.origin();
     if let Some(text) = origin.text() {
         return text.lines().map(Into::into).collect();
     }
