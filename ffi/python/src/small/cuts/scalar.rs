@@ -41,14 +41,13 @@ fn flagless(which: usize, operands: [Object<'_>; 2]) -> Option<Owned> {
     let mut data = [items[0].data(), items[1].data(), items[2].data()];
     for index in 0..2 {
         require(operands[index].class() != known().array_type)?;
-        match Operand::scalar(operands[index], &items[index])? {
-            Operand { view, .. } if view.dtype == float => data[index] = view.data,
+        let Operand { view, is_weak } = Operand::scalar(operands[index], &items[index])?;
+        if view.dtype == float {
+            data[index] = view.data;
+        } else {
+            require(is_weak)?;
             // SAFETY: the item has room for a float.
-            Operand {
-                view,
-                is_weak: true,
-            } => unsafe { store(view, float, data[index]) }?,
-            _ => return None,
+            unsafe { store(view, float, data[index]) }?;
         }
     }
     let result = items[2].view(float);
