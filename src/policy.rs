@@ -205,6 +205,13 @@ pub(crate) const ADDRESS_SHARE: usize = 32;
 /// A shorter run of clean pages is not worth splitting a mapping for.
 pub(crate) const WORTH_UNMAPPING: usize = MIB;
 
+/// An arena that needs a new region first unmaps its holes of at least this size. Otherwise one small block
+/// could keep a whole region mapped.
+pub(crate) const LARGE_HOLE: usize = 16 * MIB;
+
+/// It stops once its clean memory is down to this, or to what it has in use.
+pub(crate) const CLEAN_KEPT: usize = 256 * MIB;
+
 /// How much address space to reserve for a request of `bytes`. Extents merge only within a region, so
 /// regions grow with the heap and leave room for the next few blocks like this one.
 pub(crate) fn region_size(bytes: usize, mapped: usize, address_limit: Option<usize>) -> usize {
@@ -242,9 +249,13 @@ pub(crate) fn slack_for_open_huge_pages(arenas: usize, peak: usize) -> usize {
     (arenas.saturating_sub(1) * HUGE_PAGE).min(peak / 2)
 }
 
+/// The slack that borrowing one extent earns.
+const SLACK_STEP: usize = 128 * KIB;
+
 /// The most slack for arenas that pass blocks of `bytes` around: a few blocks for each of the `others`.
 fn slack_for_arenas(others: usize, bytes: usize, peak: usize) -> usize {
-    peak.min(others.saturating_mul(2 * SEARCH_LENGTH * bytes.max(STACK_BYTES)))
+    const BLOCKS_EACH: usize = 16;
+    peak.min(others.saturating_mul(BLOCKS_EACH * bytes.max(SLACK_STEP)))
 }
 
 /// The slack after the ceiling was passed again, with frees in `freeing` arenas since the last time. A heap
@@ -265,12 +276,18 @@ pub(crate) fn slack_after_borrowing(
     others: usize,
     peak: usize,
 ) -> usize {
-    slack.max(slack_for_arenas(others, bytes, peak).min(slack + STACK_BYTES))
+    slack.max(slack_for_arenas(others, bytes, peak).min(slack + SLACK_STEP))
 }
 
 /// A call stops purging after this long, and leaves the rest to later calls and the background thread. With
 /// the step that is under way, that keeps it within a millisecond.
 pub(crate) const HOUSEKEEPING: Duration = Duration::from_micros(100);
+
+/// With fewer free bytes inside spans, they are left to the sweep even when the cache limit is passed.
+pub(crate) const WORTH_PURGING_SPANS: usize = 8 * MIB;
+
+/// With less than this cached, a fork purges nothing.
+pub(crate) const WORTH_PURGING_AT_FORK: usize = 8 * MIB;
 
 /// Purging spans to meet the cache limit takes at most one part in this many of the time.
 pub(crate) const ENFORCEMENT_SHARE: u32 = 5;
@@ -286,6 +303,18 @@ pub(crate) const FILLED_PERCENT: usize = 50;
 
 /// With less than this touched, it is cheaper to fault a block's pages in again than to clear them.
 pub(crate) const SPARSE_PERCENT: usize = 7;
+
+/// With this much read, a block is taken to be read throughout.
+pub(crate) const SCANNED_PERCENT: usize = 95;
+
+/// How many pages show whether a block holds data. It is a prime, so that they do not line up with rows.
+pub(crate) const DENSITY_SAMPLES: usize = 7;
+
+/// How many chunks of a long run of pages show how much of it was touched.
+pub(crate) const PROBES: usize = 3;
+
+/// With this much of one chunk touched, the program is taken to be filling a block from end to end.
+pub(crate) const FILLED_CHUNK: usize = HUGE_PAGE / 8 * 7;
 
 /// Up to this size, reading a block to find what to clear is about as quick as asking the system.
 pub(crate) const QUICK_TO_SCAN: usize = MIB;

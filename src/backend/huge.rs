@@ -6,7 +6,9 @@
 use crate::address::{HUGE_PAGE, Pages};
 use crate::os::{System, Touch};
 use crate::pagemap::{ChunkFlag, PageMap};
-use crate::policy::{self, Evidence, HUGE_ON_TRUST, Kind, LARGEST_GUESS, WORTH_WATCHING};
+use crate::policy::{
+    self, Evidence, FILLED_CHUNK, HUGE_ON_TRUST, Kind, LARGEST_GUESS, PROBES, WORTH_WATCHING,
+};
 use crate::sync::Counter;
 use std::time::Duration;
 
@@ -112,7 +114,7 @@ impl HugePages {
                 filled += HUGE_PAGE;
             } else if map.has_flag(start, ChunkFlag::Watched) {
                 let touched = resident(chunk);
-                let is_filled = touched >= HUGE_PAGE / 8 * 7;
+                let is_filled = touched >= FILLED_CHUNK;
                 filled = if is_filled { filled + HUGE_PAGE } else { 0 };
                 if is_filled {
                     credit = credit.max(filled).min(LARGEST_GUESS);
@@ -159,7 +161,6 @@ impl HugePages {
 
 /// How much of `pages` the program has touched, going by a few evenly spread chunks' worth.
 pub(crate) fn percent_touched(pages: Pages, touch: Touch, system: &impl System) -> usize {
-    const PROBES: usize = 3;
     let (resident, count) = (
         system.residency(touch),
         pages.bytes().div_ceil(HUGE_PAGE).clamp(1, PROBES),

@@ -7,8 +7,8 @@ use super::{Backend, huge};
 use crate::address::{Block, HUGE_PAGE, PAGE, Pages, round_down};
 use crate::os::{System, Touch};
 use crate::policy::{
-    ALWAYS_MAPPED, FILLED_PERCENT, LARGEST_GUESS, QUICK_TO_SCAN, SEARCH_LENGTH, SOMETIMES_MAPPED,
-    SPARSE_PERCENT,
+    ALWAYS_MAPPED, DENSITY_SAMPLES, FILLED_PERCENT, LARGEST_GUESS, QUICK_TO_SCAN, SCANNED_PERCENT,
+    SOMETIMES_MAPPED, SPARSE_PERCENT,
 };
 use std::ffi::{c_int, c_void};
 
@@ -55,7 +55,7 @@ impl<S: System> Backend<S> {
                 !is_zero(round_down(whole.start + whole.bytes() / 2, PAGE))
                     || match percent(Touch::ReadOrWritten) {
                         ..SPARSE_PERCENT => false,
-                        95.. => true,
+                        SCANNED_PERCENT.. => true,
                         _ => percent(Touch::Written) >= SPARSE_PERCENT,
                     }
             } else {
@@ -132,13 +132,11 @@ pub(crate) unsafe fn copy(from: Pages, to: Block, stale: Pages) {
 /// # Safety
 /// The caller has the pages to itself.
 unsafe fn looks_dense(pages: Pages) -> bool {
-    /// A prime, so that the samples do not line up with an array's rows.
-    const SAMPLES: usize = SEARCH_LENGTH - 1;
     let count = pages.bytes() / PAGE;
-    let samples = (0..SAMPLES).map(|part| (2 * part + 1) * count / (2 * SAMPLES));
+    let samples = (0..DENSITY_SAMPLES).map(|part| (2 * part + 1) * count / (2 * DENSITY_SAMPLES));
     // SAFETY: the samples lie within `pages`.
     let written = samples.filter(|page| !unsafe { is_zero(pages.start + page * PAGE) });
-    written.count() > SAMPLES / 2
+    written.count() > DENSITY_SAMPLES / 2
 }
 
 /// The address of a page's worth of zeros.

@@ -8,7 +8,7 @@ use crate::backend::Deadline;
 use crate::cache::Cache;
 use crate::class::{Class, MAX_MEDIUM};
 use crate::extent::Order;
-use crate::os::{System, Thread, Touch};
+use crate::os::{System, Thread};
 use crate::settings::Setting;
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{Cell, explore, fence};
@@ -88,18 +88,6 @@ impl System for Model {
     unsafe fn purge(&self, pages: Pages) -> bool {
         self.cells(pages).for_each(|cell| cell.set(()));
         true
-    }
-
-    fn residency(&self, _: Touch) -> impl Fn(Pages) -> usize {
-        |_| 0
-    }
-
-    fn process_peak(&self) -> usize {
-        0
-    }
-
-    unsafe fn process_resident(&self) -> Option<usize> {
-        None
     }
 
     fn fence_all_threads(&self) -> bool {

@@ -13,6 +13,7 @@ mod stats;
 mod sweep;
 #[cfg(any(all(test, not(loom)), fuzzing))]
 pub mod testing;
+mod watch;
 
 pub(crate) use loan::Loan;
 pub use sizes::SizeStats;
@@ -30,6 +31,7 @@ use crate::pagemap::{Large, PageMap};
 use crate::policy::RETRIES;
 use crate::sync::{Cell, constructor};
 use sweep::Sweeper;
+use watch::Watcher;
 
 /// A new heap is all zero bytes, so that a static one takes no room in a program's file, and no memory
 /// beyond what it touches. It needs [`Setting::defaults`](crate::settings::Setting::defaults) before its
@@ -39,12 +41,13 @@ use sweep::Sweeper;
 pub(crate) struct MainHeap<S> {
     caches: Caches<S>,
     sweeper: Sweeper,
+    watcher: Watcher,
 }
 
 impl<S: System> MainHeap<S> {
     constructor! {
         pub(crate) fn new(system: S) -> Self {
-            Self { caches: Caches::new(system), sweeper: Sweeper::new() }
+            Self { caches: Caches::new(system), sweeper: Sweeper::new(), watcher: Watcher::new() }
         }
     }
 

@@ -1,4 +1,4 @@
-//! When memory goes back: at a sweep, at a limit, and when the rest of the process needs it.
+//! When memory goes back: at a sweep, at the ceiling, and at a limit.
 //!
 //! Each sweep returns what has lain unused since the one before, and they come one idle time apart. So
 //! memory is kept for between one and two idle times. Any number of threads may sweep at once.
@@ -9,9 +9,9 @@ use crate::backend::Deadline;
 use crate::cache::Cache;
 use crate::extent::Order;
 use crate::os::System;
-use crate::policy::{self, ENFORCEMENT_SHARE, PURGE_SLICE, Reading, RssWatch, THREAD_CACHE};
+use crate::policy::{ENFORCEMENT_SHARE, PURGE_SLICE, WORTH_PURGING_AT_FORK, WORTH_PURGING_SPANS};
 use crate::settings::Setting;
-use crate::sync::{Counter, Lock, Recover, constructor};
+use crate::sync::{Counter, constructor};
 use std::time::Duration;
 
 /// Stands for no limit, and for never.
@@ -38,17 +38,6 @@ pub(super) struct Sweeper {
     /// The kind of housekeeping that a deadline has cut short, or 0.
     backlog: Counter,
     no_enforcement_until: Counter,
-    container_checked_at: Counter,
-    /// See [`MainHeap::note_peak_rss`]. 0 if there is none.
-    peak_rss: Counter,
-    /// The watch, and when it was last updated. A watch that is too old is started afresh.
-    watch: Lock<(RssWatch, Duration)>,
-}
-
-impl Recover for (RssWatch, Duration) {
-    fn recover(&mut self) {
-        *self = (RssWatch::new(Reading::NONE), Duration::ZERO);
-    }
 }
 
 impl Sweeper {
@@ -61,9 +50,6 @@ impl Sweeper {
                 is_helper_running: Counter::new(),
                 backlog: Counter::new(),
                 no_enforcement_until: Counter::new(),
-                container_checked_at: Counter::new(),
-                peak_rss: Counter::new(),
-                watch: Lock::new((RssWatch::new(Reading::NONE), Duration::ZERO)),
             }
         }
     }
@@ -172,9 +158,9 @@ impl<S: System> MainHeap<S> {
         let mut is_done = work < CEILING || self.arenas().hold_ceiling(deadline);
         if work >= SWEEP {
             is_done &= deadline.may_split();
-            deadline
-                .may_split()
-                .then(|| self.arenas().sweep(false, deadline));
+            if deadline.may_split() {
+                self.arenas().sweep(false, deadline);
+            }
         }
         if self.is_over_a_limit() {
             is_done &= self.enforce_limits(deadline);
@@ -227,7 +213,7 @@ impl<S: System> MainHeap<S> {
         arenas.reset_marks();
         let (system, until) = (self.backend().system(), &self.sweeper.no_enforcement_until);
         let start = system.now();
-        let are_spans_due = usage.loose.get() >= THREAD_CACHE
+        let are_spans_due = usage.loose.get() >= WORTH_PURGING_SPANS
             && self.reclaimable() > usage.cache_limit()
             && micros(start) >= until.get();
         if !deadline.may_split() {
@@ -255,7 +241,7 @@ impl<S: System> MainHeap<S> {
             Deadline::Interruption
         };
         self.caches.sweep();
-        self.sweeper.watch.lock().0.begin_period();
+        self.watcher.begin_period();
         self.arenas().begin_sweep();
         self.housekeep(SWEEP, deadline);
     }
@@ -271,20 +257,11 @@ impl<S: System> MainHeap<S> {
         self.backend().summons.take() != 0
     }
 
-    /// Whether the background thread should stay for [`MainHeap::catch_up`], though little may be cached.
-    pub(crate) fn is_watching_blocks(&self) -> bool {
-        self.backend().huge_pages().is_watching()
-    }
-
-    /// The background thread's urgent work. The result is how long to wait before the next call.
-    pub(crate) fn catch_up(&self) -> Duration {
-        let backend = self.backend();
+    /// Does what the program's calls have left for the background thread.
+    pub(crate) fn catch_up(&self) {
         if self.sweeper.backlog.get() != 0 || self.is_over_a_limit() {
             self.housekeep(LIMITS, Deadline::Interruption);
         }
-        backend
-            .huge_pages()
-            .follow_writes(backend.map(), backend.system())
     }
 
     /// Returns all that is cached, and says how many bytes the system took.
@@ -303,67 +280,10 @@ impl<S: System> MainHeap<S> {
     /// than a fresh page costs. Only whole huge pages are purged here, which is quick. Purging the
     /// rest would split huge pages, and take several times as long as the fork.
     pub(crate) fn before_fork(&self) {
-        if self.reclaimable() >= THREAD_CACHE && self.idle_time().is_some() {
+        if self.reclaimable() >= WORTH_PURGING_AT_FORK && self.idle_time().is_some() {
             self.arenas()
                 .purge(usize::MAX, Order::HugePages, Deadline::Never);
             self.arenas().reset_marks();
         }
-    }
-
-    /// Call this before starting a thread that will [watch](MainHeap::watch_outside_growth). On a busy machine,
-    /// the process can grow a long way before that thread's first look.
-    pub(crate) fn note_peak_rss(&self) {
-        self.sweeper
-            .peak_rss
-            .set(self.backend().system().process_peak());
-    }
-
-    /// Purges dirty memory as the rest of the process grows, or as its container fills. The result is how
-    /// long to wait before the next call.
-    ///
-    /// # Safety
-    /// As for [`System::process_resident`].
-    pub(crate) unsafe fn watch_outside_growth(&self) -> Duration {
-        let (arenas, system) = (self.arenas(), self.backend().system());
-        // SAFETY: the caller is the background thread and can do without its file descriptors, as
-        // this function requires.
-        let Some(rss) = (unsafe { system.process_resident() }) else {
-            return Duration::from_secs(1);
-        };
-        let (now, resident, dirty) = (system.now(), self.resident(), arenas.dirty());
-        let purged = self.backend().usage().purged();
-        let look = Reading {
-            rss,
-            resident,
-            dirty,
-            purged,
-        };
-        let (mut excess, interval) = {
-            let (watch, updated) = &mut *self.sweeper.watch.lock();
-            let is_stale = now > std::mem::replace(updated, now) + 20 * RssWatch::SLOWEST;
-            match self.sweeper.peak_rss.swap(0) {
-                0 if !is_stale => {}
-                0 => *watch = RssWatch::new(look),
-                before => {
-                    *watch = RssWatch::new(Reading {
-                        rss: rss.min(before),
-                        ..look
-                    })
-                }
-            }
-            (watch.look(look), watch.interval())
-        };
-        let checked_at = &self.sweeper.container_checked_at;
-        if dirty > 0 && micros(now) >= checked_at.get() + micros(RssWatch::SLOWEST) {
-            checked_at.set(micros(now));
-            let shortfall = system
-                .container_use()
-                .map(|(used, limit)| policy::shortfall(used, limit));
-            excess = excess.max(shortfall.unwrap_or(0));
-        }
-        if excess > 0 {
-            arenas.purge_cheapest(excess);
-        }
-        interval
     }
 }

@@ -154,17 +154,28 @@ pub(crate) trait System: Sync + 'static {
 
     /// A function that says how many bytes have been touched in that way, of up to 2 MiB. It gives 0 if that
     /// is not known.
-    fn residency(&self, touch: Touch) -> impl Fn(Pages) -> usize;
+    fn residency(&self, _touch: Touch) -> impl Fn(Pages) -> usize {
+        |_| 0
+    }
 
     /// An upper bound on the process's peak RSS.
-    fn process_peak(&self) -> usize;
+    fn process_peak(&self) -> usize {
+        usize::MAX
+    }
 
     /// The process's RSS.
+    fn process_resident(&self) -> Option<usize> {
+        None
+    }
+
+    /// Lets the background thread ask about the process without disturbing it. A file that it opened could
+    /// take a number that the program relies on, or be closed by the program. False if that cannot be avoided.
     ///
     /// # Safety
-    /// The caller is the background thread. The call may close all of that thread's file
-    /// descriptors.
-    unsafe fn process_resident(&self) -> Option<usize>;
+    /// If `may_close_files`, nothing on the calling thread needs the program's file descriptors.
+    unsafe fn prepare_to_watch(&self, _may_close_files: bool) -> bool {
+        true
+    }
 
     /// The container's unreclaimable memory and its limit.
     fn container_use(&self) -> Option<(usize, usize)> {

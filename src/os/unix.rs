@@ -1,6 +1,10 @@
 //! What the `linux` and `posix` ports share.
 
-use super::port::errno_location;
+use crate::address::Pages;
+#[cfg(target_os = "linux")]
+use libc::__errno_location as errno_location;
+#[cfg(not(target_os = "linux"))]
+use libc::__error as errno_location;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::NonNull;
 use std::time::Duration;
@@ -21,6 +25,23 @@ pub(crate) fn keeping_errno<T>(calls: impl FnOnce() -> T) -> T {
         *errno = saved;
         result
     }
+}
+
+pub(super) fn pointer(pages: Pages) -> *mut c_void {
+    pages.first_block().as_ptr().cast()
+}
+
+/// # Safety
+/// `advice` discards nothing that is still needed in these pages.
+pub(super) unsafe fn advise(pages: Pages, advice: c_int) -> bool {
+    // SAFETY: `advice` discards nothing that is still needed, as this function requires.
+    keeping_errno(|| unsafe { libc::madvise(pointer(pages), pages.bytes(), advice) }) == 0
+}
+
+pub(super) fn make_usable(pages: Pages) -> bool {
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: making pages readable and writable changes no contents, and invalidates no reference.
+    keeping_errno(|| unsafe { libc::mprotect(pointer(pages), pages.bytes(), access) }) == 0
 }
 
 pub(super) fn now() -> Duration {

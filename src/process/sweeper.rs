@@ -84,6 +84,8 @@ struct Own {
     /// Whether the main thread will end this one before it exits. Otherwise this may become the last
     /// thread of the process, on which glibc runs `exit`.
     is_never_last: bool,
+    /// Whether it can read the process's figures without disturbing the program's files.
+    may_watch: bool,
     next_last_thread_check: Cell<Duration>,
 }
 
@@ -106,6 +108,10 @@ impl<'a> Process<'a> {
 
     fn in_heap<T>(&self, call: impl FnOnce(Option<&'static Cache>) -> T) -> Option<T> {
         (!self.is_interrupting).then(|| with_cache(self.slot, call))
+    }
+
+    fn may_watch(&self) -> bool {
+        self.own.is_some_and(|own| own.may_watch)
     }
 
     fn is_last_thread(&self, own: &Own) -> bool {
@@ -137,7 +143,7 @@ impl Environment for Process<'_> {
         if CHORE.get().is_some_and(|chore| (chore.is_pending)()) {
             return true;
         }
-        heap().is_watching_blocks()
+        self.may_watch() && heap().is_watching_blocks()
     }
 
     fn sweep(&self) {
@@ -158,14 +164,9 @@ impl Environment for Process<'_> {
     fn watch_outside_growth(&self) -> Duration {
         #[cfg(feature = "track")]
         CHORE.get().inspect(|chore| (chore.run)());
-        let urgent = self.in_heap(|_| heap().catch_up()).unwrap_or(Duration::MAX);
-        if !(self.own).is_some_and(|own| own.is_never_last || !spawn::WATCHING_CLOSES_FILES) {
-            return urgent;
-        }
-        // SAFETY: `own` is set only on the background thread. If watching closes its file
-        // descriptors, it is never the last thread, so `exit` will not need them.
-        let wait = self.in_heap(|_| unsafe { heap().watch_outside_growth() });
-        wait.map_or(urgent, |wait| wait.min(urgent))
+        self.in_heap(|_| heap().catch_up());
+        let watch = |_| heap().follow_writes().min(heap().watch_outside_growth());
+        (self.may_watch().then(|| self.in_heap(watch)).flatten()).unwrap_or(Duration::MAX)
     }
 
     fn fence_all_threads(&self) {
@@ -209,9 +210,12 @@ impl Environment for Process<'_> {
 }
 
 fn run(privileges: Privileges) {
+    let is_never_last = heap().main_thread_has_cache();
     let own = Own {
         privileges,
-        is_never_last: heap().main_thread_has_cache(),
+        is_never_last,
+        // SAFETY: only `exit` could need the program's files here, and only on the last thread.
+        may_watch: unsafe { Os.prepare_to_watch(is_never_last) },
         next_last_thread_check: Cell::new(Os.now() + LAST_THREAD_CHECK),
     };
     heap().note_helper(true);

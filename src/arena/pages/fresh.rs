@@ -6,7 +6,7 @@ use crate::backend::{AllocError, Backend};
 use crate::extent::{Extent, Lease, Site};
 use crate::meta::Record;
 use crate::os::System;
-use crate::policy::{Evidence, HUGE_ON_TRUST, Kind, LARGEST_GUESS, REMAPPED, SMALL_HEAP};
+use crate::policy::{CLEAN_KEPT, Evidence, HUGE_ON_TRUST, Kind, LARGE_HOLE, SMALL_HEAP};
 use crate::sync::Guard;
 
 impl PageHeap {
@@ -26,9 +26,7 @@ impl PageHeap {
         }
         let mapped = inner.extents.mapped();
         drop(inner);
-        // Unmap large clean extents first. Otherwise one small live block could keep a whole large
-        // region mapped.
-        self.unmap_holes(REMAPPED, self.in_use().max(LARGEST_GUESS), backend);
+        self.unmap_holes(LARGE_HOLE, self.in_use().max(CLEAN_KEPT), backend);
         let region = backend.reserve(room, mapped).ok_or(AllocError::System)?;
         if let Ok(mut inner) = self.lock_with_room(system)
             && let Some(site) = inner.extents.add_region(region, arena)

@@ -518,7 +518,7 @@ fn huge_pages_follow_a_first_block_as_it_is_filled_and_not_as_it_is_barely_used(
         assert!(driver.heap.take_summons());
         let mut on_huge_pages = 0;
         for chunk in Pages::at(block.0, 128 * MIB).steps(2 * MIB) {
-            driver.heap.catch_up();
+            driver.heap.follow_writes();
             on_huge_pages += 2 * usize::from(driver.system().advised.contains(&chunk));
             assert!(driver.advised() <= 2 * (chunk - block.0) + 8 * MIB);
             // SAFETY: the addresses lie within the block.
@@ -527,7 +527,7 @@ fn huge_pages_follow_a_first_block_as_it_is_filled_and_not_as_it_is_barely_used(
         }
         assert!(expected.contains(&on_huge_pages), "{on_huge_pages}");
         driver.system().now += Duration::from_secs(2);
-        driver.heap.catch_up();
+        driver.heap.follow_writes();
         assert!(!driver.heap.is_watching_blocks());
         driver.free_unmodelled();
         driver.finish();
@@ -677,8 +677,7 @@ fn pinned_bytes_are_what_a_trim_leaves() {
 /// Looks at a process whose RSS is the heap's memory and `outside` bytes more.
 fn watch(driver: &Driver, outside: usize) {
     driver.system().rss = Some(driver.resident() + outside);
-    // SAFETY: the fake system closes no file.
-    let wait = unsafe { driver.heap.watch_outside_growth() };
+    let wait = driver.heap.watch_outside_growth();
     driver.system().now += wait;
 }
 

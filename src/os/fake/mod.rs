@@ -377,7 +377,7 @@ impl System for Fake {
         self.state().rss.unwrap_or(usize::MAX)
     }
 
-    unsafe fn process_resident(&self) -> Option<usize> {
+    fn process_resident(&self) -> Option<usize> {
         self.call(Call::Query);
         self.state().rss
     }

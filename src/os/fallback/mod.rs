@@ -25,7 +25,7 @@ pub(crate) use super::absent::{
     Privileges, find_symbol, has_lost_threads, map_wiped_by_fork, thread_byte,
     threads_fence_themselves,
 };
-use super::{System, Thread, Touch};
+use super::{System, Thread};
 use crate::address::{PAGE, Pages};
 pub(crate) use forks::{at_load, on_fork, process_id};
 use std::alloc::{self, GlobalAlloc, Layout};
@@ -84,18 +84,6 @@ impl System for Os {
 
     unsafe fn purge(&self, _pages: Pages) -> bool {
         false
-    }
-
-    fn residency(&self, _: Touch) -> impl Fn(Pages) -> usize {
-        |_| 0
-    }
-
-    fn process_peak(&self) -> usize {
-        usize::MAX
-    }
-
-    unsafe fn process_resident(&self) -> Option<usize> {
-        None
     }
 
     /// Nothing is swept on this port, so it needs no clock.
@@ -174,7 +162,6 @@ impl ExitKey {
 }
 
 pub(crate) mod spawn {
-    pub(crate) const WATCHING_CLOSES_FILES: bool = false;
     pub(crate) use crate::os::absent::has_closed_files;
     pub(crate) const LONGEST_WAIT: Option<std::time::Duration> = None;
 

@@ -1,8 +1,7 @@
 //! How much memory this process uses and may use, from `/proc` and its control groups.
 
 use super::file::read;
-use super::{Os, keeping_errno};
-use crate::os::System;
+use super::keeping_errno;
 
 /// The buffer for a list is on the stack of whichever thread allocates first, so it is small.
 const LIST_BYTES: usize = 4096;
@@ -14,6 +13,11 @@ pub(crate) fn memory_size() -> usize {
             .unwrap_or(usize::MAX)
             .min(machine_memory())
     })
+}
+
+pub(super) fn page_size() -> usize {
+    // SAFETY: this only reads what the kernel passed at start-up, and cannot fail.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
 }
 
 pub(super) fn machine_memory() -> usize {
@@ -37,7 +41,7 @@ pub fn resident_size() -> Option<usize> {
     let mut text = [0; 128];
     // Unlike `/proc/self`, this still works after the main thread has exited.
     let fields = read(format_args!("/proc/thread-self/statm"), &mut text)?;
-    Some(fields.split(' ').nth(1)?.parse::<usize>().ok()? * Os.page_size())
+    Some(fields.split(' ').nth(1)?.parse::<usize>().ok()? * page_size())
 }
 
 /// The file names that cgroup v1 or v2 uses.

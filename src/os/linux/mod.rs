@@ -21,7 +21,6 @@ pub(crate) use container::memory_size;
 pub use container::resident_size;
 pub(crate) use environment::find_variable;
 pub(super) use futex::{wait, wake};
-pub(super) use libc::__errno_location as errno_location;
 pub(crate) use privileges::Privileges;
 #[cfg(feature = "track")]
 pub(crate) use process::at_exit;

@@ -23,10 +23,6 @@ const USUAL_STACK: usize = 8 * MIB;
 /// take microseconds. If the tid still exists after this long, we assume that it was reused.
 const PATIENCE: Duration = Duration::from_millis(250);
 
-/// Whether the background thread gives up its file descriptors in order to read the RSS. Then it must not
-/// become the last thread of the process, on which the C library runs `exit`.
-pub(crate) const WATCHING_CLOSES_FILES: bool = true;
-
 /// How long to wait for the thread to leave. `None` is for as long as it takes.
 pub(crate) const LONGEST_WAIT: Option<Duration> = None;
 

@@ -4,6 +4,7 @@
 use super::file::File;
 use super::{container, keeping_errno};
 use crate::address::{HUGE_PAGE, KIB, PAGE, Pages, round_up};
+use crate::os::unix::{advise, pointer};
 use crate::os::{System, Thread, Touch, unix};
 use libc::{c_int, c_void};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -12,23 +13,12 @@ use std::{io, ptr};
 
 pub(crate) struct Os;
 
-fn pointer(pages: Pages) -> *mut c_void {
-    pages.first_block().as_ptr().cast()
-}
-
 fn mapped(address: *mut c_void, bytes: usize) -> Option<Pages> {
     (address != libc::MAP_FAILED).then(|| Pages::at(address.expose_provenance(), bytes))
 }
 
 fn last_error_is(code: c_int) -> bool {
     io::Error::last_os_error().raw_os_error() == Some(code)
-}
-
-/// # Safety
-/// `advice` discards nothing that is still needed in these pages.
-unsafe fn advise(pages: Pages, advice: c_int) -> bool {
-    // SAFETY: `advice` discards nothing that is still needed, as this function requires.
-    keeping_errno(|| unsafe { libc::madvise(pointer(pages), pages.bytes(), advice) }) == 0
 }
 
 /// Whether a new mapping is locked, which makes the kernel refuse to purge it.
@@ -63,21 +53,30 @@ fn try_purge() -> Option<bool> {
     }
 }
 
-/// Whether a purge that succeeds gives zeros. It is tested once.
-fn purge_works() -> bool {
+/// A fact about the system, which is found out once.
+struct Fact(AtomicU8, fn() -> Option<bool>);
+
+impl Fact {
     const UNKNOWN: u8 = 2;
-    // `Relaxed` is enough, because threads that race to test it get the same answer.
-    static WORKS: AtomicU8 = AtomicU8::new(UNKNOWN);
-    if WORKS.load(Relaxed) == UNKNOWN {
-        WORKS.store(try_purge().map_or(UNKNOWN, u8::from), Relaxed);
+
+    fn holds(&self) -> bool {
+        // `Relaxed` is enough, because threads that race to find it out get the same answer.
+        if self.0.load(Relaxed) == Self::UNKNOWN {
+            self.0
+                .store(self.1().map_or(Self::UNKNOWN, u8::from), Relaxed);
+        }
+        self.0.load(Relaxed) == 1
     }
-    WORKS.load(Relaxed) == 1
 }
+
+static PURGE_GIVES_ZEROS: Fact = Fact(AtomicU8::new(Fact::UNKNOWN), try_purge);
+static COMMITS_STRICTLY: Fact = Fact(AtomicU8::new(Fact::UNKNOWN), || {
+    Some(container::commits_strictly())
+});
 
 impl System for Os {
     fn page_size(&self) -> usize {
-        // SAFETY: this only reads what the kernel passed at start-up, and cannot fail.
-        unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+        container::page_size()
     }
 
     fn cores(&self) -> usize {
@@ -96,7 +95,7 @@ impl System for Os {
         let limits =
             [libc::RLIMIT_AS, libc::RLIMIT_DATA].map(|name| unix::resource_limit(name as c_int));
         // Under `mlockall`, reserved addresses count against `RLIMIT_MEMLOCK`.
-        let is_counted = container::commits_strictly() || try_purge().is_none();
+        let is_counted = COMMITS_STRICTLY.holds() || try_purge().is_none();
         let machine = is_counted.then(|| keeping_errno(container::machine_memory));
         limits.into_iter().chain([machine]).flatten().min()
     }
@@ -132,10 +131,7 @@ impl System for Os {
     }
 
     fn commit(&self, pages: Pages) -> bool {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: making pages readable and writable changes no contents, and invalidates no
-        // reference.
-        keeping_errno(|| unsafe { libc::mprotect(pointer(pages), pages.bytes(), access) }) == 0
+        unix::make_usable(pages)
     }
 
     unsafe fn decommit(&self, pages: Pages) -> bool {
@@ -187,7 +183,7 @@ impl System for Os {
 
     unsafe fn purge(&self, pages: Pages) -> bool {
         // SAFETY: nothing needs the contents, as this function requires.
-        purge_works() && unsafe { advise(pages, libc::MADV_DONTNEED) }
+        PURGE_GIVES_ZEROS.holds() && unsafe { advise(pages, libc::MADV_DONTNEED) }
     }
 
     fn has_zero_page(&self) -> bool {
@@ -252,21 +248,17 @@ impl System for Os {
         unix::peak_rss(libc::RUSAGE_THREAD, KIB)
     }
 
-    unsafe fn process_resident(&self) -> Option<usize> {
-        // A descriptor in the process's table could take a number that the program relies on, or be
-        // closed by the program. So this thread first gets an empty table of its own (Linux 5.9).
-        keeping_errno(|| {
-            // SAFETY: no code on this thread needs a descriptor, and other threads keep theirs.
-            let is_private = unsafe {
-                libc::syscall(
-                    libc::SYS_close_range,
-                    0,
-                    u32::MAX,
-                    libc::CLOSE_RANGE_UNSHARE,
-                )
-            } == 0;
-            is_private.then(container::resident_size)?
-        })
+    fn process_resident(&self) -> Option<usize> {
+        container::resident_size()
+    }
+
+    unsafe fn prepare_to_watch(&self, may_close_files: bool) -> bool {
+        // This gives the thread an empty table of descriptors, of its own (Linux 5.9).
+        let flags = libc::CLOSE_RANGE_UNSHARE;
+        // SAFETY: no code on this thread needs a descriptor, and other threads keep theirs.
+        may_close_files
+            && keeping_errno(|| unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, flags) })
+                == 0
     }
 
     fn container_use(&self) -> Option<(usize, usize)> {

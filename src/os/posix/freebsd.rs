@@ -3,7 +3,6 @@
 use std::ffi::c_char;
 
 pub(super) use super::memory::real::{map, page_size};
-pub(crate) use libc::__error as errno_location;
 
 pub(super) const ADVICE: Option<super::memory::Advice> = None;
 

@@ -4,7 +4,6 @@ use super::memory::Advice;
 use std::ffi::c_char;
 
 pub(super) use super::memory::real::{map, page_size};
-pub(crate) use libc::__error as errno_location;
 
 pub(super) const ADVICE: Option<Advice> = Some(Advice {
     free: libc::MADV_FREE_REUSABLE,

@@ -2,6 +2,7 @@
 
 use super::{flavor, keeping_errno, tls};
 use crate::address::{HUGE_PAGE, PAGE, Pages, round_up};
+use crate::os::unix::advise;
 use crate::os::{System, Thread, Touch, unix};
 use libc::{c_int, c_void};
 use std::time::Duration;
@@ -42,7 +43,7 @@ fn pointer(pages: Pages) -> *mut c_void {
     // The real pages under `simulated.rs` are smaller, so the kernel would not catch a misaligned
     // address.
     debug_assert!(pages.start.is_multiple_of(Os.page_size()));
-    pages.first_block().as_ptr().cast()
+    unix::pointer(pages)
 }
 
 fn map(bytes: usize, access: c_int) -> Option<Pages> {
@@ -59,13 +60,6 @@ unsafe fn replace(pages: Pages, access: c_int) -> bool {
     // SAFETY: nothing needs what is replaced, as this function requires.
     let map = || unsafe { libc::mmap(pointer(pages), pages.bytes(), access, flags, -1, 0) };
     keeping_errno(map) != libc::MAP_FAILED
-}
-
-/// # Safety
-/// `advice` discards nothing that is still needed in these pages.
-unsafe fn advise(pages: Pages, advice: c_int) -> bool {
-    // SAFETY: `advice` discards nothing that is still needed, as this function requires.
-    keeping_errno(|| unsafe { libc::madvise(pointer(pages), pages.bytes(), advice) }) == 0
 }
 
 /// The first 2 MiB's worth of the real pages in `pages` that have memory, or swap on macOS. If the system
@@ -115,14 +109,12 @@ impl System for Os {
     }
 
     fn commit(&self, pages: Pages) -> bool {
-        // SAFETY: making pages readable and writable changes no contents, and invalidates no
-        // reference. Nor does the advice.
-        unsafe {
-            let is_usable =
-                keeping_errno(|| libc::mprotect(pointer(pages), pages.bytes(), USABLE)) == 0;
-            flavor::ADVICE.map(|advice| advise(pages, advice.reuse));
-            is_usable
+        let is_usable = unix::make_usable(pages);
+        if let Some(advice) = flavor::ADVICE {
+            // SAFETY: this advice changes no contents.
+            unsafe { advise(pages, advice.reuse) };
         }
+        is_usable
     }
 
     unsafe fn decommit(&self, pages: Pages) -> bool {
@@ -182,7 +174,7 @@ impl System for Os {
         unix::peak_rss(libc::RUSAGE_SELF, flavor::PEAK_UNIT)
     }
 
-    unsafe fn process_resident(&self) -> Option<usize> {
+    fn process_resident(&self) -> Option<usize> {
         flavor::resident_size()
     }
 

@@ -16,7 +16,6 @@ pub(crate) use super::absent::{
 pub(crate) use super::unix::file_at;
 pub use super::unix::set_errno;
 pub(crate) use super::unix::{find_symbol, keeping_errno, on_fork, process_id, thread_name};
-pub(super) use flavor::errno_location;
 pub use flavor::resident_size;
 pub(crate) use memory::{Os, memory_size};
 pub(crate) use tls::{ExitKey, thread_slot};

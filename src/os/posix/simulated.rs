@@ -4,8 +4,6 @@ use super::memory::{Advice, real};
 use crate::address::{KIB, Pages, round_up};
 use std::ffi::{c_char, c_int};
 
-pub(crate) use libc::__errno_location as errno_location;
-
 pub(super) const ADVICE: Option<Advice> = Some(Advice {
     free: libc::MADV_DONTNEED,
     reuse: libc::MADV_NORMAL,

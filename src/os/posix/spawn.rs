@@ -8,8 +8,6 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
 use std::{mem, ptr};
 
-/// Whether the background thread gives up its file descriptors in order to read the RSS.
-pub(crate) const WATCHING_CLOSES_FILES: bool = false;
 pub(crate) use crate::os::absent::has_closed_files;
 
 /// How long to wait for the thread to leave. `None` is for as long as it takes.

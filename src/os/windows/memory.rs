@@ -132,7 +132,7 @@ impl System for Os {
         process::counters().map_or(usize::MAX, |counters| counters.PeakWorkingSetSize)
     }
 
-    unsafe fn process_resident(&self) -> Option<usize> {
+    fn process_resident(&self) -> Option<usize> {
         process::resident_size()
     }
 

@@ -7,8 +7,6 @@ use std::{mem, ptr};
 use windows_sys::Win32::Foundation::CloseHandle;
 use windows_sys::Win32::System::Threading::CreateThread;
 
-/// Whether the background thread gives up its file descriptors in order to read the RSS.
-pub(crate) const WATCHING_CLOSES_FILES: bool = false;
 pub(crate) use crate::os::absent::has_closed_files;
 
 /// How long to wait for the thread to exit. The wait must be bounded: a new thread cannot run while
