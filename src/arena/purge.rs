@@ -5,7 +5,7 @@ use crate::address::HUGE_PAGE;
 use crate::backend::Deadline;
 use crate::extent::Order;
 use crate::os::System;
-use crate::policy::{WORTH_SPLITTING, WORTH_UNMAPPING};
+use crate::policy::{PURGE_SLICE, WORTH_SPLITTING, WORTH_UNMAPPING};
 
 impl<S: System> Arenas<S> {
     /// Raises the ceiling as far as the active memory and the churn call for. Call this when fresh pages
@@ -19,6 +19,10 @@ impl<S: System> Arenas<S> {
             && let freeing @ 1.. = self.sum(|arena| is_freeing(arena).into())
         {
             usage.note_churn(freeing);
+        }
+        // Under `ulimit -v` or `mlockall`, fresh pages count at once, before the background thread could purge.
+        if usage.over_ceiling() >= PURGE_SLICE && self.backend.read_address_limit().is_some() {
+            self.hold_ceiling(Deadline::Never);
         }
     }
 
