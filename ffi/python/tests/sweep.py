@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import ndalloc
 import numpy as np
 import pytest
-from commands import RUN, outcome
+from commands import RUN, output
 from support import HAS_GLIBC, MIB, TESTS
 
 # `tests/matrix limits` sets the variable, for a sweep that takes minutes.
@@ -79,4 +79,4 @@ def run_sweep(make, cap, on_thread, options):
         from {make.__module__} import {make.__name__} as make
         sweep.sweep(*make(), sweep.{cap}, {on_thread})
     """
-    assert outcome(*RUN, *options, "-c", source, cwd=TESTS) == (0, "", "")
+    output(*RUN, *options, "-c", source, cwd=TESTS)
