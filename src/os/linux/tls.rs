@@ -53,6 +53,9 @@ macro_rules! thread_slot {
                     "add rax, qword ptr fs:[0]",
                     anchor = sym $anchor,
                     out("rax") address,
+                    // LLVM aligns the stack for the call only where it has made a frame, and the
+                    // slower function calls `malloc`. Saving a register makes it do that first.
+                    out("r15") _,
                     out("xmm0") _, out("xmm1") _, out("xmm2") _, out("xmm3") _,
                     out("xmm4") _, out("xmm5") _, out("xmm6") _, out("xmm7") _,
                     out("xmm8") _, out("xmm9") _, out("xmm10") _, out("xmm11") _,
