@@ -1,8 +1,8 @@
 //! [`Buffer`], and the getters that read only its header.
 
-use super::header::{Access, Elements, Header};
+use super::header::{Access, Allocation, Elements, Header, Storage};
 use super::shape::Axes;
-use super::{DType, Order};
+use super::{BufferRef, DType, Device, Order};
 use std::fmt;
 use std::ptr::NonNull;
 
@@ -57,32 +57,40 @@ impl Buffer {
 
     #[inline]
     pub(super) fn elements(&self) -> Elements {
-        let &Header {
-            data,
-            dtype,
-            access,
-            ..
-        } = self.header();
-        Elements {
-            data,
-            dtype,
-            access,
-        }
+        self.header().elements
     }
 
-    /// Adds a reference to the buffer that owns the data, for a new view to hold.
+    /// The header that owns the data. It lives at least as long as ours.
     #[inline]
-    pub(super) fn retain_owner(&self) -> NonNull<Header> {
-        let owner = self.header().owner.unwrap_or(self.0);
-        // SAFETY: `owner` is our own header, or the one that our header holds a reference to.
-        unsafe { owner.as_ref() }.count.retain();
-        owner
+    pub(super) fn owner(&self) -> NonNull<Header> {
+        self.header().owner.unwrap_or(self.0)
+    }
+
+    #[inline]
+    pub(super) fn owner_header(&self) -> &Header {
+        // SAFETY: it is our own header, or the one that our header holds a reference to.
+        unsafe { self.owner().as_ref() }
+    }
+
+    /// The data's block, if it has its own and this copy of the library made it.
+    #[inline]
+    pub(super) fn allocation(&self) -> Option<&Allocation> {
+        let owner = self.owner_header();
+        let is_apart = owner.is_own() && matches!(owner.storage, Storage::Separate | Storage::Vec);
+        // SAFETY: the owner is of a kind that has an allocation, and lives as long as `self`.
+        is_apart.then(|| unsafe { Allocation::of(self.owner()).as_ref() })
+    }
+
+    /// Where the data is.
+    #[inline]
+    pub fn device(&self) -> Device {
+        self.elements().device
     }
 
     /// The type of the elements.
     #[inline]
     pub fn dtype(&self) -> DType {
-        self.header().dtype
+        self.elements().dtype
     }
 
     /// The number of axes.
@@ -115,13 +123,14 @@ impl Buffer {
         self.axes().is_empty()
     }
 
-    /// The address of the element whose indices are all 0. It is never null.
+    /// The address of the element whose indices are all 0. It is never null. It is an address on
+    /// the buffer's [`device`](Self::device), which the CPU may be unable to read.
     ///
     /// Unsafe code may write through it if the buffer is not read-only, nothing else uses those
     /// elements meanwhile, and no slice of them or reference to them is alive.
     #[inline]
     pub fn data(&self) -> *mut u8 {
-        self.header().data.as_ptr()
+        self.elements().data.as_ptr()
     }
 
     /// Whether the elements lie in `order` with no gaps.
@@ -133,7 +142,7 @@ impl Buffer {
     /// Whether writing is forbidden even if the buffer is not shared.
     #[inline]
     pub fn is_read_only(&self) -> bool {
-        self.header().access == Access::ReadOnly
+        self.elements().access == Access::ReadOnly
     }
 
     /// Whether something else also holds the data: a clone, a view, an export, or the buffer that
@@ -143,26 +152,17 @@ impl Buffer {
         if !self.is_unique() {
             return true;
         }
-        let header = self.header();
-        header.count.note_unique();
-        if let Some(owner) = header.owner {
-            // SAFETY: our header has a reference to its owner.
-            unsafe { owner.as_ref() }.count.note_unique();
-        }
+        self.header().count.note_unique();
+        self.owner_header().count.note_unique();
         false
     }
 
     /// Whether this handle is the only reference to the data.
     #[inline]
     pub(super) fn is_unique(&self) -> bool {
-        let header = self.header();
         // Check our own count first. While it is above 1, a clone of this handle could make a view,
         // which raises the owner's count.
-        // SAFETY: our header has a reference to its owner.
-        header.count.is_unique()
-            && header
-                .owner
-                .is_none_or(|owner| unsafe { owner.as_ref() }.count.is_unique())
+        self.header().count.is_unique() && self.owner_header().count.is_unique()
     }
 }
 
@@ -185,11 +185,6 @@ impl Drop for Buffer {
 
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Buffer")
-            .field("dtype", &self.dtype())
-            .field("shape", &self.shape())
-            .field("strides", &self.strides())
-            .field("read_only", &self.is_read_only())
-            .finish_non_exhaustive()
+        BufferRef::from(self).describe("Buffer", f)
     }
 }

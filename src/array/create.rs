@@ -1,10 +1,9 @@
 //! New buffers, with data from the heap or from a handler.
 
-use super::handler::Custom;
-use super::header::{Access, Draft, Elements, MAX_PREFIX, PREFIX_ALIGN, Storage};
+use super::header::{Allocation, Draft, Elements, MAX_PREFIX, PREFIX_ALIGN, Storage};
 use super::shape::{check_fills, check_ndim, checked_len};
 use super::{Buffer, DType, Element, Error, Handler, Order};
-use crate::entry::{self, Native};
+use crate::entry;
 use std::alloc::Layout;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
@@ -24,7 +23,7 @@ use std::slice;
 #[must_use]
 pub struct Options<'a> {
     handler: Option<&'a Handler>,
-    order: Order,
+    pub(super) order: Order,
     align: usize,
 }
 
@@ -101,27 +100,21 @@ impl Options<'_> {
     /// A buffer with `value` in every element.
     #[inline]
     pub fn full<T: Element>(self, shape: &[usize], value: T) -> Result<Buffer, Error> {
-        let buffer = self.allocate(shape, T::DTYPE, false)?;
-        // SAFETY: new data is contiguous, aligned, and ours alone.
-        unsafe { slice::from_raw_parts_mut(buffer.data().cast(), buffer.len()) }
-            .fill(MaybeUninit::new(value));
-        Ok(buffer)
+        // SAFETY: the data is new, contiguous, aligned and on the host, and all of it is set.
+        unsafe {
+            self.filled(shape, T::DTYPE, |buffer| {
+                slice::from_raw_parts_mut(buffer.data().cast(), buffer.len())
+                    .fill(MaybeUninit::new(value));
+            })
+        }
     }
 
     /// A buffer with a copy of `values`, which are in the order that was chosen.
     #[inline]
     pub fn copy_slice<T: Element>(self, shape: &[usize], values: &[T]) -> Result<Buffer, Error> {
         check_fills(values.len(), shape, size_of::<T>())?;
-        let buffer = self.allocate(shape, T::DTYPE, false)?;
-        // SAFETY: the data is new, contiguous and aligned, and `check_fills` showed that it has
-        // room for `values.len()` elements.
-        unsafe {
-            buffer
-                .data()
-                .cast::<T>()
-                .copy_from_nonoverlapping(values.as_ptr(), values.len())
-        };
-        Ok(buffer)
+        // SAFETY: `check_fills` showed that `values` has as many elements as the new buffer.
+        unsafe { self.uninit(shape, T::DTYPE)?.load(values.as_ptr().cast()) }
     }
 
     /// A buffer whose elements are not set, like NumPy's `empty`.
@@ -154,13 +147,14 @@ impl Options<'_> {
             draft.zero_prefix();
         }
         draft.axes().set_contiguous(shape, dtype.size(), self.order);
-        let elements = Elements {
-            data: draft.prefix(),
-            dtype,
-            access: Access::Writable,
-        };
+        let elements = Elements::new(draft.prefix(), dtype);
         // SAFETY: the axes were just set, and reach only the `bytes` of data in the prefix.
-        Ok(unsafe { Buffer::from_header(draft.finish(elements, Storage::Inline, None)) })
+        Ok(unsafe { draft.finish(elements, Storage::Inline, None) })
+    }
+
+    #[inline]
+    pub(super) fn chosen_handler(self) -> Handler {
+        self.handler.map_or_else(Handler::current, Handler::clone)
     }
 
     /// A buffer whose `bytes` of data are not in the header's block.
@@ -175,84 +169,32 @@ impl Options<'_> {
         // A handler need not accept a size of 0.
         let layout =
             Layout::from_size_align(bytes.max(1), entry::array_align(bytes).max(self.align))
-                .map_err(|_| Error::OutOfMemory { bytes })?;
-        if let Some(custom) = self.handler.map_or_else(Handler::current, Handler::clone).0 {
-            return self.allocate_custom(custom, shape, dtype, layout, zeroed);
-        }
-        let mut draft = Draft::new(size_of::<Layout>(), shape.len())?;
+                .or(Err(Error::OutOfMemory { bytes }))?;
+        let mut draft = Draft::new(size_of::<Allocation>(), shape.len())?;
         draft.axes().set_contiguous(shape, dtype.size(), self.order);
-        let data = if zeroed {
-            entry::allocate_zeroed::<Native>(layout.size(), layout.align())
-        } else {
-            entry::allocate::<Native>(layout.size(), layout.align())
-        };
-        let data = NonNull::new(data).ok_or(Error::OutOfMemory { bytes })?;
-        let elements = Elements {
-            data,
-            dtype,
-            access: Access::Writable,
-        };
-        // SAFETY: the draft's suffix has the size of a `Layout`. The axes are set, and reach only
-        // `data`.
-        unsafe {
-            draft.suffix::<Layout>().write(layout);
-            Ok(Buffer::from_header(draft.finish(
-                elements,
-                Storage::Separate,
-                None,
-            )))
-        }
-    }
-
-    fn allocate_custom(
-        self,
-        handler: Custom,
-        shape: &[usize],
-        dtype: DType,
-        layout: Layout,
-        zeroed: bool,
-    ) -> Result<Buffer, Error> {
-        // SAFETY: `allocate_apart` made `layout` at least one byte long.
-        let data = unsafe { handler.allocate(layout, zeroed) };
-        let data = NonNull::new(data).ok_or(Error::OutOfMemory {
-            bytes: layout.size(),
-        })?;
-        let held = Held {
-            handler,
-            data,
-            layout,
+        let handler = self.chosen_handler();
+        let device = handler.device();
+        // SAFETY: the size is not 0. The suffix was made for an `Allocation`, and the axes are set and
+        // reach only its block.
+        let buffer = unsafe {
+            let data = handler.allocate(layout, zeroed && device.is_host_accessible());
+            let data = NonNull::new(data).ok_or(Error::OutOfMemory { bytes })?;
+            let elements = Elements {
+                device,
+                ..Elements::new(data, dtype)
+            };
+            draft.suffix().write(Allocation { layout, handler });
+            draft.finish(elements, Storage::Separate, None)
         };
         let align = dtype.align().max(self.align);
-        if data.addr().get() & (align - 1) != 0 {
+        if buffer.data().addr() & (align - 1) != 0 {
             return Err(Error::Misaligned { align });
         }
-        let deleter = move || drop(held);
-        let mut draft = Draft::new(size_of_val(&deleter), shape.len())?;
-        draft.axes().set_contiguous(shape, dtype.size(), self.order);
-        let elements = Elements {
-            data,
-            dtype,
-            access: Access::Writable,
-        };
-        // SAFETY: the suffix has the deleter's size, and the deleter needs only word alignment. The
-        // axes are set and reach only `data`, which lives until the deleter is called.
-        Ok(unsafe { Buffer::from_header(draft.finish_foreign(elements, deleter)) })
-    }
-}
-
-/// A handler's block, which goes back to it when this is dropped.
-struct Held {
-    handler: Custom,
-    data: NonNull<u8>,
-    layout: Layout,
-}
-
-// SAFETY: a `Source` is `Send + Sync`, so it can free `data` on any thread.
-unsafe impl Send for Held {}
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        // SAFETY: `handler` allocated `data` with `layout`, and no buffer refers to it any more.
-        unsafe { self.handler.free(self.data.as_ptr(), self.layout) }
+        if zeroed && !device.is_host_accessible() && bytes > 0 {
+            // SAFETY: the data is new, and is `bytes` of the driver's device.
+            unsafe { buffer.driver()?.zero(buffer.data(), bytes) }
+                .map_err(|code| Error::Driver { code })?;
+        }
+        Ok(buffer)
     }
 }

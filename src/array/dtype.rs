@@ -2,88 +2,111 @@
 
 use std::fmt;
 
-/// One of NumPy's numeric types, or bool, in the machine's byte order.
-///
-/// The discriminants never change: C programs and other copies of the library read them.
-///
-/// ```
-/// use ndalloc::array::DType;
-///
-/// assert_eq!(DType::Complex64.size(), 8);
-/// assert_eq!(DType::Complex64.to_string(), "complex64");
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[repr(u8)]
-pub enum DType {
+macro_rules! dtypes {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal, $size:literal, $dlpack:expr;)*) => {
+        /// An element type, in the machine's byte order: bool, one of NumPy's numeric types, or one of
+        /// the small floats of machine learning.
+        ///
+        /// The discriminants never change: C programs and other copies of the library read them.
+        ///
+        /// ```
+        /// use ndalloc::array::DType;
+        ///
+        /// assert_eq!(DType::Complex64.size(), 8);
+        /// assert_eq!(DType::Complex64.to_string(), "complex64");
+        /// ```
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        #[repr(u8)]
+        pub enum DType {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl DType {
+            /// Every type, at the index of its discriminant.
+            pub const ALL: &[DType] = &[$(Self::$variant),*];
+
+            /// Bytes in one element.
+            #[inline]
+            pub const fn size(self) -> usize {
+                match self {
+                    $(Self::$variant => $size,)*
+                }
+            }
+
+            /// DLPack's `DLDataTypeCode`.
+            pub(super) fn dlpack_code(self) -> Option<u8> {
+                match self {
+                    $(Self::$variant => $dlpack,)*
+                }
+            }
+        }
+
+        /// Writes the name that the type has in NumPy, or else in `ml_dtypes`.
+        impl fmt::Display for DType {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad([$($name),*][*self as usize])
+            }
+        }
+    };
+}
+
+// The name, the size and DLPack's code. Add only at the end. DLPack's floats are IEEE's, which a
+// padded `long double` is not.
+dtypes! {
     /// `bool`: one byte, 0 or 1.
-    Bool = 0,
+    Bool = "bool", 1, Some(6);
     /// `i8`.
-    Int8 = 1,
+    Int8 = "int8", 1, Some(0);
     /// `i16`.
-    Int16 = 2,
+    Int16 = "int16", 2, Some(0);
     /// `i32`.
-    Int32 = 3,
+    Int32 = "int32", 4, Some(0);
     /// `i64`.
-    Int64 = 4,
+    Int64 = "int64", 8, Some(0);
     /// `u8`.
-    UInt8 = 5,
+    UInt8 = "uint8", 1, Some(1);
     /// `u16`.
-    UInt16 = 6,
+    UInt16 = "uint16", 2, Some(1);
     /// `u32`.
-    UInt32 = 7,
+    UInt32 = "uint32", 4, Some(1);
     /// `u64`.
-    UInt64 = 8,
-    /// [`Half`].
-    Float16 = 9,
+    UInt64 = "uint64", 8, Some(1);
+    /// [`Half`], or `half::f16` with the feature `half`.
+    Float16 = "float16", 2, Some(2);
     /// `f32`.
-    Float32 = 10,
+    Float32 = "float32", 4, Some(2);
     /// `f64`.
-    Float64 = 11,
+    Float64 = "float64", 8, Some(2);
     /// [`LongDouble`].
-    LongDouble = 12,
+    LongDouble = "longdouble", 16, None;
     /// `[f32; 2]`, the real part first.
-    Complex64 = 13,
+    Complex64 = "complex64", 8, Some(5);
     /// `[f64; 2]`.
-    Complex128 = 14,
+    Complex128 = "complex128", 16, Some(5);
     /// `[LongDouble; 2]`.
-    ComplexLongDouble = 15,
+    ComplexLongDouble = "clongdouble", 32, None;
+    /// `half::bf16`, with the feature `half`.
+    BFloat16 = "bfloat16", 2, Some(4);
+    /// 3 bits of exponent and 4 of mantissa. To read any 8-bit float, view it as `UInt8`.
+    Float8E3M4 = "float8_e3m4", 1, Some(7);
+    /// 4 bits of exponent and 3 of mantissa.
+    Float8E4M3 = "float8_e4m3", 1, Some(8);
+    /// As `Float8E4M3Fnuz`, with an exponent bias of 11.
+    Float8E4M3B11Fnuz = "float8_e4m3b11fnuz", 1, Some(9);
+    /// As `Float8E4M3`, with no infinities.
+    Float8E4M3Fn = "float8_e4m3fn", 1, Some(10);
+    /// As `Float8E4M3`, with no infinities and no negative zero.
+    Float8E4M3Fnuz = "float8_e4m3fnuz", 1, Some(11);
+    /// 5 bits of exponent and 2 of mantissa.
+    Float8E5M2 = "float8_e5m2", 1, Some(12);
+    /// As `Float8E5M2`, with no infinities and no negative zero.
+    Float8E5M2Fnuz = "float8_e5m2fnuz", 1, Some(13);
+    /// An exponent alone: a power of two, for scaling.
+    Float8E8M0Fnu = "float8_e8m0fnu", 1, Some(14);
 }
 
 impl DType {
-    /// Every type, at the index of its discriminant.
-    pub const ALL: &[DType] = &[
-        Self::Bool,
-        Self::Int8,
-        Self::Int16,
-        Self::Int32,
-        Self::Int64,
-        Self::UInt8,
-        Self::UInt16,
-        Self::UInt32,
-        Self::UInt64,
-        Self::Float16,
-        Self::Float32,
-        Self::Float64,
-        Self::LongDouble,
-        Self::Complex64,
-        Self::Complex128,
-        Self::ComplexLongDouble,
-    ];
-
-    /// Bytes in one element.
-    #[inline]
-    pub const fn size(self) -> usize {
-        match self {
-            Self::Bool | Self::Int8 | Self::UInt8 => 1,
-            Self::Int16 | Self::UInt16 | Self::Float16 => 2,
-            Self::Int32 | Self::UInt32 | Self::Float32 => 4,
-            Self::Int64 | Self::UInt64 | Self::Float64 | Self::Complex64 => 8,
-            Self::LongDouble | Self::Complex128 => 16,
-            Self::ComplexLongDouble => 32,
-        }
-    }
-
     /// The alignment of one element. It is the same on every target, though some ask for less.
     #[inline]
     pub const fn align(self) -> usize {
@@ -91,31 +114,6 @@ impl DType {
             Self::Complex64 | Self::Complex128 | Self::ComplexLongDouble => self.size() / 2,
             _ => self.size(),
         }
-    }
-}
-
-/// Writes a name that `numpy.dtype` accepts.
-impl fmt::Display for DType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const NAMES: [&str; DType::ALL.len()] = [
-            "bool",
-            "int8",
-            "int16",
-            "int32",
-            "int64",
-            "uint8",
-            "uint16",
-            "uint32",
-            "uint64",
-            "float16",
-            "float32",
-            "float64",
-            "longdouble",
-            "complex64",
-            "complex128",
-            "clongdouble",
-        ];
-        f.pad(NAMES[*self as usize])
     }
 }
 
@@ -195,4 +193,10 @@ elements! {
 elements! {
     num_complex::Complex32 => Complex64,
     num_complex::Complex64 => Complex128,
+}
+
+#[cfg(feature = "half")]
+elements! {
+    half::f16 => Float16,
+    half::bf16 => BFloat16,
 }

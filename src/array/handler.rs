@@ -1,5 +1,7 @@
 //! Handlers, which supply buffers' data, and the one that each thread is using.
 
+use super::{Device, Driver, Error};
+use crate::entry::{self, Native, PastLimits};
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 use std::sync::Arc;
@@ -22,40 +24,14 @@ use std::{fmt, mem, ptr};
 /// # Ok::<(), ndalloc::array::Error>(())
 /// ```
 #[derive(Clone, Default)]
-pub struct Handler(pub(super) Option<Custom>);
+pub struct Handler(Option<Arc<Custom>>);
 
-/// Boxed, so that a handler is one word.
-pub(super) type Custom = Arc<Box<dyn Source>>;
-
-pub(super) trait Source: Send + Sync {
-    /// Returns null or `layout.size()` bytes. They may be less aligned than `layout` asks.
-    ///
-    /// # Safety
-    /// The size is not 0.
-    unsafe fn allocate(&self, layout: Layout, zeroed: bool) -> *mut u8;
-
-    /// # Safety
-    /// `allocate` gave `data` for `layout`, and it is not used again.
-    unsafe fn free(&self, data: *mut u8, layout: Layout);
-}
-
-impl<A: GlobalAlloc + Send + Sync> Source for A {
-    unsafe fn allocate(&self, layout: Layout, zeroed: bool) -> *mut u8 {
-        // SAFETY: `layout` has a non-zero size, as this function requires.
-        unsafe {
-            if zeroed {
-                self.alloc_zeroed(layout)
-            } else {
-                self.alloc(layout)
-            }
-        }
-    }
-
-    unsafe fn free(&self, data: *mut u8, layout: Layout) {
-        // SAFETY: this allocator gave `data` for `layout`, and it is not used again, as this
-        // function requires.
-        unsafe { self.dealloc(data, layout) }
-    }
+struct Custom {
+    device: Device,
+    /// It is dropped before `source`, whose end tells C that neither is used any more.
+    driver: Option<Box<dyn Driver>>,
+    /// A [`RawHandler`](super::RawHandler)'s blocks may be less aligned than was asked.
+    source: Arc<dyn GlobalAlloc + Send + Sync>,
 }
 
 thread_local! {
@@ -71,14 +47,79 @@ impl Handler {
 
     /// A handler that takes data from `allocator`, and drops it when nothing uses it any more.
     pub fn new(allocator: impl GlobalAlloc + Send + Sync + 'static) -> Self {
-        Self::from_source(allocator)
+        // This allocates a few bytes, and has no way to report a refusal.
+        let _past_limits = PastLimits::begin();
+        Self(Some(Arc::new(Custom {
+            device: Device::CPU,
+            driver: None,
+            source: Arc::new(allocator),
+        })))
     }
 
-    pub(super) fn from_source(source: impl Source + 'static) -> Self {
-        Self(Some(Arc::new(Box::new(source))))
+    /// A handler with the same memory, whose buffers are on `device`.
+    ///
+    /// If the CPU cannot reach that device, the memory is only allocated and freed here, and `driver`
+    /// does all clearing and copying. With no driver, those are errors.
+    ///
+    /// # Safety
+    /// This handler's memory is on `device`, and `driver` does to it what [`Driver`] says.
+    pub unsafe fn on_device(&self, device: Device, driver: Option<Box<dyn Driver>>) -> Self {
+        let _past_limits = PastLimits::begin();
+        let source = match &self.0 {
+            Some(custom) => Arc::clone(&custom.source),
+            None => Arc::new(crate::NdAlloc),
+        };
+        Self(Some(Arc::new(Custom {
+            device,
+            driver,
+            source,
+        })))
+    }
+
+    /// Where its buffers' data is.
+    #[inline]
+    pub fn device(&self) -> Device {
+        self.0.as_ref().map_or(Device::CPU, |custom| custom.device)
+    }
+
+    /// Its driver, if it has one for `device`.
+    pub(super) fn driver(&self, device: Device) -> Result<&dyn Driver, Error> {
+        let custom = self.0.as_ref().filter(|custom| custom.device == device);
+        let device_type = device.device_type();
+        (custom.and_then(|custom| custom.driver.as_deref())).ok_or(Error::NotOnHost { device_type })
+    }
+
+    /// Returns null or `layout.size()` bytes. They may be less aligned than `layout` asks.
+    ///
+    /// # Safety
+    /// The size is not 0.
+    #[inline]
+    pub(super) unsafe fn allocate(&self, layout: Layout, zeroed: bool) -> *mut u8 {
+        match &self.0 {
+            // SAFETY: the size is not 0, as this function requires.
+            Some(custom) if zeroed => unsafe { custom.source.alloc_zeroed(layout) },
+            // SAFETY: the size is not 0 here either.
+            Some(custom) => unsafe { custom.source.alloc(layout) },
+            None if zeroed => entry::allocate_zeroed::<Native>(layout.size(), layout.align()),
+            None => entry::allocate::<Native>(layout.size(), layout.align()),
+        }
+    }
+
+    /// # Safety
+    /// `allocate` gave `data` for `layout`, and it is not used again.
+    #[inline]
+    pub(super) unsafe fn free(&self, data: *mut u8, layout: Layout) {
+        // SAFETY: `allocate` took the block from this same place, and it is not used again.
+        unsafe {
+            match &self.0 {
+                Some(custom) => custom.source.dealloc(data, layout),
+                None => entry::free_sized::<Native>(data, layout.size(), layout.align()),
+            }
+        }
     }
 
     /// The handler that this thread's new buffers use unless they are given one.
+    #[inline]
     pub fn current() -> Self {
         // SAFETY: `CURRENT` holds a word from `into_word`, and `ManuallyDrop` leaves its reference
         // there.
@@ -120,15 +161,15 @@ impl Handler {
     /// middle, so Valgrind would report the block as "possibly lost".
     pub(super) fn into_word(self) -> *const () {
         // SAFETY: an `Option<Arc<_>>` is one pointer, and null for `None`.
-        unsafe { mem::transmute::<Option<Custom>, *const ()>(self.0) }
+        unsafe { mem::transmute::<Option<Arc<Custom>>, *const ()>(self.0) }
     }
 
     /// # Safety
     /// `word` came from `into_word`, and its reference passes to the result.
     pub(super) unsafe fn from_word(word: *const ()) -> Self {
-        // SAFETY: `word` is an `Option<Custom>` that `into_word` transmuted, as this function
+        // SAFETY: `word` is a handler that `into_word` transmuted, as this function
         // requires.
-        Self(unsafe { mem::transmute::<*const (), Option<Custom>>(word) })
+        Self(unsafe { mem::transmute::<*const (), Option<Arc<Custom>>>(word) })
     }
 }
 

@@ -16,9 +16,9 @@
 
 use super::count::Count;
 use super::shape::{Axes, NewAxes, check_ndim};
-use super::{DType, Error};
+use super::{Buffer, DType, Device, Error, Handler};
 use crate::entry::{self, Native};
-use std::alloc::Layout;
+use std::alloc::{self, Layout};
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 use std::slice;
@@ -28,7 +28,7 @@ use std::slice;
 /// exactly, and fresh pages need no clearing.
 pub(super) const MAX_PREFIX: usize = 1024;
 
-/// A prefix or a suffix is always aligned to this.
+/// A prefix is always aligned to this. A suffix is aligned to a word.
 pub(super) const PREFIX_ALIGN: usize = entry::array_align(0);
 
 pub(super) type Destroy = unsafe extern "C" fn(NonNull<Header>);
@@ -38,21 +38,41 @@ pub(super) struct Header {
     pub count: Count,
     /// Frees the buffer. It points into the copy of the library that made the buffer.
     pub destroy: Destroy,
-    /// The element whose indices are all 0.
-    pub data: NonNull<u8>,
     /// A view's counted reference to the buffer that has the data, which is never itself a view.
     pub owner: Option<NonNull<Header>>,
-    pub prefix: u16,
+    pub elements: Elements,
     pub ndim: u8,
-    pub dtype: DType,
-    pub access: Access,
     pub storage: Storage,
 }
 
-const _: () =
-    assert!(size_of::<Header>() == 4 * size_of::<usize>() + 8 && MAX_PREFIX <= u16::MAX as usize);
+const _: () = assert!(size_of::<Header>() == 4 * size_of::<usize>() + 8);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Where a buffer's elements are, of what type, and what may be done to them.
+// Packed, so that the header's last two fields share a word with it.
+#[derive(Clone, Copy)]
+#[repr(C, packed(2))]
+pub(super) struct Elements {
+    /// The element whose indices are all 0.
+    pub data: NonNull<u8>,
+    pub device: Device,
+    pub dtype: DType,
+    pub access: Access,
+}
+
+impl Elements {
+    /// Writable, and in ordinary memory.
+    #[inline]
+    pub fn new(data: NonNull<u8>, dtype: DType) -> Self {
+        Self {
+            data,
+            device: Device::CPU,
+            dtype,
+            access: Access::Writable,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub(super) enum Access {
     /// Writable, and no two elements overlap. Every view but a broadcast inherits this.
@@ -67,33 +87,42 @@ pub(super) enum Access {
 pub(super) enum Storage {
     /// The prefix is the data.
     Inline = 0,
-    /// The data is another block of the heap, and the suffix is its `Layout`.
+    /// The data is a block from a handler, and the suffix is its [`Allocation`].
     Separate = 1,
     /// The data is the owner's, and there is no suffix.
     View = 2,
-    /// The data is a handler's or foreign, and the suffix is a closure that frees it.
+    /// The data is foreign, and the suffix is a closure that frees it.
     Foreign = 3,
     /// The data and the header are both a C caller's, and there is no block.
     #[cfg_attr(not(feature = "internal"), expect(dead_code))]
     Borrowed = 4,
+    /// The data was a vector's, so it is the global allocator's. The suffix is its [`Allocation`].
+    Vec = 5,
 }
 
-#[inline]
-fn end_of_axes(prefix: usize, ndim: usize) -> usize {
-    prefix + size_of::<Header>() + ndim * (size_of::<usize>() + size_of::<isize>())
+/// What is needed to free data that has a block of its own.
+pub(super) struct Allocation {
+    pub layout: Layout,
+    pub handler: Handler,
 }
 
-#[inline]
-fn suffix_offset(ndim: usize) -> usize {
-    end_of_axes(0, ndim).next_multiple_of(PREFIX_ALIGN)
+impl Allocation {
+    /// # Safety
+    /// `header` is alive, and is a `Separate` or a `Vec` that this copy of the library made.
+    #[inline]
+    pub unsafe fn of(header: NonNull<Header>) -> NonNull<Self> {
+        // SAFETY: such a header has no prefix, and its suffix follows the axes.
+        unsafe {
+            header
+                .byte_add(block_size(0, header.as_ref().ndim.into(), 0))
+                .cast()
+        }
+    }
 }
 
 #[inline]
 fn block_size(prefix: usize, ndim: usize, suffix: usize) -> usize {
-    match suffix {
-        0 => end_of_axes(prefix, ndim),
-        _ => suffix_offset(ndim) + suffix,
-    }
+    prefix + size_of::<Header>() + ndim * (size_of::<usize>() + size_of::<isize>()) + suffix
 }
 
 /// A block whose header is not written yet. Dropping it frees the block.
@@ -145,14 +174,9 @@ impl Draft {
     /// The address of the suffix, which must have been sized for a `T`.
     #[inline]
     pub fn suffix<T>(&self) -> NonNull<T> {
-        debug_assert!(self.suffix == size_of::<T>() && align_of::<T>() <= PREFIX_ALIGN);
-        let offset = if size_of::<T>() == 0 {
-            0
-        } else {
-            suffix_offset(self.ndim)
-        };
-        // SAFETY: `offset` is 0, or the start of the suffix, which lies inside the block.
-        unsafe { self.block.add(offset).cast() }
+        debug_assert!(self.suffix == size_of::<T>() && align_of::<T>() <= align_of::<usize>());
+        // SAFETY: the suffix is the end of the block.
+        unsafe { self.block.add(block_size(self.prefix, self.ndim, 0)).cast() }
     }
 
     #[inline]
@@ -194,79 +218,70 @@ impl Draft {
         }
     }
 
-    /// Writes the header, with a count of one. `storage` is `Inline`, `Separate` or `View`.
-    #[inline]
-    pub fn finish(
-        self,
-        elements: Elements,
-        storage: Storage,
-        owner: Option<NonNull<Header>>,
-    ) -> NonNull<Header> {
-        self.write(elements, storage, owner, destroy_own)
-    }
-
-    /// Writes the header of a buffer that calls `deleter` when it is freed.
+    /// Writes the header. A view takes over a reference to its `owner`.
     ///
     /// # Safety
-    /// The draft's suffix was made for an `F`, whose alignment is at most [`PREFIX_ALIGN`].
+    /// The suffix is as `storage` says. The axes are set, keep the rules in `shape.rs`, and reach only
+    /// `elements` that live as long as the header. `elements.access` is correct for them.
     #[inline]
-    pub unsafe fn finish_foreign<F: FnOnce() + Send + 'static>(
-        self,
-        elements: Elements,
-        deleter: F,
-    ) -> NonNull<Header> {
-        // SAFETY: the suffix has the size and the alignment of an `F`.
-        unsafe { self.suffix::<F>().write(deleter) };
-        self.write(elements, Storage::Foreign, None, destroy_foreign::<F>)
-    }
-
-    #[inline]
-    fn write(
+    pub unsafe fn finish(
         self,
         elements: Elements,
         storage: Storage,
         owner: Option<NonNull<Header>>,
-        destroy: Destroy,
-    ) -> NonNull<Header> {
+    ) -> Buffer {
         let draft = ManuallyDrop::new(self);
-        let Elements {
-            data,
-            dtype,
-            access,
-        } = elements;
-        let (count, prefix, ndim) = (Count::one(), draft.prefix as u16, draft.ndim as u8);
         let header = Header {
-            count,
-            destroy,
-            data,
+            count: Count::one(),
+            destroy: destroy_own,
             owner,
-            prefix,
-            ndim,
-            dtype,
-            access,
+            elements,
+            ndim: draft.ndim as u8,
             storage,
         };
-        // SAFETY: the block has room for a header after the prefix, whose length keeps it aligned.
-        unsafe { draft.header().write(header) };
-        draft.header()
+        // SAFETY: the block has room for a header after the prefix, whose length keeps it aligned. The
+        // buffer gets the header's one reference.
+        unsafe {
+            draft.header().write(header);
+            Buffer::from_header(draft.header())
+        }
+    }
+
+    /// A buffer that calls `deleter` when it is freed. `F` needs at most a word's alignment.
+    ///
+    /// # Safety
+    /// `axes` and `elements` are as [`finish`](Self::finish) requires.
+    pub unsafe fn foreign<F: FnOnce() + Send + 'static>(
+        elements: Elements,
+        axes: Axes<'_>,
+        deleter: F,
+    ) -> Result<Buffer, Error> {
+        let mut draft = Self::new(size_of::<F>(), axes.shape.len())?;
+        draft.axes().set_all(axes.iter());
+        // SAFETY: the suffix has room for `deleter`, and `destroy_foreign` looks for it there. Nothing
+        // else refers to the header yet.
+        unsafe {
+            draft.suffix().write(deleter);
+            let buffer = draft.finish(elements, Storage::Foreign, None);
+            buffer.header_ptr().as_mut().destroy = destroy_foreign::<F>;
+            Ok(buffer)
+        }
     }
 
     /// Takes back the block of a finished header.
     ///
     /// # Safety
-    /// This copy of the library made `header`, with a suffix of `suffix` bytes, and no reference to
-    /// it is used again.
+    /// This copy of the library made `header`, with a prefix and a suffix of these lengths, and no
+    /// reference to it is used again.
     #[inline]
-    pub unsafe fn reclaim(header: NonNull<Header>, suffix: usize) -> Self {
+    pub unsafe fn reclaim(header: NonNull<Header>, prefix: usize, suffix: usize) -> Self {
         // SAFETY: the header is still there, `prefix` bytes into its block.
-        unsafe {
-            let (prefix, ndim) = (header.as_ref().prefix.into(), header.as_ref().ndim.into());
-            Self {
-                block: header.cast().sub(prefix),
-                prefix,
-                ndim,
-                suffix,
-            }
+        let (block, ndim) = unsafe { (header.cast().sub(prefix), header.as_ref().ndim.into()) };
+        Self {
+            block,
+            prefix,
+            ndim,
+            suffix,
         }
     }
 }
@@ -281,14 +296,6 @@ impl Drop for Draft {
         // SAFETY: the block is ours alone, and was allocated with this size and alignment.
         unsafe { entry::free_sized::<Native>(self.block.as_ptr(), size, align) }
     }
-}
-
-/// Where a buffer's elements are, of what type, and what may be done to them.
-#[derive(Clone, Copy)]
-pub(super) struct Elements {
-    pub data: NonNull<u8>,
-    pub dtype: DType,
-    pub access: Access,
 }
 
 impl Header {
@@ -308,7 +315,7 @@ impl Header {
         }
     }
 
-    /// Whether this copy of the library made the buffer, without a handler or a deleter.
+    /// Whether this copy of the library made the buffer, without a deleter.
     #[inline]
     pub fn is_own(&self) -> bool {
         // If the compiler duplicates `destroy_own`, this may wrongly say no. That only costs an
@@ -338,36 +345,43 @@ impl Header {
 }
 
 /// # Safety
-/// The last reference is gone from a header that [`Draft::finish`] wrote in this copy.
+/// The last reference is gone from a header that [is our own](Header::is_own).
 #[inline(always)]
 unsafe fn free_own(header: NonNull<Header>) {
     // SAFETY: this copy wrote the header and no reference is left, as this function requires. An
-    // inline buffer has no suffix.
+    // inline buffer's data is its prefix, and it has no suffix.
     unsafe {
+        let data = header.as_ref().elements.data;
         match header.as_ref().storage {
-            Storage::Inline => drop(Draft::reclaim(header, 0)),
+            Storage::Inline => drop(Draft::reclaim(
+                header,
+                header.byte_offset_from_unsigned(data),
+                0,
+            )),
             _ => free_with_data(header),
         }
     }
 }
 
 /// # Safety
-/// As for [`free_own`], and the storage is a view or separate.
+/// As for [`free_own`], and the buffer is not inline.
 #[inline(never)]
 unsafe fn free_with_data(header: NonNull<Header>) {
     // SAFETY: this copy wrote the header and no reference is left. A view has no suffix and holds a
-    // reference to its owner. Otherwise `data` is a block of this heap, whose layout is in the
-    // suffix.
+    // reference to its owner. Otherwise the suffix says where `data` came from.
     unsafe {
         header.as_ref().count.note_unique();
-        let &Header { owner, data, .. } = header.as_ref();
-        if let Some(owner) = owner {
-            drop(Draft::reclaim(header, 0));
-            Header::release(owner);
-        } else {
-            let draft = Draft::reclaim(header, size_of::<Layout>());
-            let layout = draft.suffix::<Layout>().read();
-            entry::free_sized::<Native>(data.as_ptr(), layout.size(), layout.align());
+        let (storage, data) = (header.as_ref().storage, header.as_ref().elements.data);
+        if let Some(owner) = header.as_ref().owner {
+            drop(Draft::reclaim(header, 0, 0));
+            return Header::release(owner);
+        }
+        let draft = Draft::reclaim(header, 0, size_of::<Allocation>());
+        let Allocation { layout, handler } = draft.suffix().read();
+        match storage {
+            Storage::Vec if layout.size() == 0 => {}
+            Storage::Vec => alloc::dealloc(data.as_ptr(), layout),
+            _ => handler.free(data.as_ptr(), layout),
         }
     }
 }
@@ -375,17 +389,17 @@ unsafe fn free_with_data(header: NonNull<Header>) {
 /// How another copy of the library frees a buffer of ours.
 #[inline(never)]
 unsafe extern "C" fn destroy_own(header: NonNull<Header>) {
-    // SAFETY: only `finish` stores this function in a header, and `release` calls it once, after
+    // SAFETY: only this copy stores this function in a header, and `release` calls it once, after
     // the last reference is gone.
     unsafe { free_own(header) }
 }
 
 unsafe extern "C" fn destroy_foreign<F: FnOnce()>(header: NonNull<Header>) {
-    // SAFETY: only `finish_foreign` stores this function in a header, with an `F` in the suffix.
+    // SAFETY: only `Draft::foreign` stores this function in a header, with an `F` in the suffix.
     // `release` calls it once, after the last reference is gone.
     let deleter = unsafe {
         header.as_ref().count.note_unique();
-        let draft = Draft::reclaim(header, size_of::<F>());
+        let draft = Draft::reclaim(header, 0, size_of::<F>());
         draft.suffix::<F>().read()
     };
     deleter();

@@ -2,11 +2,10 @@
 //! Any of it may change in any release.
 
 use super::count::Count;
-use super::header::{Access, Draft, Header, Storage};
+use super::header::{Access, Allocation, Draft, Elements, Header, Storage};
 use super::raw_handler::note_use;
 use super::{Buffer, DType, Handler};
 use crate::entry::PastLimits;
-use std::alloc::Layout;
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::mem::{ManuallyDrop, MaybeUninit};
@@ -45,15 +44,14 @@ impl Buffer {
     #[inline]
     pub unsafe fn scalar_in(room: NonNull<ScalarHeader>, dtype: DType, value: NonNull<u8>) -> Self {
         extern "C" fn keep(_: NonNull<Header>) {}
+        let mut elements = Elements::new(value, dtype);
+        elements.access = Access::ReadOnly;
         let header = Header {
             count: Count::one(),
             destroy: keep,
-            data: value,
             owner: None,
-            prefix: 0,
+            elements,
             ndim: 0,
-            dtype,
-            access: Access::ReadOnly,
             storage: Storage::Borrowed,
         };
         // SAFETY: the header fits in `room`, and a 0-d buffer has no axes to set. This function
@@ -68,9 +66,7 @@ impl Buffer {
     /// reference does not keep it alive.
     #[inline]
     pub fn is_borrowed(&self) -> bool {
-        // SAFETY: the pointer is our own header, or the owner that our header holds a reference to.
-        unsafe { self.header().owner.unwrap_or(self.header_ptr()).as_ref() }.storage
-            == Storage::Borrowed
+        self.owner_header().storage == Storage::Borrowed
     }
 
     /// Whether [`into_block`](Self::into_block) would succeed: this is the only reference to a buffer
@@ -79,7 +75,14 @@ impl Buffer {
     #[inline]
     pub fn is_sole_block(&self) -> bool {
         let header = self.header();
-        header.is_own() && header.owner.is_none() && header.count.is_unique()
+        let is_from_heap = match header.storage {
+            Storage::Inline => header.is_own(),
+            Storage::Separate => self
+                .allocation()
+                .is_some_and(|block| block.handler.is_default()),
+            _ => false,
+        };
+        is_from_heap && header.count.is_unique()
     }
 
     /// Gives up the buffer but not its data, which is the start of a block that `entry::free` and
@@ -90,10 +93,10 @@ impl Buffer {
             return Err(self);
         }
         let buffer = ManuallyDrop::new(self);
-        let &Header { data, storage, .. } = buffer.header();
+        let (data, storage) = (buffer.elements().data, buffer.header().storage);
         if storage == Storage::Separate {
             // SAFETY: the header is this copy's, and this was the only reference.
-            drop(unsafe { Draft::reclaim(buffer.header_ptr(), size_of::<Layout>()) });
+            drop(unsafe { Draft::reclaim(buffer.header_ptr(), 0, size_of::<Allocation>()) });
         }
         Ok(data)
     }

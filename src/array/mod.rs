@@ -10,11 +10,15 @@
 //! ```
 
 // From the bottom up. `shape`, `rearrange`, `slice` and `walk` are safe arithmetic; `header` knows
-// how a block is laid out and freed; `create`, `foreign` and `view` make buffers; `read`, `write`
-// and `view_mut` reach their elements.
+// how a block is laid out and freed; `create`, `foreign` and `view` make buffers; `read`, `write`,
+// `view_mut`, `copy` and `zip` reach their elements. The rest convert to other libraries' types.
+#[cfg(feature = "arrow")]
+mod arrow;
 mod buffer;
+mod copy;
 mod count;
 mod create;
+mod device;
 pub mod dlpack;
 mod dtype;
 mod error;
@@ -30,14 +34,17 @@ mod read;
 mod rearrange;
 mod shape;
 mod slice;
+mod vec;
 mod view;
 mod view_mut;
 mod walk;
 mod write;
+mod zip;
 
 pub use buffer::Buffer;
 pub(crate) use count::Count;
 pub use create::Options;
+pub use device::{Device, Direction, Driver};
 pub use dtype::{DType, Element, Half, LongDouble};
 pub use error::Error;
 pub use handler::Handler;

@@ -1,9 +1,8 @@
 //! Handlers given as four C functions.
 
-use super::handler::Source;
 use super::{Error, Handler};
 use crate::os::tools;
-use std::alloc::Layout;
+use std::alloc::{GlobalAlloc, Layout};
 use std::ffi::{c_char, c_void};
 
 /// NumPy's `PyDataMem_Handler`. Each function gets `ctx` first.
@@ -82,20 +81,20 @@ unsafe impl<F: FnOnce() + Send> Send for Functions<F> {}
 // touches `on_unused`.
 unsafe impl<F: FnOnce() + Send> Sync for Functions<F> {}
 
-impl<F: FnOnce() + Send> Source for Functions<F> {
-    unsafe fn allocate(&self, layout: Layout, zeroed: bool) -> *mut u8 {
-        // SAFETY: the functions and `ctx` are good until `on_unused` is called.
-        unsafe {
-            if zeroed {
-                (self.calloc)(self.ctx, layout.size(), 1)
-            } else {
-                (self.malloc)(self.ctx, layout.size())
-            }
-        }
-        .cast()
+// SAFETY: the functions behave as C's do. They ignore the alignment, but only a handler calls them,
+// and its buffers check that.
+unsafe impl<F: FnOnce()> GlobalAlloc for Functions<F> {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the functions and `ctx` are valid until `on_unused` is called.
+        unsafe { (self.malloc)(self.ctx, layout.size()) }.cast()
     }
 
-    unsafe fn free(&self, data: *mut u8, layout: Layout) {
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the functions and `ctx` are valid until `on_unused` is called.
+        unsafe { (self.calloc)(self.ctx, layout.size(), 1) }.cast()
+    }
+
+    unsafe fn dealloc(&self, data: *mut u8, layout: Layout) {
         // SAFETY: the functions and `ctx` are valid until `on_unused` is called, and they allocated
         // `data` with this size.
         unsafe { (self.free)(self.ctx, data.cast(), layout.size()) };
@@ -131,17 +130,12 @@ impl Handler {
                 version: raw.version,
             });
         }
-        Ok(Self::from_source(Functions {
+        let null = |what| Error::Null { what };
+        Ok(Self::new(Functions {
             ctx: raw.ctx,
-            malloc: raw.malloc.ok_or(Error::Null {
-                what: "the handler's malloc",
-            })?,
-            calloc: raw.calloc.ok_or(Error::Null {
-                what: "the handler's calloc",
-            })?,
-            free: raw.free.ok_or(Error::Null {
-                what: "the handler's free",
-            })?,
+            malloc: raw.malloc.ok_or(null("the handler's malloc"))?,
+            calloc: raw.calloc.ok_or(null("the handler's calloc"))?,
+            free: raw.free.ok_or(null("the handler's free"))?,
             on_unused: Some(on_unused),
         }))
     }

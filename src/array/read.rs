@@ -1,11 +1,11 @@
 //! Reading elements, from a buffer or from a scalar that the caller holds.
 
+use super::header::Elements;
 use super::shape::Axes;
 use super::walk::Offsets;
 use super::{Buffer, DType, Element, Error, Order};
-use std::mem::MaybeUninit;
+use std::fmt;
 use std::ptr::NonNull;
-use std::{fmt, slice};
 
 /// A borrowed, read-only array. Making one allocates nothing and changes no reference count. A
 /// function that takes one accepts a [`Buffer`] and a plain scalar alike.
@@ -21,11 +21,10 @@ use std::{fmt, slice};
 /// assert_eq!(sum((&Buffer::full(&[3], 5)?).into())?, 15);
 /// # Ok::<(), ndalloc::array::Error>(())
 /// ```
-// Always: each index within `axes` leads from `data` to an element that nothing writes during `'a`.
+// Always: each index within `axes` leads to one of the `elements`, which nothing writes during `'a`.
 #[derive(Clone, Copy)]
 pub struct BufferRef<'a> {
-    pub(super) data: NonNull<u8>,
-    pub(super) dtype: DType,
+    pub(super) elements: Elements,
     pub(super) axes: Axes<'a>,
 }
 
@@ -38,8 +37,7 @@ impl<'a> From<&'a Buffer> for BufferRef<'a> {
     #[inline]
     fn from(buffer: &'a Buffer) -> Self {
         Self {
-            data: buffer.header().data,
-            dtype: buffer.dtype(),
+            elements: buffer.elements(),
             axes: buffer.axes(),
         }
     }
@@ -50,8 +48,7 @@ impl<'a> BufferRef<'a> {
     #[inline]
     pub fn scalar<T: Element>(value: &'a T) -> Self {
         Self {
-            data: NonNull::from(value).cast(),
-            dtype: T::DTYPE,
+            elements: Elements::new(NonNull::from(value).cast(), T::DTYPE),
             axes: Axes {
                 shape: &[],
                 strides: &[],
@@ -62,7 +59,7 @@ impl<'a> BufferRef<'a> {
     /// The type of the elements.
     #[inline]
     pub fn dtype(self) -> DType {
-        self.dtype
+        self.elements.dtype
     }
 
     /// The length of each axis.
@@ -80,7 +77,7 @@ impl<'a> BufferRef<'a> {
     /// The address of the element whose indices are all 0.
     #[inline]
     pub fn data(self) -> *const u8 {
-        self.data.as_ptr()
+        self.elements.data.as_ptr()
     }
 
     /// The element at `index`.
@@ -97,7 +94,8 @@ impl<'a> BufferRef<'a> {
         self.typed::<T>()?;
         // SAFETY: `Offsets` yields only the offsets of elements, and `typed` checked that they are
         // `T`s.
-        Ok(Offsets::new(self.axes).map(move |offset| unsafe { self.read(offset) }))
+        let read = move |offset| unsafe { self.data().offset(offset).cast::<T>().read_unaligned() };
+        Ok(Offsets::<T>::new(self.axes).map(read))
     }
 
     /// The elements, if they are aligned and contiguous in C order.
@@ -107,62 +105,32 @@ impl<'a> BufferRef<'a> {
         Ok(unsafe { self.contiguous()?.as_ref() })
     }
 
-    /// A new, writable buffer with the same elements in C order, from this thread's handler.
-    pub fn copy(self) -> Result<Buffer, Error> {
-        // SAFETY: every element is written below, before the buffer is returned.
-        let copy = unsafe { Buffer::options().uninit(self.shape(), self.dtype) }?;
-        let (target, size) = (copy.data(), self.dtype.size());
-        // SAFETY: the copy's data is new and contiguous, with room for as many elements of this size.
-        unsafe {
-            match size {
-                _ if self.axes.is_contiguous(size, Order::C) => {
-                    target.copy_from_nonoverlapping(self.data(), self.axes.len() * size);
-                }
-                1 => self.gather::<1>(target),
-                2 => self.gather::<2>(target),
-                4 => self.gather::<4>(target),
-                8 => self.gather::<8>(target),
-                16 => self.gather::<16>(target),
-                32 => self.gather::<32>(target),
-                _ => unreachable!("no element has {size} bytes"),
-            }
-        }
-        Ok(copy)
-    }
-
-    /// # Safety
-    /// An element has `SIZE` bytes, and `target` has room for all of them.
-    unsafe fn gather<const SIZE: usize>(self, target: *mut u8) {
-        // SAFETY: `target` has room for every element at `SIZE` bytes each, as this function
-        // requires, and `MaybeUninit` needs no initial value.
-        let target = unsafe {
-            slice::from_raw_parts_mut(target.cast::<MaybeUninit<[u8; SIZE]>>(), self.axes.len())
-        };
-        for (slot, offset) in target.iter_mut().zip(Offsets::new(self.axes)) {
-            // SAFETY: `offset` is that of an element of `SIZE` bytes, and any bytes are a valid
-            // `MaybeUninit`.
-            *slot = unsafe { self.read(offset) };
-        }
-    }
-
-    /// # Safety
-    /// `offset` is an element's, and that is a valid `T`.
+    /// What [`for_each_plane`](super::walk::for_each_plane) takes.
     #[inline]
-    unsafe fn read<T>(self, offset: isize) -> T {
-        // SAFETY: `offset` leads to a valid `T`, as this function requires, and the read needs no
-        // alignment.
-        unsafe { self.data.offset(offset).cast().read_unaligned() }
+    pub(super) fn parts(self) -> (*mut u8, Axes<'a>) {
+        (self.elements.data.as_ptr(), self.axes)
     }
 
+    /// Every safe way to reach the elements passes this check.
     #[inline]
-    fn typed<T: Element>(self) -> Result<NonNull<T>, Error> {
-        if T::DTYPE != self.dtype {
-            return Err(Error::WrongType {
-                requested: T::DTYPE,
-                actual: self.dtype,
-            });
+    pub(super) fn check(self, requested: DType) -> Result<(), Error> {
+        match self.dtype() {
+            actual if actual != requested => Err(Error::WrongType { requested, actual }),
+            _ => self.elements.device.check_host_accessible(),
         }
-        Ok(self.data.cast())
+    }
+
+    /// Checks that the elements can be read as `dtype`, and broadcast to `shape`.
+    #[inline]
+    pub(super) fn check_source(self, dtype: DType, shape: &[usize]) -> Result<(), Error> {
+        self.check(dtype)?;
+        self.axes.check_broadcast(shape)
+    }
+
+    /// The first element, if it is a `T` that the CPU can reach.
+    #[inline]
+    pub(super) fn typed<T: Element>(self) -> Result<NonNull<T>, Error> {
+        self.check(T::DTYPE).map(|()| self.elements.data.cast())
     }
 
     /// An aligned address from which every element can be referred to as a `T`.
@@ -188,15 +156,21 @@ impl<'a> BufferRef<'a> {
         }
         Ok(NonNull::slice_from_raw_parts(data, self.axes.len()))
     }
+
+    pub(super) fn describe(self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct(name)
+            .field("dtype", &self.dtype())
+            .field("shape", &self.shape())
+            .field("strides", &self.strides())
+            .field("device", &self.elements.device)
+            .field("access", &self.elements.access)
+            .finish_non_exhaustive()
+    }
 }
 
 impl fmt::Debug for BufferRef<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BufferRef")
-            .field("dtype", &self.dtype)
-            .field("shape", &self.shape())
-            .field("strides", &self.strides())
-            .finish_non_exhaustive()
+        self.describe("BufferRef", f)
     }
 }
 
@@ -217,10 +191,5 @@ impl Buffer {
     #[inline]
     pub fn as_slice<T: Element>(&self) -> Result<&[T], Error> {
         BufferRef::from(self).as_slice()
-    }
-
-    /// A new, writable buffer with the same elements in C order, from this thread's handler.
-    pub fn copy(&self) -> Result<Self, Error> {
-        BufferRef::from(self).copy()
     }
 }

@@ -1,7 +1,7 @@
-//! The axes of a permuted, broadcast or reshaped view.
+//! The axes of a permuted, broadcast, reshaped or retyped view.
 
 use super::shape::{Axes, NewAxes, check_fills, checked_len};
-use super::{Error, INFER, MAX_DIMS, NEW_AXIS};
+use super::{DType, Error, INFER, MAX_DIMS, NEW_AXIS};
 
 impl Axes<'_> {
     #[inline]
@@ -34,24 +34,43 @@ impl Axes<'_> {
     }
 
     #[inline]
-    pub fn broadcast(
-        self,
-        shape: &[usize],
-        item_size: usize,
-        mut new: NewAxes<'_>,
-    ) -> Result<(), Error> {
+    pub fn check_broadcast(self, shape: &[usize]) -> Result<(), Error> {
         let (given, ndim) = (shape.len(), self.shape.len());
         let added = given
             .checked_sub(ndim)
             .ok_or(Error::AxisCount { given, ndim })?;
-        checked_len(shape.iter().copied(), item_size)?;
-        new.set_all(shape[..added].iter().map(|&len| (len, 0)));
-        for (axis, ((len, stride), &target)) in self.iter().zip(&shape[added..]).enumerate() {
-            match len {
-                1 => new.set(added + axis, target, 0),
-                _ if len == target => new.set(added + axis, len, stride),
-                _ => return Err(Error::Broadcast { axis, len, target }),
+        for (axis, (&len, &target)) in self.shape.iter().zip(&shape[added..]).enumerate() {
+            if len != 1 && len != target {
+                return Err(Error::Broadcast { axis, len, target });
             }
+        }
+        Ok(())
+    }
+
+    /// The stride that an axis has after a broadcast. The last axis is 0 `from_end`.
+    #[inline]
+    pub fn broadcast_stride(self, from_end: usize) -> isize {
+        match self.shape.len().checked_sub(from_end + 1) {
+            Some(axis) if self.shape[axis] != 1 => self.strides[axis],
+            _ => 0,
+        }
+    }
+
+    /// The same bytes as elements of another size. Only the last axis can change.
+    pub fn retype(self, old: DType, requested: DType, mut new: NewAxes<'_>) -> Result<(), Error> {
+        new.set_all(self.iter());
+        let (old, size) = (old.size(), requested.size());
+        match self.iter().enumerate().next_back() {
+            _ if old == size => {}
+            Some((axis, (len, stride)))
+                if (stride == old as isize || len == 1 || self.is_empty())
+                    && (len * old).is_multiple_of(size) =>
+            {
+                // An empty array's other axes can still overflow.
+                checked_len(self.shape[..axis].iter().copied(), size)?;
+                new.set(axis, len * old / size, size as isize);
+            }
+            _ => return Err(Error::LastAxis { requested }),
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The arithmetic of shapes and strides. Strides count bytes.
+//! Shapes and strides, and their arithmetic. Strides count bytes.
 //!
 //! Always, for a buffer: its lengths other than 0, times its element size, fit in `isize`
 //! ([`checked_len`]), and so does the distance from its lowest byte to its highest ([`check_span`]).
@@ -6,6 +6,7 @@
 
 use super::Error;
 use std::mem::MaybeUninit;
+use std::slice;
 
 /// The most dimensions that a buffer can have, as in NumPy 2.
 pub const MAX_DIMS: usize = 64;
@@ -48,6 +49,59 @@ pub(super) struct Axes<'a> {
 pub(super) struct NewAxes<'a> {
     pub shape: &'a mut [MaybeUninit<usize>],
     pub strides: &'a mut [MaybeUninit<isize>],
+}
+
+/// Axes that are stored in place, not in a header. Always: the first `ndim` are set.
+#[derive(Clone)]
+pub(super) struct OwnAxes {
+    ndim: usize,
+    shape: [MaybeUninit<usize>; MAX_DIMS],
+    strides: [MaybeUninit<isize>; MAX_DIMS],
+}
+
+impl OwnAxes {
+    #[inline]
+    pub fn new() -> Self {
+        Self {
+            ndim: 0,
+            shape: [const { MaybeUninit::uninit() }; MAX_DIMS],
+            strides: [const { MaybeUninit::uninit() }; MAX_DIMS],
+        }
+    }
+
+    /// # Safety
+    /// The caller sets all the new axes before they are read.
+    #[inline]
+    pub unsafe fn reset(&mut self, ndim: usize) -> Result<NewAxes<'_>, Error> {
+        check_ndim(ndim)?;
+        self.ndim = ndim;
+        Ok(NewAxes {
+            shape: &mut self.shape[..ndim],
+            strides: &mut self.strides[..ndim],
+        })
+    }
+
+    #[inline]
+    pub fn get(&self) -> Axes<'_> {
+        // SAFETY: the first `ndim` of each are set.
+        unsafe {
+            Axes {
+                shape: slice::from_raw_parts(self.shape.as_ptr().cast(), self.ndim),
+                strides: slice::from_raw_parts(self.strides.as_ptr().cast(), self.ndim),
+            }
+        }
+    }
+
+    #[inline]
+    pub fn set_len(&mut self, axis: usize, len: usize) {
+        self.shape[axis].write(len);
+    }
+
+    #[inline]
+    pub fn reverse(&mut self) {
+        self.shape[..self.ndim].reverse();
+        self.strides[..self.ndim].reverse();
+    }
 }
 
 impl NewAxes<'_> {
@@ -206,6 +260,28 @@ impl<'a> Axes<'a> {
                 _ if len == 1 || empty => Ok(0),
                 _ => Err(Error::FractionalStride { axis, stride }),
             })
+    }
+
+    /// Of an array that is not empty: how many of its bytes lie below its first element, and how many
+    /// there are from its lowest to its highest.
+    pub fn span(self, item_size: usize) -> (usize, usize) {
+        let reaches = || self.long().map(|(len, stride)| (len - 1) as isize * stride);
+        let below = reaches().map(|reach| reach.min(0).unsigned_abs()).sum();
+        (
+            below,
+            item_size + reaches().map(isize::unsigned_abs).sum::<usize>(),
+        )
+    }
+
+    /// The offset of the element that has `n` before it in C order.
+    #[inline]
+    pub fn nth_offset(self, mut n: usize) -> isize {
+        let mut offset = 0;
+        for (len, stride) in self.long().rev() {
+            offset += (n % len) as isize * stride;
+            n /= len;
+        }
+        offset
     }
 
     #[inline]

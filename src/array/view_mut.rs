@@ -1,13 +1,13 @@
 //! Views that borrow a buffer's elements for writing.
 
-use super::shape::{Axes, NewAxes, check_ndim};
-use super::walk::Offsets;
+use super::copy::copy_elements;
+use super::header::Elements;
+use super::shape::OwnAxes;
+use super::walk::for_each_plane;
 use super::write::Exclusive;
-use super::{Buffer, BufferRef, DType, Element, Error, MAX_DIMS, Order, Slice, slice};
+use super::{Buffer, BufferRef, DType, Element, Error, Slice, slice};
 use std::fmt;
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
-use std::ptr::NonNull;
 
 /// A view for writing, which borrows a [`Buffer`] as `&mut [T]` borrows a vector. Making one
 /// allocates nothing and changes no reference count.
@@ -30,11 +30,10 @@ use std::ptr::NonNull;
 /// view.fill(1)?;
 /// # Ok::<(), ndalloc::array::Error>(())
 /// ```
-// Always: each index within `axes` leads from `data` to a different, writable element, which nothing else
-// reaches during `'a`.
+// Always: each index within `axes` leads to a different, writable element on the host, which nothing
+// else reaches during `'a`.
 pub struct BufferMut<'a> {
-    data: NonNull<u8>,
-    dtype: DType,
+    elements: Elements,
     axes: OwnAxes,
     borrow: PhantomData<&'a mut [u8]>,
 }
@@ -43,47 +42,6 @@ pub struct BufferMut<'a> {
 unsafe impl Send for BufferMut<'_> {}
 // SAFETY: `&BufferMut` can only read the elements, which are `Sync`.
 unsafe impl Sync for BufferMut<'_> {}
-
-/// Axes that are stored in the view itself, not in a header. Always: the first `ndim` are set.
-#[derive(Clone)]
-struct OwnAxes {
-    ndim: usize,
-    shape: [MaybeUninit<usize>; MAX_DIMS],
-    strides: [MaybeUninit<isize>; MAX_DIMS],
-}
-
-impl OwnAxes {
-    /// # Safety
-    /// `set` sets every axis that it is given, or fails.
-    #[inline]
-    unsafe fn new(
-        ndim: usize,
-        set: impl FnOnce(NewAxes<'_>) -> Result<(), Error>,
-    ) -> Result<Self, Error> {
-        check_ndim(ndim)?;
-        let mut axes = Self {
-            ndim,
-            shape: [MaybeUninit::uninit(); MAX_DIMS],
-            strides: [MaybeUninit::uninit(); MAX_DIMS],
-        };
-        set(NewAxes {
-            shape: &mut axes.shape[..ndim],
-            strides: &mut axes.strides[..ndim],
-        })?;
-        Ok(axes)
-    }
-
-    #[inline]
-    fn get(&self) -> Axes<'_> {
-        // SAFETY: the first `ndim` of each are set.
-        unsafe {
-            Axes {
-                shape: std::slice::from_raw_parts(self.shape.as_ptr().cast(), self.ndim),
-                strides: std::slice::from_raw_parts(self.strides.as_ptr().cast(), self.ndim),
-            }
-        }
-    }
-}
 
 impl Buffer {
     /// A view for writing, unless the buffer is shared, read-only or overlapping.
@@ -94,8 +52,9 @@ impl Buffer {
 
     /// A view for writing part of the buffer, chosen as by [`Buffer::slice`]. It fails if the
     /// buffer is shared, read-only or overlapping.
-    #[inline]
+    #[inline(always)]
     pub fn slice_mut(&mut self, slices: &[Slice]) -> Result<BufferMut<'_>, Error> {
+        self.device().check_host_accessible()?;
         // SAFETY: `exclusive` gives distinct, writable elements that nothing else reaches while we are borrowed.
         unsafe { BufferMut::part_of(self.exclusive()?.elements(), slices) }
     }
@@ -103,29 +62,34 @@ impl Buffer {
 
 impl<'a> BufferMut<'a> {
     /// # Safety
-    /// The elements of `whole` are distinct and writable, and nothing else reaches them during
-    /// `'a`.
-    #[inline]
+    /// The elements of `whole` are distinct, writable and on the host, and nothing else reaches them
+    /// during `'a`.
+    #[inline(always)]
     unsafe fn part_of(whole: BufferRef<'_>, slices: &[Slice]) -> Result<Self, Error> {
-        let (ndim, mut offset) = (slice::ndim_after(whole.shape().len(), slices)?, 0);
-        let set = |new: NewAxes<'_>| slice::apply(whole.axes, slices, new).map(|at| offset = at);
+        let ndim = slice::ndim_after(whole.shape().len(), slices)?;
+        let mut part = Self::with_no_axes(whole.elements);
         // SAFETY: `apply` sets all the axes, which reach some of the elements, once each. The offset is 0 or
         // an element's.
         unsafe {
-            let axes = OwnAxes::new(ndim, set)?;
-            Ok(Self {
-                data: whole.data.offset(offset),
-                dtype: whole.dtype(),
-                axes,
-                borrow: PhantomData,
-            })
+            let offset = slice::apply(whole.axes, slices, part.axes.reset(ndim)?)?;
+            part.elements.data = part.elements.data.offset(offset);
+        }
+        Ok(part)
+    }
+
+    #[inline]
+    fn with_no_axes(elements: Elements) -> Self {
+        Self {
+            elements,
+            axes: OwnAxes::new(),
+            borrow: PhantomData,
         }
     }
 
     /// The type of the elements.
     #[inline]
     pub fn dtype(&self) -> DType {
-        self.dtype
+        self.elements.dtype
     }
 
     /// The length of each axis.
@@ -161,34 +125,36 @@ impl<'a> BufferMut<'a> {
     /// As [`Buffer::permute`].
     #[inline]
     pub fn permute(self, axes: &[usize]) -> Result<Self, Error> {
+        let mut view = Self::with_no_axes(self.elements);
         // SAFETY: `permute` sets all the axes, which reach our elements in another order.
-        let axes = unsafe { OwnAxes::new(axes.len(), |new| self.axes.get().permute(axes, new)) }?;
-        Ok(Self { axes, ..self })
+        let new = unsafe { view.axes.reset(axes.len()) }?;
+        self.axes.get().permute(axes, new)?;
+        Ok(view)
     }
 
     /// As [`Buffer::transpose`].
     #[inline]
     #[must_use]
     pub fn transpose(mut self) -> Self {
-        self.axes.shape[..self.axes.ndim].reverse();
-        self.axes.strides[..self.axes.ndim].reverse();
+        self.axes.reverse();
         self
     }
 
     /// As [`Buffer::reshape`].
     #[inline]
     pub fn reshape(self, shape: &[usize]) -> Result<Self, Error> {
-        let set = |new: NewAxes<'_>| self.axes.get().reshape(shape, self.dtype.size(), new);
+        let mut view = Self::with_no_axes(self.elements);
         // SAFETY: `reshape` sets all the axes, which reach our elements under other indices.
-        let axes = unsafe { OwnAxes::new(shape.len(), set) }?;
-        Ok(Self { axes, ..self })
+        let new = unsafe { view.axes.reset(shape.len()) }?;
+        self.axes.get().reshape(shape, self.dtype().size(), new)?;
+        Ok(view)
     }
 
     /// Splits the view along `axis`, into the positions before `index` and the rest. Two threads
     /// can write the halves at once.
     #[inline]
     pub fn split_at(mut self, axis: usize, index: usize) -> Result<(Self, Self), Error> {
-        let ndim = self.axes.ndim;
+        let ndim = self.shape().len();
         let (len, stride) =
             (self.axes.get().iter().nth(axis)).ok_or(Error::NoSuchAxis { axis, ndim })?;
         if index > len {
@@ -199,11 +165,11 @@ impl<'a> BufferMut<'a> {
             axes: self.axes.clone(),
             ..self
         };
-        self.axes.shape[axis].write(index);
-        rest.axes.shape[axis].write(len - index);
+        self.axes.set_len(axis, index);
+        rest.axes.set_len(axis, len - index);
         if !rest.axes.get().is_empty() {
             // SAFETY: this is the offset of the first of the remaining elements.
-            rest.data = unsafe { rest.data.offset(index as isize * stride) };
+            rest.elements.data = unsafe { rest.elements.data.offset(index as isize * stride) };
         }
         Ok((self, rest))
     }
@@ -211,43 +177,24 @@ impl<'a> BufferMut<'a> {
     /// Sets every element, whatever the strides and alignment.
     #[inline]
     pub fn fill<T: Element>(&mut self, value: T) -> Result<(), Error> {
-        match self.as_mut_slice() {
-            Ok(elements) => elements.fill(value),
-            Err(_) => self.assign(BufferRef::scalar(&value))?,
-        }
+        let target = BufferRef::from(&*self);
+        target.typed::<T>()?;
+        for_each_plane([target.parts()], &mut |plane| {
+            // SAFETY: this is one of our elements, a `T` that nothing else reaches.
+            plane.for_each([size_of::<T>()], move |[to]| unsafe {
+                to.cast::<T>().write_unaligned(value)
+            });
+        });
         Ok(())
     }
 
     /// Copies in the elements of `source`, which has the same type, and is broadcast to this view's shape.
     pub fn assign<'b>(&mut self, source: impl Into<BufferRef<'b>>) -> Result<(), Error> {
-        let (source, axes, size) = (source.into(), self.axes.get(), self.dtype.size());
-        if source.dtype() != self.dtype {
-            return Err(Error::WrongType {
-                requested: source.dtype(),
-                actual: self.dtype,
-            });
-        }
-        let set = |new: NewAxes<'_>| source.axes.broadcast(axes.shape, size, new);
-        // SAFETY: `broadcast` sets all the axes, which have our shape and reach only the source's
-        // elements. Those have the same size as ours, and cannot overlap ours, which we borrow
-        // exclusively.
-        unsafe {
-            let repeated = OwnAxes::new(axes.shape.len(), set)?;
-            let (from, to) = ((source.data, repeated.get()), (self.data, axes));
-            match size {
-                _ if from.1.is_contiguous(size, Order::C) && axes.is_contiguous(size, Order::C) => {
-                    self.data
-                        .copy_from_nonoverlapping(source.data, axes.len() * size);
-                }
-                1 => copy_each::<1>(from, to),
-                2 => copy_each::<2>(from, to),
-                4 => copy_each::<4>(from, to),
-                8 => copy_each::<8>(from, to),
-                16 => copy_each::<16>(from, to),
-                32 => copy_each::<32>(from, to),
-                _ => unreachable!("no element has {size} bytes"),
-            }
-        }
+        let (target, source) = (BufferRef::from(&*self), source.into());
+        target.check(source.dtype())?;
+        source.check_source(source.dtype(), target.shape())?;
+        // SAFETY: the source was just checked, and we borrow our elements exclusively.
+        unsafe { copy_elements(target, source) };
         Ok(())
     }
 
@@ -276,26 +223,12 @@ impl<'a> BufferMut<'a> {
     }
 }
 
-/// # Safety
-/// `from` and `to` have the same shape, and elements of `SIZE` bytes. The elements of `to` are
-/// writable, and do not overlap those of `from`.
-unsafe fn copy_each<const SIZE: usize>(from: (NonNull<u8>, Axes<'_>), to: (NonNull<u8>, Axes<'_>)) {
-    for (source, target) in Offsets::new(from.1).zip(Offsets::new(to.1)) {
-        // SAFETY: each offset is that of an element.
-        unsafe {
-            to.0.offset(target)
-                .copy_from_nonoverlapping(from.0.offset(source), SIZE)
-        };
-    }
-}
-
 /// A read-only borrow of the view's elements.
 impl<'a> From<&'a BufferMut<'_>> for BufferRef<'a> {
     #[inline]
     fn from(view: &'a BufferMut<'_>) -> Self {
         Self {
-            data: view.data,
-            dtype: view.dtype,
+            elements: view.elements,
             axes: view.axes.get(),
         }
     }
@@ -303,10 +236,6 @@ impl<'a> From<&'a BufferMut<'_>> for BufferRef<'a> {
 
 impl fmt::Debug for BufferMut<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BufferMut")
-            .field("dtype", &self.dtype)
-            .field("shape", &self.shape())
-            .field("strides", &self.strides())
-            .finish_non_exhaustive()
+        BufferRef::from(self).describe("BufferMut", f)
     }
 }

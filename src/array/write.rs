@@ -34,7 +34,7 @@ impl<'a> Exclusive<'a> {
         let data = self.0.aligned::<T>()?;
         // SAFETY: each offset is that of a different element, an aligned `T` that is ours alone.
         let element = move |offset| unsafe { data.byte_offset(offset).as_mut() };
-        Ok(Offsets::new(self.0.axes).map(element))
+        Ok(Offsets::<T>::new(self.0.axes).map(element))
     }
 
     #[inline]
@@ -49,7 +49,7 @@ impl Buffer {
     /// Whether the elements could be written if nothing shared them.
     #[inline]
     pub(super) fn check_writable(&self) -> Result<(), Error> {
-        match self.header().access {
+        match self.elements().access {
             Access::ReadOnly => Err(Error::ReadOnly),
             Access::MayOverlap if self.axes().may_overlap(self.dtype().size()) => {
                 Err(Error::Overlapping)

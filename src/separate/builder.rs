@@ -75,7 +75,8 @@ impl HeapBuilder {
     ///
     /// # Safety
     /// Until `owner` is dropped, the `bytes` at `start` stay readable and writable from any thread, and are
-    /// written only as blocks of this heap.
+    /// written only as blocks of this heap. They may instead be a device's, if the heap's blocks are used
+    /// only through [`Handler::on_device`](crate::array::Handler::on_device).
     pub unsafe fn raw_memory(
         mut self,
         start: NonNull<u8>,

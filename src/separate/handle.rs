@@ -5,7 +5,6 @@ use super::{Core, HeapBuilder, Shared, registry};
 use crate::address::Block;
 use crate::array::Handler;
 use crate::heap::Stats;
-use crate::process::overdraft::PastLimits;
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::NonNull;
@@ -145,8 +144,6 @@ impl Heap {
 
     /// This heap as the source of buffers' data. The handler and its buffers keep the heap alive.
     pub fn handler(&self) -> Handler {
-        // This allocates a few bytes, and has no way to report a refusal.
-        let _past_limits = PastLimits::begin();
         Handler::new(self.clone())
     }
 

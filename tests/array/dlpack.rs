@@ -10,6 +10,13 @@ use std::ptr::{self, NonNull};
 fn import(
     edit: impl FnOnce(&mut DLManagedTensorVersioned, &mut [i64; 2], &mut [i64; 2]),
 ) -> (Result<Vec<i32>, Error>, usize) {
+    import_and(edit, values)
+}
+
+fn import_and<T>(
+    edit: impl FnOnce(&mut DLManagedTensorVersioned, &mut [i64; 2], &mut [i64; 2]),
+    inspect: impl FnOnce(&Buffer) -> T,
+) -> (Result<T, Error>, usize) {
     unsafe extern "C" fn delete(managed: *mut DLManagedTensorVersioned) {
         // SAFETY: the context is `deleted`.
         unsafe { *(*managed).manager_ctx.cast::<usize>() += 1 };
@@ -43,7 +50,7 @@ fn import(
         edit(&mut managed, &mut *shape, &mut *strides);
         Buffer::from_dlpack(NonNull::from(&mut managed))
     };
-    (imported.map(|buffer| values(&buffer)), deleted)
+    (imported.map(|buffer| inspect(&buffer)), deleted)
 }
 
 #[test]
@@ -68,6 +75,56 @@ fn an_import_follows_strides_and_offset_and_deletes_once() {
 }
 
 #[test]
+fn a_tensor_keeps_its_device_and_is_readable_only_where_the_cpu_can_reach() {
+    for (device_type, is_readable) in [(2, false), (3, true), (10, false), (11, true), (13, true)] {
+        let device = DLDevice {
+            device_type,
+            device_id: 5,
+        };
+        let (outcome, deleted) = import_and(
+            |m, _, _| m.dl_tensor.device = device,
+            |buffer| {
+                let export = buffer.transpose().unwrap().to_dlpack().unwrap();
+                // SAFETY: the tensor is fresh, and imported once.
+                let back = unsafe {
+                    assert_eq!(export.as_ref().dl_tensor.device, device);
+                    Buffer::from_dlpack(export).unwrap()
+                };
+                assert_eq!(back.device(), buffer.device());
+                back.to_vec::<i32>().is_ok()
+            },
+        );
+        assert_eq!((outcome, deleted), (Ok(is_readable), 1));
+    }
+}
+
+#[test]
+fn the_small_floats_have_dlpacks_codes() {
+    for (code, bits, name) in [
+        (4, 16, "bfloat16"),
+        (7, 8, "float8_e3m4"),
+        (8, 8, "float8_e4m3"),
+        (9, 8, "float8_e4m3b11fnuz"),
+        (10, 8, "float8_e4m3fn"),
+        (11, 8, "float8_e4m3fnuz"),
+        (12, 8, "float8_e5m2"),
+        (13, 8, "float8_e5m2fnuz"),
+        (14, 8, "float8_e8m0fnu"),
+    ] {
+        let dtype = DLDataType {
+            code,
+            bits,
+            lanes: 1,
+        };
+        let imported = import_and(
+            |m, _, _| m.dl_tensor.dtype = dtype,
+            |buffer| buffer.dtype().to_string(),
+        );
+        assert_eq!(imported, (Ok(name.into()), 1));
+    }
+}
+
+#[test]
 fn a_refused_tensor_stays_with_the_caller() {
     let refused = |(outcome, deleted): (Result<_, _>, usize)| {
         assert_eq!(deleted, 0);
@@ -78,8 +135,12 @@ fn a_refused_tensor_stays_with_the_caller() {
         DlpackVersion { major: 2 }
     );
     assert_error!(
-        refused(import(|m, _, _| m.dl_tensor.device.device_type = 2)),
-        DlpackDevice { device_type: 2 }
+        refused(import(|m, _, _| m.dl_tensor.device.device_type = 4)),
+        DlpackDevice { device_type: 4 }
+    );
+    assert_error!(
+        refused(import(|m, _, _| m.dl_tensor.device.device_id = 1 << 16)),
+        DlpackDevice { id: 1 << 16 }
     );
     assert_error!(
         refused(import(|m, _, _| m.dl_tensor.dtype.lanes = 4)),

@@ -10,7 +10,11 @@ macro_rules! assert_error {
     };
 }
 
+#[cfg(feature = "arrow")]
+mod arrow;
 mod create;
+#[cfg(all(unix, target_pointer_width = "64"))]
+mod devices;
 mod dlpack;
 mod foreign;
 mod handlers;
@@ -18,8 +22,10 @@ mod handlers;
 mod internal;
 #[cfg(feature = "ndarray")]
 mod ndarray;
+mod types;
 mod view_mut;
 mod views;
+mod walks;
 mod write;
 
 use ndalloc::array::{Buffer, DType, Error};

@@ -25,6 +25,7 @@ class Description(c.Structure):
         ("data", c.c_size_t),
         ("shape", List),
         ("strides", List),
+        ("device_type", c.c_int32),
         ("dtype", c.c_uint8),
         *((flag, c.c_bool) for flag in ["read_only", "shared", "c_contiguous", "f_contiguous"]),
     ]
@@ -39,6 +40,8 @@ def load(path):
         ("zeros", p, [c.c_uint8, List]),
         ("wrap", p, [p, c.c_uint8, List, List]),
         ("describe", Description, [p]),
+        ("view_as", p, [p, c.c_uint8]),
+        ("with_device", p, [p, c.c_int32]),
         ("permute reshape broadcast slice", p, [p, List]),
         ("copy to_dlpack to_dlpack_legacy from_dlpack from_dlpack_legacy", p, [p]),
     ]:

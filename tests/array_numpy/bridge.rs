@@ -8,7 +8,7 @@
 )]
 
 use ndalloc::array::dlpack::{DLManagedTensor, DLManagedTensorVersioned};
-use ndalloc::array::{Buffer, DType, Error, Order, Slice};
+use ndalloc::array::{Buffer, DType, Device, Error, Order, Slice};
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
@@ -39,6 +39,7 @@ pub struct Description {
     data: *mut u8,
     shape: List<usize>,
     strides: List<isize>,
+    device_type: i32,
     dtype: u8,
     read_only: bool,
     shared: bool,
@@ -75,6 +76,7 @@ export! {
             data: buffer.data(),
             shape: List(buffer.shape().as_ptr(), buffer.ndim()),
             strides: List(buffer.strides().as_ptr(), buffer.ndim()),
+            device_type: buffer.device().device_type(),
             dtype: buffer.dtype() as u8,
             read_only: buffer.is_read_only(),
             shared: buffer.is_shared(),
@@ -84,6 +86,10 @@ export! {
     }
 
     fn copy(buffer: Borrowed) -> Option<Buffer> { record(buffer.copy()) }
+    fn view_as(buffer: Borrowed, dtype: u8) -> Option<Buffer> { record(buffer.view_as(DType::ALL[usize::from(dtype)])) }
+    fn with_device(buffer: Borrowed, device_type: i32) -> Option<Buffer> {
+        record(Device::new(device_type, 0).and_then(|device| buffer.with_device(device)))
+    }
     fn permute(buffer: Borrowed, axes: List<usize>) -> Option<Buffer> { record(buffer.permute(axes.get())) }
     fn reshape(buffer: Borrowed, shape: List<usize>) -> Option<Buffer> { record(buffer.reshape(shape.get())) }
     fn broadcast(buffer: Borrowed, shape: List<usize>) -> Option<Buffer> { record(buffer.broadcast_to(shape.get())) }

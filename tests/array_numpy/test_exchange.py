@@ -22,16 +22,25 @@ IEEE = [dtype for dtype in DTYPES if dtype.char not in "gG"]
 KEYS = [..., np.s_[::-1, 1::2], np.s_[1, 2, ...], np.s_[:0], np.s_[None, :, 1]]
 
 
+class Producer:
+    """A buffer as Python's DLPack protocol wants it."""
+
+    def __init__(self, buffer, legacy):
+        self.buffer, self.legacy = buffer, legacy
+
+    def __dlpack__(self, **_):
+        export = lib.to_dlpack_legacy if self.legacy else lib.to_dlpack
+        return new_capsule(export(self.buffer.pointer), NAMES[self.legacy], None)
+
+    def __dlpack_device__(self):
+        return self.buffer.info.device_type, 0
+
+
 def to_numpy(buffer, legacy):
-    class Producer:
-        def __dlpack__(self, **_):
-            export = lib.to_dlpack_legacy if legacy else lib.to_dlpack
-            return new_capsule(export(buffer.pointer), NAMES[legacy], None)
-
-    return np.from_dlpack(Producer())
+    return np.from_dlpack(Producer(buffer, legacy))
 
 
-def from_numpy(array, legacy):
+def from_producer(array, legacy):
     capsule = array.__dlpack__(max_version=None if legacy else (1, 0))
     tensor = open_capsule(capsule, NAMES[legacy])
     buffer = Buffer((lib.from_dlpack_legacy if legacy else lib.from_dlpack)(tensor))
@@ -64,7 +73,7 @@ def test_numpy_imports_our_tensor_and_releases_it(dtype, legacy):
 def test_we_import_numpys_tensor_and_release_it(dtype, legacy):
     for key in KEYS:
         array = np.arange(12).astype(dtype).reshape(3, 4)[key]
-        buffer, alive = from_numpy(array, legacy), weakref.ref(array)
+        buffer, alive = from_producer(array, legacy), weakref.ref(array)
         assert_same_memory(np.asarray(buffer), array)
         assert buffer.info.read_only == legacy
         del array
@@ -73,8 +82,16 @@ def test_we_import_numpys_tensor_and_release_it(dtype, legacy):
         assert alive() is None
 
 
+@pytest.mark.parametrize("device_type", [3, 11, 13])
+def test_numpy_takes_pinned_and_managed_memory_and_gives_it_back_as_such(device_type):
+    ordinary = from_producer(np.arange(3), legacy=False)
+    array = to_numpy(Buffer(lib.with_device(ordinary.pointer, device_type)), legacy=False)
+    assert array.tolist() == [0, 1, 2]
+    assert from_producer(array, legacy=False).info.device_type == device_type
+
+
 def test_read_only_crosses_both_ways():
-    buffer = from_numpy(np.broadcast_to(1.0, 3), legacy=False)
+    buffer = from_producer(np.broadcast_to(1.0, 3), legacy=False)
     assert buffer.info.read_only
     assert not to_numpy(buffer, legacy=False).flags.writeable
 

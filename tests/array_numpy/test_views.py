@@ -81,6 +81,11 @@ def reshape(rng, array):
     return shape, lambda: array.reshape(shape, copy=False)
 
 
+def view_as(rng, array):
+    dtype = rng.choice(DTYPES[1:])
+    return DTYPES.index(dtype), lambda: array.view(dtype)
+
+
 def assert_same(buffer, array):
     info, ours = buffer.info, np.asarray(buffer)
     assert (ours.shape, ours.dtype, info.read_only) == (
@@ -111,11 +116,12 @@ def test_views_match_numpy(seed):
         (slice_, lib.slice),
         (broadcast, lib.broadcast),
         (reshape, lib.reshape),
+        (view_as, lib.view_as),
     ]
     for _ in range(2000):
         array = random_array(rng)
         buffer = Buffer.wrap(array)
-        for draw, ours in rng.choices(steps, [2, 3, 1, 4], k=4):
+        for draw, ours in rng.choices(steps, [2, 3, 1, 4, 1], k=4):
             words, theirs = draw(rng, array)
             pointer = ours(buffer.pointer, words)
             case = (draw.__name__, array.shape, array.strides, words)
@@ -131,4 +137,4 @@ def test_views_match_numpy(seed):
             buffer, array = Buffer(pointer), view
             assert_same(buffer, array)
     # Every step both succeeded and failed in each way that it can, and often.
-    assert len(seen) == 13 and min(seen.values()) >= 20, seen
+    assert len(seen) == 16 and min(seen.values()) >= 20, seen

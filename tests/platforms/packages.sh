@@ -29,7 +29,7 @@ use_from_python "$dist"/*.tar.gz
 
 echo "-- the crate, and its pages as docs.rs would build them"
 cargo package --quiet --allow-dirty --package ndalloc
-RUSTDOCFLAGS=-Dwarnings cargo doc --quiet --no-deps --package ndalloc --features allocator-api2,ndarray,track
+RUSTDOCFLAGS=-Dwarnings cargo doc --quiet --no-deps --package ndalloc --features allocator-api2,arrow,half,ndarray,track
 
 echo "-- the workflow"
 need_conda actionlint actionlint shellcheck

@@ -3,7 +3,7 @@
 # Where they are installed and build. MATRIX chooses another place.
 matrix=${MATRIX:-$PWD/target/matrix}
 # All the features that every system has.
-features=ndalloc/allocator-api2,ndalloc/internal,ndalloc/ndarray,ndalloc/track
+features=ndalloc/allocator-api2,ndalloc/arrow,ndalloc/half,ndalloc/internal,ndalloc/ndarray,ndalloc/track
 
 # need_conda NAME PACKAGE...: makes the environment $matrix/NAME, unless it is there.
 need_conda() {

@@ -20,6 +20,8 @@ pub mod flag {
     pub const SHARED: u32 = 8;
     /// For a new buffer: set the elements to zero.
     pub const ZEROED: u32 = 16;
+    /// The CPU cannot read or write the elements.
+    pub const NOT_ON_HOST: u32 = 32;
 }
 
 fn flags_of(buffer: &Buffer) -> u32 {
@@ -28,6 +30,7 @@ fn flags_of(buffer: &Buffer) -> u32 {
         | set(flag::C_ORDER, buffer.is_contiguous(Order::C))
         | set(flag::F_ORDER, buffer.is_contiguous(Order::F))
         | set(flag::SHARED, buffer.is_shared())
+        | set(flag::NOT_ON_HOST, !buffer.device().is_host_accessible())
 }
 
 /// The bytes in an element, or 0 if `dtype` is no type.

@@ -22,6 +22,8 @@ pub mod code {
     pub const NEEDS_COPY: c_int = 3;
     /// DLPack and buffers cannot both express the array.
     pub const UNSUPPORTED: c_int = 4;
+    /// The CPU cannot reach the memory, and there is no driver, or the driver failed.
+    pub const DEVICE: c_int = 5;
 }
 
 /// Enough for the longest message with the longest numbers. The buffer is fixed so that reporting
@@ -72,6 +74,7 @@ impl From<Error> for Failed {
         let code = match error {
             Error::OutOfMemory { .. } => code::NO_MEMORY,
             Error::NeedsCopy => code::NEEDS_COPY,
+            Error::NotOnHost { .. } | Error::Driver { .. } => code::DEVICE,
             Error::DlpackVersion { .. }
             | Error::DlpackDevice { .. }
             | Error::DlpackType { .. }

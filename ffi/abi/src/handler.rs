@@ -15,7 +15,7 @@ use crate::ndalloc_default_handler;
 #[repr(C)]
 pub struct HandlerRef([u8; 0]);
 
-fn into_ref(handler: Handler) -> *mut HandlerRef {
+pub(crate) fn into_ref(handler: Handler) -> *mut HandlerRef {
     let pointer = handler.into_ptr();
     if pointer.is_null() {
         return ndalloc_default_handler().cast_mut().cast();

@@ -10,6 +10,7 @@ mod buffer;
 mod counters;
 mod create;
 mod default_handler;
+mod device;
 mod dlpack;
 mod error;
 mod handler;
@@ -23,6 +24,7 @@ pub use buffer::*;
 pub use counters::*;
 pub use create::*;
 pub use default_handler::*;
+pub use device::*;
 pub use dlpack::*;
 pub use error::*;
 pub use handler::*;
@@ -33,7 +35,7 @@ pub use view::*;
 /// The types that [`with_functions!`] names.
 pub mod types {
     pub use crate::arguments::{Callback, RawBuffer};
-    pub use crate::{HandlerRef, RawHeap, RawSlice, SizeStats, Stats, ThreadStats};
+    pub use crate::{HandlerRef, RawDriver, RawHeap, RawSlice, SizeStats, Stats, ThreadStats};
     pub use core::ffi::{c_char, c_int, c_void};
     pub use ndalloc::array::dlpack::{DLManagedTensor, DLManagedTensorVersioned};
     pub use ndalloc::array::{RawHandler, ScalarHeader};

@@ -105,6 +105,16 @@ macro_rules! with_functions {
             fn ndalloc_heap_trim(heap: *mut RawHeap) -> usize;
             fn ndalloc_heap_set_limit(heap: *mut RawHeap, bytes: usize);
             fn ndalloc_heap_handler(heap: *mut RawHeap) -> *const RawHandler;
+
+            fn ndalloc_buffer_view_as(buffer: *const RawBuffer, dtype: c_int) -> *mut RawBuffer;
+            fn ndalloc_buffer_device_type(buffer: *const RawBuffer) -> c_int;
+            fn ndalloc_buffer_device_id(buffer: *const RawBuffer) -> c_int;
+            fn ndalloc_buffer_with_device(
+                buffer: *const RawBuffer, device_type: c_int, device_id: c_int
+            ) -> *mut RawBuffer;
+            fn ndalloc_handler_on_device(
+                handler: *const HandlerRef, device_type: c_int, device_id: c_int, driver: *const RawDriver
+            ) -> *mut HandlerRef;
         }
     };
 }

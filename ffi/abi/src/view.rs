@@ -1,10 +1,11 @@
 //! Buffers made from another: views, and a copy.
 
+use core::ffi::c_int;
 use core::mem::MaybeUninit;
 
 use ndalloc::array::{MAX_DIMS, Slice};
 
-use crate::arguments::{RawBuffer, borrow, hand_over, per_axis};
+use crate::arguments::{RawBuffer, borrow, dtype_of, hand_over, per_axis};
 
 /// `ndalloc_slice`.
 #[repr(C)]
@@ -111,6 +112,19 @@ pub unsafe extern "C" fn ndalloc_buffer_broadcast(
 pub unsafe extern "C" fn ndalloc_buffer_transpose(buffer: *const RawBuffer) -> *mut RawBuffer {
     // SAFETY: `buffer` is null, or a reference that the caller holds throughout this call.
     hand_over(|| Ok(unsafe { borrow(buffer) }?.transpose()?))
+}
+
+/// [`ndalloc::array::Buffer::view_as`].
+///
+/// # Safety
+/// `buffer` is null or a live reference.
+#[inline]
+pub unsafe extern "C" fn ndalloc_buffer_view_as(
+    buffer: *const RawBuffer,
+    dtype: c_int,
+) -> *mut RawBuffer {
+    // SAFETY: `buffer` is null, or a reference that the caller holds throughout this call.
+    hand_over(|| Ok(unsafe { borrow(buffer) }?.view_as(dtype_of(dtype)?)?))
 }
 
 /// [`ndalloc::array::Buffer::to_read_only`].

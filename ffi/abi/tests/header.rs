@@ -6,7 +6,7 @@ use std::io::Write as _;
 use std::mem::offset_of;
 use std::process::{Command, Stdio};
 
-use ndalloc::array::{DType, INFER, MAX_DIMS, NEW_AXIS};
+use ndalloc::array::{DType, Direction, INFER, MAX_DIMS, NEW_AXIS};
 use ndalloc_abi::types::*;
 use ndalloc_abi::{ABI_VERSION, code, flag};
 
@@ -41,6 +41,7 @@ spell! {
     RawHeap = "ndalloc_heap",
     Callback = "__typeof__(void (*)(void *))",
     RawHandler = "ndalloc_handler",
+    RawDriver = "ndalloc_driver",
     HandlerRef = "ndalloc_handler_ref",
     RawBuffer = "ndalloc_buffer",
     RawSlice = "ndalloc_slice",
@@ -171,6 +172,7 @@ fn structs_have_the_same_layouts() {
         realloc,
         free
     ));
+    assert_in_c(layout!(RawDriver, "", ctx, zero, copy));
     assert_in_c(layout!(RawSlice, "", start, stop, step));
     assert_in_c(layout!(ScalarHeader, ""));
 }
@@ -189,6 +191,11 @@ fn constants_have_the_same_values() {
         ERROR_INVALID = code::INVALID,
         ERROR_NEEDS_COPY = code::NEEDS_COPY,
         ERROR_UNSUPPORTED = code::UNSUPPORTED,
+        ERROR_DEVICE = code::DEVICE,
+        COPY_TO_DEVICE = Direction::ToDevice,
+        COPY_TO_HOST = Direction::ToHost,
+        COPY_ON_DEVICE = Direction::OnDevice,
+        BUFFER_NOT_ON_HOST = flag::NOT_ON_HOST,
         BUFFER_READ_ONLY = flag::READ_ONLY,
         BUFFER_C_ORDER = flag::C_ORDER,
         BUFFER_F_ORDER = flag::F_ORDER,

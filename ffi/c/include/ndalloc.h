@@ -124,11 +124,12 @@ void ndalloc_set_huge_pages(bool allowed);
  * for the calling thread. Success does not clear the record. Later versions may add codes. */
 
 enum {
-    NDALLOC_ERROR_NONE = 0,       /* nothing has failed on this thread */
-    NDALLOC_ERROR_NO_MEMORY = 1,  /* the heap or the handler refused */
-    NDALLOC_ERROR_INVALID = 2,    /* a bad shape, axis, type, flag or pointer */
-    NDALLOC_ERROR_NEEDS_COPY = 3, /* no view has that shape: reshape a copy */
-    NDALLOC_ERROR_UNSUPPORTED = 4 /* DLPack and buffers cannot both express the array */
+    NDALLOC_ERROR_NONE = 0,        /* nothing has failed on this thread */
+    NDALLOC_ERROR_NO_MEMORY = 1,   /* the heap or the handler refused */
+    NDALLOC_ERROR_INVALID = 2,     /* a bad shape, axis, type, flag or pointer */
+    NDALLOC_ERROR_NEEDS_COPY = 3,  /* no view has that shape: reshape a copy */
+    NDALLOC_ERROR_UNSUPPORTED = 4, /* DLPack and buffers cannot both express the array */
+    NDALLOC_ERROR_DEVICE = 5       /* the CPU cannot reach the memory, and its driver is missing or failed */
 };
 int ndalloc_error_code(void);
 
@@ -169,6 +170,22 @@ void ndalloc_handler_release(ndalloc_handler_ref *handler);
 ndalloc_handler_ref *ndalloc_handler_enter(const ndalloc_handler_ref *handler);
 void ndalloc_handler_leave(ndalloc_handler_ref *outer);
 
+/* Clears and copies memory that the CPU cannot touch. Each function must work on any thread, finish its
+ * work before it returns, and return 0 for success. size is never 0. The directions are cudaMemcpyKind's. */
+enum { NDALLOC_COPY_TO_DEVICE = 1, NDALLOC_COPY_TO_HOST = 2, NDALLOC_COPY_ON_DEVICE = 3 };
+typedef struct ndalloc_driver {
+    void *ctx;
+    int (*zero)(void *ctx, void *data, size_t size);
+    int (*copy)(void *ctx, void *to, const void *from, size_t size, int direction);
+} ndalloc_driver;
+
+/* A handler with the same memory, whose buffers are on a device. device_type is DLPack's number: kDLCPU,
+ * kDLExtDev, kDLOneAPI, or one of CUDA's or ROCm's. If the CPU cannot reach the device, only the handler's
+ * malloc and free are called, and a copy of *driver does the rest; if driver is NULL, that fails. The driver
+ * is not used after the handler's on_unused. */
+ndalloc_handler_ref *ndalloc_handler_on_device(const ndalloc_handler_ref *handler, int device_type,
+                                               int device_id, const ndalloc_driver *driver);
+
 /* ---- Separate heaps -----------------------------------------------------------------------------
  *
  * A separate heap has its own limit and figures, and one call frees it with all its blocks. Any thread
@@ -180,8 +197,8 @@ typedef struct ndalloc_heap ndalloc_heap;
 ndalloc_heap *ndalloc_heap_new(size_t limit);
 
 /* A heap whose blocks all lie in the caller's memory, which must be 64 KiB or more and outlast the heap.
- * ndalloc makes no system call on that memory and keeps no metadata in it. In a forked child, every
- * allocation from this heap fails. */
+ * ndalloc makes no system call on that memory and keeps no metadata in it. Only calloc and realloc touch
+ * it, so it may be a device's. In a forked child, every allocation from this heap fails. */
 ndalloc_heap *ndalloc_heap_new_in(void *memory, size_t size);
 
 /* Frees the heap and all its blocks. The time depends on the heap's size, not on the number of blocks. No
@@ -218,24 +235,29 @@ typedef struct ndalloc_buffer ndalloc_buffer;
 
 #define NDALLOC_MAX_DIMS 64
 
-/* Element types, by NumPy's names, in the machine's byte order. Compilers differ on the size of a long
- * double, so its element always has 16 bytes, and a complex one 32. A shorter value lies at the start. */
+/* Element types, by their names in NumPy and ml_dtypes, in the machine's byte order. Compilers differ on
+ * the size of a long double, so its element always has 16 bytes, and a complex one 32. A shorter value lies
+ * at the start. */
 enum {
     NDALLOC_BOOL = 0,
     NDALLOC_INT8 = 1, NDALLOC_INT16 = 2, NDALLOC_INT32 = 3, NDALLOC_INT64 = 4,
     NDALLOC_UINT8 = 5, NDALLOC_UINT16 = 6, NDALLOC_UINT32 = 7, NDALLOC_UINT64 = 8,
     NDALLOC_FLOAT16 = 9, NDALLOC_FLOAT32 = 10, NDALLOC_FLOAT64 = 11, NDALLOC_LONGDOUBLE = 12,
-    NDALLOC_COMPLEX64 = 13, NDALLOC_COMPLEX128 = 14, NDALLOC_CLONGDOUBLE = 15
+    NDALLOC_COMPLEX64 = 13, NDALLOC_COMPLEX128 = 14, NDALLOC_CLONGDOUBLE = 15,
+    NDALLOC_BFLOAT16 = 16, NDALLOC_FLOAT8_E3M4 = 17, NDALLOC_FLOAT8_E4M3 = 18,
+    NDALLOC_FLOAT8_E4M3B11FNUZ = 19, NDALLOC_FLOAT8_E4M3FN = 20, NDALLOC_FLOAT8_E4M3FNUZ = 21,
+    NDALLOC_FLOAT8_E5M2 = 22, NDALLOC_FLOAT8_E5M2FNUZ = 23, NDALLOC_FLOAT8_E8M0FNU = 24
 };
 
 /* The bytes in one element; 0 if dtype is no type. */
 size_t ndalloc_dtype_size(int dtype);
 
-#define NDALLOC_BUFFER_READ_ONLY 1u /* the elements must not be written */
-#define NDALLOC_BUFFER_C_ORDER 2u   /* no gaps, and the last index varies fastest */
-#define NDALLOC_BUFFER_F_ORDER 4u   /* no gaps, and the first index varies fastest */
-#define NDALLOC_BUFFER_SHARED 8u    /* another reference, a view or an export holds the data */
-#define NDALLOC_BUFFER_ZEROED 16u   /* for ndalloc_buffer_new: set the elements to zero */
+#define NDALLOC_BUFFER_READ_ONLY 1u    /* the elements must not be written */
+#define NDALLOC_BUFFER_C_ORDER 2u      /* no gaps, and the last index varies fastest */
+#define NDALLOC_BUFFER_F_ORDER 4u      /* no gaps, and the first index varies fastest */
+#define NDALLOC_BUFFER_SHARED 8u       /* another reference, a view or an export holds the data */
+#define NDALLOC_BUFFER_ZEROED 16u      /* for ndalloc_buffer_new: set the elements to zero */
+#define NDALLOC_BUFFER_NOT_ON_HOST 32u /* the data is on a device that the CPU cannot read or write */
 
 /* A writable buffer in C order, from this thread's handler, with its elements not set, or zero. With
  * the default handler, a small one is a single block. */
@@ -266,7 +288,7 @@ ndalloc_buffer *ndalloc_buffer_wrap(void *data, int dtype, size_t ndim, const si
                                     const ptrdiff_t *strides, uint32_t flags,
                                     void (*deleter)(void *context), void *context);
 
-/* A writable copy in C order, from this thread's handler. */
+/* A writable copy in C order, from this thread's handler. Either side may be on a device with a driver. */
 ndalloc_buffer *ndalloc_buffer_copy(const ndalloc_buffer *buffer);
 
 /* Adds a reference and returns it, or gives one up. Both ignore NULL. */
@@ -281,6 +303,8 @@ const size_t *ndalloc_buffer_shape(const ndalloc_buffer *buffer);
 const ptrdiff_t *ndalloc_buffer_strides(const ndalloc_buffer *buffer); /* in bytes */
 size_t ndalloc_buffer_len(const ndalloc_buffer *buffer);               /* the number of elements */
 uint32_t ndalloc_buffer_flags(const ndalloc_buffer *buffer);           /* later versions may add some */
+int ndalloc_buffer_device_type(const ndalloc_buffer *buffer);          /* DLPack's number: 1 is the CPU */
+int ndalloc_buffer_device_id(const ndalloc_buffer *buffer);
 
 /* ---- Views --------------------------------------------------------------------------------------
  *
@@ -314,6 +338,13 @@ ndalloc_buffer *ndalloc_buffer_broadcast(const ndalloc_buffer *buffer, size_t nd
 #define NDALLOC_INFER SIZE_MAX
 ndalloc_buffer *ndalloc_buffer_reshape(const ndalloc_buffer *buffer, size_t ndim, const size_t *shape);
 
+/* The same bytes as another type. If the size of an element changes, so does the length of the last axis,
+ * which must be contiguous. No other type can be viewed as bool, and bools viewed as another are read-only. */
+ndalloc_buffer *ndalloc_buffer_view_as(const ndalloc_buffer *buffer, int dtype);
+
+/* The whole buffer, marked as being on this device. Nothing moves. It fails for NDALLOC_BUFFER_NOT_ON_HOST. */
+ndalloc_buffer *ndalloc_buffer_with_device(const ndalloc_buffer *buffer, int device_type, int device_id);
+
 /* The whole buffer, read-only. */
 ndalloc_buffer *ndalloc_buffer_read_only(const ndalloc_buffer *buffer);
 
@@ -327,8 +358,8 @@ struct DLManagedTensor;
  * and no stride that is a fraction of an element. */
 struct DLManagedTensorVersioned *ndalloc_buffer_to_dlpack(const ndalloc_buffer *buffer);
 
-/* Takes over a tensor that the CPU can read; releasing the last reference calls its deleter. After a
- * failure the tensor is still the caller's. */
+/* Takes over a tensor, and keeps its device: check NDALLOC_BUFFER_NOT_ON_HOST before you read it. Releasing
+ * the last reference calls its deleter. After a failure the tensor is still the caller's. */
 ndalloc_buffer *ndalloc_buffer_from_dlpack(struct DLManagedTensorVersioned *tensor);
 
 /* The form before DLPack 1.0, which cannot say that a tensor is read-only. So a read-only buffer

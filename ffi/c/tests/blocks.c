@@ -49,7 +49,7 @@ static void ownership_is_known_for_any_address(void) {
     CHECK(ndalloc_owns(block) && ndalloc_owns(block + MIB + 1) && ndalloc_owns(block + 3 * MIB - 1));
     const void *foreign[] = {&local, malloc(8), (void *)1, (void *)UINTPTR_MAX,
                              (void *)((uintptr_t)block | (uintptr_t)1 << 60),
-                             forbidden_page()};
+                             forbidden_pages(4096)};
     for (size_t i = 0; i < COUNT(foreign); i++)
         CHECK(!ndalloc_owns(foreign[i]) && ndalloc_usable_size(foreign[i]) == 0);
 }

@@ -49,7 +49,7 @@ static bool was(ndalloc_buffer *buffer, const char *expected) {
 }
 
 static void new_buffers_are_as_asked(void) {
-    for (int dtype = NDALLOC_BOOL; dtype <= NDALLOC_CLONGDOUBLE; dtype++) {
+    for (int dtype = NDALLOC_BOOL; dtype <= NDALLOC_FLOAT8_E8M0FNU; dtype++) {
         size_t size = ndalloc_dtype_size(dtype);
         ndalloc_buffer *dirty = ndalloc_buffer_empty(dtype, DIMS(8, 9));
         memset(ndalloc_buffer_data(dirty), 1, 72 * size);
@@ -91,6 +91,10 @@ static void views_share_the_data_and_keep_it_alive(void) {
     CHECK(was(ndalloc_buffer_reshape(m, DIMS(NDALLOC_INFER, 2)), "3x2: 0 1 2 3 4 5"));
     CHECK(was(ndalloc_buffer_wrap(numbers + 5, NDALLOC_INT32, DIMS(3), (ptrdiff_t[]){-8}, 0, NULL, NULL), "3: 5 3 1"));
 
+    ndalloc_buffer *floats = ndalloc_buffer_view_as(m, NDALLOC_BFLOAT16);
+    CHECK(ndalloc_buffer_shape(floats)[1] == 6 && was(ndalloc_buffer_view_as(floats, NDALLOC_INT32), "2x3: 0 1 2 3 4 5"));
+    ndalloc_buffer_release(floats);
+
     ndalloc_buffer *wide = ndalloc_buffer_broadcast(m, DIMS(2, 2, 3)), *frozen = ndalloc_buffer_read_only(m);
     CHECK(ndalloc_buffer_flags(wide) & ndalloc_buffer_flags(frozen) & NDALLOC_BUFFER_READ_ONLY);
     CHECK(ndalloc_buffer_data(wide) == numbers && ndalloc_buffer_data(frozen) == numbers);
@@ -107,7 +111,7 @@ static void *read_error_code(void *unused) {
 static void failures_say_why_to_their_own_thread(void) {
     int deleted = 0;
     ndalloc_buffer *m = matrix(NULL);
-    FAILS(ndalloc_buffer_empty(16, DIMS(1)), INVALID, "code 16");
+    FAILS(ndalloc_buffer_empty(25, DIMS(1)), INVALID, "code 25");
     FAILS(ndalloc_buffer_scalar(-1, numbers), INVALID, "code -1");
     FAILS(ndalloc_buffer_scalar(NDALLOC_INT8, NULL), INVALID, "the value");
     FAILS(ndalloc_buffer_view_scalar(NULL, NDALLOC_INT8, numbers), INVALID, "the room");
@@ -123,11 +127,12 @@ static void failures_say_why_to_their_own_thread(void) {
     FAILS(ndalloc_buffer_slice(m, NDALLOC_MAX_DIMS + 1, &(ndalloc_slice){0, 1, 1}), INVALID, "too many");
     FAILS(ndalloc_buffer_broadcast(m, DIMS(4, 3)), INVALID, "broadcast");
     FAILS(ndalloc_buffer_reshape(ndalloc_buffer_transpose(m), DIMS(6)), NEEDS_COPY, "copy");
+    FAILS(ndalloc_buffer_view_as(m, NDALLOC_INT64), INVALID, "last axis");
     FAILS(ndalloc_buffer_transpose(NULL), INVALID, "the buffer");
     FAILS(ndalloc_buffer_from_dlpack(NULL), INVALID, "the tensor");
     FAILS(ndalloc_handler_new(NULL, NULL), INVALID, "the handler");
     FAILS(ndalloc_handler_new(&(ndalloc_handler){.version = 1, .allocator.ctx = &deleted}, count_call), INVALID, "malloc");
-    CHECK(deleted == 0 && ndalloc_dtype_size(16) == 0 && ndalloc_buffer_dtype(NULL) == -1);
+    CHECK(deleted == 0 && ndalloc_dtype_size(25) == 0 && ndalloc_buffer_dtype(NULL) == -1);
     CHECK(!ndalloc_buffer_retain(NULL) && !ndalloc_buffer_data(NULL) && ndalloc_buffer_len(NULL) == 0);
     CHECK(strstr(ndalloc_error_message(), "the buffer") == NULL); /* those are no failures */
     join_thread(start_thread(read_error_code, NULL));
@@ -212,7 +217,7 @@ static void count_deletion(DLManagedTensor *tensor) { count_call(tensor->manager
 
 static void import_takes_the_tensor_only_on_success(void) {
     int deleted = 0;
-    DLManagedTensor tensor = {{numbers, {kDLCUDA, 0}, 1, {kDLInt, 32, 1}, (int64_t[]){3}, (int64_t[]){2}, 4},
+    DLManagedTensor tensor = {{numbers, {kDLOpenCL, 0}, 1, {kDLInt, 32, 1}, (int64_t[]){3}, (int64_t[]){2}, 4},
                               &deleted, count_deletion};
     FAILS(ndalloc_buffer_from_dlpack_legacy(&tensor), UNSUPPORTED, "device");
     tensor.dl_tensor.device.device_type = kDLCPU;
@@ -221,7 +226,50 @@ static void import_takes_the_tensor_only_on_success(void) {
     CHECK(was(imported, "3: 1 3 5") && deleted == 1);
 }
 
-RUN_TESTS(TEST(new_buffers_are_as_asked), TEST(scalars_take_one_block_or_none),
+/* A device whose addresses lead nowhere. Its driver keeps the bytes in `shadow`. */
+static char *device, shadow[MIB];
+static int driver_code;
+
+static int device_zero(void *unused, void *data, size_t size) {
+    (void)unused;
+    memset(shadow + ((char *)data - device), 0, size);
+    return driver_code;
+}
+
+static int device_copy(void *unused, void *to, const void *from, size_t size, int direction) {
+    (void)unused;
+    memcpy(direction == NDALLOC_COPY_TO_HOST ? to : shadow + ((char *)to - device),
+           direction == NDALLOC_COPY_TO_DEVICE ? from : shadow + ((const char *)from - device), size);
+    return driver_code;
+}
+
+static void destroy_heap(void *heap) { ndalloc_heap_destroy(heap); }
+
+static void a_heap_serves_memory_that_only_its_driver_touches(void) {
+    device = forbidden_pages(sizeof shadow);
+    memset(shadow, 1, sizeof shadow);
+    ndalloc_heap *heap = ndalloc_heap_new_in(device, sizeof shadow);
+    ndalloc_handler_ref *memory = ndalloc_handler_new(ndalloc_heap_handler(heap), destroy_heap);
+    FAILS(ndalloc_handler_on_device(memory, kDLCUDA, 3, &(ndalloc_driver){NULL, device_zero, NULL}), INVALID, "copy");
+    FAILS(ndalloc_handler_on_device(memory, kDLOpenCL, 0, NULL), UNSUPPORTED, "device type 4");
+    ndalloc_handler_ref *gpu = ndalloc_handler_on_device(memory, kDLCUDA, 3, &(ndalloc_driver){NULL, device_zero, device_copy});
+    ndalloc_handler_release(memory);
+    CHECK(was(ndalloc_buffer_new(NDALLOC_INT32, DIMS(2), gpu, 0, NDALLOC_BUFFER_ZEROED), "2: 0 0"));
+
+    ndalloc_buffer *m = matrix(NULL);
+    ndalloc_handler_ref *outer = ndalloc_handler_enter(gpu);
+    ndalloc_buffer *there = ndalloc_buffer_copy(m);
+    ndalloc_handler_leave(outer);
+    CHECK(ndalloc_buffer_device_type(there) == kDLCUDA && ndalloc_buffer_device_id(there) == 3);
+    CHECK(ndalloc_buffer_flags(there) == (NDALLOC_BUFFER_C_ORDER | NDALLOC_BUFFER_NOT_ON_HOST));
+    CHECK(was(ndalloc_buffer_transpose(there), "3x2: 0 3 1 4 2 5"));
+    driver_code = 700;
+    FAILS(ndalloc_buffer_copy(there), DEVICE, "code 700");
+    FAILS(ndalloc_buffer_copy(ndalloc_buffer_with_device(m, kDLROCM, 0)), DEVICE, "device type 10");
+}
+
+RUN_TESTS(TEST(a_heap_serves_memory_that_only_its_driver_touches),
+          TEST(new_buffers_are_as_asked), TEST(scalars_take_one_block_or_none),
           TEST(views_share_the_data_and_keep_it_alive), TEST(failures_say_why_to_their_own_thread),
           TEST(buffers_go_back_to_their_handlers_and_keep_them_alive),
           TEST(exports_describe_the_buffer_and_keep_it_alive), TEST(import_takes_the_tensor_only_on_success))

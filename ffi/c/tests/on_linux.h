@@ -19,7 +19,7 @@ static inline size_t process_status(const char *field) {
 static inline size_t resident_bytes(void) { return process_status("\nVmRSS:") * KIB; }
 static inline size_t thread_count(void) { return process_status("\nThreads:"); }
 
-static inline void *forbidden_page(void) { return mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }
+static inline void *forbidden_pages(size_t size) { return mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }
 
 /* A child is a copy, and does not begin at main. */
 static inline void work_if_child(void) {}

@@ -26,7 +26,7 @@ static inline size_t thread_count(void) {
     return count;
 }
 
-static inline void *forbidden_page(void) { return VirtualAlloc(NULL, 4096, MEM_RESERVE, PAGE_NOACCESS); }
+static inline void *forbidden_pages(size_t size) { return VirtualAlloc(NULL, size, MEM_RESERVE, PAGE_NOACCESS); }
 
 /* A child is this program run again. Its argument is where its work lies in the program. */
 static inline void work_if_child(void) {

@@ -228,6 +228,15 @@ def test_a_borrowed_scalar_is_copied(probe):
     assert not arrays[0].flags.writeable
 
 
+def test_a_buffer_that_numpy_cannot_hold_is_an_error(probe):
+    cuda, pinned, bfloat16 = 2, 3, 16
+    assert probe.on_device(pinned) == 0
+    with pytest.raises(ValueError, match="device"):
+        probe.on_device(cuda)
+    with pytest.raises(TypeError, match="bfloat16"):
+        probe.to_ndarray(probe.zeros(bfloat16, (1,), False))
+
+
 def test_a_failed_call_becomes_its_exception(probe):
     with pytest.raises(MemoryError, match=str(1 << 53)):
         probe.to_ndarray(probe.zeros(FLOAT64, (1 << 50,), False))

@@ -2,7 +2,7 @@
 //! strides. It keeps a reference to the buffer.
 
 use super::{
-    CPU, DLDevice, DLManagedTensor, DLManagedTensorVersioned, DLTensor, FLAG_READ_ONLY, Managed,
+    DLDevice, DLManagedTensor, DLManagedTensorVersioned, DLTensor, FLAG_READ_ONLY, Managed,
     VERSION, data_type,
 };
 use crate::array::header::Header;
@@ -72,8 +72,8 @@ impl Buffer {
                     self.data().cast()
                 },
                 device: DLDevice {
-                    device_type: CPU,
-                    device_id: 0,
+                    device_type: self.device().device_type(),
+                    device_id: self.device().id(),
                 },
                 ndim: ndim as i32,
                 dtype: data_type,

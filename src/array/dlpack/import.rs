@@ -1,25 +1,23 @@
 //! DLPack import. The buffer wraps the tensor's memory, and calls the tensor's deleter at the end.
 
 use super::{
-    CPU, DLDataType, DLManagedTensor, DLManagedTensorVersioned, DLTensor, FLAG_READ_ONLY, Managed,
+    DLDataType, DLManagedTensor, DLManagedTensorVersioned, DLTensor, FLAG_READ_ONLY, Managed,
     VERSION, data_type,
 };
-use crate::array::foreign::Foreign;
-use crate::array::shape::check_ndim;
-use crate::array::{Buffer, DType, Error, MAX_DIMS};
+use crate::array::header::Draft;
+use crate::array::shape::OwnAxes;
+use crate::array::{Buffer, DType, Device, Error, foreign};
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
-/// The CPU, CUDA's and ROCm's pinned host memory, and CUDA's managed memory.
-const READABLE_DEVICES: [i32; 4] = [CPU, 3, 11, 13];
-
 impl Buffer {
-    /// Imports a tensor with no copy, and calls its deleter when the last reference is dropped.
-    /// After an error the tensor is untouched, and the caller must still delete it.
+    /// Imports a tensor with no copy, and calls its deleter when the last reference is dropped. The
+    /// buffer keeps the tensor's [`Device`]. After an error the tensor is untouched, and the caller
+    /// must still delete it.
     ///
     /// # Safety
     /// The caller owns `managed`, a valid tensor whose deleter works on any thread. Its elements
-    /// must meet the conditions of [`from_raw_parts`](Self::from_raw_parts).
+    /// must meet the conditions of [`from_raw_parts`](Self::from_raw_parts), on its device.
     pub unsafe fn from_dlpack(managed: NonNull<DLManagedTensorVersioned>) -> Result<Self, Error> {
         // SAFETY: the caller owns a valid tensor. Every DLPack version starts with its version
         // number, and we read the rest only if we know that version's layout.
@@ -58,7 +56,10 @@ unsafe fn import<M: Managed>(
     read_only: bool,
 ) -> Result<Buffer, Error> {
     let (dtype, ndim) = check(&tensor)?;
-    let (mut shape, mut strides) = ([0; MAX_DIMS], [0; MAX_DIMS]);
+    let device = Device::new(tensor.device.device_type, tensor.device.device_id)?;
+    let (mut given, mut axes) = (OwnAxes::new(), OwnAxes::new());
+    // SAFETY: the loop sets every axis, or returns.
+    let mut new = unsafe { given.reset(ndim) }?;
     for axis in 0..ndim {
         // SAFETY: a valid tensor has `ndim` lengths.
         let value = unsafe { tensor.shape.add(axis).read() };
@@ -66,29 +67,32 @@ unsafe fn import<M: Managed>(
             let what = "length";
             return Err(Error::DlpackNegative { what, value });
         }
-        // A length that does not fit in `usize` becomes `usize::MAX`, which `Foreign::check`
+        // A length that does not fit in `usize` becomes `usize::MAX`, which `foreign::check`
         // refuses.
         let len = usize::try_from(value).unwrap_or(usize::MAX);
-        shape[axis] = len;
-        if !tensor.strides.is_null() {
-            // SAFETY: a valid tensor whose `strides` is not null has `ndim` of them.
-            let step = unsafe { tensor.strides.add(axis).read() };
-            let stride = step.checked_mul(dtype.size() as i64);
-            strides[axis] = match stride.and_then(|stride| stride.try_into().ok()) {
-                Some(stride) => stride,
-                None if len <= 1 => 0,
-                None => return Err(Error::Overflow { axis, len }),
-            };
+        // SAFETY: a valid tensor whose `strides` is not null has `ndim` of them.
+        let step =
+            NonNull::new(tensor.strides).map_or(0, |steps| unsafe { steps.add(axis).read() });
+        let stride = step.checked_mul(dtype.size() as i64);
+        match stride.and_then(|stride| stride.try_into().ok()) {
+            Some(stride) => new.set(axis, len, stride),
+            None if len <= 1 => new.set(axis, len, 0),
+            None => return Err(Error::Overflow { axis, len }),
         }
     }
-    let offset = if tensor.data.is_null() {
-        0
-    } else {
-        tensor.byte_offset as usize
-    };
-    let data = tensor.data.cast::<u8>().wrapping_add(offset);
-    let strides = (!tensor.strides.is_null()).then_some(&strides[..ndim]);
-    let foreign = Foreign::check(data, dtype, &shape[..ndim], strides, read_only)?;
+    let data = NonNull::new(tensor.data.cast::<u8>()).map_or(ptr::null_mut(), |data| {
+        data.as_ptr().wrapping_add(tensor.byte_offset as usize)
+    });
+    let strides = (!tensor.strides.is_null()).then_some(given.get().strides);
+    let mut elements = foreign::check(
+        data,
+        dtype,
+        given.get().shape,
+        strides,
+        read_only,
+        &mut axes,
+    )?;
+    elements.device = device;
 
     let owned = Owned(managed);
     // SAFETY: `managed` is valid, as this function requires, and has not been deleted yet.
@@ -96,7 +100,7 @@ unsafe fn import<M: Managed>(
     if !deleter.is_some_and(|deleter| ptr::fn_addr_eq(deleter, M::DELETER)) {
         // SAFETY: this function requires that the elements meet the conditions of `from_raw_parts`
         // until the tensor is deleted.
-        return unsafe { foreign.wrap(move || owned.delete()) };
+        return unsafe { Draft::foreign(elements, axes.get(), move || owned.delete()) };
     }
     // One of our own exports comes back as a view of the original, so that `is_shared` is right on
     // both.
@@ -106,18 +110,14 @@ unsafe fn import<M: Managed>(
     let view = unsafe {
         let exported =
             ManuallyDrop::new(Buffer::from_header(NonNull::new_unchecked(context.cast())));
-        exported.view(foreign.draft(0)?, foreign.elements)
-    };
+        exported.view_of(elements, axes.get())
+    }?;
     owned.delete();
     Ok(view)
 }
 
 /// The element type and the number of axes.
 fn check(tensor: &DLTensor) -> Result<(DType, usize), Error> {
-    let device_type = tensor.device.device_type;
-    if !READABLE_DEVICES.contains(&device_type) {
-        return Err(Error::DlpackDevice { device_type });
-    }
     let DLDataType { code, bits, lanes } = tensor.dtype;
     let dtype = DType::ALL
         .iter()
@@ -128,7 +128,6 @@ fn check(tensor: &DLTensor) -> Result<(DType, usize), Error> {
         what: "ndim",
         value,
     })?;
-    check_ndim(ndim)?;
     if ndim > 0 && tensor.shape.is_null() {
         return Err(Error::Null {
             what: "the tensor's shape",

@@ -12,10 +12,8 @@ use std::ffi::c_void;
 /// In [`DLManagedTensorVersioned::flags`]: the consumer must not write.
 pub const FLAG_READ_ONLY: u64 = 1;
 
-/// The version that exports declare. They use nothing that later minor versions added.
-const VERSION: DLPackVersion = DLPackVersion { major: 1, minor: 0 };
-
-const CPU: i32 = 1;
+/// The version that exports declare. It is the first with the 8-bit floats.
+const VERSION: DLPackVersion = DLPackVersion { major: 1, minor: 1 };
 
 /// A consumer may read a tensor only if it knows the major version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +29,7 @@ pub struct DLPackVersion {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct DLDevice {
-    /// 1 for the CPU.
+    /// 1 for the CPU. [`Device`](super::Device) has others.
     pub device_type: i32,
     /// 0 for the CPU.
     pub device_id: i32,
@@ -41,7 +39,7 @@ pub struct DLDevice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct DLDataType {
-    /// 0 signed, 1 unsigned, 2 float, 5 complex, 6 bool.
+    /// 0 signed, 1 unsigned, 2 float, 4 bfloat, 5 complex, 6 bool, 7 to 14 the 8-bit floats.
     pub code: u8,
     /// The size of one lane.
     pub bits: u8,
@@ -150,17 +148,8 @@ impl Managed for DLManagedTensorVersioned {
 }
 
 fn data_type(dtype: DType) -> Option<DLDataType> {
-    let code = match dtype {
-        DType::Int8 | DType::Int16 | DType::Int32 | DType::Int64 => 0,
-        DType::UInt8 | DType::UInt16 | DType::UInt32 | DType::UInt64 => 1,
-        DType::Float16 | DType::Float32 | DType::Float64 => 2,
-        DType::Complex64 | DType::Complex128 => 5,
-        DType::Bool => 6,
-        // DLPack's floats are IEEE's, which a padded `long double` is not.
-        DType::LongDouble | DType::ComplexLongDouble => return None,
-    };
     Some(DLDataType {
-        code,
+        code: dtype.dlpack_code()?,
         bits: (dtype.size() * 8) as u8,
         lanes: 1,
     })

@@ -150,5 +150,10 @@ static inline PyObject *ndalloc_ndarray_empty(int dtype, size_t ndim, const size
 #define ndalloc_heap_trim NDALLOC_ENTRY_(66, ndalloc_heap_trim)
 #define ndalloc_heap_set_limit NDALLOC_ENTRY_(67, ndalloc_heap_set_limit)
 #define ndalloc_heap_handler NDALLOC_ENTRY_(68, ndalloc_heap_handler)
+#define ndalloc_buffer_view_as NDALLOC_ENTRY_(69, ndalloc_buffer_view_as)
+#define ndalloc_buffer_device_type NDALLOC_ENTRY_(70, ndalloc_buffer_device_type)
+#define ndalloc_buffer_device_id NDALLOC_ENTRY_(71, ndalloc_buffer_device_id)
+#define ndalloc_buffer_with_device NDALLOC_ENTRY_(72, ndalloc_buffer_with_device)
+#define ndalloc_handler_on_device NDALLOC_ENTRY_(73, ndalloc_handler_on_device)
 
 #endif

@@ -7,7 +7,7 @@ use std::slice;
 use std::sync::OnceLock;
 
 use ndalloc::array::{self, Buffer, DType};
-use pyo3::exceptions::{PyMemoryError, PyTypeError};
+use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 
@@ -109,6 +109,11 @@ fn sharing(
         // It borrows a scalar that may be on the caller's stack, which the array would outlive.
         let copy = buffer.copy().and_then(|copy| copy.to_read_only());
         buffer = copy.map_err(|error| PyMemoryError::new_err(error.to_string()))?;
+    }
+    if !buffer.device().is_host_accessible() {
+        return Err(PyValueError::new_err(
+            "the buffer is on a device that the CPU cannot read",
+        ));
     }
     let base = Bound::new(py, BufferReference(buffer))?;
     let (numpy, buffer) = (known().numpy, &base.get().0);

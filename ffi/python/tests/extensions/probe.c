@@ -67,6 +67,13 @@ static PyObject *views(PyObject *module, PyObject *address) {
                          ndalloc_buffer_to_ndarray(ndalloc_buffer_read_only(buffer)));
 }
 
+static PyObject *on_device(PyObject *module, PyObject *type) {
+    ndalloc_buffer *zero = ndalloc_buffer_zeros(NDALLOC_FLOAT64, 0, NULL);
+    ndalloc_buffer *marked = ndalloc_buffer_with_device(zero, (int)PyLong_AsLong(type), 0);
+    ndalloc_buffer_release(zero);
+    return ndalloc_buffer_to_ndarray(marked);
+}
+
 static PyObject *borrowed(PyObject *module, PyObject *number) {
     static double value;
     ndalloc_scalar_room room;
@@ -84,6 +91,7 @@ static PyMethodDef methods[] = {
     {"data", data, METH_O, NULL},
     {"to_ndarray", to_ndarray, METH_O, NULL},
     {"views", views, METH_O, NULL},
+    {"on_device", on_device, METH_O, NULL},
     {"borrowed", borrowed, METH_O, NULL},
     {"counted", probe_counted, METH_O, NULL},
     {"wrapped", probe_wrapped, METH_NOARGS, NULL},
