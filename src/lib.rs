@@ -20,6 +20,18 @@
 
 // The layers, from the top. Each uses only those listed after it.
 
+#[cfg(all(feature = "override", not(feature = "preloaded")))]
+cfg_if::cfg_if! {
+    if #[cfg(target_os = "linux")] {
+        mod malloc;
+    } else {
+        compile_error!("ndalloc's feature `override` works only on Linux");
+    }
+}
+
+#[cfg(all(feature = "allocator-api2", not(all(test, loom))))]
+mod allocator_api;
+
 #[cfg(all(feature = "malloc", not(all(test, loom))))]
 mod export;
 #[cfg(all(feature = "malloc", not(all(test, loom))))]

@@ -639,3 +639,15 @@ fn a_full_heap_still_shrinks_a_block() {
         assert_empties(&heap);
     }
 }
+
+#[test]
+fn a_hashbrown_map_lives_in_a_heap_and_under_its_limit() {
+    let heap = Heap::builder().limit(1 << 20).build().unwrap();
+    let mut map = hashbrown::HashMap::with_hasher_in(std::hash::RandomState::new(), &heap);
+    map.extend((0..1000_u64).map(|key| (key, 2 * key)));
+    assert!(heap.stats().live_bytes >= 16_000);
+    assert!(map.try_reserve(1 << 20).is_err());
+    assert_eq!(map[&999], 1998);
+    drop(map);
+    assert_eq!(heap.stats().live_bytes, 0);
+}

@@ -18,6 +18,9 @@ struct Libraries {
     unwinder: Option<Range<usize>>,
 }
 
+/// With the feature `override` we may be built unoptimised, and then no call ends in a jump.
+const IS_LIBRARY: bool = cfg!(feature = "preloaded");
+
 static LIBRARIES: OnceLock<Libraries> = OnceLock::new();
 
 /// For the constructor of the library that replaces `malloc`.
@@ -25,7 +28,7 @@ pub fn serve_as_malloc() {
     process::on_load();
     let is_first = !loader::is_interposed(c"free", (&raw const LIBRARIES).addr());
     _ = LIBRARIES.set(Libraries {
-        loader: loader::library_with(c"_rtld_global").filter(|_| is_first),
+        loader: loader::library_with(c"_rtld_global").filter(|_| is_first && IS_LIBRARY),
         #[cfg(feature = "track")]
         unwinder: loader::library_with(c"_Unwind_Find_FDE"),
     });
@@ -100,7 +103,10 @@ unsafe extern "C" fn free_for<D: EntryPoint>(
 /// libgcc allocates and frees while it holds its lock on the unwind tables that a JIT compiler has
 /// registered. We must not take a stack trace in such a call, because that needs the same lock.
 #[inline(always)]
-#[cfg_attr(not(feature = "track"), expect(unused_variables))]
+#[cfg_attr(
+    not(feature = "track"),
+    expect(unused_variables, clippy::extra_unused_type_parameters)
+)]
 fn minding_the_unwinder<D: EntryPoint, T>(caller: usize, call: impl FnOnce() -> T) -> T {
     #[cfg(feature = "track")]
     if crate::track::flags::TRACKING.is_on()

@@ -77,11 +77,12 @@ pub mod raw {
     }
 
     /// # Safety
-    /// The caller gives up a block of this heap, which was last allocated or reallocated with `layout`.
+    /// The caller gives up a block of this heap, which was last allocated or reallocated with this
+    /// size and alignment.
     #[inline(always)]
-    pub(super) unsafe fn free_sized(heap: &Heap, block: *mut u8, layout: Layout) {
-        let found = Class::of(layout.size(), layout.align()).zip(own::<Native>(heap));
-        // SAFETY: `layout` is the block's, as this function requires, so it gives a small block's
+    pub unsafe fn free_sized<D: EntryPoint>(heap: &Heap, block: *mut u8, size: usize, align: usize) {
+        let found = Class::of(size, align).zip(own::<D>(heap));
+        // SAFETY: the size is the block's, as this function requires, so it gives a small block's
         // class. The stacks of other classes are always full. Only one of the two calls takes the block.
         unsafe {
             if heap.shared().has_oversized_blocks.load(Relaxed)
@@ -239,58 +240,12 @@ unsafe impl GlobalAlloc for Heap {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: `block` came from this heap with `layout` and is not used again, as `dealloc`
         // requires.
-        unsafe { raw::free_sized(self, block, layout) }
+        unsafe { raw::free_sized::<Native>(self, block, layout.size(), layout.align()) }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // SAFETY: `block` is a live block of this heap, as `realloc` requires.
         unsafe { raw::reallocate::<Native>(self, block, new_size, layout.align()) }
-    }
-}
-
-#[cfg(feature = "allocator-api2")]
-mod api2 {
-    use super::{Heap, Layout, Native, raw};
-    use crate::global::api2::{Outcome, outcome};
-    use allocator_api2::alloc::Allocator;
-    use std::ptr::NonNull;
-
-    // SAFETY: blocks are disjoint, large enough and aligned. They stay valid until the last clone
-    // of the heap is dropped, and every clone is the same allocator.
-    unsafe impl Allocator for Heap {
-        #[inline]
-        fn allocate(&self, layout: Layout) -> Outcome {
-            let block = raw::allocate::<Native>(self, layout.size(), layout.align());
-            outcome(block, layout)
-        }
-
-        #[inline]
-        fn allocate_zeroed(&self, layout: Layout) -> Outcome {
-            let block = raw::allocate_zeroed::<Native>(self, layout.size(), layout.align());
-            outcome(block, layout)
-        }
-
-        #[inline]
-        unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
-            // SAFETY: `block` is a live block of this heap, as the trait requires. We report
-            // exactly the size asked for, so `layout` is the one that it was allocated with.
-            unsafe { raw::free_sized(self, block.as_ptr(), layout) }
-        }
-
-        #[inline]
-        unsafe fn grow(&self, block: NonNull<u8>, _: Layout, new: Layout) -> Outcome {
-            let (size, align) = (new.size(), new.align());
-            // SAFETY: `block` is a live block of this heap, as `grow` requires.
-            let block = unsafe { raw::reallocate::<Native>(self, block.as_ptr(), size, align) };
-            outcome(block, new)
-        }
-
-        #[inline]
-        unsafe fn shrink(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Outcome {
-            // SAFETY: `block` is a live block of this heap, as `shrink` requires, and our `grow`
-            // also accepts a smaller size.
-            unsafe { self.grow(block, old, new) }
-        }
     }
 }

@@ -26,7 +26,7 @@ mod parent;
 mod pieces;
 mod registry;
 
-#[cfg(feature = "internal")]
+#[cfg(any(feature = "internal", feature = "allocator-api2"))]
 pub use allocator::raw;
 pub use builder::{HeapBuilder, HeapError};
 pub use handle::Heap;

@@ -2,6 +2,7 @@
 need_musl
 need_debian libdlpack-dev
 cargo test --no-fail-fast --package ndalloc --features $features --lib --tests
+cargo run --quiet --manifest-path tests/override/Cargo.toml
 
 echo "-- the C library"
 build_for_musl

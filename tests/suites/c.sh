@@ -38,7 +38,8 @@ echo "-- programs, linked both ways"
 for program in blocks settings heaps buffers real; do
     compile "${cflags[@]}" $(pkg-config --cflags lua5.4) -c "$tests/$program.c"
 done
-c++ -std=c++11 -O1 "${warnings[@]}" "${cflags[@]}" -c "$tests/containers.cpp"
+c++ -std=c++11 -fsyntax-only "${warnings[@]}" "${cflags[@]}" "$tests/containers.cpp"
+c++ -std=c++17 -O1 "${warnings[@]}" "${cflags[@]}" -c "$tests/containers.cpp"
 for program in blocks settings heaps buffers real containers; do
     c++ $program.o -o $program-shared "${shared[@]}" -Wl,--as-needed $(pkg-config --libs sqlite3 lua5.4)
     c++ $program.o -o $program-static "${static[@]}" -Wl,--as-needed $(pkg-config --libs sqlite3 lua5.4)
