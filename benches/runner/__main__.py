@@ -8,6 +8,7 @@ from pathlib import Path
 from . import (
     arrays,
     buffers,
+    candle,
     heaps,
     instructions,
     jobs,
@@ -43,6 +44,7 @@ SUITES = {
     "small": small,
     "tiny": tiny,
     "buffers": buffers,
+    "candle": candle,
     "track": track,
     "profile": profiles,
     "instructions": instructions,

@@ -2,12 +2,14 @@
 //!
 //! It times the pair that its argument names, and prints that as JSON. With none, it lists the pairs.
 
+mod elements;
+mod from_c;
 mod shortcuts;
 
 use ndalloc::array::{Buffer, DType};
 use ndarray::{ArcArray, IxDyn};
 use std::hint::black_box;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// For `ndarray`. Buffers use ndalloc's heap whatever the global allocator is.
 #[global_allocator]
@@ -16,17 +18,21 @@ static GLOBAL: mimalloc::MiMalloc = mimalloc::MiMalloc;
 type Peer = ArcArray<f64, IxDyn>;
 
 const ROUNDS: usize = 31;
-const CALLS: u32 = 100_000;
+const ROUND: Duration = Duration::from_millis(2);
 
 /// Seconds to make and drop one result.
 #[inline(never)]
-fn time<T>(make: &impl Fn() -> T) -> f64 {
-    let start = Instant::now();
-    for _ in 0..CALLS {
-        // By reference: moving the result would charge the larger type for a copy.
-        black_box(&make());
+fn time<T>(make: &mut impl FnMut() -> T) -> f64 {
+    let (start, mut calls) = (Instant::now(), 0_u32);
+    // Each batch doubles the count, so the clock is seldom read.
+    while start.elapsed() < ROUND {
+        for _ in 0..=calls {
+            // By reference: moving the result would charge the larger type for a copy.
+            black_box(&make());
+        }
+        calls += calls + 1;
     }
-    start.elapsed().as_secs_f64() / f64::from(CALLS)
+    start.elapsed().as_secs_f64() / f64::from(calls)
 }
 
 fn median(mut samples: [f64; ROUNDS]) -> f64 {
@@ -38,12 +44,17 @@ fn median(mut samples: [f64; ROUNDS]) -> f64 {
 struct Group(&'static str);
 
 impl Group {
-    fn compare<A, B>(&self, name: &str, ours: impl Fn() -> A, other: impl Fn() -> B) {
-        self.compare_runs(name, || time(&ours), || time(&other));
+    fn compare<A, B>(&self, name: &str, mut ours: impl FnMut() -> A, mut other: impl FnMut() -> B) {
+        self.compare_runs(name, || time(&mut ours), || time(&mut other));
     }
 
     /// If this is the pair that was asked for, runs the two in turns and prints their medians.
-    fn compare_runs(&self, name: &str, ours: impl Fn() -> f64, other: impl Fn() -> f64) {
+    fn compare_runs(
+        &self,
+        name: &str,
+        mut ours: impl FnMut() -> f64,
+        mut other: impl FnMut() -> f64,
+    ) {
         match std::env::args().nth(1) {
             None => println!("{} {name}", self.0),
             Some(wanted) if wanted == name => {
@@ -126,5 +137,7 @@ fn main() {
         },
     );
 
+    elements::run();
+    from_c::run();
     shortcuts::run();
 }

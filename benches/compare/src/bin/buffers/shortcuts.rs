@@ -44,7 +44,7 @@ pub fn run() {
     // handler's count and the indirect calls differ. One element also loses its single block.
     let handler = Handler::new(NdAlloc);
     for (name, len) in [("default-handler/2k", 256), ("default-handler/8", 1)] {
-        let run = || time(&|| uninit(len));
+        let run = || time(&mut || uninit(len));
         group.compare_runs(name, run, || handler.scope(run));
     }
 
