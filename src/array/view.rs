@@ -104,11 +104,14 @@ impl Buffer {
     /// wrapped, or to pass pinned memory to a consumer that accepts only the CPU's.
     ///
     /// It fails if the CPU cannot reach this buffer, as the view might then claim that it can.
-    pub fn with_device(&self, device: Device) -> Result<Self, Error> {
+    ///
+    /// # Safety
+    /// If the CPU cannot reach `device`, the data really is on it: a driver may be given its address.
+    pub unsafe fn with_device(&self, device: Device) -> Result<Self, Error> {
         self.device().check_host_accessible()?;
         let mut elements = self.elements();
         elements.device = device;
-        // SAFETY: these are our own axes and elements, which the CPU can reach whatever the view says.
+        // SAFETY: these are our own axes and elements, and the caller answers for the device.
         unsafe { self.view_of(elements, self.axes()) }
     }
 

@@ -80,7 +80,12 @@ pub mod raw {
     /// The caller gives up a block of this heap, which was last allocated or reallocated with this
     /// size and alignment.
     #[inline(always)]
-    pub unsafe fn free_sized<D: EntryPoint>(heap: &Heap, block: *mut u8, size: usize, align: usize) {
+    pub unsafe fn free_sized<D: EntryPoint>(
+        heap: &Heap,
+        block: *mut u8,
+        size: usize,
+        align: usize,
+    ) {
         let found = Class::of(size, align).zip(own::<D>(heap));
         // SAFETY: the size is the block's, as this function requires, so it gives a small block's
         // class. The stacks of other classes are always full. Only one of the two calls takes the block.

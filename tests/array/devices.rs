@@ -175,7 +175,8 @@ fn reading_or_writing_on_the_cpu_is_an_error() {
         host.view_mut().unwrap().assign(&there).err(),
         host.view_mut().unwrap().zip_assign(&there, first).err(),
         BufferRef::from(&there).copy().err(),
-        there.with_device(Device::CPU).err(),
+        // SAFETY: the call asks nothing for a device that the CPU can reach.
+        unsafe { there.with_device(Device::CPU) }.err(),
         #[cfg(feature = "ndarray")]
         there.as_ndarray::<i32>().err(),
         #[cfg(feature = "arrow")]
@@ -235,7 +236,8 @@ fn wrapped_memory_is_copied_only_by_a_driver_for_its_device() {
     // SAFETY: `there` outlives the buffer, which is used only as the device's.
     let wrapped =
         unsafe { Buffer::from_raw_parts(there.data(), DType::Int32, &[3], None, true, || ()) };
-    let wrapped = wrapped.unwrap().with_device(cuda(0)).unwrap();
+    // SAFETY: the data is that device's.
+    let wrapped = unsafe { wrapped.unwrap().with_device(cuda(0)) }.unwrap();
     assert_error!(wrapped.copy(), NotOnHost {});
     assert_error!(other.scope(|| wrapped.copy()), NotOnHost {});
     assert_eq!(download(&gpu.scope(|| wrapped.copy()).unwrap()), [0, 1, 2]);

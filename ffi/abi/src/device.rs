@@ -92,14 +92,14 @@ pub unsafe extern "C" fn ndalloc_handler_on_device(
 /// [`ndalloc::array::Buffer::with_device`].
 ///
 /// # Safety
-/// `buffer` is null or a live reference.
+/// `buffer` is null or a live reference, and the device is as that function asks.
 pub unsafe extern "C" fn ndalloc_buffer_with_device(
     buffer: *const RawBuffer,
     device_type: c_int,
     device_id: c_int,
 ) -> *mut RawBuffer {
-    // SAFETY: `buffer` is null, or a reference that the caller holds throughout this call.
-    hand_over(|| Ok(unsafe { borrow(buffer) }?.with_device(Device::new(device_type, device_id)?)?))
+    // SAFETY: the caller holds `buffer` throughout this call, and answers for the device.
+    hand_over(|| unsafe { Ok(borrow(buffer)?.with_device(Device::new(device_type, device_id)?)?) })
 }
 
 /// The type of the buffer's device, or 0 for null.
