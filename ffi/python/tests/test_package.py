@@ -7,7 +7,7 @@ import sysconfig
 
 import ndalloc
 import pytest
-from support import ROOT, run_python
+from support import ROOT, only_with_glibc, run_python
 
 
 def test_importing_loads_nothing_else_and_changes_nothing():
@@ -65,6 +65,14 @@ def test_the_stubs_match_the_native_module(tmp_path):
     command = [sys.executable, "-m", "mypy.stubtest", "--allowlist", allowed, "ndalloc._native"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
+
+
+@only_with_glibc
+def test_the_module_fits_the_static_tls_that_glibc_has_to_spare():
+    """Otherwise each allocation reaches its thread's cache by a slower function."""
+    command = ["readelf", "--wide", "--segments", ndalloc._native.__file__]
+    size = re.search(r"TLS( +\S+){5}", subprocess.check_output(command, text=True))[1]
+    assert int(size, 16) <= 512
 
 
 def test_the_package_is_marked_as_typed_and_has_a_version():

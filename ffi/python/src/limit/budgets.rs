@@ -1,6 +1,5 @@
 //! Which budgets a thread's blocks are charged to. The heap does the charging, and asks us.
 
-use std::cell::RefCell;
 use std::iter::successors;
 use std::ptr;
 use std::sync::Arc;
@@ -12,6 +11,7 @@ use parking_lot::RwLock;
 use pyo3::prelude::*;
 
 use super::cap::Cap;
+use super::thread;
 use crate::context::Variable;
 use crate::interpreter;
 
@@ -19,11 +19,6 @@ pub(crate) static INNERMOST: Variable<Holder> = Variable::new("ndalloc.budget");
 
 /// The scope that the threads of libraries are charged to. They have no context to tell us.
 static FOR_LIBRARIES: RwLock<Option<Arc<BudgetScope>>> = RwLock::new(None);
-
-thread_local! {
-    /// Keeps alive what `current` last gave to a library's thread.
-    static BORROWED: RefCell<Option<Arc<Scope>>> = const { RefCell::new(None) };
-}
 
 #[pyclass(frozen)]
 pub(crate) struct Holder(pub Arc<BudgetScope>);
@@ -83,9 +78,7 @@ pub(super) extern "C" fn current() -> *const Scope {
     let address = with_scope(|innermost| {
         let scope = &innermost.in_force().next()?.scope;
         if interpreter::thread_state().is_none() {
-            BORROWED
-                .try_with(|kept| kept.replace(Some(scope.clone())))
-                .ok()?;
+            thread::with(|it| it.scope.set(Some(scope.clone())))?;
         }
         Some(Arc::as_ptr(scope))
     });

@@ -4,11 +4,10 @@
 //! gets an asynchronous exception, which a short-lived helper thread takes back if garbage was all
 //! that was in the way. Python checks for both after each call and at each turn of a loop.
 
-use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use ndalloc::entry::PastLimits;
 use pyo3::exceptions::PyMemoryError;
@@ -17,7 +16,7 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple, PyType};
 
 use super::cap::{Cap, PROCESS, SMALL};
-use super::{budgets, helper};
+use super::{budgets, helper, thread};
 use crate::interpreter::{self, ThreadId};
 
 const NOBODY: ThreadId = 0;
@@ -29,20 +28,16 @@ static SENT_TO: AtomicU64 = AtomicU64::new(NOBODY);
 /// The Python thread that last allocated through a library that has threads of its own.
 static LAST_CALLER: AtomicU64 = AtomicU64::new(NOBODY);
 
-/// An asynchronous exception must be a class. Calling this one gives the error for [`PASSED`].
+/// An asynchronous exception must be a class. Calling this one gives the error for the cap that was passed.
 static CLASS: OnceLock<Py<PyAny>> = OnceLock::new();
-
-thread_local! {
-    /// The cap that this thread last passed. Without one, it is the process's.
-    static PASSED: Cell<Weak<Cap>> = const { Cell::new(Weak::new()) };
-}
 
 pub(super) fn start(py: Python<'_>) -> PyResult<()> {
     #[pyfunction]
     #[pyo3(signature = (*arguments))]
     fn new<'py>(arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
         let _ = SENT_TO.compare_exchange(interpreter::thread_id(), NOBODY, Relaxed, Relaxed);
-        let cap = PASSED.take().upgrade().unwrap_or_else(|| PROCESS.clone());
+        let cap = thread::with(|it| it.passed.take().upgrade()).flatten();
+        let cap = cap.unwrap_or_else(|| PROCESS.clone());
         cap.report().instead(arguments.py())
     }
     let members = [("__new__", wrap_pyfunction!(new, py)?)].into_py_dict(py)?;
@@ -78,7 +73,7 @@ pub(crate) fn overdrawn(cap: &Arc<Cap>, size: usize, excess: usize) {
         Some(thread) if thread == interpreter::main_thread() => return raise_in_main(cap),
         Some(thread) if thread == sent_to => return,
         None if sent_to != NOBODY || MAIN_IS_PENDING.load(Relaxed) => return,
-        Some(_) => _ = PASSED.try_with(|passed| passed.set(Arc::downgrade(cap))),
+        Some(_) => _ = thread::with(|it| it.passed.set(Arc::downgrade(cap))),
         None => {}
     }
     // The helper may be late, so a thread that can sends the error itself. Sending takes a lock under

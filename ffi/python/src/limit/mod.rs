@@ -14,6 +14,7 @@ mod cap;
 mod helper;
 mod later;
 mod refusal;
+mod thread;
 
 use std::ptr;
 use std::sync::Arc;

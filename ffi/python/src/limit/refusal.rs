@@ -1,6 +1,5 @@
 //! Refuses a request: who survives that, and how the error comes to name the cap.
 
-use std::cell::RefCell;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -11,13 +10,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use super::cap::{Cap, Refusal};
-use super::{helper, later};
+use super::{helper, later, thread};
 use crate::interpreter::{calling_frame, if_attached, imported, thread_id};
-
-thread_local! {
-    /// Why this thread's last request failed, until the library makes its exception.
-    static LAST: RefCell<Option<Refusal>> = const { RefCell::new(None) };
-}
 
 /// Who asks for a block.
 #[derive(Clone, Copy)]
@@ -71,7 +65,8 @@ pub(crate) fn refuse(
         return block.as_ptr();
     }
     let _past_limits = PastLimits::begin();
-    let _ = LAST.try_with(|last| last.replace(cap.map(|cap| cap.refuse(size))));
+    let refusal = cap.map(|cap| Box::new(cap.refuse(size)));
+    thread::with(|it| it.refusal.set(refusal));
     if let Some(cap) = cap {
         cap.reported();
         if_attached(|py| {
@@ -95,7 +90,7 @@ fn collect(cap: &Arc<Cap>) -> usize {
 }
 
 fn take() -> Option<Refusal> {
-    LAST.try_with(RefCell::take).ok()?
+    thread::with(|it| it.refusal.take())?.map(|refusal| *refusal)
 }
 
 /// Which cap refused this thread's last request.
