@@ -237,7 +237,9 @@ def operators(make):
     shape, dtype = make.shape((1, 1, 2, 2, 3)), make.dtype()
     operands = [make.array(shape, dtype), make.operand(shape, dtype)]
     make.shuffle(operands)
-    return getattr(operator, make.choice(names.split())), operands, {}
+    name = make.choice(names.split())
+    operands = survivable(np.less, operands) if name in ("lt", "eq") else operands
+    return getattr(operator, name), operands, {}
 
 
 def scalars(make):

@@ -17,9 +17,10 @@ from concurrent.futures import ThreadPoolExecutor
 import ndalloc
 import numpy as np
 import pytest
+from commands import RUN, output
 from ndalloc._native import short_cuts_taken
 from numpy.lib.stride_tricks import as_strided
-from support import MIB, address, isolated, only_with_glibc, pose_as_numpy, run_python
+from support import MIB, TESTS, address, isolated, only_with_glibc, pose_as_numpy, run_python
 
 if np.lib.NumpyVersion(np.__version__) < "2.0.0":
     pytest.skip("NumPy 1 is left alone", allow_module_level=True)
@@ -58,6 +59,12 @@ def test_a_bad_value_of_the_variable_is_named(monkeypatch, capsys, installed):
     ndalloc.install()
     assert "ignoring NDALLOC_SMALL_ARRAYS='maybe': expected 1 or 0" in capsys.readouterr().err
     assert taken() == 1
+
+
+@pytest.mark.parametrize("options", [[], pytest.param(["--malloc"], marks=only_with_glibc)])
+def test_ndalloc_run_switches_them_on(options):
+    source = "import test_small; print(test_small.taken())"
+    assert output(*RUN, *options, "-c", source, cwd=TESTS) == "1"
 
 
 @isolated()
