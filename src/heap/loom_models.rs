@@ -342,7 +342,7 @@ fn purging_an_extent_against_its_neighbours_free_and_a_new_block() {
             client.free(neighbour);
             client.allocate(3 * LARGE)
         });
-        heap.arenas().purge(LARGE, Order::Oldest, Deadline::NONE);
+        heap.arenas().purge(LARGE, Order::Oldest, Deadline::Never);
         client.free(reusing.join().unwrap());
     });
 }
@@ -354,7 +354,7 @@ fn two_leases_of_one_clean_extent() {
         client.free(client.allocate(3 * LARGE));
         let survivor = client.allocate(LARGE);
         heap.arenas()
-            .purge(usize::MAX, Order::Oldest, Deadline::NONE);
+            .purge(usize::MAX, Order::Oldest, Deadline::Never);
         let other = spawn(move || client.allocate(LARGE));
         let blocks = [client.allocate(LARGE), other.join().unwrap()];
         assert!(blocks[0].0.abs_diff(blocks[1].0) >= LARGE);
@@ -367,7 +367,7 @@ fn purging_within_a_span_against_its_last_free_and_the_reuse_of_its_pages() {
     on_a_heap(3, |heap| {
         let client = Client(heap, None);
         let last = client.allocate(SMALL);
-        let sweeping = spawn(move || heap.arenas().small().sweep(true, Deadline::NONE));
+        let sweeping = spawn(move || heap.arenas().small().sweep(true, Deadline::Never));
         client.free(last);
         let block = client.allocate(MAX_MEDIUM);
         sweeping.join().unwrap();

@@ -158,7 +158,7 @@ mod loom_models {
         let counts = Rc::new(Lock::new(Counts([0, 0].map(Cell::new), Cell::new(0))));
         first(&counts);
         let add = |counts: Rc<Lock<Counts>>| {
-            let counts = counts.lock();
+            let counts = &*counts.lock();
             assert_eq!(counts.0[0].get(), counts.0[1].get());
             counts.0.iter().for_each(|one| one.set(one.get() + 1));
         };
@@ -166,7 +166,7 @@ mod loom_models {
         let others = others.map(|counts| loom::thread::spawn(move || add(counts)));
         add(counts.clone());
         others.into_iter().for_each(|other| other.join().unwrap());
-        let counts = counts.lock();
+        let counts = &*counts.lock();
         (counts.0[0].get(), counts.1.get())
     }
 
@@ -178,9 +178,9 @@ mod loom_models {
     #[test]
     fn one_of_a_childs_threads_recovers_what_was_held_at_the_fork() {
         let vanish = |counts: &Lock<Counts>| {
-            let counts = counts.lock();
-            counts.0[0].set(7);
-            std::mem::forget(counts);
+            let guard = std::mem::ManuallyDrop::new(counts.lock());
+            let Counts([first, _], _) = &**guard;
+            first.set(7);
             audit::simulate_fork();
         };
         explore(3, move || assert_eq!(add_on_three_threads(vanish), (3, 1)));
