@@ -15,6 +15,8 @@
 // Each loom model builds its own heap, so the loom build leaves out the process's heap and its
 // users.
 #![cfg_attr(all(test, loom), allow(unused))]
+// Only the count of instructions builds `malloc` without `track`, and it is no host.
+#![cfg_attr(all(feature = "malloc", not(feature = "track")), allow(unused))]
 // The heap's tests run only on 64-bit targets. Elsewhere their helpers are unused.
 #![cfg_attr(all(test, not(target_pointer_width = "64")), allow(unused))]
 
@@ -32,9 +34,9 @@ cfg_if::cfg_if! {
 #[cfg(all(feature = "allocator-api2", not(all(test, loom))))]
 mod allocator_api;
 
-#[cfg(all(feature = "malloc", not(all(test, loom))))]
+#[cfg(all(feature = "malloc", feature = "track", not(all(test, loom))))]
 mod export;
-#[cfg(all(feature = "malloc", not(all(test, loom))))]
+#[cfg(all(feature = "malloc", feature = "track", not(all(test, loom))))]
 #[doc(hidden)]
 pub use {export::HOST, process::host::Host};
 

@@ -30,7 +30,7 @@ FEW, MANY = Allocator("3000"), Allocator("30000")
 # In the order in which tests/track/probe.rs makes them. Only Rust has `reallocate_sized`.
 CALLS = [
     Case(f"{entry_point}/{call}", "entry-points")
-    for entry_point in ("native", "loadable", "malloc")
+    for entry_point in ("native", "malloc")
     for call in (
         *("allocate", "allocate_zeroed", "free", "free_or", "free_sized"),
         *("reallocate", "reallocate_sized", "usable_size"),
