@@ -283,6 +283,9 @@ pub(crate) fn slack_after_borrowing(
 /// the step that is under way, that keeps it within a millisecond.
 pub(crate) const HOUSEKEEPING: Duration = Duration::from_micros(100);
 
+/// While the cache is this far over its limit, fresh memory gets no huge pages.
+pub(crate) const FAR_BEHIND: usize = 16 * MIB;
+
 /// With fewer free bytes inside spans, they are left to the sweep even when the cache limit is passed.
 pub(crate) const WORTH_PURGING_SPANS: usize = 8 * MIB;
 

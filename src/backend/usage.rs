@@ -129,6 +129,12 @@ impl Usage {
         }
     }
 
+    /// Whether purging has fallen behind the program's frees.
+    pub(crate) fn is_far_over_cache_limit(&self) -> bool {
+        (self.dirty.get() + self.loose.get()).saturating_sub(self.cache_limit())
+            >= policy::FAR_BEHIND
+    }
+
     pub(crate) fn addresses_are_limited(&self) -> bool {
         self.address_limit.get() != 0
     }

@@ -163,7 +163,7 @@ impl<S: System> MainHeap<S> {
             }
         }
         if self.is_over_a_limit() {
-            is_done &= self.enforce_limits(deadline);
+            is_done &= self.enforce_limits(deadline, work == CEILING);
         }
         if !is_done || deadline.has_passed(self.backend().system()) {
             self.sweeper.backlog.raise(work);
@@ -207,7 +207,9 @@ impl<S: System> MainHeap<S> {
 
     /// Dirty pages are the cheapest to return, so they go first, and then the free pages inside spans. False
     /// if it leaves work because it may not split huge pages.
-    fn enforce_limits(&self, deadline: Deadline) -> bool {
+    ///
+    /// Spans get only a share of the time, unless the heap `is_growing` past its peak.
+    fn enforce_limits(&self, deadline: Deadline, is_growing: bool) -> bool {
         let (arenas, usage) = (self.arenas(), self.backend().usage());
         arenas.purge(self.over_limits(), Order::Oldest, deadline);
         arenas.reset_marks();
@@ -215,12 +217,13 @@ impl<S: System> MainHeap<S> {
         let start = system.now();
         let are_spans_due = usage.loose.get() >= WORTH_PURGING_SPANS
             && self.reclaimable() > usage.cache_limit()
-            && micros(start) >= until.get();
+            && (is_growing || micros(start) >= until.get());
         if !deadline.may_split() {
             return !are_spans_due && (arenas.dirty() == 0 || self.over_limits() == 0);
         }
         // The swap lets only one thread do the work. The others read back a time in the future.
-        if are_spans_due && micros(start) >= until.swap(micros(start + Duration::from_secs(1))) {
+        let is_my_turn = || micros(start) >= until.swap(micros(start + Duration::from_secs(1)));
+        if are_spans_due && (is_growing || is_my_turn()) {
             arenas.small().sweep(true, deadline);
             let pause = system.now().saturating_sub(start) * ENFORCEMENT_SHARE;
             until.set(if deadline.has_passed(system) {

@@ -102,7 +102,11 @@ impl PageHeap {
             evidence.take_sample(chunks);
             return Ok(lease.touched);
         }
-        let huge = huge_pages.choose(evidence, kind, [block, chunks], backend.system());
+        // Huge pages can be filled faster than scattered ones can be purged, which would raise the peak.
+        let huge = match usage.is_far_over_cache_limit() {
+            true => Pages::at(chunks.start, 0),
+            false => huge_pages.choose(evidence, kind, [block, chunks], backend.system()),
+        };
         // The rest of the block's huge pages becomes dirty memory for later blocks, if the limits allow.
         let mut resident = lease.touched.hull(huge);
         let rest = resident.bytes() - lease.touched.bytes();
