@@ -194,7 +194,7 @@ def test_a_failing_program_stops_it_with_the_program_s_message():
     source = "import numpy; numpy.ones(10**7)"
     status, printed, errors = outcome(*COMPARE, "--limit", "1MB", "-c", source)
     assert (status, printed) == (1, "")
-    assert "with ndalloc" in errors and "status 1" in errors and "Unable to allocate" in errors
+    assert "with ndalloc" in errors and "status 1" in errors and "ndalloc's limit" in errors
 
 
 @not_on_windows

@@ -150,8 +150,8 @@ FILLING = """if True:
         malloc = ctypes.PyDLL(None).malloc
         malloc.restype = ctypes.c_void_p
         def fill():
-            ndalloc.set_limit(1)
             try:
+                ndalloc.set_limit(1)
                 while malloc(32):
                     pass
             except MemoryError:
