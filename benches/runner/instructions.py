@@ -71,10 +71,10 @@ def build(options: Options) -> None:
     if any(map(options.wants_case, PATHS + HOLES)):
         rust.build_package("instructions", target=PROGRAMS.parent)
     if any(map(options.wants_case, CALLS)):
-        _build_probe(OUT.binary, "malloc")
-        _build_probe(UNUSED.binary, "malloc,track")
-    if any(map(options.wants_case, track.LOOPS)):
-        track.build(options)
+        _build_probe(OUT.binary, "internal")
+        _build_probe(UNUSED.binary, "malloc")
+    if any(map(options.wants_case, track.LOOPS[:2])):
+        track.build_rust()
     if any(map(options.wants_case, NUMPY)):
         tiny.build(options)
 
@@ -87,6 +87,7 @@ def _build_probe(probe: Path, features: str) -> None:
     )
     prepare(
         *("rustc", "-O", "--edition", "2024", "tests/track/probe.rs", "-o", probe),
+        *("--cfg", f'feature="{features}"'),
         *("--extern", f"ndalloc={PROBES / 'libndalloc.rlib'}", "-L", PROBES / "deps"),
     )
 
@@ -137,6 +138,9 @@ def _check_calls(results: Results) -> Iterator[str]:
     """Unused, tracking costs no branch: only the load of a bound, and the thread's count."""
     for name, out, unused in _both(results, OUT, UNUSED):
         allowed = {"branches": 0, "instructions": 4 if name.endswith("free_sized") else 2}
+        if name.startswith("malloc/"):
+            # It is compared with the native entry point, which takes two more to find its stacks.
+            allowed["instructions"] -= 2
         for key, more in allowed.items():
             if unused[key] > out[key] + more * PROBE_CALLS:
                 yield f"{name}: tracking may add {more} to the {key} of a call"
@@ -177,6 +181,6 @@ def comparisons(options: Options) -> list[Comparison]:
         Comparison("Among this many blocks", HOLES, held, _per_block, block, 1, check=_check_holes),
         Comparison("Entry points", CALLS, builds, shared(_per_call), call, 1, check=_check_calls),
         # A hook or checked mode would take minutes.
-        Comparison("With tracking", track.LOOPS, track.MODES[:4], _per_round, block, 1),
+        Comparison("With tracking", track.LOOPS[:2], track.MODES[:4], _per_round, block, 1),
         Comparison("NumPy's own calls", NUMPY, numpy, _per_numpy_call, python, 1),
     ]

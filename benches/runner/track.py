@@ -1,10 +1,11 @@
-"""What tracking costs in Rust, against a build without it."""
+"""What tracking costs in Rust, against a build without it, and what a profile of `malloc` costs."""
 
 import shutil
 
+from . import preload, programs
 from .comparison import TIME, Allocator, Case, Comparison, Options, Role, Sample
 from .rust import BINARIES, build_package
-from .shell import listed, reported
+from .shell import SCRATCH, listed, reported
 
 OUT, IN = BINARIES / "track-out", BINARIES / "track-in"
 MODES = [
@@ -15,10 +16,22 @@ MODES = [
     Allocator("hook", Role.REFERENCE, {"TOOL": "hook"}, IN),
     Allocator("checked", Role.REFERENCE, {"NDALLOC_CHECK": "1"}, IN),
 ]
+PRELOADED = [
+    Allocator("off", env=preload.NDALLOC.env),
+    Allocator("on", Role.OURS, {**preload.NDALLOC.env, "NDALLOC_PROFILE": f"{SCRATCH}/heap.pb.gz"}),
+]
+PROGRAMS = [Case(name, "programs") for name in programs.COMMANDS]
 LOOPS = [Case(name, "loops") for name in ("box", "buffer", "request", "empty-request")]
 
 
 def build(options: Options) -> None:
+    if any(map(options.wants_case, PROGRAMS)):
+        programs.build(options)
+        preload.build([preload.NDALLOC])
+    build_rust()
+
+
+def build_rust() -> None:
     for binary, features in (OUT, ""), (IN, "track"):
         build_package("track", f"--features={features}")
         shutil.copy(BINARIES / "track", binary)
@@ -30,4 +43,7 @@ def _measure(case: Case, mode: Allocator) -> Sample:
 
 def comparisons(options: Options) -> list[Comparison]:
     real = [Case(name, group) for group, name in listed(OUT) if group == "real"]
-    return [Comparison("Tracking", real + LOOPS, MODES, _measure, [TIME], repeats=9)]
+    return [
+        Comparison("Tracking", real + LOOPS, MODES, _measure, [TIME], repeats=9),
+        Comparison("NDALLOC_PROFILE", PROGRAMS, PRELOADED, programs.measure, [TIME], repeats=9),
+    ]

@@ -218,7 +218,7 @@ pub unsafe fn reallocate<D: EntryPoint>(block: *mut u8, new_size: usize, align: 
     unsafe {
         #[cfg(feature = "track")]
         if !TRACKING.allocation.admits(last_byte(new_size, align)) {
-            return slow::reallocate::<D>(block, new_size, align);
+            return sampling::reallocate::<D>(block, slow::NO_SIZE, new_size, align);
         }
         let class = FAST.page_map().class(Block::from_ptr(block));
         resize_in_cache::<D>(block, class, class.size(), new_size, align)
@@ -240,7 +240,7 @@ pub unsafe fn reallocate_or<D: EntryPoint>(
     #[cfg(feature = "track")]
     if !TRACKING.allocation.admits(last_byte(new_size, align)) {
         // SAFETY: if the block is ours, the caller owns it.
-        return unsafe { slow::reallocate_or::<D>(block, new_size, align, foreign) };
+        return unsafe { sampling::reallocate_or::<D>(block, new_size, align, foreign) };
     }
     let class = FAST.page_map().class(Block::from_ptr(block));
     // SAFETY: if the block is ours, the caller owns it. A foreign block has no class, so it reaches
@@ -266,7 +266,7 @@ pub unsafe fn reallocate_sized<D: EntryPoint>(
     unsafe {
         #[cfg(feature = "track")]
         if !TRACKING.allocation.admits(last_byte(new_size, align)) {
-            return sampling::reallocate_sized::<D>(block, size, align, new_size);
+            return sampling::reallocate::<D>(block, size, new_size, align);
         }
         Class::exact_within(size, align, route::roomy_up_to())
             .and_then(|class| resize_in_class::<D>(block, class, size, new_size, align))

@@ -4,6 +4,7 @@
 //! Blocks that are too large for the bounds always come this way, and so each function must serve them
 //! while nothing is tracked.
 
+use super::slow::NO_SIZE;
 use super::{EntryPoint, FAST, miss, pop_or_miss, push, resize_in_cache, slow};
 use crate::address::Block;
 use crate::class::Class;
@@ -72,7 +73,7 @@ fn is_unseen(block: *mut u8, size: usize) -> bool {
 /// # Safety
 /// As for [`super::reallocate`]. The block has no more than `size` bytes to keep.
 #[inline(always)]
-pub(super) unsafe fn reallocate<D: EntryPoint>(
+unsafe fn reallocate_cached<D: EntryPoint>(
     block: *mut u8,
     size: usize,
     new_size: usize,
@@ -92,20 +93,38 @@ pub(super) unsafe fn reallocate<D: EntryPoint>(
 }
 
 /// # Safety
-/// As for [`super::reallocate_sized`].
+/// As for [`super::reallocate`]; and `size` is the block's, or [`NO_SIZE`].
 #[inline(never)]
-pub(super) unsafe extern "C" fn reallocate_sized<D: EntryPoint>(
+pub(super) unsafe extern "C" fn reallocate<D: EntryPoint>(
     block: *mut u8,
     size: usize,
-    align: usize,
     new_size: usize,
+    align: usize,
 ) -> *mut u8 {
-    // SAFETY: the caller owns the block, which has this size, and gives it up on success.
+    // SAFETY: the caller owns the block, and gives it up on success.
     unsafe {
-        match TRACKING.is_on() {
-            true => slow::reallocate_tracked::<D>(block, size, new_size, align),
-            false => slow::reallocate::<D>(block, new_size, align),
+        if !TRACKING.is_on() {
+            return slow::reallocate::<D>(block, new_size, align);
         }
+        reallocate_cached::<D>(block, size, new_size, align)
+            .unwrap_or_else(|| slow::reallocate_tracked::<D>(block, size, new_size, align))
+    }
+}
+
+/// # Safety
+/// As for [`super::reallocate_or`].
+#[inline(never)]
+pub(super) unsafe extern "C" fn reallocate_or<D: EntryPoint>(
+    block: *mut u8,
+    new_size: usize,
+    align: usize,
+    foreign: impl FnOnce(*mut u8, usize) -> *mut u8,
+) -> *mut u8 {
+    // SAFETY: if the block is ours, the caller owns it. A foreign block has no class, so it reaches
+    // the slow path untouched.
+    unsafe {
+        reallocate_cached::<D>(block, NO_SIZE, new_size, align)
+            .unwrap_or_else(|| slow::reallocate_or::<D>(block, new_size, align, foreign))
     }
 }
 

@@ -162,7 +162,7 @@ pub(super) extern "C" fn owns(address: *const u8) -> bool {
 
 /// Stands for a size that the caller does not know. No block has it.
 #[cfg(feature = "track")]
-const NO_SIZE: usize = usize::MAX;
+pub(super) const NO_SIZE: usize = usize::MAX;
 
 /// # Safety
 /// As for [`super::free_sized`].
@@ -190,11 +190,7 @@ pub(super) unsafe extern "C" fn reallocate_tracked<D: EntryPoint>(
 ) -> *mut u8 {
     let old_size = (size != NO_SIZE).then_some(size);
     // SAFETY: the caller owns the block, and gives it up on success.
-    unsafe {
-        super::sampling::reallocate::<D>(block, size, new_size, align).unwrap_or_else(|| {
-            reported::<D>(new_size, || {
-                calls::reallocate::<D>(block, old_size, new_size, align)
-            })
-        })
-    }
+    reported::<D>(new_size, || unsafe {
+        calls::reallocate::<D>(block, old_size, new_size, align)
+    })
 }

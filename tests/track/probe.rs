@@ -3,7 +3,12 @@
 //!
 //! `benches/run instructions` builds this with and without the feature `track`.
 
-use ndalloc::entry::{self, EntryPoint, Malloc, Native};
+#[cfg(feature = "malloc")]
+use ndalloc::entry::Malloc;
+// The library that replaces `malloc` always has `track`.
+#[cfg(not(feature = "malloc"))]
+use ndalloc::entry::Native as Malloc;
+use ndalloc::entry::{self, EntryPoint, Native};
 use std::hint::black_box;
 
 const CALLS: usize = 1000;

@@ -1,7 +1,7 @@
 //! Lists the blocks that are still live at exit, by where they were allocated.
 
 use super::ledger::Ledger;
-use super::{LEDGER, report};
+use super::report;
 use crate::os::warn;
 use crate::policy::tracking::LISTED_LEAKS;
 use crate::track::symbols::Symbols;
@@ -39,7 +39,7 @@ impl fmt::Display for Amount {
 pub(super) fn list() {
     report::as_a_report(|| {
         let mut sites = BTreeMap::<_, Amount>::new();
-        Ledger::each_live(&LEDGER, |site, bytes| {
+        Ledger::each_live(|site, bytes| {
             (sites.entry(site).or_default()).add(Amount { bytes, blocks: 1 })
         });
         // Stacks that differ only in the allocator's own frames are one place.

@@ -3,11 +3,22 @@
 //! Always: a block that has an entry has not been given back to the heap. The quarantined blocks
 //! form a queue from `oldest` to `newest`, whose costs add up to `quarantined_bytes`.
 
-use super::damage;
 use super::report::{Fault, Finding};
 use crate::meta::{AddressTable, Mapped};
+use crate::policy::tracking::GUARD_BYTES;
 use crate::sync::{Guard, Lock, Recover};
 use crate::track::sites::Site;
+use std::{ptr, slice};
+
+/// Fills new blocks. As a float of any width it is NaN, which spreads to every result that depends
+/// on it.
+pub(super) const FRESH: u8 = 0xFF;
+/// Fills freed blocks. As a pointer it faults, and as a float it is huge and negative.
+pub(super) const FREED: u8 = 0xFD;
+pub(super) const GUARD: u8 = 0xFB;
+
+/// No other lock is taken under this one.
+pub(super) static LEDGER: Lock<Ledger> = Lock::new(Ledger::new());
 
 /// What a quarantined block costs beyond its own bytes: its guards and its entry.
 const OVERHEAD: usize = 256;
@@ -72,14 +83,14 @@ impl Ledger {
     }
 
     /// Locks the ledger, with room for one more entry unless the system has no memory.
-    pub(super) fn with_room(ledger: &Lock<Self>) -> Guard<'_, Self> {
-        AddressTable::lock_with_room(ledger, |this| &mut this.entries, &Mapped)
+    pub(super) fn with_room() -> Guard<'static, Self> {
+        AddressTable::lock_with_room(&LEDGER, |this| &mut this.entries, &Mapped)
     }
 
     /// Visits the site and the size of each block that is live at this moment, with no lock held.
-    pub(super) fn each_live(ledger: &Lock<Self>, mut visit: impl FnMut(Site, usize)) {
+    pub(super) fn each_live(mut visit: impl FnMut(Site, usize)) {
         AddressTable::visit_copy(
-            ledger,
+            &LEDGER,
             |this| &this.entries,
             |entry| {
                 if entry.freed_at.is_none() {
@@ -172,4 +183,32 @@ impl Ledger {
         let (address, entry, fault) = damaged.min_by_key(|&(address, ..)| address)?;
         Some(entry.finding(fault, address))
     }
+}
+
+/// The first stray write in or around a block.
+///
+/// # Safety
+/// The entry describes the block at this address, which the heap has not been given back.
+pub(super) unsafe fn damage(address: usize, entry: &Entry) -> Option<Fault> {
+    let changed = |start: usize, length: usize, byte: u8| {
+        // SAFETY: the range is a guard or the poisoned bytes of a block that we still hold, as this
+        // function requires. No correct program writes to either.
+        let bytes: &[u8] =
+            unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(start), length) };
+        // All bytes are equal if the slice equals itself shifted by one, and that is a fast
+        // `memcmp`.
+        let (&first, rest) = bytes.split_first()?;
+        let intact = first == byte && rest == &bytes[..rest.len()];
+        (!intact).then(|| bytes.iter().position(|&found| found != byte))?
+    };
+    let poisoned = if entry.is_quarantined() {
+        entry.size
+    } else {
+        0
+    };
+    let after = || changed(address + entry.size, GUARD_BYTES, GUARD);
+    let before = || changed(address - GUARD_BYTES, GUARD_BYTES, GUARD);
+    (changed(address, poisoned, FREED).map(Fault::WriteAfterFree))
+        .or_else(|| after().map(|offset| Fault::Overrun(entry.size + offset)))
+        .or_else(|| before().map(|offset| Fault::Underrun(GUARD_BYTES - offset)))
 }

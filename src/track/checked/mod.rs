@@ -21,21 +21,10 @@ use super::switch;
 use crate::policy::tracking::{CHECKED_DEPTH, GUARD_BYTES, QUARANTINE_BYTES};
 use crate::process::thread::{ThreadSlot, TrackState};
 use crate::process::{self, host};
-use crate::sync::Lock;
-use ledger::{Entry, Ledger};
+use ledger::{FREED, FRESH, GUARD, LEDGER, Ledger, damage};
 use report::Fault;
 use std::sync::OnceLock;
-use std::{fmt, ptr, slice};
-
-/// Fills new blocks. As a float of any width it is NaN, which spreads to every result that depends
-/// on it.
-const FRESH: u8 = 0xFF;
-/// Fills freed blocks. As a pointer it faults, and as a float it is huge and negative.
-const FREED: u8 = 0xFD;
-const GUARD: u8 = 0xFB;
-
-/// No other lock is taken under this one.
-static LEDGER: Lock<Ledger> = Lock::new(Ledger::new());
+use std::{fmt, ptr};
 
 static PROVIDER: OnceLock<fn(&mut dyn fmt::Write)> = OnceLock::new();
 
@@ -111,7 +100,7 @@ pub(super) fn allocate(slot: &ThreadSlot, size: usize, align: usize, zeroed: boo
     };
     let site = here();
     let address = block.expose_provenance();
-    let added = Ledger::with_room(&LEDGER).add(address, size, front, site);
+    let added = Ledger::with_room().add(address, size, front, site);
     if added.is_some() {
         return block;
     }
@@ -128,7 +117,7 @@ pub(super) fn size_of(block: *const u8) -> Option<usize> {
 /// The caller gives up the block, if it is a live one.
 pub(super) unsafe fn free(slot: &ThreadSlot, block: *mut u8, size: Option<usize>) {
     let site = here();
-    let begun = Ledger::with_room(&LEDGER).begin_free(block.addr(), size, site);
+    let begun = Ledger::with_room().begin_free(block.addr(), size, site);
     match begun {
         Ok(size) => {
             // SAFETY: the ledger had a live block of this size here, and `begin_free` marked it as
@@ -166,32 +155,4 @@ fn release_quarantined(slot: &ThreadSlot, later_bytes: Option<usize>) -> bool {
         any = true;
     }
     any
-}
-
-/// The first stray write in or around a block.
-///
-/// # Safety
-/// The entry describes the block at this address, which the heap has not been given back.
-unsafe fn damage(address: usize, entry: &Entry) -> Option<Fault> {
-    let changed = |start: usize, length: usize, byte: u8| {
-        // SAFETY: the range is a guard or the poisoned bytes of a block that we still hold, as this
-        // function requires. No correct program writes to either.
-        let bytes: &[u8] =
-            unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(start), length) };
-        // All bytes are equal if the slice equals itself shifted by one, and that is a fast
-        // `memcmp`.
-        let (&first, rest) = bytes.split_first()?;
-        let intact = first == byte && rest == &bytes[..rest.len()];
-        (!intact).then(|| bytes.iter().position(|&found| found != byte))?
-    };
-    let poisoned = if entry.is_quarantined() {
-        entry.size
-    } else {
-        0
-    };
-    let after = || changed(address + entry.size, GUARD_BYTES, GUARD);
-    let before = || changed(address - GUARD_BYTES, GUARD_BYTES, GUARD);
-    (changed(address, poisoned, FREED).map(Fault::WriteAfterFree))
-        .or_else(|| after().map(|offset| Fault::Overrun(entry.size + offset)))
-        .or_else(|| before().map(|offset| Fault::Underrun(GUARD_BYTES - offset)))
 }
