@@ -137,7 +137,7 @@ def _per_call(_case: Case, build: Allocator) -> dict[tuple[str, str], Sample]:
 def _check_calls(results: Results) -> Iterator[str]:
     """Unused, tracking costs no branch: only the load of a bound, and the thread's count."""
     for name, out, unused in _both(results, OUT, UNUSED):
-        allowed = {"branches": 0, "instructions": 4 if name.endswith("free_sized") else 2}
+        allowed = {"branches": 0, "instructions": 2}
         if name.startswith("malloc/"):
             # It is compared with the native entry point, which takes two more to find its stacks.
             allowed["instructions"] -= 2

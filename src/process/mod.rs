@@ -31,9 +31,9 @@ pub(crate) mod thread;
 
 pub(crate) use calls::{allocate, free, limit, reallocate};
 pub use load::on_load;
-pub(crate) use route::{FAST, heap};
+pub(crate) use route::FAST;
 #[cfg(feature = "track")]
-pub(crate) use route::{is_checked, lists_leaks};
+pub(crate) use route::{heap, is_checked, lists_leaks};
 #[cfg(feature = "track")]
 pub(crate) use start::on_new_process;
 pub(crate) use start::start;
