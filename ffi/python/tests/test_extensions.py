@@ -139,7 +139,8 @@ def test_a_new_array_is_like_numpys(probe, shape):
     ("code", "shape", "error"),
     [
         (-1, (1,), ValueError),
-        (len(DTYPES), (1,), ValueError),
+        (len(DTYPES), (1,), TypeError),  # bfloat16, which NumPy lacks.
+        (99, (1,), ValueError),
         (FLOAT64, (1,) * 65, ValueError),
         (FLOAT64, (2**64 - 1, 2**64 - 1), ValueError),
         (FLOAT64, (2**62,), ValueError),
