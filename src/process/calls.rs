@@ -167,7 +167,8 @@ unsafe fn relocate(slot: &ThreadSlot, block: *mut u8, size: usize, align: usize)
     // time. Under a tool that checks bounds it gets none.
     let is_roomy = !route::always_forwards() && old_size.min(size) > MAX_MEDIUM;
     let is_aligned = block.addr().is_multiple_of(align);
-    if is_roomy && is_aligned && (old_size - old_size / 5..=old_size).contains(&size) {
+    // The spare room is a fifth of the block, and `malloc` may have added to it.
+    if is_roomy && is_aligned && (old_size - old_size / 4..=old_size).contains(&size) {
         return block;
     }
     let mut new = ptr::null_mut();
