@@ -1,7 +1,7 @@
 # rustfmt, clippy and ruff on all code, and mypy on the Python package.
 need_python --group lint
 
-for manifest in Cargo.toml benches/compare/Cargo.toml tests/Cargo.toml; do
+for manifest in Cargo.toml benches/{candle,compare}/Cargo.toml tests/Cargo.toml; do
     cargo fmt --manifest-path $manifest --all --check
 done
 
