@@ -27,6 +27,7 @@ LAUNCHERS: dict[str, list[str | Path]] = {
     PROFILE.name: ["-m", "ndalloc", "profile", "-o", PAGE],
     MEMRAY.name: ["-m", "memray", "run", "--quiet", "--force", "-o", CAPTURE],
 }
+SMALL = sys.executable, "-m", "small"
 WALK_THROUGH = Case("discriminant", "walk-through")
 
 
@@ -67,6 +68,12 @@ def _whole_job(case: Case, allocator: Allocator) -> Sample:
     return {"time": sample["time"], "share": share}
 
 
+def _small_program(case: Case, allocator: Allocator) -> Sample:
+    launcher = (LAUNCHERS | jobs.LAUNCHERS).get(allocator.name, [])
+    command = sys.executable, *launcher, "-m", "small", case.name
+    return reported(*command, env=arrays.ONE_THREAD)[case.name]
+
+
 def _walk_through(_case: Case, version: Allocator) -> Sample:
     script = ROOT / "benches/profile_discriminant.py"
     words = execute(sys.executable, script, version.name, env=arrays.ONE_THREAD).stdout.split()
@@ -83,10 +90,12 @@ def comparisons(options: Options) -> list[Comparison]:
         samples = reported(*command, env=arrays.ONE_THREAD)
         return {(name, profiler.name): sample for name, sample in samples.items()}
 
+    plain = [Case(name, "small") for group, name in listed(*SMALL) if group == "plain"]
     versions = [Allocator(name, Role.REFERENCE) for name in ("before", "after")]
     return [
         Comparison("Profilers", cases, IN_PROCESS, shared(in_process), [COST], repeats=1),
         Comparison("Jobs under our profile", jobs.CASES, [RUN, PROFILE], _whole_job, [TIME, SHARE]),
         Comparison("Jobs under memray", jobs.CASES, [STOCK, MEMRAY], _whole_job, [TIME, SHARE]),
+        Comparison("Small programs", plain, [STOCK, RUN, PROFILE, MEMRAY], _small_program, [TIME]),
         Comparison("The walk-through", [WALK_THROUGH], versions, _walk_through, [TIME], repeats=9),
     ]

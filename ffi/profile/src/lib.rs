@@ -16,9 +16,10 @@
 //! recording, snapshot    one process's figures, while they change and as a copy
 //! recorder               the figures themselves
 //! lines, sharing         Python's stacks; pages that several processes map
-//! os, clock, lock, throttle
+//! allocator, os, clock, lock, throttle
 //! ```
 
+mod allocator;
 mod api;
 mod clock;
 mod lines;
@@ -32,6 +33,7 @@ mod sharing;
 mod snapshot;
 mod throttle;
 
+pub use allocator::{Allocator, Allocators, Context};
 pub use api::add_to;
 pub use lines::{Libraries, Line, LineId, Lines};
 pub use os::python_symbol;

@@ -50,10 +50,10 @@ def is_installed() -> bool:
 
 def load_ipython_extension(shell: object) -> None:
     """What IPython calls for `%load_ext ndalloc`. It installs, and adds `%%ndalloc_profile`."""
-    from ndalloc._profile import magic
+    from ndalloc import _magic
 
     install()
-    magic.register(shell)
+    _magic.register(shell)
 
 
 def unload_ipython_extension(shell: object) -> None:

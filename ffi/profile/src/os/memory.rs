@@ -1,8 +1,11 @@
 //! The kernel's figures for this process's memory. Only Linux divides it by kind.
 
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use ndalloc::entry::{resident_size, watch::page_size};
 use rustc_hash::FxHashSet;
 
 /// The bytes in a line such as `RssAnon:  12 kB`.
@@ -13,8 +16,13 @@ fn field(line: &str, name: &str) -> Option<u64> {
 
 /// Empty if it cannot be read.
 fn read(name: &str) -> String {
-    let bytes = cfg!(target_os = "linux").then(|| fs::read(format!("/proc/self/{name}")).ok());
-    String::from_utf8_lossy(&bytes.flatten().unwrap_or_default()).into()
+    // These files have no length, so `fs::read` would begin with several tiny reads.
+    let mut bytes = Vec::with_capacity(4096);
+    if cfg!(target_os = "linux") {
+        let file = File::open(format!("/proc/self/{name}"));
+        _ = file.and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes));
+    }
+    String::from_utf8_lossy(&bytes).into()
 }
 
 #[derive(Clone, Copy, Default)]
@@ -27,14 +35,28 @@ pub(crate) struct Resident {
 
 impl Resident {
     pub fn now() -> Self {
-        let status = read("status");
-        let find = |name| status.lines().find_map(|line| field(line, name));
-        let total = || ndalloc::entry::resident_size().unwrap_or(0) as u64;
-        let total = find("VmRSS:").unwrap_or_else(total);
+        /// The last figures for pages that are not anonymous, and for the shared ones among them.
+        /// A race between two threads only costs another reading, or leaves one slightly old.
+        static LAST: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+        let statm = read("statm");
+        let mut figures = statm
+            .split(' ')
+            .skip(1)
+            .map_while(|pages| pages.parse::<u64>().ok());
+        let mut next = || Some(figures.next()? * page_size() as u64);
+        let total = next().unwrap_or_else(|| resident_size().unwrap_or(0) as u64);
+        let named = next().unwrap_or(0);
+        // Only `status` tells shared memory from files, and it takes several times as long.
+        if LAST[0].swap(named, Relaxed) != named {
+            let shared = read("status")
+                .lines()
+                .find_map(|line| field(line, "RssShmem:"));
+            LAST[1].store(shared.unwrap_or(0), Relaxed);
+        }
         Self {
             total,
-            anonymous: find("RssAnon:").unwrap_or(total),
-            shared: find("RssShmem:").unwrap_or(0),
+            anonymous: total.saturating_sub(named),
+            shared: LAST[1].load(Relaxed),
         }
     }
 }

@@ -10,6 +10,7 @@ use pyo3::ffi::PyThread_get_thread_ident;
 use super::running::{MOST_SESSIONS, is_running, sessions};
 use super::{free_lists, polling, sampler};
 use crate::lines::{Activity, Detail};
+use crate::os::KeptErrno;
 use crate::recorder::{Block, Entry, LARGE, Moving, Owner, Recorder, filter};
 use crate::recording::Recording;
 
@@ -25,21 +26,30 @@ pub enum Kind {
 /// `make` gives a block of `size` bytes, or null.
 #[inline]
 pub fn allocate(kind: Kind, size: usize, make: impl FnOnce() -> *mut u8) -> *mut u8 {
-    if !is_running() {
-        return make();
+    let is_exact = kind == Kind::Array || size >= LARGE;
+    if is_running() && (is_exact || polling::is_on() || !sampler::passes(size)) {
+        return record(kind, size, make);
     }
-    polling::poll(size);
+    make()
+}
+
+/// Apart, so that the usual call needs no stack frame.
+#[inline(never)]
+fn record(kind: Kind, size: usize, make: impl FnOnce() -> *mut u8) -> *mut u8 {
+    if polling::is_on() {
+        polling::poll(size);
+    }
     if kind == Kind::Array || size >= LARGE {
         record_block(kind, size, make)
-    } else if sampler::is_due(size) {
-        record_sample(size, make)
-    } else {
+    } else if sampler::passes(size) {
         make()
+    } else {
+        record_sample(size, make)
     }
 }
 
-#[inline(never)]
 fn record_block(kind: Kind, size: usize, make: impl FnOnce() -> *mut u8) -> *mut u8 {
+    let _errno = KeptErrno::new();
     let _moving = (size >= LARGE).then(Moving::begin);
     let block = make();
     for session in sessions().filter(|_| !block.is_null()) {
@@ -70,8 +80,8 @@ fn enter(recording: &Recording, kind: Kind, address: usize, size: usize) {
 }
 
 /// A block whose line is not known is left to the estimate.
-#[inline(never)]
 fn record_sample(size: usize, make: impl FnOnce() -> *mut u8) -> *mut u8 {
+    let _errno = KeptErrno::new();
     let (weight, block) = (sampler::weight(size), make());
     sampler::restart();
     for session in sessions().filter(|_| !block.is_null()) {
@@ -103,6 +113,7 @@ pub fn free(kind: Kind, block: *mut u8, release: impl FnOnce()) {
 
 #[inline(never)]
 fn record_free(kind: Kind, address: usize, release: impl FnOnce()) {
+    let _errno = KeptErrno::new();
     let is_large = |recorder: &Recorder| filter::may_have(address) && recorder.blocks.has(address);
     let (mut was_large, mut was_peak) = (false, false);
     for session in sessions() {
@@ -162,6 +173,7 @@ fn record_resize(
     size: usize,
     reallocate: impl FnOnce() -> *mut u8,
 ) -> *mut u8 {
+    let _errno = KeptErrno::new();
     let moving = Moving::begin();
     let take_out = |recorder: &mut Recorder| {
         recorder.samples.remove(address);

@@ -152,20 +152,27 @@ pub(super) fn set_emptying(is_on: bool) {
     IS_ON.store(is_on, Relaxed);
 }
 
-/// For a call of Python's allocator, in which the lists are always in order.
+/// Empties the lists and then runs `call`. This is for a call of Python's allocator, in which the
+/// lists are always in order.
 #[inline]
-pub(super) fn empty() {
+pub(super) fn empty_before<T>(call: impl FnOnce() -> T) -> T {
+    /// Apart, so that the usual call needs no stack frame.
+    #[inline(never)]
+    fn slowly<T>(lists: &FreeLists, call: impl FnOnce() -> T) -> T {
+        lists.empty();
+        call()
+    }
     if IS_ON.load(Relaxed)
         && !IS_EMPTYING.load(Relaxed)
         && let Some(Some(lists)) = LISTS.get()
         && (lists.counters.iter()).fold(0, |any, (counter, _)| any | counter.load(Relaxed)) > 0
     {
-        lists.empty();
+        return slowly(lists, call);
     }
+    call()
 }
 
 impl FreeLists {
-    #[inline(never)]
     fn empty(&self) {
         let Some(py) = attached_in_allocator() else {
             return;

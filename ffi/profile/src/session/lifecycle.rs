@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use super::running::{self, MOST_SESSIONS};
 use super::saver::Saver;
 use super::threads::Session;
-use super::{inspector, objects, polling};
+use super::{free_lists, inspector, objects, polling};
 use crate::lines::Libraries;
 use crate::recorder::{Moving, filter};
 use crate::recording::Recording;
@@ -19,6 +19,7 @@ use crate::snapshot::Snapshots;
 extern "C" fn forget_parents_sessions() {
     running::sessions().for_each(running::remove);
     Moving::forget_all();
+    free_lists::set_emptying(false);
 }
 
 impl Session {
@@ -33,7 +34,7 @@ impl Session {
     ) -> PyResult<&'static Self> {
         // Whatever imports modules comes before the first measurement.
         inspector::prepare(py)?;
-        objects::prepare(py)?;
+        objects::prepare(py);
         static FORKS: Once = Once::new();
         FORKS.call_once(|| crate::os::in_forked_child(forget_parents_sessions));
         let folder = outermost.map(PathBuf::as_path).or(saver.folder());

@@ -9,6 +9,7 @@ use super::running::sessions;
 use super::threads::TICK;
 use crate::clock;
 use crate::lines::{Detail, Site, attached};
+use crate::os::KeptErrno;
 use crate::sharing::Role;
 
 /// A child needs its threads once it has grown by this much, or asks for this much at once.
@@ -30,14 +31,12 @@ fn rest() {
 }
 
 #[inline]
-pub(super) fn poll(size: usize) {
-    if POLLS_LEFT.load(Relaxed) > 0 {
-        tick_if_due(size);
-    }
+pub(super) fn is_on() -> bool {
+    POLLS_LEFT.load(Relaxed) > 0
 }
 
-#[cold]
-fn tick_if_due(size: usize) {
+/// Does the watcher's work, if that is due.
+pub(super) fn poll(size: usize) {
     let Ok(left) = POLLS_LEFT.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) else {
         return;
     };
@@ -45,6 +44,7 @@ fn tick_if_due(size: usize) {
     if !is_last && (clock::nanoseconds() < NEXT_TICK.load(Relaxed) || attached().is_none()) {
         return;
     }
+    let _errno = KeptErrno::new();
     // Finding the site may allocate, which must not tick again.
     POLLS_LEFT.store(0, Relaxed);
     let Some(session) = sessions().find(|session| session.recording.role == Role::Forked) else {

@@ -28,12 +28,15 @@ static TAKEN: AtomicU64 = AtomicU64::new(0);
 static HELD: AtomicU64 = AtomicU64::new(0);
 static BATCH_BEGAN: AtomicU64 = AtomicU64::new(0);
 
-/// If true, the caller must call [`restart`].
+/// Counts a block that is not chosen. If it is chosen, this is false and changes nothing, and the
+/// caller must call [`restart`].
 #[inline]
-pub(super) fn is_due(size: usize) -> bool {
+pub(super) fn passes(size: usize) -> bool {
     let left = COUNTDOWN.load(Relaxed) - size as isize;
-    COUNTDOWN.store(left, Relaxed);
-    left < 0
+    if left >= 0 {
+        COUNTDOWN.store(left, Relaxed);
+    }
+    left >= 0
 }
 
 /// How many bytes a chosen block stands for: its own, over its chance of being chosen.

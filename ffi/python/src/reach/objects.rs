@@ -6,8 +6,7 @@
 //! come through the raw wrapper, and goes back through it.
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
-use std::mem::{MaybeUninit, transmute};
+use std::ffi::c_int;
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +16,7 @@ use pyo3::prelude::*;
 
 use super::arenas::INSTALLED;
 use crate::limit;
-use crate::os::python_symbol;
+use crate::profile::{Allocator, Allocators, Context};
 
 /// The largest object in an arena.
 const SMALL: usize = 512;
@@ -27,24 +26,6 @@ const ALIGN: usize = 16;
 const RAW: usize = 0;
 const MEM: usize = 1;
 const OBJ: usize = 2;
-
-type Context = *mut c_void;
-
-/// CPython's `PyMemAllocatorEx`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Allocator {
-    context: Context,
-    malloc: unsafe extern "C" fn(Context, size: usize) -> *mut u8,
-    calloc: unsafe extern "C" fn(Context, count: usize, size: usize) -> *mut u8,
-    realloc: unsafe extern "C" fn(Context, block: *mut u8, size: usize) -> *mut u8,
-    free: unsafe extern "C" fn(Context, block: *mut u8),
-}
-
-// SAFETY: we never use the context, and CPython hands it to any thread.
-unsafe impl Send for Allocator {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Allocator {}
 
 /// The allocators that were there before, by domain. They are set before ours are installed.
 static STOCK: OnceLock<[Allocator; 3]> = OnceLock::new();
@@ -153,35 +134,26 @@ unsafe extern "C" fn raw_free(context: Context, block: *mut u8) {
 }
 
 /// Installs the wrappers for good, if Python's objects are served and no tool is in the way.
-pub(crate) fn link(_: Python<'_>) -> Option<()> {
-    type Access = unsafe extern "C" fn(domain: c_int, *mut Allocator);
+pub(crate) fn link(py: Python<'_>) -> Option<()> {
     (INSTALLED.load(Relaxed) && STOCK.get().is_none()).then_some(())?;
-    let get = python_symbol(c"PyMem_GetAllocator")?;
-    let set = python_symbol(c"PyMem_SetAllocator")?;
-    // SAFETY: both functions have the type `Access`, and we hold the GIL. The contexts stay the same,
-    // and no raw request is marked yet, so a thread that sees half of a change makes a valid call.
-    unsafe {
-        let [get, set] = transmute::<[_; 2], [Access; 2]>([get, set]);
-        let stock = [RAW, MEM, OBJ].map(|domain| {
-            let mut allocator = MaybeUninit::uninit();
-            get(domain as c_int, allocator.as_mut_ptr());
-            allocator.assume_init()
-        });
-        // A context shows a tool such as `tracemalloc`. When it stops it puts back what it found,
-        // and our blocks would then reach C's `free`.
-        stock[RAW].context.is_null().then_some(())?;
-        STOCK.set(stock).ok()?;
-        let raw = Allocator {
-            malloc: raw_malloc,
-            calloc: raw_calloc,
-            realloc: raw_realloc,
-            free: raw_free,
-            ..stock[RAW]
-        };
-        let ours = [raw, marking::<MEM>(), marking::<OBJ>()];
-        for (domain, mut allocator) in (0..).zip(ours) {
-            set(domain, &mut allocator);
-        }
+    let all = Allocators::find()?;
+    let stock = [RAW, MEM, OBJ].map(|domain| all.get(py, domain as c_int));
+    // A context shows a tool such as `tracemalloc`. When it stops it puts back what it found,
+    // and our blocks would then reach C's `free`.
+    stock[RAW].context.is_null().then_some(())?;
+    STOCK.set(stock).ok()?;
+    let raw = Allocator {
+        malloc: raw_malloc,
+        calloc: raw_calloc,
+        realloc: raw_realloc,
+        free: raw_free,
+        ..stock[RAW]
+    };
+    let ours = [raw, marking::<MEM>(), marking::<OBJ>()];
+    for (domain, allocator) in (0..).zip(ours) {
+        // SAFETY: ours pass on the blocks that are not theirs. The contexts stay the same, and no raw
+        // request is marked yet, so a thread that sees half of a change makes a valid call.
+        unsafe { all.set(py, domain, allocator) };
     }
     Some(())
 }
