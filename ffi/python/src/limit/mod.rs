@@ -31,7 +31,7 @@ pub(crate) use refusal::{Caller, refuse, take_message};
 use crate::interpreter;
 
 /// A smaller request is not worth a look at the caps before it is tried.
-const LARGE: usize = 1 << 20;
+const LARGE: usize = 64 << 10;
 
 pub(crate) fn start(py: Python<'_>) -> PyResult<()> {
     #[pyfunction]
@@ -103,13 +103,16 @@ fn passed(size: usize) {
     overdrawn(&PROCESS, size, PROCESS.excess(0));
 }
 
-/// Whether `size` bytes are more than a whole cap, so that no garbage can be to blame.
+/// Whether `size` bytes are more than a whole cap, so that no garbage can be to blame. It is also true
+/// if they would take a budget to twice its cap, as happens while its error waits for the GIL.
 #[inline]
 pub(crate) fn could_never_fit(size: usize) -> bool {
     #[cold]
     fn ask(size: usize) -> bool {
         let is_too_small = |cap: &Arc<Cap>| cap.limit().is_some_and(|limit| size > limit);
-        let budget = budgets::find(is_too_small).inspect(|cap| drop(cap.refuse(size)));
+        let is_far_over = |cap: &Arc<Cap>| cap.limit().is_some_and(|it| cap.excess(size) > it);
+        let budget = budgets::find(|cap| is_too_small(cap) || is_far_over(cap))
+            .inspect(|cap| drop(cap.refuse(size)));
         budget.is_some() || is_too_small(&PROCESS)
     }
     size >= LARGE && ask(size)
