@@ -30,7 +30,7 @@ fn time<T>(make: &mut impl FnMut() -> T) -> f64 {
             // By reference: moving the result would charge the larger type for a copy.
             black_box(&make());
         }
-        calls += calls + 1;
+        calls = 2 * calls + 1;
     }
     start.elapsed().as_secs_f64() / f64::from(calls)
 }
