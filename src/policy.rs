@@ -45,6 +45,16 @@ pub(crate) const JOIN_TIMEOUT_IN_A_CALL: Duration = Duration::from_millis(100);
 
 // Threads
 
+/// Locks are held for a microsecond or two, which is less than it costs to sleep and be woken.
+pub(crate) const LOCK_SPINS: usize = 200;
+
+/// The longest sleep on a lock. A signal handler may fork while its thread sleeps, and return in the
+/// child. The kernel would resume a sleep that has no timeout.
+pub(crate) const LOCK_SLEEP: Duration = Duration::from_millis(100);
+
+/// Enough that thousands of caches need few mappings, and few enough to take little address space.
+pub(crate) const CACHES_PER_MAPPING: usize = 64;
+
 /// Enough that threads which run at the same moment seldom share an arena, and few enough for a big machine.
 pub(crate) const ARENAS_PER_CORE: usize = 4;
 
@@ -55,6 +65,9 @@ pub(crate) const THREAD_CACHE: usize = 8 * MIB;
 /// The most bytes in a stack of small blocks, except in the largest classes. A longer stack would
 /// not reduce the time spent in the slow path.
 pub(crate) const STACK_BYTES: usize = 128 * KIB;
+
+/// The most that a thread's small stacks hold unless it is hurried: a dozen busy classes at their longest.
+pub(crate) const SMALL_STACKS: usize = THREAD_CACHE / 4;
 
 /// A class gets no stack until it has missed this often, so a thread that allocates little caches nothing.
 pub(crate) const MISSES_BEFORE_STACK: u8 = 12;
@@ -71,6 +84,9 @@ pub(crate) const STREAK: i8 = 3;
 
 /// A thread that has grown this many blocks to a medium size gets an oversized block for its next one.
 pub(crate) const GROWTHS_BEFORE_OVERSIZING: usize = 12;
+
+/// A thread reads the clock once in this many misses, to learn its pace.
+pub(crate) const PACE_BATCH: u32 = 64;
 
 /// A thread is *hurried* while its misses come at least this often, and so take a tenth of its time
 /// or more. Only then may its stacks of big blocks fill its whole cache: they cost much memory, and

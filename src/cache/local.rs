@@ -5,12 +5,12 @@ use super::pace::PaceMeter;
 use super::sizing::{LONGEST, SHORT, Sizing};
 use super::stack::{Slot, Stacks};
 use super::tally::{Tally, ThreadStats};
-use crate::address::{Block, Pages};
+use crate::address::Block;
 use crate::arena::Arena;
 use crate::class::{CLASSES, Class};
-use crate::os::{System, Thread};
+use crate::os::Thread;
 use crate::sync::Ordering::{Relaxed, Release};
-use crate::sync::{Cell, Lock, MODEL, Recover, adopt_zeroed};
+use crate::sync::{Cell, Lock, MODEL, Recover, adopt_zeroed, order_writes};
 use std::ops::Range;
 use std::ptr::NonNull;
 
@@ -45,6 +45,9 @@ const fn short_array(class_index: usize) -> usize {
 pub(crate) const SHORT_SLOTS: usize = short_array(CLASSES);
 pub(crate) const ALL_SLOTS: usize = LONG_ARRAYS[CLASSES] as usize;
 
+/// The slots of a cache that has no stacks yet, or has lost them with its thread.
+pub(super) const NO_SLOTS: NonNull<[Slot]> = NonNull::slice_from_raw_parts(NonNull::dangling(), 0);
+
 /// A floor that lies above every stack, for one whose blocks a fork has lost.
 pub(super) const LOST: u16 = ALL_SLOTS as u16;
 
@@ -58,7 +61,7 @@ pub(super) fn array_for(class: Class, capacity: usize) -> usize {
 }
 
 /// # Safety
-/// The slots are zeroed and writable.
+/// The slots are writable. In a model, they are zeroed.
 unsafe fn adopt(slots: NonNull<[Slot]>) -> NonNull<[Slot]> {
     for index in (0..slots.len()).take_while(|_| MODEL) {
         // SAFETY: the slot lies within them, and an empty one is all zeros.
@@ -116,8 +119,8 @@ impl Recover for State {
     }
 }
 
-/// A cache of the process's heap has its own mapping, which is never unmapped. When its thread exits, it
-/// is kept for the next one. A cache of a separate heap has no arena, so `A` is `()`.
+/// A cache of the process's heap is never unmapped. When its thread exits, it is kept for the next one, but
+/// may lose its slots meanwhile. A cache of a separate heap has no arena, so `A` is `()`.
 #[repr(C)]
 pub(crate) struct Cache<A = &'static Arena> {
     arena: A,
@@ -131,29 +134,13 @@ pub(crate) struct Cache<A = &'static Arena> {
     pub(super) next_idle: Cell<Option<&'static Cache>>,
     /// They take memory only where they have been written. Only the owner replaces them, under the lock.
     slots: Cell<NonNull<[Slot]>>,
-    /// A thread that has no stacks yet writes nothing past this field, so it touches only one page.
     stacks: Stacks,
 }
-
-#[cfg(not(all(test, loom)))]
-const _: () =
-    assert!(std::mem::offset_of!(Cache, stacks) + Stacks::ALWAYS_WRITTEN <= crate::address::PAGE);
 
 // SAFETY: the slots follow the protocol in `stack`, and each other cell names who may use it.
 unsafe impl<A> Sync for Cache<A> {}
 
 impl Cache {
-    pub(super) fn new(arena: &'static Arena, system: &impl System) -> Option<&'static Self> {
-        let memory = system.map_metadata(size_of::<Self>() + ALL_SLOTS * size_of::<Slot>())?;
-        let cache = NonNull::new(memory.first_block().as_ptr())?.cast::<Self>();
-        // SAFETY: the mapping is new, zeroed, large enough for both, and never unmapped.
-        unsafe {
-            let slots = NonNull::slice_from_raw_parts(cache.add(1).cast(), ALL_SLOTS);
-            Self::build(cache, arena, slots);
-            Some(cache.as_ref())
-        }
-    }
-
     #[inline]
     pub(crate) fn arena(&self) -> &'static Arena {
         self.arena
@@ -161,10 +148,11 @@ impl Cache {
 }
 
 impl<A> Cache<A> {
-    /// Makes a cache with [`SHORT_SLOTS`] or [`ALL_SLOTS`].
+    /// Makes a cache with [`SHORT_SLOTS`], [`ALL_SLOTS`] or [`NO_SLOTS`].
     ///
     /// # Safety
-    /// Both are new, zeroed and writable, and the slots last as long as the cache uses them.
+    /// Both are writable, and the slots last as long as the cache uses them. The place is zeroed, and in a
+    /// model so are the slots.
     pub(crate) unsafe fn build(place: NonNull<Self>, arena: A, slots: NonNull<[Slot]>) {
         let cache = place.as_ptr();
         let short_arrays = std::array::from_fn(|index| short_array(index) as u16);
@@ -200,8 +188,12 @@ impl<A> Cache<A> {
     /// As for [`Cache::build`]. The caller is the owner and holds the lock, no stack has any
     /// capacity or block, and the caller then publishes them.
     pub(super) unsafe fn replace_slots(&self, slots: NonNull<[Slot]>) -> NonNull<[Slot]> {
-        // SAFETY: the slots are new and zeroed.
-        let old = self.slots.replace(unsafe { adopt(slots) });
+        // A signal handler may fork here. Its child must not pop, nor find the new length with the old address.
+        Class::all().for_each(|class| self.stacks.stop(class));
+        let old = (self.slots).replace(NonNull::slice_from_raw_parts(slots.cast(), 0));
+        order_writes();
+        // SAFETY: the slots are as `adopt` requires.
+        self.slots.set(unsafe { adopt(slots) });
         for class in Class::all() {
             self.stacks.top[class.index()].store(self.slot(array_for(class, 0)), Release);
         }
@@ -211,6 +203,16 @@ impl<A> Cache<A> {
     #[inline]
     pub(crate) fn all_slots(&self) -> NonNull<[Slot]> {
         self.slots.get()
+    }
+
+    /// The most blocks that the slots allow in one stack.
+    #[inline]
+    pub(super) fn longest_stack(&self) -> usize {
+        match self.all_slots().len() {
+            ALL_SLOTS => usize::MAX,
+            0 => 0,
+            _ => SHORT,
+        }
     }
 
     #[inline]
@@ -239,13 +241,6 @@ impl<A> Cache<A> {
     #[inline]
     pub(super) fn fill_gap_below(&self, array: usize) {
         self.slots(array - GAP..array)[0].set(Block(std::ptr::from_ref(self).addr()));
-    }
-
-    pub(super) fn slot_memory(&self) -> Pages {
-        Pages::at(
-            self.slot(0).addr(),
-            self.all_slots().len() * size_of::<Slot>(),
-        )
     }
 
     /// Only the owner may call this, or any thread while the cache has no owner.

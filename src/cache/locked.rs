@@ -75,7 +75,7 @@ impl Cache<()> {
             total: THREAD_CACHE,
             step: 1,
             misses: MISSES_BEFORE_HEAP_STACK,
-            has_long_arrays,
+            longest: self.longest_stack(),
             is_hurried: false,
         };
         let is_due = MODEL || (self.pace.count_miss()).is_multiple_of(MISSES_BEFORE_LONG_STACKS);

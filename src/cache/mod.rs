@@ -26,21 +26,21 @@ pub(crate) use stack::Slot;
 pub use stack::Stacks;
 pub use tally::ThreadStats;
 
-use crate::address::{Block, HUGE_PAGE};
+use crate::address::{Block, HUGE_PAGE, Pages};
 use crate::arena::{Arena, Arenas};
-use crate::backend::AllocError;
+use crate::backend::{AllocError, Deadline};
 use crate::class::Class;
 use crate::extent::Age;
 use crate::os::{System, Thread};
 use crate::policy::{MISSES_BEFORE_STACK, REPORT_STEP, THREAD_CACHE};
 use crate::sync::{Cell, Counter, constructor, generation};
 use crossbeam_utils::CachePadded;
-use local::Forced;
+use local::{Forced, NO_SLOTS};
 use locked::Locked;
 use pace::Pace;
 use registry::Registry;
 use sizing::SHORT;
-use std::ptr;
+use std::ptr::{self, NonNull};
 
 pub(crate) struct Caches<S> {
     arenas: Arenas<S>,
@@ -119,19 +119,26 @@ impl<S: System> Caches<S> {
 
     /// Counts a miss, and returns the bounds on the stack's growth. The budget depends on the number of
     /// cores, not of threads. `None` if the class is medium and this thread should not cache it.
+    ///
+    /// # Safety
+    /// The caller owns `cache`.
     #[inline]
-    fn room(&self, cache: &Cache, class: Class) -> Option<Room> {
+    unsafe fn room(&self, cache: &Cache, class: Class) -> Option<Room> {
         let pace = cache.pace.note_miss(|| self.system().now());
         let cache_limit = self.arenas.backend().usage().cache_limit();
         let total = (self.arenas.most() * THREAD_CACHE)
             .min(cache_limit / 2)
             .max(THREAD_CACHE / 8);
         let is_cached = class.is_small() || pace != Pace::Slow && self.no_medium_stacks.get() == 0;
+        if is_cached && cache.all_slots().is_empty() {
+            // SAFETY: the caller owns the cache.
+            unsafe { self.map_slots(cache, class) };
+        }
         is_cached.then_some(Room {
             total,
             step: REPORT_STEP,
             misses: MISSES_BEFORE_STACK,
-            has_long_arrays: true,
+            longest: cache.longest_stack(),
             is_hurried: pace == Pace::Hurried,
         })
     }
@@ -158,19 +165,56 @@ impl<S: System> Caches<S> {
             orphan.forget_counts();
             return Some(orphan);
         }
-        let cache = self.registry.take_idle().or_else(|| {
-            let cache = Cache::new(
-                self.arenas.assign(self.registry.next_number())?,
-                self.system(),
-            )?;
-            self.registry
-                .add(cache, || self.lock(cache).force(self.forced()));
-            Some(cache)
-        })?;
+        let cache = self.registry.take_idle().or_else(|| self.new_cache())?;
         self.own(cache, thread);
         cache.forget_counts();
         self.budget.threads.add(1);
         Some(cache)
+    }
+
+    fn new_cache(&self) -> Option<&'static Cache> {
+        let arena = self.arenas.assign(self.registry.next_number())?;
+        let place = self.registry.new_place(self.system())?;
+        // SAFETY: the place is new, and is never unmapped.
+        let cache = unsafe {
+            Cache::build(place, arena, NO_SLOTS);
+            place.as_ref()
+        };
+        self.registry
+            .add(cache, || self.lock(cache).force(self.forced()));
+        Some(cache)
+    }
+
+    /// Maps the cache's slots, if `class` is about to get its first stack.
+    ///
+    /// # Safety
+    /// The caller owns `cache`.
+    #[cold]
+    unsafe fn map_slots(&self, cache: &Cache, class: Class) -> Option<()> {
+        let is_due = cache.state.lock().sizing.is_due(class, MISSES_BEFORE_STACK);
+        let memory =
+            is_due.then(|| self.system().map_metadata(ALL_SLOTS * size_of::<Slot>()))??;
+        let first = NonNull::new(memory.first_block().as_ptr())?.cast();
+        // SAFETY: the caller owns the cache, and the mapping is new.
+        unsafe { self.set_slots(cache, NonNull::slice_from_raw_parts(first, ALL_SLOTS)) };
+        Some(())
+    }
+
+    /// Empties the cache, and unmaps its old slots. It keeps them if the system refuses.
+    ///
+    /// # Safety
+    /// No other thread uses the stacks, and `slots` are [`NO_SLOTS`] or a new mapping.
+    unsafe fn set_slots(&self, cache: &Cache, slots: NonNull<[Slot]>) {
+        let system = self.system();
+        // SAFETY: other threads reach the slots only under the cache's lock.
+        unsafe {
+            let old = self.lock(cache).replace_slots(slots);
+            let memory = Pages::at(old.addr().get(), old.len() * size_of::<Slot>());
+            if !old.is_empty() && !system.unmap(memory.outer(system.page_size())) {
+                system.purge(memory.inner(system.page_size()));
+                self.lock(cache).replace_slots(old);
+            }
+        }
     }
 
     fn forced(&self) -> Forced {
@@ -214,7 +258,8 @@ impl<S: System> Caches<S> {
         cache: &Cache,
         class: Class,
     ) -> Result<Option<Block>, AllocError> {
-        let Some(room) = self.room(cache, class) else {
+        // SAFETY: the caller owns the cache.
+        let Some(room) = (unsafe { self.room(cache, class) }) else {
             return Ok(None);
         };
         // SAFETY: the caller owns the cache.
@@ -235,9 +280,11 @@ impl<S: System> Caches<S> {
     /// As for [`Locked::free`].
     #[inline]
     pub(crate) unsafe fn free(&self, cache: &Cache, class: Class, block: Block) {
-        let room = self.room(cache, class);
         // SAFETY: the caller owns the cache and gives up the block.
-        unsafe { self.lock(cache).free(class, block, room) }
+        unsafe {
+            let room = self.room(cache, class);
+            self.lock(cache).free(class, block, room)
+        }
     }
 
     /// Shrinks the idle stacks and empties the caches of threads that have exited, so that blocks which the
@@ -246,7 +293,11 @@ impl<S: System> Caches<S> {
     ///
     /// # Safety
     /// The caller owns `cache`.
-    pub(crate) unsafe fn shrink_before_peak(&self, cache: &Cache) {
+    pub(crate) unsafe fn shrink_before_peak(
+        &self,
+        cache: &Cache,
+        deadline: impl FnOnce() -> Deadline,
+    ) {
         let mut locked = self.lock(cache);
         let taken = self.arenas.backend().usage().taken();
         if taken.wrapping_sub(locked.state.shrunk_at) >= HUGE_PAGE {
@@ -254,7 +305,7 @@ impl<S: System> Caches<S> {
             // SAFETY: the caller is the only thread that uses the stacks.
             unsafe { locked.answer(Request::ShrinkIdle, Age::Young) };
             drop(locked);
-            self.clear_idle(Age::Young);
+            self.clear_idle(Age::Young, deadline());
         }
     }
 
@@ -277,7 +328,7 @@ impl<S: System> Caches<S> {
 
     /// Drains the caches that have slept since the last sweep, and makes a request of the others.
     pub(crate) fn sweep(&self) {
-        self.clear_idle(Age::Old);
+        self.clear_idle(Age::Old, Deadline::Never);
         self.drain(false);
         self.all()
             .for_each(|cache| self.ask(cache, Request::ShrinkIdle));
@@ -288,7 +339,7 @@ impl<S: System> Caches<S> {
     /// # Safety
     /// The caller owns `own`.
     pub(crate) unsafe fn trim(&self, own: Option<&Cache>) {
-        self.clear_idle(Age::Old);
+        self.clear_idle(Age::Old, Deadline::Never);
         for cache in self.all() {
             match own.is_some_and(|own| ptr::eq(own, cache)) {
                 // SAFETY: the caller is the only thread that uses these stacks.
@@ -331,16 +382,15 @@ impl<S: System> Caches<S> {
         }
     }
 
-    /// Empties the caches that have no thread, and returns the memory of their slots.
-    pub(crate) fn clear_idle(&self, age: Age) {
-        self.registry.clear_idle(|cache| {
-            let slots = cache.slot_memory().inner(self.system().page_size());
-            // SAFETY: the cache is in no list, so no thread can get it, and empty stacks need no slots.
-            unsafe {
-                self.lock(cache).answer(Request::FlushAll, age);
-                let _ = slots.is_empty() || self.system().purge(slots);
-            }
-        });
+    /// Empties the caches that have no thread, and unmaps their slots. It does at least one.
+    pub(crate) fn clear_idle(&self, age: Age, deadline: Deadline) {
+        // SAFETY: the cache is in no list, so no thread can get it.
+        let clear = |cache| unsafe {
+            self.lock(cache).answer(Request::FlushAll, age);
+            self.set_slots(cache, NO_SLOTS)
+        };
+        self.registry
+            .clear_idle(clear, || deadline.has_passed(self.system()));
     }
 
     /// The bytes of the blocks in all caches, and of the caches themselves.
@@ -349,7 +399,7 @@ impl<S: System> Caches<S> {
             let locked = self.lock(cache);
             let slots = match locked.state.owner {
                 Thread::NONE => 0,
-                _ => cache.slot_memory().bytes(),
+                _ => cache.all_slots().len() * size_of::<Slot>(),
             };
             (
                 blocks + locked.bytes(),

@@ -1,6 +1,6 @@
 //! How often a thread misses its cache, which decides how much memory its stacks are worth.
 
-use crate::policy::{BUSY, HURRIED};
+use crate::policy::{BUSY, HURRIED, PACE_BATCH};
 use crate::sync::{Cell, MODEL};
 use std::time::Duration;
 
@@ -39,13 +39,12 @@ impl PaceMeter {
     /// Counts a miss, and returns the pace of the last batch of them. It reads the clock once per batch.
     #[inline]
     pub(super) fn note_miss(&self, now: impl FnOnce() -> Duration) -> Pace {
-        const BATCH: u32 = 64;
-        if self.count_miss().is_multiple_of(BATCH) {
+        if self.count_miss().is_multiple_of(PACE_BATCH) {
             let now = now();
             let taken = now.saturating_sub(self.since.replace(now));
             self.pace.set(match () {
-                _ if taken <= HURRIED * BATCH => Pace::Hurried,
-                _ if taken <= BUSY * BATCH => Pace::Busy,
+                _ if taken <= HURRIED * PACE_BATCH => Pace::Hurried,
+                _ if taken <= BUSY * PACE_BATCH => Pace::Busy,
                 _ => Pace::Slow,
             });
         }

@@ -1,10 +1,15 @@
 //! The lists of caches: all of them, and those that wait for a thread.
 
 use super::local::{Cache, State};
+use crate::address::Pages;
 use crate::os::{System, Thread};
+use crate::policy::CACHES_PER_MAPPING;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicPtr, Counter, Lock, Recover, constructor, generation, order_writes};
-use std::ptr;
+use crate::sync::{
+    AtomicPtr, Counter, Lock, MODEL, Recover, constructor, generation, order_writes,
+};
+use crossbeam_utils::CachePadded;
+use std::ptr::{self, NonNull};
 
 /// The caches that have no thread. A cache in neither list has an owner, or is briefly held by a
 /// thread that is taking, clearing or listing it.
@@ -13,11 +18,15 @@ struct Idle {
     warm: Option<&'static Cache>,
     cleared: Option<&'static Cache>,
     next_to_probe: Option<&'static Cache>,
+    /// The room for new caches that is left in the last mapping.
+    spare: Pages,
 }
 
 /// Each change to a list takes effect with one write.
 impl Recover for Idle {
-    fn recover(&mut self) {}
+    fn recover(&mut self) {
+        self.spare = Pages::NONE;
+    }
 }
 
 fn push(list: &mut Option<&'static Cache>, cache: &'static Cache) {
@@ -51,7 +60,12 @@ impl Registry {
                 newest: AtomicPtr::new(ptr::null_mut()),
                 count: Counter::new(),
                 survivor_known_in: Counter::new(),
-                idle: Lock::new(Idle { warm: None, cleared: None, next_to_probe: None }),
+                idle: Lock::new(Idle {
+                    warm: None,
+                    cleared: None,
+                    next_to_probe: None,
+                    spare: Pages::NONE,
+                }),
             }
         }
     }
@@ -65,6 +79,30 @@ impl Registry {
     pub(super) fn next_number(&self) -> usize {
         let _lock = self.idle.lock();
         self.count.swap(self.count.get() + 1)
+    }
+
+    /// Memory for a new cache. Caches lie side by side, away from their slots, because they stay for good
+    /// and each fork copies the mappings and page tables that they use.
+    pub(super) fn new_place(&self, system: &impl System) -> Option<NonNull<Cache>> {
+        const BYTES: usize = size_of::<CachePadded<Cache>>();
+        let take = |spare: &mut Pages| {
+            let place = (spare.bytes() >= BYTES).then(|| spare.first_block())?;
+            spare.start += BYTES;
+            NonNull::new(place.as_ptr().cast())
+        };
+        if let Some(place) = take(&mut self.idle.lock().spare) {
+            return Some(place);
+        }
+        let mapping = system.map_metadata(BYTES * if MODEL { 2 } else { CACHES_PER_MAPPING })?;
+        let mut idle = self.idle.lock();
+        let Some(place) = take(&mut idle.spare) else {
+            idle.spare = mapping;
+            return take(&mut idle.spare);
+        };
+        drop(idle);
+        // SAFETY: another thread's mapping came first, so nobody knows of this one.
+        unsafe { system.unmap(mapping) };
+        Some(place)
     }
 
     /// Adds a new cache, once `prepare` has run under the lock.
@@ -94,12 +132,16 @@ impl Registry {
         push(&mut self.idle.lock().warm, cache);
     }
 
-    /// Passes each warm cache to `clear`, with no lock held and with the cache in no list.
-    pub(super) fn clear_idle(&self, clear: impl Fn(&'static Cache)) {
+    /// Passes each warm cache to `clear`, with no lock held and with the cache in no list. It stops early
+    /// if `is_late` after one.
+    pub(super) fn clear_idle(&self, clear: impl Fn(&'static Cache), is_late: impl Fn() -> bool) {
         let next = || pop(&mut self.idle.lock().warm);
         for cache in std::iter::from_fn(next).take(self.count.get()) {
             clear(cache);
             push(&mut self.idle.lock().cleared, cache);
+            if is_late() {
+                break;
+            }
         }
     }
 

@@ -4,15 +4,14 @@
 //! Always: `total` is the sum of the capacities, in bytes.
 
 use crate::class::{CLASSES, Class, MAX_SMALL, per_class};
-use crate::policy::{BUSY_MEDIUM_STACKS, REPORT_STEP, STACK_BYTES, STREAK, THREAD_CACHE};
+use crate::policy::{
+    BUSY_MEDIUM_STACKS, REPORT_STEP, SMALL_STACKS, STACK_BYTES, STREAK, THREAD_CACHE,
+};
 use crate::sync::{Counter, MODEL, Recover};
 
 /// Stacks of up to this many blocks are stored side by side, so that a thread that allocates little
 /// touches few pages of its cache.
 pub(super) const SHORT: usize = if MODEL { 2 } else { 16 };
-
-/// Room for a dozen busy small classes at their longest.
-const SMALL_STACKS: usize = THREAD_CACHE / 4;
 
 const fn blocks_in(bytes: usize, size: usize, fewest: usize, most: usize) -> u16 {
     (match bytes / size {
@@ -75,7 +74,8 @@ pub(crate) struct Room {
     pub(super) step: usize,
     /// How often a class must miss before it gets a stack.
     pub(super) misses: u8,
-    pub(super) has_long_arrays: bool,
+    /// The most blocks in a stack.
+    pub(super) longest: usize,
     pub(super) is_hurried: bool,
 }
 
@@ -157,13 +157,19 @@ impl Sizing {
         self.total - self.small_total
     }
 
+    /// Whether a class that needs this many `misses` will grow at its next one.
+    #[inline]
+    pub(super) fn is_due(&self, class: Class, misses: u8) -> bool {
+        self.misses[class.index()] >= misses || MODEL
+    }
+
     /// Lengthens a stack that has missed. A small class doubles, and may take room from other classes,
     /// because it saves many misses for few bytes. A medium class gains one block, if the allowance has room.
     #[inline]
     pub(super) fn grow(&mut self, class: Class, budget: &Budget, room: Room) {
         let (index, capacity) = (class.index(), self.capacity(class));
         self.busy[index] = true;
-        if self.misses[index] < room.misses && !MODEL {
+        if !self.is_due(class, room.misses) {
             self.misses[index] += 1;
             return;
         }
@@ -173,12 +179,7 @@ impl Sizing {
             self.misses[index] = 0;
             capacity + 1
         };
-        let longest = if room.has_long_arrays {
-            usize::MAX
-        } else {
-            SHORT
-        };
-        let wanted = wanted.min(LONGEST[index].into()).min(longest);
+        let wanted = wanted.min(LONGEST[index].into()).min(room.longest);
         let needed = self.total + (wanted - capacity) * class.size();
         if needed > self.allowance || budget.granted.level() > room.total {
             let allowance = budget.allow(self.allowance, needed, room);

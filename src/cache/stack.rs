@@ -37,11 +37,7 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    /// The bytes at the start that are written even if no pop ever hits.
-    #[allow(dead_code, reason = "Rust 1.88 overlooks the assertion that uses it")]
-    pub(super) const ALWAYS_WRITTEN: usize = 3 * size_of::<[AtomicPtr<Slot>; CLASSES]>();
-
-    /// Builds [`Stacks::empty`] in place, and writes only the fields that are not zero.
+    /// Builds [`Stacks::empty`] in place. A copy would make each thread touch another page of its stack.
     ///
     /// # Safety
     /// `place` is zeroed and valid for writes.

@@ -79,7 +79,7 @@ impl<S: System> MainHeap<S> {
         unsafe {
             self.caches.retire(cache);
             if self.reclaimable() > self.backend().usage().cache_limit() {
-                self.caches.clear_idle(Age::Young);
+                self.caches.clear_idle(Age::Young, self.deadline());
             }
             self.after_slow_path(None);
         }

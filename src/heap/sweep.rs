@@ -125,7 +125,7 @@ impl<S: System> MainHeap<S> {
         if has_grown {
             if let Some(cache) = cache {
                 // SAFETY: the caller owns the cache.
-                unsafe { self.caches.shrink_before_peak(cache) };
+                unsafe { self.caches.shrink_before_peak(cache, || self.deadline()) };
             }
             self.arenas().raise_ceiling();
         }
@@ -141,7 +141,7 @@ impl<S: System> MainHeap<S> {
     }
 
     /// The deadline for one of the program's calls. There is none if no background thread could finish the work.
-    fn deadline(&self) -> Deadline {
+    pub(super) fn deadline(&self) -> Deadline {
         match self.sweeper.has_helper.get() != 0 && self.idle_time().is_some() {
             true => Deadline::soon(
                 self.backend().system(),

@@ -243,7 +243,7 @@ pub(super) fn note_process() {
     let now = generation::current() as usize;
     if PROCESS[1].swap(now) != now {
         PROCESS[0].set(os::process_id());
-        INTERRUPTIONS.set(0);
+        INTERRUPTIONS.take();
         BACKGROUND.forget_thread();
         heap().note_helper(false);
         spawn::forget();

@@ -9,23 +9,13 @@
 
 use super::Ordering::{Acquire, Relaxed, Release};
 use super::{Futex, MODEL, audit, constructor, generation};
+use crate::policy::{LOCK_SLEEP, LOCK_SPINS};
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::time::Duration;
 
 const FREE: u32 = 0;
 const CONTENDED: u32 = 1;
-
-/// Locks are held for a microsecond or two, which is less than it costs to sleep and be woken.
-const SPINS: usize = if MODEL { 0 } else { 200 };
-
-/// A signal handler may fork while its thread sleeps on a lock, and return in the child. The kernel
-/// would resume a sleep that has no timeout.
-const LONGEST_SLEEP: Option<Duration> = match MODEL {
-    true => None,
-    false => Some(Duration::from_millis(100)),
-};
 
 /// A value that can be made whole after its lock's holder stopped at any instruction.
 pub(crate) trait Recover {
@@ -88,7 +78,7 @@ fn try_take(word: &Futex) -> bool {
 /// True if the last holder was left behind by a fork.
 #[cold]
 fn take_contended(word: &Futex) -> bool {
-    for _ in std::iter::repeat_n((), SPINS) {
+    for _ in std::iter::repeat_n((), if MODEL { 0 } else { LOCK_SPINS }) {
         if word.load(Relaxed) == FREE && try_take(word) {
             return false;
         }
@@ -102,7 +92,7 @@ fn take_contended(word: &Futex) -> bool {
         match word.swap(ours, Acquire) {
             FREE => return false,
             old if old | CONTENDED != ours => return true,
-            _ => word.wait(ours, LONGEST_SLEEP),
+            _ => word.wait(ours, (!MODEL).then_some(LOCK_SLEEP)),
         }
     }
 }

@@ -46,5 +46,5 @@ pub(super) fn sparing(size: usize, attempt: impl Fn() -> *mut u8) -> *mut u8 {
 }
 
 pub(super) fn forget_other_threads() {
-    SAVES.set(0);
+    SAVES.take();
 }

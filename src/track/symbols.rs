@@ -24,7 +24,9 @@ fn in_backtrace(call: impl FnOnce()) {
 }
 
 pub(super) fn forget_other_threads() {
-    IS_LOCKED_FOR_GOOD.fetch_or(RESOLVING.load(SeqCst) > 0, SeqCst);
+    if RESOLVING.load(SeqCst) > 0 {
+        IS_LOCKED_FOR_GOOD.store(true, SeqCst);
+    }
 }
 
 /// Looks each address up once.

@@ -92,3 +92,42 @@ fn with_the_thread_forbidden_a_call_finishes_its_work() {
     driver.fill(30 * MIB, 30 * MIB);
     assert!(driver.heap.resident() <= 72 * MIB);
 }
+
+/// Has 300 threads allocate and free this many `blocks` each, and then exit together.
+fn after_many_threads(blocks: usize) -> Driver {
+    let mut driver = Driver::new(PAGE);
+    driver.caches = vec![None; 300];
+    for thread in 0..driver.caches.len() {
+        driver.thread = thread;
+        driver.fill(blocks * 64, 64);
+        driver.free_all();
+    }
+    for thread in 1..driver.caches.len() {
+        driver.thread = thread;
+        driver.exit_thread();
+    }
+    driver.thread = 0;
+    driver
+}
+
+#[test]
+fn threads_that_allocate_little_leave_few_mappings_for_a_fork_to_copy() {
+    let driver = after_many_threads(1);
+    let mappings = driver.system().count(Call::MapMetadata);
+    assert!(mappings < 100, "{mappings}");
+    driver.finish();
+}
+
+#[test]
+fn a_growing_heap_unmaps_the_slots_of_exited_threads_a_few_at_a_time() {
+    let mut driver = after_many_threads(40);
+    let before = driver.system().count(Call::Unmap);
+    driver.system().call_time = Duration::from_micros(20);
+    for _ in 0..4 {
+        driver.briefly(|driver| driver.fill(4 * MIB, 4 * MIB));
+    }
+    assert!(driver.system().count(Call::Unmap) > before);
+    driver.trim();
+    assert!(driver.system().count(Call::Unmap) >= before + 299);
+    driver.finish();
+}
