@@ -122,15 +122,17 @@ pub(crate) use plain_thread_slot;
 /// Runs statements when the program exits, on a system that has no section for that.
 macro_rules! at_exit {
     ($($statements:tt)*) => {
-        $crate::os::at_load! {
-            unsafe extern "C" {
-                safe fn atexit(function: extern "C" fn()) -> std::ffi::c_int;
+        const _: () = {
+            $crate::os::at_load! {
+                unsafe extern "C" {
+                    safe fn atexit(function: extern "C" fn()) -> std::ffi::c_int;
+                }
+                extern "C" fn at_exit() {
+                    $($statements)*
+                }
+                atexit(at_exit);
             }
-            extern "C" fn at_exit() {
-                $($statements)*
-            }
-            atexit(at_exit);
-        }
+        };
     };
 }
 pub(crate) use at_exit;
