@@ -358,7 +358,9 @@ def test_its_memory_does_not_grow_with_the_run():
             exec(compile("np.empty(200)", "again", "exec"))
 
     with ndalloc.profile() as p:
-        work()
+        # The profile's tables take a few rounds to reach their size.
+        for _ in range(3):
+            work()
         growths = []
         for _ in range(3):
             before = resident()
@@ -366,7 +368,7 @@ def test_its_memory_does_not_grow_with_the_run():
             growths.append(resident() - before)
         # A leak shows in every round. One step of half a MiB comes at a time that varies.
         assert sorted(growths)[1] < MIB // 6 and sum(growths) < MIB, growths
-    assert [each.arrays for each in array_lines(p)] == [400_000, 4 * compilations]
+    assert [each.arrays for each in array_lines(p)] == [600_000, 6 * compilations]
 
 
 def test_it_does_not_keep_all_the_code_that_it_has_seen():

@@ -228,7 +228,7 @@ HUNGRY = """\
 
 def test_a_memory_error_names_the_lines_that_hold_the_most(tmp_path):
     write(tmp_path / "job.py", HUNGRY)
-    status, _, errors = outcome(NDALLOC, "profile", "--limit", "100MiB", "job.py", cwd=tmp_path)
+    status, _, errors = outcome(NDALLOC, "profile", "--limit", "130MiB", "job.py", cwd=tmp_path)
     note = errors.partition("the lines that hold the most memory:")[2]
     # What the import holds depends on the system.
     holders = re.findall(r"([\d.]+) MiB  job.py:([2-9])", note)

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering::Relaxed};
 use crate::clock;
 
 const SHORTEST: u64 = 8 << 10;
-const LONGEST: u64 = 256 << 10;
+const LONGEST: u64 = 64 << 10;
 /// The time that we aim to leave between samples, in nanoseconds. A sample takes about a fortieth.
 const GAP: u64 = 40_000;
 /// The interval is set anew after this many samples.

@@ -148,7 +148,7 @@ impl Dtypes {
         ];
         let interned = |text: &str| PyString::intern(py, text).into_any();
         let mut names = Vec::from(builtins.clone().map(Bound::into_any));
-        names.extend(["int", "float", "complex"].map(interned));
+        names.extend(["bool", "int", "float", "complex"].map(interned));
         let mut by_number = [None; NUMBERS];
         for (code, dtype) in CODES.chars().zip(&all) {
             let (kind, size): (char, isize) = (

@@ -39,8 +39,8 @@ pub(crate) struct Known {
     pub(super) operators: [Py<PyAny>; 4],
     /// The default of some arguments, `numpy._NoValue`.
     pub(super) no_value: Py<PyAny>,
-    /// The context variable of NumPy's handler.
-    handler_variable: Py<PyAny>,
+    /// The context variable of NumPy's handler. Finding it fails while the interpreter shuts down.
+    handler_variable: Option<Py<PyAny>>,
     /// The context variable of `numpy.errstate` and `numpy.setbufsize`. NumPy 1 has none.
     settings_variable: Option<Py<PyAny>>,
     ufunc_table: *const *const c_void,
@@ -100,7 +100,7 @@ impl Known {
             reductions: [sum?, prod?, max?, min?, any?, all?],
             operators: [plus?, minus?, times?, over?],
             no_value: module.getattr("_NoValue")?.unbind(),
-            handler_variable: handler_variable(py, numpy)?.unbind(),
+            handler_variable: handler_variable(py, numpy).ok().map(Bound::unbind),
             settings_variable: core.getattr_opt("_extobj_contextvar")?.map(Bound::unbind),
             ufunc_table: table.pointer_checked(None)?.as_ptr().cast(),
         };
@@ -111,7 +111,9 @@ impl Known {
     /// reference to the variable, so usually its count gives the answer with no lookup.
     #[inline(always)]
     pub fn has_default_handler(&self) -> bool {
-        let variable = &self.handler_variable;
+        let Some(variable) = &self.handler_variable else {
+            return false;
+        };
         // SAFETY: we hold one reference to the variable. NumPy holds another.
         let is_unset = unsafe { ffi::Py_REFCNT(variable.as_ptr()) } == 2;
         is_unset

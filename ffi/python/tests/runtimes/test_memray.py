@@ -165,10 +165,10 @@ def test_a_separate_heap_is_seen_if_it_is_made_after_memray_is_imported():
 LEAKING = """\
     import json, sys
     log = []
-    for number in range(1000, 101_000):
+    for number in range(1000, 301_000):
         json.loads('{"numbers": [1000, 2000], "name": "innocent"}')
         log.append(f"{number:0150}")
-    print(len(log) * sys.getsizeof(log[0]))
+    print(len(log) * -(-sys.getsizeof(log[0]) // 16) * 16 + sys.getsizeof(log))  # In whole blocks.
     """
 
 
