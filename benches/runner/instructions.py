@@ -72,7 +72,7 @@ def build(options: Options) -> None:
         rust.build_package("instructions", target=PROGRAMS.parent)
     if any(map(options.wants_case, CALLS)):
         _build_probe(OUT.binary, "internal")
-        _build_probe(UNUSED.binary, "malloc")
+        _build_probe(UNUSED.binary, "preloaded")
     if any(map(options.wants_case, track.LOOPS[:2])):
         track.build_rust()
     if any(map(options.wants_case, NUMPY)):

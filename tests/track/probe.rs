@@ -3,10 +3,10 @@
 //!
 //! `benches/run instructions` builds this with and without the feature `track`.
 
-#[cfg(feature = "malloc")]
+#[cfg(feature = "preloaded")]
 use ndalloc::entry::Malloc;
 // The library that replaces `malloc` always has `track`.
-#[cfg(not(feature = "malloc"))]
+#[cfg(not(feature = "preloaded"))]
 use ndalloc::entry::Native as Malloc;
 use ndalloc::entry::{self, EntryPoint, Native};
 use std::hint::black_box;
