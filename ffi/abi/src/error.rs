@@ -28,7 +28,7 @@ pub mod code {
 
 /// Enough for the longest message with the longest numbers. The buffer is fixed so that reporting
 /// "out of memory" needs no allocation.
-const MESSAGE_ROOM: usize = 120;
+const MESSAGE_ROOM: usize = 112;
 
 thread_local! {
     static CODE: Cell<c_int> = const { Cell::new(code::NONE) };

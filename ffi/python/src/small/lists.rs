@@ -138,19 +138,30 @@ impl Lists {
 
 cfg_if::cfg_if! {
     if #[cfg(Py_GIL_DISABLED)] {
-        use parking_lot::Mutex;
-        use thread_local::ThreadLocal;
+        use std::sync::atomic::AtomicUsize;
 
-        /// A new thread inherits the lists of one that has exited. The lock is only ever tried.
-        static LISTS: ThreadLocal<Box<Mutex<Lists>>> = ThreadLocal::new();
+        use parking_lot::Mutex;
+
+        /// New threads get these in turn, so they inherit the lists of those that have exited. A
+        /// lock is only ever tried. Lists that no thread has used take no memory.
+        static LISTS: [Mutex<Lists>; 256] = [const { Mutex::new(Lists::EMPTY) }; 256];
 
         #[inline(always)]
         fn with_lists<T>(change: impl FnOnce(&mut Lists) -> Option<T>) -> Option<T> {
-            change(&mut *LISTS.get_or(|| Box::new(Mutex::new(Lists::EMPTY))).try_lock()?)
+            thread_local!(static PLACE: Cell<Option<u8>> = const { Cell::new(None) });
+            let place = PLACE.get().unwrap_or_else(|| {
+                let place = THREADS.fetch_add(1, Relaxed) as u8;
+                PLACE.set(Some(place));
+                place
+            });
+            change(&mut *LISTS[usize::from(place)].try_lock()?)
         }
 
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+
         fn each(mut change: impl FnMut(&mut Lists)) {
-            LISTS.iter().filter_map(|lists| lists.try_lock()).for_each(|mut lists| change(&mut lists));
+            let used = LISTS.iter().take(THREADS.load(Relaxed));
+            used.filter_map(Mutex::try_lock).for_each(|mut lists| change(&mut lists));
         }
     } else {
         #[inline(always)]
