@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use pyo3::types::PyFloat;
+
 use crate::numpy::flag::{C_CONTIGUOUS, F_CONTIGUOUS};
 use crate::small::call::{Argument, Call, flag, given, require};
 use crate::small::dtypes::Dtype;
@@ -123,15 +125,19 @@ impl Wanted {
             require(self.order != Some(Order::F) && self.least_rank <= 1)?;
             return Some(from_lists(object, self.dtype)?.finish());
         }
-        let item = Item::new();
-        let scalar = Operand::scalar(object, &item)?.view;
-        let dtype = self.dtype.unwrap_or(scalar.dtype);
-        let array =
-            require(self.least_rank == 0).and_then(|()| NewArray::new(dtype, &[], Order::C))?;
-        // SAFETY: the array has room for one item.
-        unsafe { store(scalar, dtype, array.data()) }?;
-        Some(array.finish())
+        require(self.least_rank == 0).and_then(|()| from_scalar(object, self.dtype))
     }
+}
+
+#[inline(always)]
+fn from_scalar(object: Object<'_>, dtype: Option<&'static Dtype>) -> Option<Owned> {
+    let item = Item::new();
+    let scalar = Operand::scalar(object, &item)?.view;
+    let dtype = dtype.unwrap_or(scalar.dtype);
+    let array = NewArray::new(dtype, &[], Order::C)?;
+    // SAFETY: the array has room for one item.
+    unsafe { store(scalar, dtype, array.data()) }?;
+    Some(array.finish())
 }
 
 /// Whether `copy` demands a copy. `False` forbids one, and that is left to NumPy.
@@ -146,7 +152,10 @@ fn read_copy(copy: Argument<'_>, default: bool) -> Option<bool> {
 #[inline(always)]
 pub(super) fn array(_: Object<'_>, call: Call<'_>) -> Option<Owned> {
     if let Some(&[object]) = call.exactly() {
-        return Wanted::read(None, None, true)?.make(object);
+        return match object.is::<PyFloat>() {
+            true => from_scalar(object, None),
+            false => Wanted::read(None, None, true)?.make(object),
+        };
     }
     let [object, dtype, copy, order, subclass, rank] =
         call.bind(["", "dtype", "copy", "order", "subok", "ndmin"], 2)?;
