@@ -9,7 +9,7 @@ use crate::process::{self, FAST, attach, control, overdraft};
 /// What the preloaded library exports.
 pub const HOST: Host = Host {
     build: BUILD.as_ptr(),
-    copy: &host::TABLE,
+    copy: &raw const host::TABLE,
     configure: control::configure,
     join,
     attach,

@@ -40,6 +40,8 @@ pub(crate) fn has_closed_files() -> bool {
 pub(crate) mod thread_byte {
     thread_local!(static BYTE: std::cell::Cell<u8> = const { std::cell::Cell::new(0) });
 
+    pub(crate) fn prepare() {}
+
     pub(crate) fn get() -> u8 {
         BYTE.try_with(|byte| byte.get()).unwrap_or(0)
     }

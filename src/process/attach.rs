@@ -51,6 +51,7 @@ pub(super) fn to_host(slot: &ThreadSlot, host: &Host) {
 fn link(slot: &ThreadSlot, stacks: &Stacks) {
     slot.stacks.set(stacks);
     slot.users.set(1);
+    crate::os::thread_byte::prepare();
     if let Some(key) = thread::KEY.get_or_init(|| ExitKey::new(at_thread_exit)) {
         // SAFETY: `at_thread_exit` expects this thread's slot.
         unsafe { key.set(ptr::from_ref(slot).cast()) };

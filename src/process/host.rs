@@ -28,7 +28,7 @@ pub struct Host {
     /// [`BUILD`]. It comes first in every build.
     pub(crate) build: *const c_char,
     /// The host's [`TABLE`], by which it recognises itself.
-    pub(crate) copy: &'static AtomicPtr<Host>,
+    pub(crate) copy: *const AtomicPtr<Host>,
     pub(crate) configure: extern "C" fn(setting: RawSetting),
     /// Says whether the host tracks its blocks. If it starts to, it first calls `on_tracking`.
     pub(crate) join: extern "C" fn(on_tracking: Option<extern "C" fn()>) -> bool,
@@ -60,7 +60,7 @@ pub struct Host {
     pub(crate) separate_heaps: *const (),
 }
 
-// SAFETY: its pointers lead to constants.
+// SAFETY: its pointers lead to constants, and to one atomic.
 unsafe impl Sync for Host {}
 
 #[repr(C)]

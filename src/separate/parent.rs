@@ -4,6 +4,7 @@ use crate::NdAlloc;
 use crate::address::{Block, KIB, Pages};
 use crate::entry;
 use crate::meta::{SlabSource, TableMemory};
+use crate::os::tools;
 use crate::process::{loans, route};
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::NonNull;
@@ -77,10 +78,12 @@ impl SlabSource for Parent {
 
 impl TableMemory for Parent {
     fn allocate_table(&self, bytes: usize) -> Option<NonNull<u8>> {
-        self.allocate(bytes)
+        // ThreadSanitizer cannot see the lock under which the table reaches the thread that frees it.
+        (self.allocate(bytes)).inspect(|table: &NonNull<u8>| tools::note_release(table.as_ptr()))
     }
 
     unsafe fn free_table(&self, table: NonNull<u8>, bytes: usize) {
+        tools::note_acquire(table.as_ptr());
         // SAFETY: it is a block from `allocate_table`, which nothing uses again.
         unsafe { self.free(table, bytes) };
     }

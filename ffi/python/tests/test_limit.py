@@ -224,3 +224,21 @@ def test_pressure_is_announced_in_time_to_evict_also_in_a_forked_child():
     cache.append(np.empty(90 * MIB, np.uint8))
     time.sleep(0.1)
     assert heard.empty()
+
+
+@only_with_glibc
+def test_malloc_passes_the_limit_in_a_program_with_many_thread_keys():
+    source = """if True:
+        import ctypes, ndalloc
+        libc = ctypes.CDLL(None)
+        for _ in range(40):
+            assert libc.pthread_key_create(ctypes.byref(ctypes.c_uint()), None) == 0
+        ndalloc.set_limit(ndalloc.stats().live_bytes + (8 << 20))
+        try:
+            for _ in range(100_000):
+                libc.malloc(512)
+        except MemoryError:
+            ndalloc.set_limit(None)
+            print("stopped")
+    """
+    assert output(*RUN, "--malloc", "-c", source) == "stopped"

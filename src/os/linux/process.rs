@@ -43,9 +43,16 @@ pub(crate) mod thread_byte {
         (KEY.get().copied().flatten()).map_or(0, |key| key.get().addr() as u8)
     }
 
-    pub(crate) fn set(value: u8) {
+    /// Makes the key early. glibc calls `calloc` to set any key but the first 32, and at the limit
+    /// that call would need the byte itself.
+    pub(crate) fn prepare() {
         extern "C" fn at_exit(_: *mut c_void) {}
-        if let Some(key) = KEY.get_or_init(|| ExitKey::new(at_exit)) {
+        KEY.get_or_init(|| ExitKey::new(at_exit));
+    }
+
+    pub(crate) fn set(value: u8) {
+        prepare();
+        if let Some(Some(key)) = KEY.get() {
             // SAFETY: `at_exit` accepts any value.
             unsafe { key.set(std::ptr::without_provenance(value.into())) };
         }
