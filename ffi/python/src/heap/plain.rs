@@ -27,7 +27,8 @@ thread_local! {
 
 /// Holds `array` only while that is live, and until a newer one takes its place.
 fn witness(array: *mut PyObject) -> &'static AtomicPtr<PyObject> {
-    static WITNESSES: [AtomicPtr<PyObject>; 1021] = [const { AtomicPtr::new(ptr::null_mut()) }; _];
+    static WITNESSES: [AtomicPtr<PyObject>; 1021] =
+        [const { AtomicPtr::new(ptr::null_mut()) }; 1021];
     &WITNESSES[array.addr() % WITNESSES.len()]
 }
 
