@@ -27,6 +27,18 @@ pub(crate) fn keeping_errno<T>(calls: impl FnOnce() -> T) -> T {
     }
 }
 
+/// Makes every thread of the process pass a full memory fence. False if that is refused.
+#[cfg(target_os = "linux")]
+pub(super) fn membarrier() -> bool {
+    // SAFETY: these commands take no pointers.
+    let call = |command: c_int| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 };
+    keeping_errno(|| {
+        call(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+            || call(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+                && call(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+    })
+}
+
 pub(super) fn pointer(pages: Pages) -> *mut c_void {
     pages.first_block().as_ptr().cast()
 }

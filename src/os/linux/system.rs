@@ -266,14 +266,7 @@ impl System for Os {
     }
 
     fn fence_all_threads(&self) -> bool {
-        // SAFETY: these commands take no pointers.
-        let call =
-            |command: c_int| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 };
-        keeping_errno(|| {
-            call(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
-                || call(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
-                    && call(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
-        })
+        unix::membarrier()
     }
 
     fn now(&self) -> Duration {

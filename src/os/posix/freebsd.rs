@@ -6,6 +6,8 @@ pub(super) use super::memory::real::{map, page_size};
 
 pub(super) const ADVICE: Option<super::memory::Advice> = None;
 
+pub(super) const FENCE_OTHER_THREADS: Option<fn() -> bool> = None;
+
 /// The unit of `ru_maxrss`, in bytes.
 pub(super) const PEAK_UNIT: usize = 1024;
 

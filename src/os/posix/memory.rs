@@ -5,6 +5,7 @@ use crate::address::{HUGE_PAGE, PAGE, Pages, round_up};
 use crate::os::unix::advise;
 use crate::os::{System, Thread, Touch, unix};
 use libc::{c_int, c_void};
+use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Duration;
 
 pub(crate) struct Os;
@@ -176,6 +177,13 @@ impl System for Os {
 
     fn process_resident(&self) -> Option<usize> {
         flavor::resident_size()
+    }
+
+    fn fence_all_threads(&self) -> bool {
+        fence(SeqCst);
+        let is_done = flavor::FENCE_OTHER_THREADS.is_none_or(keeping_errno);
+        fence(SeqCst);
+        is_done
     }
 
     fn now(&self) -> Duration {

@@ -26,11 +26,11 @@ use std::time::Duration;
 
 pub(crate) const HAS_HEAP: bool = true;
 
-/// POSIX has nothing like `membarrier`. So each allocation pays for a fence, without which a
-/// sleeping thread's cache could never be drained.
+/// POSIX has nothing like `membarrier`. Unless the system has a way of its own, each allocation pays for a
+/// fence, without which a sleeping thread's cache could never be drained.
 #[inline(always)]
 pub(crate) fn threads_fence_themselves() -> bool {
-    true
+    flavor::FENCE_OTHER_THREADS.is_none()
 }
 
 /// POSIX has no futex, and a condition variable is safe neither in a signal handler nor across a fork. So a

@@ -9,6 +9,8 @@ pub(super) const ADVICE: Option<Advice> = Some(Advice {
     reuse: libc::MADV_NORMAL,
 });
 
+pub(super) const FENCE_OTHER_THREADS: Option<fn() -> bool> = Some(super::unix::membarrier);
+
 /// The unit of `ru_maxrss`, in bytes.
 pub(super) const PEAK_UNIT: usize = KIB;
 
