@@ -6,6 +6,7 @@ from .shell import ROOT, make_environment, prepare, timed
 
 JOBS = ROOT / "benches/jobs"
 CASES = [Case(job.stem, "jobs") for job in sorted(JOBS.glob("*.py"))]
+OBJECTS = [Case(f"objects/{job.stem}", "objects") for job in sorted(JOBS.glob("objects/*.py"))]
 # Apart from the other suites', since Numba holds NumPy's version back there.
 PYTHON = ROOT / "target/venv-jobs/bin/python"
 LIBRARIES = "pandas", "polars", "pyarrow", "scikit-image", "scikit-learn", "torch", "xarray"
@@ -37,4 +38,7 @@ def measure(case: Case, allocator: Allocator) -> Sample:
 def comparisons(options: Options) -> list[Comparison]:
     for allocator in filter(options.wants, PEERS):
         preload.check_loaded(allocator, PYTHON)
-    return [Comparison("Whole jobs", CASES, ALLOCATORS, measure)]
+    return [
+        Comparison("Whole jobs", CASES, ALLOCATORS, measure),
+        Comparison("Jobs of Python's objects", OBJECTS, ALLOCATORS, measure),
+    ]

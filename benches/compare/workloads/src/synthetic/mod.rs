@@ -10,6 +10,7 @@ pub const ALL: &[crate::Workload] = &[
     ("batch", small::batch),
     ("aligned", small::aligned),
     ("tree", small::tree),
+    ("maps", small::maps),
     ("churn", small::churn),
     ("aged-heap", small::aged_heap),
     ("big-heap", small::big_heap),

@@ -1,5 +1,6 @@
 //! Small blocks on one thread.
 
+use std::collections::{BTreeMap, HashMap};
 use std::hint::black_box;
 
 use fastrand::Rng;
@@ -68,6 +69,21 @@ pub fn tree() -> Value {
         node.1 + node.0.iter().flatten().map(|child| sum(child)).sum::<u64>()
     }
     timed(|| (0..10).map(|_| sum(black_box(&build(18)))).sum())
+}
+
+/// Builds an index from words to their positions, and from that a sorted one.
+pub fn maps() -> Value {
+    let build = |seed| {
+        let (mut rng, mut index) = (Rng::with_seed(seed), HashMap::<_, Vec<u32>>::new());
+        for position in 0..400_000 {
+            let rarity = rng.u32(1..300_000);
+            let word = format!("word {}", rng.u32(..rarity));
+            index.entry(word).or_default().push(position);
+        }
+        let sorted: BTreeMap<_, _> = index.clone().into_iter().collect();
+        black_box(sorted).len() as u64
+    };
+    timed(|| (0..3).map(build).sum())
 }
 
 /// Replaces random blocks among 20,000.
