@@ -214,7 +214,10 @@ def test_pressure_is_announced_in_time_to_evict_also_in_a_forked_child():
         time.sleep(0.05)
         assert heard.empty()
         cache.append(np.empty(15 * MIB, np.uint8))
-        return 0.85 <= heard.get(timeout=60) < 0.9 and ndalloc.pressure() < 0.8
+        announced = heard.get(timeout=60)
+        # With no GIL, it is the thread that made the arrays that frees them, when it next runs.
+        time.sleep(0.01)
+        return 0.85 <= announced < 0.9 and ndalloc.pressure() < 0.8
 
     assert fill() and fill()
     if not (child := os.fork()):

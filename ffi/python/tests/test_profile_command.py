@@ -9,7 +9,7 @@ import sysconfig
 
 import pytest
 from commands import NDALLOC, PYTHON, outcome, output, write
-from profiles import report
+from profiles import SEES_OBJECTS, report
 from support import ROOT, not_on_windows, only_with_glibc
 
 PROFILE = [NDALLOC, "profile"]
@@ -263,7 +263,8 @@ def test_the_examples_in_the_manual_run(tmp_path):
     excerpts = [each for each in blocks("python") if each not in programs]
     assert programs and excerpts
     assert all(each in WALK_THROUGH.read_text() for each in excerpts)
-    output(*PYTHON, write(tmp_path / "example.py", programs[0]), cwd=tmp_path)
+    if SEES_OBJECTS:
+        output(*PYTHON, write(tmp_path / "example.py", programs[0]), cwd=tmp_path)
     status, _, errors = outcome(*PYTHON, "-c", programs[1], NDALLOC_CHECK="1")
     assert status != 0 and errors.startswith("ndalloc: overrun")
     assert re.findall(r":\d+ in <module>", errors) == re.findall(r":\d+ in <module>", MANUAL)

@@ -177,6 +177,7 @@ def test_foreign_memory_that_is_freed_comes_off_the_line_that_held_that_much():
     assert (callers[first], callers[second], callers[third]) == about(0, 25, 60)
 
 
+@with_objects
 @alone
 def test_growth_goes_to_the_thread_that_works_and_not_to_those_that_wait():
     def work():

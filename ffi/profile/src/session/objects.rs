@@ -37,6 +37,10 @@ pub(super) fn prepare(py: Python<'_>) {
     }
 }
 
+pub(super) fn are_watched() -> bool {
+    ALLOCATORS.get().is_some()
+}
+
 pub(super) fn watch(py: Python<'_>) {
     free_lists::set_emptying(true);
     // SAFETY: the thread is attached, and each block is freed at once in the domain that allocated

@@ -5,6 +5,7 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use super::objects;
 use super::running::sessions;
 use super::threads::TICK;
 use crate::clock;
@@ -51,10 +52,9 @@ pub(super) fn poll(size: usize) {
         return;
     };
     let recording = &session.recording;
-    recording.settle(
-        recording.lines.site(Detail::Whole).unwrap_or(Site::NATIVE),
-        false,
-    );
+    // If objects do not poll, any number of lines may have run since the last tick.
+    let site = objects::are_watched().then(|| recording.lines.site(Detail::Whole));
+    recording.settle(site.flatten().unwrap_or(Site::NATIVE), false);
     session.save_if_due();
     let growth = recording.recorder(|recorder| recorder.growth());
     let needs_threads = is_last || growth >= Some(MOST_BYTES);
