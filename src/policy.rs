@@ -66,14 +66,16 @@ pub(crate) const THREAD_CACHE: usize = 8 * MIB;
 /// not reduce the time spent in the slow path.
 pub(crate) const STACK_BYTES: usize = 128 * KIB;
 
+/// Stacks of the largest small classes may still hold this many blocks. With fewer, a thread that frees
+/// another's blocks would keep missing at both ends.
+pub(crate) const STACK_BLOCKS: usize = 20;
+
 /// The most that a thread's small stacks hold unless it is hurried: a dozen busy classes at their longest.
 pub(crate) const SMALL_STACKS: usize = THREAD_CACHE / 4;
 
 /// A class gets no stack until it has missed this often, so a thread that allocates little caches nothing.
+/// A separate heap may not live long, and so does not wait.
 pub(crate) const MISSES_BEFORE_STACK: u8 = 12;
-
-/// The same in a separate heap, which may not live long.
-pub(crate) const MISSES_BEFORE_HEAP_STACK: u8 = 1;
 
 /// A separate heap's cache has only short stacks until it has missed this often. Room for long ones
 /// takes about as long to make as these misses did.
@@ -325,6 +327,13 @@ pub(crate) const SPARSE_PERCENT: usize = 7;
 
 /// With this much read, a block is taken to be read throughout.
 pub(crate) const SCANNED_PERCENT: usize = 95;
+
+/// Whether to ask the system how much of a zeroed block was used, if the last `streak` were barely used.
+/// Asking costs several times as much as such a block does, so a long streak is checked only now and then.
+/// The period is a prime, so that it does not keep step with the program's loop.
+pub(crate) fn doubts_sparse(streak: usize) -> bool {
+    streak < 8 || streak.is_multiple_of(31)
+}
 
 /// How many pages show whether a block holds data. It is a prime, so that they do not line up with rows.
 pub(crate) const DENSITY_SAMPLES: usize = 7;

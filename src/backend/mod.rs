@@ -34,6 +34,8 @@ pub(crate) struct Backend<S> {
     mapped: Counter,
     /// Whether the last very large zeroed block to be reused had been filled.
     zeroed_was_dense: Counter,
+    /// How many smaller ones in a row were barely used.
+    sparse_streak: CachePadded<Counter>,
     /// Set when the background thread has work that should not wait for its next look.
     pub(crate) summons: Counter,
     /// An address that was found not to be a block in use, or 0.
@@ -60,6 +62,7 @@ impl<S: System> Backend<S> {
                 huge_pages: HugePages::new(),
                 mapped: Counter::new(),
                 zeroed_was_dense: Counter::new(),
+                sparse_streak: CachePadded::new(Counter::new()),
                 summons: Counter::new(),
                 bad_block: CachePadded::new(Counter::new()),
             }

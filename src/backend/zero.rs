@@ -7,8 +7,8 @@ use super::{Backend, huge};
 use crate::address::{Block, HUGE_PAGE, PAGE, Pages, round_down};
 use crate::os::{System, Touch};
 use crate::policy::{
-    ALWAYS_MAPPED, DENSITY_SAMPLES, FILLED_PERCENT, LARGEST_GUESS, QUICK_TO_SCAN, SCANNED_PERCENT,
-    SOMETIMES_MAPPED, SPARSE_PERCENT,
+    self, ALWAYS_MAPPED, DENSITY_SAMPLES, FILLED_PERCENT, LARGEST_GUESS, QUICK_TO_SCAN,
+    SCANNED_PERCENT, SOMETIMES_MAPPED, SPARSE_PERCENT,
 };
 use std::ffi::{c_int, c_void};
 
@@ -52,12 +52,16 @@ impl<S: System> Backend<S> {
             } else if system.has_zero_page() {
                 // One look spares a filled block the system calls. A table that is read throughout would
                 // fault on every page after a purge, however little of it is written.
-                !is_zero(round_down(whole.start + whole.bytes() / 2, PAGE))
-                    || match percent(Touch::ReadOrWritten) {
-                        ..SPARSE_PERCENT => false,
-                        SCANNED_PERCENT.. => true,
-                        _ => percent(Touch::Written) >= SPARSE_PERCENT,
-                    }
+                let streak = self.sparse_streak.get();
+                let is_filled = !is_zero(round_down(whole.start + whole.bytes() / 2, PAGE))
+                    || policy::doubts_sparse(streak)
+                        && match percent(Touch::ReadOrWritten) {
+                            ..SPARSE_PERCENT => false,
+                            SCANNED_PERCENT.. => true,
+                            _ => percent(Touch::Written) >= SPARSE_PERCENT,
+                        };
+                (self.sparse_streak).set(if is_filled { 0 } else { streak + 1 });
+                is_filled
             } else {
                 // Here clearing makes every page resident.
                 percent(Touch::Written) >= FILLED_PERCENT

@@ -9,7 +9,7 @@ use super::stack::{NO_BLOCKS, Slot};
 use crate::address::Block;
 use crate::class::Class;
 use crate::extent::Age;
-use crate::policy::{MISSES_BEFORE_HEAP_STACK, MISSES_BEFORE_LONG_STACKS, THREAD_CACHE};
+use crate::policy::{MISSES_BEFORE_LONG_STACKS, THREAD_CACHE};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicUsize, Cell, Guard, MODEL, constructor};
 use std::ops::Range;
@@ -74,7 +74,7 @@ impl Cache<()> {
         let room = Room {
             total: THREAD_CACHE,
             step: 1,
-            misses: MISSES_BEFORE_HEAP_STACK,
+            misses: 0,
             longest: self.longest_stack(),
             is_hurried: false,
         };
@@ -342,7 +342,7 @@ impl<A, B: CacheBackend> Locked<'_, A, B> {
     /// # Safety
     /// The caller owns the cache.
     pub(crate) unsafe fn top_up(&mut self, class: Class) {
-        let count = self.state.sizing.capacity(class) / 2;
+        let count = self.state.sizing.capacity(class).saturating_sub(1);
         if count > 0 && self.blocks(class).is_empty() {
             // SAFETY: the caller is the only thread that uses the stacks.
             let blocks = unsafe { self.refill(class, count) };

@@ -5,7 +5,7 @@
 
 use crate::class::{CLASSES, Class, MAX_SMALL, per_class};
 use crate::policy::{
-    BUSY_MEDIUM_STACKS, REPORT_STEP, SMALL_STACKS, STACK_BYTES, STREAK, THREAD_CACHE,
+    BUSY_MEDIUM_STACKS, REPORT_STEP, SMALL_STACKS, STACK_BLOCKS, STACK_BYTES, STREAK, THREAD_CACHE,
 };
 use crate::sync::{Counter, MODEL, Recover};
 
@@ -25,7 +25,7 @@ const fn blocks_in(bytes: usize, size: usize, fewest: usize, most: usize) -> u16
 
 const SHORTEST: [u16; CLASSES] = per_class!(0, |size| blocks_in(STACK_BYTES / 32, size, 2, SHORT));
 pub(super) const LONGEST: [u16; CLASSES] =
-    per_class!(0, |size| blocks_in(STACK_BYTES, size, 8, 2048));
+    per_class!(0, |size| blocks_in(STACK_BYTES, size, STACK_BLOCKS, 2048));
 
 /// What all threads' caches may hold together. It is written only when a thread's allowance changes.
 pub(crate) struct Budget {
