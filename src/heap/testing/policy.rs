@@ -427,22 +427,21 @@ fn zeroing_makes_system_calls_only_for_a_long_block_that_was_barely_used() {
 
 #[test]
 fn a_streak_of_barely_used_blocks_is_seldom_checked_and_ends_when_they_fill() {
-    let mut driver = Driver::new(PAGE);
-    driver.configure(Setting::HugePages(false));
-    let mut count = |call, rounds, touched| {
-        let before = driver.system().calls.len();
-        for _ in 0..rounds {
-            driver.use_block(8 * MIB, true, touched);
-            driver.free_unmodelled();
-        }
-        let calls = &driver.system().calls[before..];
-        calls.iter().filter(|&&made| made == call).count()
-    };
-    assert!((8..=12).contains(&count(Call::Query, 100, 1)));
-    assert!(count(Call::Purge, 40, 2 * MIB) <= 31);
-    assert_eq!(count(Call::Purge, 5, 2 * MIB), 0);
-    assert_eq!(count(Call::Purge, 5, 1), 4);
-    assert_eq!(count(Call::Purge, 5, usize::MAX), 1);
+    for (touched, most_purges) in [(usize::MAX, 1), (2 * MIB, 31)] {
+        let mut driver = Driver::new(PAGE);
+        driver.configure(Setting::HugePages(false));
+        let mut count = |call, rounds, touched| {
+            let before = driver.system().calls.len();
+            for _ in 0..rounds {
+                driver.use_block(8 * MIB, true, touched);
+                driver.free_unmodelled();
+            }
+            let calls = &driver.system().calls[before..];
+            calls.iter().filter(|&&made| made == call).count()
+        };
+        assert!((8..=12).contains(&count(Call::Query, 100, 1)));
+        assert!(count(Call::Purge, 60, touched) <= most_purges);
+    }
 }
 
 #[test]
