@@ -109,6 +109,54 @@ def test_weak_references_and_bases_die_with_the_array(installed):
     assert died == references[::-1]
 
 
+@pytest.mark.parametrize("count", [8, 100_000])
+def test_a_finalizer_runs_before_the_data_is_freed(installed, count):
+    array, seen = np.ones(count), []
+
+    def read(start):
+        _other = np.full(count, 2.0)
+        seen.append(ctypes.c_double.from_address(start).value)
+
+    weakref.finalize(array, read, address(array))
+    del array
+    assert seen == [1.0]
+
+
+@pytest.mark.skipif(not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="it would race")
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (np.sin, [4096]),
+        (np.arctan2, [(64, 64), 64]),
+        (np.ndarray.sum, [4096]),
+        (np.logaddexp.reduce, [4096]),
+        (np.matmul, [(64, 64), (64, 64)]),
+    ],
+)
+def test_an_operand_cannot_be_resized_while_another_thread_loops_over_it(
+    installed, function, shapes
+):
+    operands, done = tuple(np.full(shape, 0.5) for shape in shapes), threading.Event()
+
+    def loop():
+        while not done.is_set():
+            function(*operands)
+
+    function(*operands)
+    taken, alone, counts = short_cuts_taken(), sys.getrefcount(operands[0]), set()
+    # Then this thread gets the GIL only while the other is inside a loop.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(10)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(loop)
+        for _ in range(200):
+            done.wait(1e-4)
+            counts.add(sys.getrefcount(operands[0]))
+        done.set()
+    sys.setswitchinterval(interval)
+    assert short_cuts_taken() > taken and max(counts) > alone
+
+
 def test_an_array_from_before_install_is_not_reused():
     older = [np.empty(3) for _ in range(10)]
     ndalloc.install()

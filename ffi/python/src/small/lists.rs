@@ -241,15 +241,18 @@ pub(super) unsafe extern "C" fn dealloc_array(object: *mut PyObject) {
 #[inline(always)]
 unsafe fn free_data(array: &mut Array) {
     let is_ours = array.handler == known().numpy.default_capsule.as_ptr() && is_on();
-    // SAFETY: while the lists are on, the default handler is `HEAP`. NumPy frees no null data. Only
-    // NumPy's own handler reads the size, and with this one it frees the block at once.
+    // SAFETY: while the lists are on, the default handler is `HEAP`. NumPy needs no handler for null
+    // data. Only NumPy's own handler reads the size, and with this one it frees the block at once.
     unsafe {
         if is_ours
             && array.flags & flag::OWNS_DATA != 0
             && array.base.is_null()
+            // Their callbacks run first, and may use the data.
+            && array.weak_references.is_null()
             && !holds_references(array.dtype)
         {
             (HEAP.free)(HEAP.context, std::mem::take(&mut array.data), usize::MAX);
+            ffi::Py_DECREF(std::mem::take(&mut array.handler));
         }
     }
 }

@@ -20,7 +20,7 @@ use super::operand::Class;
 use super::patch::interrupt;
 
 /// NumPy lets other threads run during a loop over more items than this.
-const MOST_WITH_GIL: isize = 500;
+pub(super) const MOST_WITH_GIL: isize = 500;
 
 /// IEEE 754's basic operations set a flag only with a NaN, or a result at an end of the range. For
 /// each, this has the least exponent of a `float64` that is not at the low end. The first three
@@ -268,6 +268,9 @@ impl Loop {
 
     /// Does `work`, which runs the loop over `count` items, and returns the floating-point flags
     /// that it set. A few loops set an exception, such as that of `power` for integers.
+    ///
+    /// Other threads may run meanwhile. So the caller must own a reference to each operand, as NumPy
+    /// does: that is what makes `resize` refuse to move its data.
     #[inline(always)]
     pub fn watch(
         &self,

@@ -23,7 +23,7 @@ pub(super) fn with_core<const N: usize>(
     inputs: &[Object<'_>; N],
     signature: Argument<'_>,
 ) -> Option<Result<Owned, Raised>> {
-    let rooms = [const { Room::new() }; N];
+    let (rooms, _held) = ([const { Room::new() }; N], inputs.map(Object::own));
     let operands = Operand::read_all(inputs, &rooms)?;
     let found = Loop::find(
         ufunc,
@@ -36,7 +36,7 @@ pub(super) fn with_core<const N: usize>(
 /// Where every axis that is summed has several items, and each matrix is contiguous, `dot` makes
 /// the same call of BLAS as `matmul`.
 pub(super) fn dot(inputs: &[Object<'_>; 2]) -> Option<Owned> {
-    let rooms = [const { Room::new() }; 2];
+    let (rooms, _held) = ([const { Room::new() }; 2], inputs.map(Object::own));
     let operands = Operand::read_all(inputs, &rooms)?;
     require(
         operands

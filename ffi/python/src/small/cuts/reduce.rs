@@ -24,7 +24,7 @@ pub(super) fn of_ufunc(ufunc: Object<'_>, call: Call<'_>) -> Option<Owned> {
     require(initial.is_none_or(|initial| initial.ptr() == known().no_value.as_ptr()))?;
     let axis = axis.map_or(Some(Some(0)), read_axis)?;
     let dtype = read_dtype(dtype)?;
-    let room = Room::new();
+    let (room, _held) = (Room::new(), array?.own());
     reduce(
         ufunc,
         Operand::read(array?, &room)?.view,
@@ -36,7 +36,7 @@ pub(super) fn of_ufunc(ufunc: Object<'_>, call: Call<'_>) -> Option<Owned> {
 
 #[inline(always)]
 pub(super) fn of_array<const REDUCTION: usize>(array: Object<'_>, call: Call<'_>) -> Option<Owned> {
-    let view = View::of_array(array)?;
+    let (view, _held) = (View::of_array(array)?, array.own());
     let [axis, out, keeps] = call.bind(["axis", "out", "keepdims"], 1)?;
     require(given(out).is_none())?;
     let dtype = matches!(REDUCTION, reduction::ANY | reduction::ALL).then_some(known().dtypes.bool);

@@ -10,7 +10,7 @@ use crate::numpy::flag::{F_CONTIGUOUS, WRITEABLE};
 use crate::small::call::{Argument, Call, flag, given, require};
 use crate::small::grid::{Grid, MOST_OPERANDS, with_rank};
 use crate::small::known::{known, reduction};
-use crate::small::loops::{Loop, Ufunc, Usage};
+use crate::small::loops::{Loop, MOST_WITH_GIL, Ufunc, Usage};
 use crate::small::make::{NewArray, Order, new_scalar};
 use crate::small::object::{Object, Owned, Raised, Vectorcall};
 use crate::small::operand::{Class, Item, Operand, Room, converted, store};
@@ -150,6 +150,7 @@ fn elementwise<const N: usize>(
             run.data[index] = item.data();
         }
     }
+    let _held = (count_of(run.shape) > MOST_WITH_GIL).then(|| inputs.map(Object::own));
     let Some(object) = out else {
         return run.compute::<N>(found, None);
     };
@@ -243,6 +244,7 @@ fn general<const N: usize>(
     inputs: &[Object<'_>; N],
     out: Argument<'_>,
 ) -> Outcome {
+    let _held = (inputs.map(Object::own), out.map(Object::own));
     let (rooms, casts) = ([const { Room::new() }; N], [const { Room::new() }; N]);
     let operands = Operand::read_all(inputs, &rooms)?;
     let found = Loop::find(
