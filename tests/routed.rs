@@ -32,7 +32,7 @@ fn a_heap_never_calls_the_global_allocator() {
     let live = heap.stats().live_bytes;
     drop(boxes);
     CURRENT.set(&NdAlloc);
-    assert!(live >= 16_000 && heap.stats().live_bytes == 0);
+    assert!(live >= 1000 * (8 + size_of::<usize>()) && heap.stats().live_bytes == 0);
 }
 
 #[test]

@@ -17,7 +17,8 @@ static inline size_t translated_bytes(void) {
     const char *code = strstr(text, " rwxp ");
     return code ? strtoul(strstr(code, "Rss:") + strlen("Rss:"), NULL, 10) * KIB : 0;
 }
-#define resident_bytes() (resident_bytes() - translated_bytes())
+/* A forked test also maps the emulator's own file again, as it runs. */
+#define resident_bytes() (resident_bytes() - translated_bytes() - process_status("\nRssFile:") * KIB)
 
 static inline bool cannot_be_emulated(const char *name) {
     /* The emulator drops this advice. */
