@@ -1,19 +1,23 @@
 """Budgets: what they count, whom they stop, and the pytest marker."""
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import gc
+import io
 import json
+import os
 import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import ndalloc
 import numpy as np
 import pytest
 from commands import PYTHON, RUN, outcome, output, write
-from support import MIB, has_arenas, isolated, only_with_glibc
+from support import MIB, has_arenas, isolated, not_on_windows, only_with_glibc
 from sweep import run_sweep
 from test_limit import Cycle, numpy_operations, on_each_thread
 
@@ -202,3 +206,58 @@ def test_the_marker_fails_a_test_that_passes_its_budget_and_names_the_line(tmp_p
     status, printed, _ = outcome(*PYTHON, "-m", "pytest", "--strict-markers", cwd=tmp_path)
     assert status == 1 and "1 failed, 1 passed" in printed and "test_it[40]" in printed
     assert "over its budget of 24.0 MiB" in printed and "test_it.py:8" in printed
+
+
+@isolated()
+def test_a_buffer_that_grows_past_the_cap_keeps_its_contents():
+    with ndalloc.budget():
+        log, text = io.BytesIO(), "a" * (20 * MIB)
+    for _ in range(20):
+        log.write(bytes(MIB))
+    with contextlib.suppress(ndalloc.OverBudget), ndalloc.budget("10MiB"):
+        log.getvalue()
+    with contextlib.suppress(ndalloc.OverBudget), ndalloc.budget("10MiB"):
+        text += "b" * 100_000
+    assert len(log.getvalue()) == 20 * MIB <= len(text)
+
+
+@has_arenas
+@isolated()
+def test_a_buffer_that_begins_empty_is_counted():
+    with ndalloc.budget() as budget:
+        text = io.StringIO("a")
+        text.write("a" * (5 * MIB))
+    assert budget.live_bytes >= 20 * MIB
+
+
+@has_arenas
+@isolated()
+def test_an_error_that_was_swallowed_comes_again_at_the_end():
+    size = 8 * MIB
+    with pytest.raises(ndalloc.OverBudget), ndalloc.budget("10MiB"):
+        kept = []
+        with contextlib.suppress(MemoryError):
+            kept.extend(map(bytes, [size, size]))
+            time.sleep(0.01)
+
+
+@isolated()
+def test_a_thread_gets_one_error_and_none_after_its_block():
+    def request(array, size):
+        with contextlib.suppress(ndalloc.OverBudget), ndalloc.budget("10MiB"):
+            _kept = b"x" * size, b"y" * size
+            array *= 1.5
+        for _ in range(10):
+            time.sleep(0.001)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(request, np.ones(2 * MIB), 6 * MIB).result()
+
+
+@not_on_windows
+@isolated("-W", "ignore")
+def test_a_forked_child_leaves_the_budget_behind():
+    with ndalloc.budget("10MiB"):
+        if not (child := os.fork()):
+            os._exit(len(mebibytes(50)) != 50 * MIB)
+    assert os.waitpid(child, 0)[1] == 0

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import json
+import multiprocessing
 import os
 import pickle
 import queue
@@ -227,6 +228,18 @@ def test_pressure_is_announced_in_time_to_evict_also_in_a_forked_child():
     cache.append(np.empty(90 * MIB, np.uint8))
     time.sleep(0.1)
     assert heard.empty()
+
+
+@not_on_windows
+@isolated("-W", "ignore")
+def test_the_limit_spares_the_thread_that_collects_a_pool_s_results():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        ndalloc.install()
+        ndalloc.set_limit(40 * MIB)
+        results = pool.map_async(bytes, [4 * MIB] * 15, 1)
+        results.wait(60)
+        ndalloc.set_limit(None)
+        assert results.ready()
 
 
 @only_with_glibc

@@ -65,6 +65,12 @@ pub(crate) fn charge_libraries_to(scope: Option<Arc<BudgetScope>>) {
     }
 }
 
+/// A pool may fork its workers during one request, and they go on to serve others.
+pub(super) fn after_fork() {
+    with_scope(|scope| scope.in_force().map(|scope| scope.end()).last());
+    charge_libraries_to(None);
+}
+
 /// Reads the calling thread's innermost scope, which may have ended.
 pub(super) fn with_scope<R>(read: impl FnOnce(&Arc<BudgetScope>) -> Option<R>) -> Option<R> {
     match interpreter::thread_state() {

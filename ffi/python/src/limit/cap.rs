@@ -160,6 +160,12 @@ impl Cap {
         (self.is_unreported() && !self.forgives(py)).then(|| self.report())
     }
 
+    /// The last error again, if the cap is still passed. Python ignores one that is raised in a finalizer.
+    pub(super) fn repeat(&self, py: Python<'_>) -> Option<Refusal> {
+        let is_ignored = self.tolerated.load(Relaxed) > 0 && self.excess(0) > 0;
+        (is_ignored && (self.collect(py) == 0 || self.excess(0) > 0)).then(|| self.report())
+    }
+
     /// Records that a request is refused, and returns the error.
     pub(super) fn refuse(&self, size: usize) -> Refusal {
         self.refused.store(size, Relaxed);

@@ -13,7 +13,7 @@ use ndalloc::entry::PastLimits;
 use pyo3::exceptions::PyMemoryError;
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyTuple, PyType};
+use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple, PyType};
 
 use super::cap::{Cap, PROCESS, SMALL};
 use super::{budgets, helper, thread};
@@ -30,6 +30,7 @@ static LAST_CALLER: AtomicU64 = AtomicU64::new(NOBODY);
 
 /// An asynchronous exception must be a class. Calling this one gives the error for the cap that was passed.
 static CLASS: OnceLock<Py<PyAny>> = OnceLock::new();
+static NAME: OnceLock<Py<PyString>> = OnceLock::new();
 
 pub(super) fn start(py: Python<'_>) -> PyResult<()> {
     #[pyfunction]
@@ -44,6 +45,7 @@ pub(super) fn start(py: Python<'_>) -> PyResult<()> {
     let bases = (py.get_type::<PyMemoryError>(),);
     let class = (py.get_type::<PyType>()).call1(("MemoryError", bases, members))?;
     let _ = CLASS.set(class.unbind());
+    let _ = NAME.set(PyString::intern(py, "__name__").unbind());
     Ok(())
 }
 
@@ -69,8 +71,11 @@ pub(crate) fn overdrawn(cap: &Arc<Cap>, size: usize, excess: usize) {
         return;
     }
     let (thread, sent_to) = (interpreter::python_thread(), SENT_TO.load(Relaxed));
+    // SAFETY: the thread is attached.
+    let attached = interpreter::is_attached().then(|| unsafe { Python::assume_attached() });
     match thread {
         Some(thread) if thread == interpreter::main_thread() => return raise_in_main(cap),
+        Some(_) if attached.is_some_and(is_idle_here) => return,
         Some(thread) if thread == sent_to => return,
         None if sent_to != NOBODY || MAIN_IS_PENDING.load(Relaxed) => return,
         Some(_) => _ = thread::with(|it| it.passed.set(Arc::downgrade(cap))),
@@ -80,9 +85,7 @@ pub(crate) fn overdrawn(cap: &Arc<Cap>, size: usize, excess: usize) {
     // which Python allocates small blocks, and a budget's error must first be checked for its task.
     let is_sent = size > SMALL
         && !cap.is_budget()
-        && interpreter::is_attached()
-        // SAFETY: the thread is attached.
-        && send(unsafe { Python::assume_attached() }, interpreter::thread_id());
+        && attached.is_some_and(|py| send(py, interpreter::thread_id()));
     let state = interpreter::thread_state().map_or(0, |state| state.addr().get());
     let cap = cap.clone();
     helper::run(move |py| {
@@ -116,13 +119,27 @@ pub(super) fn cancel(_: Python<'_>, thread: ThreadId) {
     }
 }
 
+/// Takes back the calling thread's asynchronous exception, if it is for `cap`.
+pub(super) fn cancel_own(py: Python<'_>, cap: &Cap) {
+    let is_for_cap = |it: &thread::Thread| {
+        let passed = it.passed.take();
+        let is_for_cap = ptr::eq(passed.as_ptr(), cap);
+        it.passed.set(passed);
+        is_for_cap
+    };
+    if thread::with(is_for_cap) == Some(true) {
+        cancel(py, interpreter::thread_id());
+    }
+}
+
 fn raise_in_main(cap: &Arc<Cap>) {
     fn settle(py: Python<'_>, cap: &Arc<Cap>) -> c_int {
         let _past_limits = PastLimits::begin();
         // An event loop may have gone on to another task. The budget's block then raises at its end.
         let applies = !cap.is_budget() || budgets::find(|it| Arc::ptr_eq(it, cap)).is_some();
-        let applies = applies && interpreter::calling_frame(py).is_some_and(|it| !is_idle(&it));
-        let refusal = applies.then(|| cap.settle(py)).flatten();
+        let refusal = (applies && !is_idle_here(py))
+            .then(|| cap.settle(py))
+            .flatten();
         MAIN_IS_PENDING.store(false, Relaxed);
         refusal.map_or(0, |refusal| {
             PyErr::from(refusal).restore(py);
@@ -171,16 +188,32 @@ fn tell(
     Ok((applies && send(py, thread)).then_some(thread))
 }
 
-/// Whether `frame` waits or hands out work, where an error would only break a pool or an event loop.
-/// The next request past the cap tries again.
-fn is_idle(frame: &Bound<'_, PyAny>) -> bool {
-    const IDLE: [&str; 5] = ["threading", "queue", "concurrent", "asyncio", "selectors"];
-    let module = (frame.getattr("f_globals")).and_then(|globals| globals.get_item("__name__"));
-    module.is_ok_and(|name| IDLE.contains(&name.to_string().split('.').next().unwrap_or_default()))
+/// Whether the module with these `globals` waits or hands out work, where an error would only break a
+/// pool or an event loop. The next request past the cap tries again.
+fn is_idle(globals: &Bound<'_, PyAny>) -> bool {
+    const IDLE: &str = "threading queue concurrent multiprocessing asyncio selectors";
+    let (py, key) = (globals.py(), NAME.get().map_or(ptr::null_mut(), Py::as_ptr));
+    // SAFETY: `start` has set the key. The lookup allocates nothing, and leaves any exception as it is.
+    let name = unsafe { Borrowed::from_ptr_or_opt(py, ffi::PyDict_GetItem(globals.as_ptr(), key)) };
+    name.is_some_and(|name| {
+        let name = name.cast::<PyString>().ok();
+        let package = name
+            .as_ref()
+            .and_then(|it| it.to_str().ok()?.split('.').next());
+        IDLE.split(' ').any(|idle| Some(idle) == package)
+    })
+}
+
+/// Also true if the thread runs no Python code. It makes no frame object, so an allocator may call it.
+fn is_idle_here(py: Python<'_>) -> bool {
+    // SAFETY: the thread is attached, and its running frame keeps the dictionary alive.
+    unsafe { Borrowed::from_ptr_or_opt(py, ffi::PyEval_GetGlobals()) }.is_none_or(|it| is_idle(&it))
 }
 
 fn busy_threads(py: Python<'_>) -> PyResult<Vec<ThreadId>> {
     let frames = py.import("sys")?.call_method0("_current_frames")?;
-    let busy = (frames.cast::<PyDict>()?.iter()).filter(|(_, frame)| !is_idle(frame));
+    let is_busy =
+        |frame: &Bound<'_, PyAny>| frame.getattr("f_globals").is_ok_and(|it| !is_idle(&it));
+    let busy = (frames.cast::<PyDict>()?.iter()).filter(|(_, frame)| is_busy(frame));
     busy.map(|(thread, _)| thread.extract()).collect()
 }

@@ -39,6 +39,7 @@ pub(crate) fn start(py: Python<'_>) -> PyResult<()> {
         interpreter::become_main_thread();
         helper::after_fork();
         later::after_fork();
+        budgets::after_fork();
     }
     extern "C" fn malloc_passed(size: usize) {
         passed(size);
@@ -73,8 +74,9 @@ pub(crate) fn start_budgets() {
 /// Raises what a budget's block owes the program as it ends. `exception` may be None.
 pub(crate) fn check_at_exit(cap: &Cap, exception: &Bound<'_, PyAny>) -> PyResult<()> {
     let py = exception.py();
+    later::cancel_own(py, cap);
     let refusal = match exception.is_none() {
-        true => cap.settle(py),
+        true => cap.settle(py).or_else(|| cap.repeat(py)),
         false => cap.behind(exception),
     };
     refusal.map_or(Ok(()), |refusal| {

@@ -40,6 +40,12 @@ fn stock(domain: usize) -> &'static Allocator {
     unsafe { &STOCK.get().unwrap_unchecked()[domain] }
 }
 
+/// Whether CPython passes a request on. It does for 0 bytes too, which is how some buffers begin.
+#[inline(always)]
+fn is_raw(size: usize) -> bool {
+    !(1..=SMALL).contains(&size)
+}
+
 /// Calls an object allocator for `size` bytes.
 #[inline(always)]
 fn marked(size: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
@@ -51,9 +57,9 @@ fn marked(size: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
         IS_OBJECT.set(outer);
         block
     }
-    match size <= SMALL {
-        true => allocate(),
-        false => large(allocate),
+    match is_raw(size) {
+        true => large(allocate),
+        false => allocate(),
     }
 }
 
@@ -86,11 +92,11 @@ unsafe extern "C" fn realloc<const DOMAIN: usize>(
 }
 
 fn is_served(size: usize) -> bool {
-    size > SMALL && IS_OBJECT.get()
+    is_raw(size) && IS_OBJECT.get()
 }
 
-/// CPython survives a refusal, but cannot collect garbage first. So we refuse only what could never
-/// fit.
+/// CPython survives the refusal of a new object, but cannot collect garbage first. So we refuse only
+/// what could never fit.
 fn serve(size: usize, attempt: impl FnMut() -> *mut u8) -> *mut u8 {
     match limit::could_never_fit(size) {
         true => ptr::null_mut(),
@@ -121,7 +127,8 @@ unsafe extern "C" fn raw_realloc(context: Context, block: *mut u8, size: usize) 
         if block.is_null() {
             raw_malloc(context, size)
         } else if entry::owns(block) {
-            serve(size, || entry::reallocate::<Native>(block, size, ALIGN))
+            // Never refused: CPython would drop the `bytes` or `str` that it is resizing.
+            limit::granted(size, || entry::reallocate::<Native>(block, size, ALIGN))
         } else {
             (stock(RAW).realloc)(context, block, size)
         }
