@@ -43,10 +43,14 @@ class UnderNdalloc:
         config.hook.pytest_deselected(items=named)
         items[:] = [item for item in items if item not in named]
 
-    def pytest_runtest_setup(self):
+    def pytest_runtest_setup(self, item):
         assert ndalloc.owns(np.empty(1)), "an earlier test left another handler in place"
         obstacle = ndalloc._native.short_cut_obstacle()
-        assert obstacle is None or np.__version__.startswith(("1.", "2.1.")), obstacle
+        # Before 2.2, these tests switch the rules of promotion.
+        is_expected = obstacle == "old promotion" and item.path.stem == "test_nep50_promotions"
+        assert obstacle is None or is_expected or np.__version__.startswith(("1.", "2.1.")), (
+            obstacle
+        )
 
 
 def main():
