@@ -35,7 +35,7 @@ def places(printed):
 
 def test_it_prints_after_the_program_and_its_threads_and_saves_where_it_was_started(tmp_path):
     write(tmp_path / "work.py", SCRIPT)
-    saved = "-o", "out.html", "-o", "out.pb.gz"
+    saved = "--sort", "allocated", "-o", "out.html", "-o", "out.pb.gz"
     status, own, printed = outcome(*PROFILE, *saved, "work.py", "--top", "x", cwd=tmp_path)
     assert (status, own) == (0, "['--top', 'x'] False\n")
     assert "They made 2 arrays of 3.0 MiB." in printed
@@ -149,11 +149,14 @@ FILLING = """if True:
         import ctypes, ndalloc, numpy, os, threading, time
         malloc = ctypes.PyDLL(None).malloc
         malloc.restype = ctypes.c_void_p
+        # In Python 3.13, an interrupt at the turn of this loop would escape a `try` around it.
+        def loop():
+            while malloc(32):
+                pass
         def fill():
             try:
                 ndalloc.set_limit(1)
-                while malloc(32):
-                    pass
+                loop()
             except MemoryError:
                 pass
 """
