@@ -362,13 +362,13 @@ def test_its_memory_does_not_grow_with_the_run():
         for _ in range(3):
             work()
         growths = []
-        for _ in range(3):
+        for _ in range(9):
             before = resident()
             work()
             growths.append(resident() - before)
-        # A leak shows in every round. One step of half a MiB comes at a time that varies.
-        assert sorted(growths)[1] < MIB // 6 and sum(growths) < MIB, growths
-    assert [each.arrays for each in array_lines(p)] == [600_000, 6 * compilations]
+        # A leak shows in every round. The table of code objects fills and empties by about a MiB.
+        assert sorted(growths)[4] < MIB // 6 and sum(growths) < 2 * MIB, growths
+    assert [each.arrays for each in array_lines(p)] == [1_200_000, 12 * compilations]
 
 
 def test_it_does_not_keep_all_the_code_that_it_has_seen():
