@@ -27,10 +27,10 @@ pub mod raw {
 
     #[inline(always)]
     fn pop<D: EntryPoint>(heap: &Heap, size: usize, align: usize) -> Option<*mut u8> {
-        let (class, (_, stacks)) = (Class::of(size, align)?, own::<D>(heap)?);
         if heap.shared().is_inherited() {
             return None;
         }
+        let (class, (_, stacks)) = (Class::of(size, align)?, own::<D>(heap)?);
         // SAFETY: the stacks are the calling thread's.
         unsafe { stacks.pop(class) }.map(Block::as_ptr)
     }

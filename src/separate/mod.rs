@@ -90,7 +90,7 @@ impl Shared {
     /// blocks, because the parent may be using the same memory.
     #[inline(always)]
     fn is_inherited(&self) -> bool {
-        self.generation != 0 && self.generation != generation::current()
+        self.generation != 0 && !generation::is_current(self.generation)
     }
 }
 

@@ -45,6 +45,12 @@ pub(crate) fn current() -> u32 {
         }
 }
 
+/// Whether `number`, which [`current`] once gave, is this process's. It makes no call, so it suits a fast path.
+#[inline(always)]
+pub(crate) fn is_current(number: u32) -> bool {
+    number == audit::simulated_forks() + word().load(Relaxed)
+}
+
 /// Moves the number to a page that every fork wipes. Calls after the first do nothing.
 pub(crate) fn watch_for_forks() {
     static IS_DONE: AtomicBool = AtomicBool::new(false);
