@@ -124,19 +124,21 @@ impl Core {
         let Some(place) = parent.allocate::<Self>(1) else {
             return Err(source);
         };
-        let is_fixed = matches!(source, Source::Fixed(_));
+        // A call inside the literal would make the compiler copy the core once more.
+        let generation = u32::from(matches!(source, Source::Fixed(_))) * generation::current();
+        let id = IDS.take().unwrap_or(0) as u16;
         // SAFETY: `place` is new, and has the size and alignment of a `Core`.
         let core = unsafe {
             place.write(Self {
                 shared: Shared {
                     caches: Caches::new(),
-                    generation: u32::from(is_fixed) * generation::current(),
+                    generation,
                     has_oversized_blocks: AtomicBool::new(false),
                     is_hosted: Cell::new(false),
                     clones: Count::one(),
                     keeper: Cell::new(None),
                 },
-                id: IDS.take().unwrap_or(0) as u16,
+                id,
                 source,
                 parent,
                 usage: Usage::new(),
