@@ -40,11 +40,12 @@ STYLE = {
 }
 
 
-def speed(results: dict[str, Results], groups: dict[str, str]) -> Figure | None:
+def speed(results: dict[str, Results], groups: dict[str, dict[str, str]]) -> Figure | None:
     panels = []
     for comparison, group, title in PANELS:
         times = medians(results.get(comparison, {}), "time")
-        rows = [row for case, row in times.items() if groups[case] == group and "system" in row]
+        cases = [case for case in times if groups[comparison][case] == group]
+        rows = [times[case] for case in cases if "system" in times[case]]
         if rows:
             panels.append((f"{title} ({len(rows)} workloads)", mean_row(rows)))
     if not panels:
@@ -102,12 +103,13 @@ def memory(results: dict[str, Results]) -> Figure | None:
 
 def draw(files: list[Path], folder: Path, extension: str) -> None:
     results: dict[str, Results] = {}
-    groups: dict[str, str] = {}
+    # By comparison, since two suites may have workloads of the same name.
+    groups: dict[str, dict[str, str]] = {}
     for path in files:
         try:
             saved = json.loads(path.read_text())
             results |= saved["results"]
-            groups |= saved["groups"]
+            groups |= dict.fromkeys(saved["results"], saved["groups"])
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise BenchError(f"cannot read results from {path}: {error}") from None
 
