@@ -13,6 +13,8 @@ PYTHON = [sys.executable]
 
 # A program that prints whether a new array is ndalloc's.
 OWNED = "import numpy, ndalloc; print(ndalloc.owns(numpy.ones(1000)))"
+# Python does not notice a signal that comes just before a sleep until that sleep ends.
+WAIT_FOR_A_SIGNAL = "import time\nfor _ in range(6000): time.sleep(0.1)"
 
 
 def write(path, source):

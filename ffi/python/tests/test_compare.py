@@ -8,7 +8,7 @@ import struct
 import subprocess
 
 import pytest
-from commands import NDALLOC, PYTHON, outcome, output, write
+from commands import NDALLOC, PYTHON, WAIT_FOR_A_SIGNAL, outcome, output, write
 from ndalloc._cli import recommendation, verdict
 from support import HAS_GLIBC, MIB, not_on_windows, only_with_glibc
 
@@ -222,7 +222,7 @@ def test_a_terminal_gets_a_progress_bar():
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_the_program_too(tmp_path, number):
     os.mkfifo(pipe := tmp_path / "pipe")
-    source = f"import time; pipe = open({str(pipe)!r}, 'w'); time.sleep(600)"
+    source = f"pipe = open({str(pipe)!r}, 'w')\n{WAIT_FOR_A_SIGNAL}"
     with subprocess.Popen(
         [*COMPARE, "-c", source],
         stderr=subprocess.PIPE,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import ndalloc
 import pytest
-from commands import NDALLOC, OWNED, PYTHON, RUN, outcome, output, write
+from commands import NDALLOC, OWNED, PYTHON, RUN, WAIT_FOR_A_SIGNAL, outcome, output, write
 from support import HAS_GLIBC, ROOT, not_on_windows, only_with_glibc
 
 DESCRIBE = """
@@ -66,7 +66,7 @@ def test_the_program_fails_as_under_python(tmp_path, source):
 @not_on_windows
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_signals_reach_the_program(number):
-    source = "import os, time; print(os.getpid(), flush=True); time.sleep(600)"
+    source = f"import os; print(os.getpid(), flush=True)\n{WAIT_FOR_A_SIGNAL}"
     with subprocess.Popen(
         [*RUN, "-c", source],
         stdout=subprocess.PIPE,

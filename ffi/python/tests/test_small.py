@@ -109,6 +109,9 @@ def test_weak_references_and_bases_die_with_the_array(installed):
     assert died == references[::-1]
 
 
+@pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) >= "2.5.0", reason="NumPy itself frees the data first"
+)
 @pytest.mark.parametrize("count", [8, 100_000])
 def test_a_finalizer_runs_before_the_data_is_freed(installed, count):
     array, seen = np.ones(count), []

@@ -247,7 +247,7 @@ unsafe fn free_data(array: &mut Array) {
         if is_ours
             && array.flags & flag::OWNS_DATA != 0
             && array.base.is_null()
-            // Their callbacks run first, and may use the data.
+            // Before NumPy 2.5, their callbacks run first and may use the data.
             && array.weak_references.is_null()
             && !holds_references(array.dtype)
         {
