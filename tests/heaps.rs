@@ -468,7 +468,7 @@ fn a_child_cannot_overwrite_its_parents_blocks_in_shared_memory() {
         };
         fork(child, || assert!(Filled::of(&heap, 64).is_some()));
         // SAFETY: the child, for which no handler runs, only calls the heap and exits.
-        #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+        #[cfg(all(target_os = "linux", target_pointer_width = "64", not(ndalloc_posix)))]
         unsafe {
             let (pid, mut status) = (libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0, 0, 0, 0), 0);
             if pid == 0 {

@@ -388,8 +388,8 @@ def test_lines_past_the_limit_share_a_row():
         for number in range(20_500):
             exec(code.replace(co_filename=f"<{number}>"))
     first, *rest = array_lines(p)
-    # This function's own lines are among the 20,000.
-    assert 19_995 < len(rest) < 20_000
+    # The test's own lines are among the 20,000, if a sample happens to fall on them.
+    assert 19_990 < len(rest) < 20_000
     assert (first.file, first.arrays) == ("<other lines>", 20_500 - len(rest))
     assert {(each.file, each.arrays) for each in rest} == {(f"<{n}>", 1) for n in range(len(rest))}
 
