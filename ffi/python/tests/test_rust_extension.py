@@ -16,7 +16,9 @@ def folder(tmp_path_factory):
     target = ROOT / "target/pyo3-example"
     manifest = ROOT / "ffi/python/examples/pyo3/Cargo.toml"
     command = ["cargo", "build", "--quiet", "--manifest-path", manifest, "--target-dir", target]
-    subprocess.run(command, env=os.environ | {"PYO3_PYTHON": sys.executable}, check=True)
+    # Without the signature, PyO3 is not rebuilt when another Python takes the same path.
+    python = {"PYO3_PYTHON": sys.executable, "PYO3_ENVIRONMENT_SIGNATURE": sys.version}
+    subprocess.run(command, env=os.environ | python, check=True)
     folder = tmp_path_factory.mktemp("series")
     shutil.copy(target / "debug/libseries.so", folder / "series.so")
     return str(folder)
