@@ -26,7 +26,7 @@ def rounded(*objects):
 
 
 def leak_dict(log, number):
-    log.append({"number": number + 1000, "done": True})  # leak
+    log.append({"number": f"{number:09}", "done": True})  # leak
 
 
 def leak_text(log, number):
@@ -43,7 +43,7 @@ def leak_buffer(log, number):
 
 # The bytes that each call leaks.
 LEAKS = {
-    leak_dict: rounded({"number": 1000, "done": True}, 1000),
+    leak_dict: rounded({"number": "", "done": True}, f"{0:09}"),
     leak_text: rounded(f"{0:0150}"),
     leak_tuple: rounded((None,) * 7),
     leak_buffer: 208,
