@@ -105,9 +105,9 @@ impl<S: System> Arenas<S> {
         self.all().for_each(|arena| arena.central.begin_sweep());
     }
 
-    /// Returns what has lain unused since the last sweep, or `everything` that is free. If the deadline cuts
-    /// it short, no new period begins, and the next call goes on with the work.
-    pub(crate) fn sweep(&self, everything: bool, deadline: Deadline) -> usize {
+    /// Returns what has lain unused since the last sweep, or `everything` that is free, and also says whether
+    /// it finished. If the deadline cuts it short, no new period begins, and the next call goes on with the work.
+    pub(crate) fn sweep(&self, everything: bool, deadline: Deadline) -> (usize, bool) {
         let backend = &self.backend;
         self.direct.sweep(backend);
         let from_spans = self.small().sweep(everything, deadline);
@@ -115,7 +115,8 @@ impl<S: System> Arenas<S> {
             let idle = arena.pages.to_sweep(everything, backend);
             self.purge_arena(arena, idle, Order::Oldest, deadline)
         });
-        if !deadline.has_passed(backend.system()) {
+        let is_finished = !deadline.has_passed(backend.system());
+        if is_finished {
             for arena in self.all() {
                 arena.pages.end_sweep(backend);
                 arena.central.shrink_records(backend.system());
@@ -125,7 +126,7 @@ impl<S: System> Arenas<S> {
                 self.unmap_clean();
             }
         }
-        from_spans + from_extents
+        (from_spans + from_extents, is_finished)
     }
 
     /// Unmaps clean extents, for when addresses are scarce.

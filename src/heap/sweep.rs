@@ -154,16 +154,18 @@ impl<S: System> MainHeap<S> {
     /// Does some `work`, and any backlog. What the deadline leaves is the new backlog.
     #[cold]
     fn housekeep(&self, work: usize, deadline: Deadline) {
-        let work = work.max(self.sweeper.backlog.take());
+        let mut work = work.max(self.sweeper.backlog.take());
         let mut is_done = work < CEILING || self.arenas().hold_ceiling(deadline);
+        let is_growing = work == CEILING;
         if work >= SWEEP {
-            is_done &= deadline.may_split();
-            if deadline.may_split() {
-                self.arenas().sweep(false, deadline);
+            match deadline.may_split() && self.arenas().sweep(false, deadline).1 {
+                // To repeat a finished sweep would return memory that has only just been freed.
+                true => work = CEILING,
+                false => is_done = false,
             }
         }
         if self.is_over_a_limit() {
-            is_done &= self.enforce_limits(deadline, work == CEILING);
+            is_done &= self.enforce_limits(deadline, is_growing);
         }
         if !is_done || deadline.has_passed(self.backend().system()) {
             self.sweeper.backlog.raise(work);
@@ -276,7 +278,7 @@ impl<S: System> MainHeap<S> {
         // SAFETY: the caller owns the cache.
         unsafe { self.caches.trim(cache) };
         self.backend().stop_at_bad_block();
-        self.arenas().sweep(true, Deadline::Never)
+        self.arenas().sweep(true, Deadline::Never).0
     }
 
     /// Purges before a fork. After it, reusing a dirty page costs a fault and a copy, which is more

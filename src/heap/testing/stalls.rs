@@ -62,6 +62,17 @@ fn later_calls_finish_a_sweep_that_one_call_began() {
 }
 
 #[test]
+fn a_sweep_that_finishes_after_its_deadline_is_not_repeated() {
+    let mut driver = Driver::with_slow_system(40 * MIB, 400 * KIB);
+    driver.free_all_but_one_in(2);
+    let cached = driver.heap.stats().cached_bytes;
+    driver.system().call_time = Duration::from_millis(1);
+    driver.heap.sweep(true);
+    driver.heap.catch_up();
+    assert_eq!(driver.heap.stats().cached_bytes, cached);
+}
+
+#[test]
 fn a_sweep_that_is_cut_short_spares_what_was_freed_lately() {
     let mut driver = Driver::with_slow_system(16 * MIB, 4 * KIB);
     let young = driver.live.split_off(0);
