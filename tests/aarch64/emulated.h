@@ -23,6 +23,8 @@ static inline size_t translated_bytes(void) {
 static inline bool cannot_be_emulated(const char *name) {
     /* The emulator drops this advice. */
     return !strcmp(name, "huge_pages_are_asked_for_only_if_allowed")
+           /* It drops a limit on address space too, so this would take all the memory there is. */
+           || !strcmp(name, "shrinking_needs_no_memory")
            /* The emulator keeps memory for each thread that has ended. */
            || !strcmp(name, "short_threads_leave_nothing_behind");
 }

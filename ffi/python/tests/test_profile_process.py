@@ -171,7 +171,8 @@ def test_foreign_memory_that_is_freed_comes_off_the_line_that_held_that_much():
     with ndalloc.profile() as p:
         early, first = foreign(40), here()
         _kept, second = foreign(25), here()
-        early.close()
+        # A sample must see the whole fall before the process grows again.
+        early.close(), time.sleep(0.5)
         _last, third = foreign(60), here()
     callers = by_caller(p)
     assert (callers[first], callers[second], callers[third]) == about(0, 25, 60)
